@@ -1,0 +1,77 @@
+"""What the loop needs from the world. A real cluster and the simulator each supply these."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import ParamSpec, Protocol, TypeVar
+
+from trimtab.control.happenings import Happening
+from trimtab.model.cluster import Cluster
+from trimtab.model.eviction import Eviction
+from trimtab.model.nodes import Marks, Node
+from trimtab.model.plan import Plan
+from trimtab.model.pods import Pod
+from trimtab.model.snapshot import Snapshot
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Runtime(Protocol):
+    """Time, and a place to block. Sleeps and timeouts are asyncio's own, so they follow the loop's clock."""
+
+    def now(self) -> float:
+        """Unix seconds."""
+
+    async def call(self, blocking: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run blocking work without stalling the loop. If the caller is cancelled, the work may still finish."""
+
+
+class ClusterPort(Protocol):
+    """The workload cluster. The first three methods return at once; the rest block, and raise KubeError."""
+
+    def view(self) -> Cluster:
+        """The cached cluster: the same object for as long as nothing changes."""
+
+    def stale(self) -> str | None:
+        """Why the cache cannot be trusted for removals just now, if it cannot."""
+
+    def subscribe(self, on_change: Callable[[], None]) -> None:
+        """Have a function called, from any thread, whenever the view changes."""
+
+    def edit_node(self, name: str, edit: Callable[[Marks], Marks]) -> Node | None:
+        """Apply `edit` to the freshly read node in one update, again on a conflict. None if the node is gone.
+
+        Nothing is written if nothing changes. The view shows the result by the time this returns.
+        """
+
+    def pods_on(self, node: str) -> Sequence[Pod]:
+        """Read afresh from the API server, not from the cache."""
+
+    def evict(self, pod: Pod, grace_seconds: int) -> Eviction: ...
+
+    def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
+        """Bypasses disruption budgets. Only for a terminationGracePeriod that the user set."""
+
+    def nominate(self, pod: Pod, node: str) -> None:
+        """Set the nominated node of a pod that is still unbound; for any other pod, do nothing."""
+
+
+class LeasePort(Protocol):
+    """Leadership, and the annotations of the Lease, which hold durable state and the pause switch."""
+
+    def held(self) -> bool:
+        """Whether this process may act at this instant: its last renewal is recent enough. Returns at once."""
+
+    def annotations(self) -> Mapping[str, str]:
+        """As of the last renewal or write. Returns at once."""
+
+    def annotate(self, key: str, value: str) -> None:
+        """Store durably before returning. Blocks; raises KubeError, also when the lease is no longer held."""
+
+
+class Observer(Protocol):
+    """Told of everything, on the loop's thread, so it must not block."""
+
+    def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
+        """Called at least once a scan interval, with the same plan again if it still stands."""
+
+    def happened(self, happening: Happening) -> None: ...

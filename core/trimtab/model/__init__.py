@@ -1,0 +1,1 @@
+"""Frozen values: quantities, pods, nodes, groups, the snapshot, settings and the plan."""

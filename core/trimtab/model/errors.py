@@ -1,0 +1,41 @@
+"""Errors that reach the user as one message, with no traceback."""
+
+
+class TrimtabError(Exception):
+    """A failure that the message explains in full. Exit status 1."""
+
+
+class InputError(TrimtabError):
+    """Bad flags, config or files. The message names the file, object, field and fix. Exit status 2."""
+
+
+class KubeError(TrimtabError):
+    """The API server refused a request with `status`, or did not answer (`status` is 0)."""
+
+    def __init__(self, message: str, *, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ProviderError(TrimtabError):
+    """A provider's call failed. `code` is the cloud's own name for the cause, if it has one."""
+
+    def __init__(self, message: str, *, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class NoCapacityError(ProviderError):
+    """A stockout or an exhausted quota: another group may do better."""
+
+
+class ThrottledError(ProviderError):
+    """Too many calls, or a clash with another writer. Nothing changed, and the same call may work shortly."""
+
+
+class GoneError(ProviderError):
+    """The group no longer exists."""
+
+
+class DeniedError(ProviderError):
+    """A permission is missing. The message names it."""

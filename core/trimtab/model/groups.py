@@ -1,0 +1,139 @@
+"""Node groups: as providers report them (`NodeGroup`), and with hooks and catalogs applied (`Group`)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from trimtab.model.catalog import InstanceType
+from trimtab.model.frozen import EMPTY
+from trimtab.model.nodes import Node, Taint
+from trimtab.model.quantity import Resources
+from trimtab.model.selectors import Labels
+
+
+class InstanceState(StrEnum):
+    """Where an instance is in its life. A deleting one no longer counts toward its group's target."""
+
+    CREATING = "creating"
+    RUNNING = "running"
+    DELETING = "deleting"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchFailure:
+    """Why capacity that a group asked for has not come."""
+
+    message: str
+    code: str = ""
+    no_capacity: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instance:
+    """One machine of a group. It is matched to its node by `provider_id`, or else by `node_name`."""
+
+    # Stable for the instance's life, and what `Provider.remove` is given.
+    id: str
+    state: InstanceState = InstanceState.RUNNING
+    provider_id: str = ""
+    node_name: str = ""
+    zone: str = ""
+    # Set where it differs from the template's, as in a group of mixed types.
+    instance_type: str = ""
+    failure: LaunchFailure | None = None
+    # How it differs from what the group would launch today.
+    drift: str | None = None
+    # Why it must not be removed.
+    protected: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeTemplate:
+    """What a group's next node is expected to be. Once a real node has been seen, its size beats all of this."""
+
+    # A name to look up in the catalogs, or the provider's own, fresher facts.
+    instance_type: str | InstanceType | None = None
+    # Capacity that the platform reports, used for each resource that the instance type does not give.
+    capacity: Resources = EMPTY
+    # What the kubelet keeps back, if known better than the instance type knows it.
+    reserved: Resources | None = None
+    # Allocatable amounts that the user stated. They win, and no overhead comes off them.
+    stated: Resources = EMPTY
+    labels: Labels = EMPTY
+    taints: tuple[Taint, ...] = ()
+    # Where it may launch. With several, the cloud chooses, and `labels` describe the first.
+    zones: tuple[str, ...] = ()
+    # Anything that changes when the boot image does. Sizes learned from real nodes are kept by it.
+    image: str = ""
+    spot: bool = False
+    # Attach limits by CSI driver.
+    volume_limits: Mapping[str, int] = EMPTY
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeGroup:
+    """A group as its provider sees it. Unfilled capacity is `target` less the instances that are not deleting."""
+
+    name: str
+    # The name of the provider whose hooks speak for this group.
+    provider: str
+    min_size: int
+    max_size: int
+    target: int
+    instances: tuple[Instance, ...] = ()
+    template: NodeTemplate = NodeTemplate()
+    # Its tags or annotations. The core reads those under `trimtab.dev/`.
+    metadata: Mapping[str, str] = EMPTY
+    # A live price for one node, which beats the catalog's.
+    hourly_price: float | None = None
+    # Why the unfilled capacity is not coming.
+    failure: LaunchFailure | None = None
+    # Each of these four is a reason that users will read. Its state could not be read, so it is left alone:
+    unknown: str | None = None
+    cannot_grow: str | None = None
+    cannot_shrink: str | None = None
+    # The platform is replacing its nodes, so trimtab removes none of them:
+    rollout: str | None = None
+    # What had to be guessed.
+    assumptions: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupOptions:
+    """Settings of one group, which beat the flags. Durations are seconds; None leaves the flag in force."""
+
+    utilization_threshold: float | None = None
+    gpu_utilization_threshold: float | None = None
+    unneeded_time: float | None = None
+    unready_time: float | None = None
+    ignore_daemonsets_utilization: bool | None = None
+    max_provision_time: float | None = None
+    max_startup_time: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """A group as planning sees it."""
+
+    listed: NodeGroup
+    # The node expected from its template, with no name, in its first zone. Its size is empty if unknown.
+    estimate: Node
+    # Completes "its size comes from ...".
+    size_source: str = ""
+    instance_type: str = ""
+    # After discounts. None makes planning estimate one from the size.
+    hourly_price: float | None = None
+    # Completes "its price comes from ...".
+    price_source: str = ""
+    # For those of its instances that are of another type than the template's.
+    prices_by_type: Mapping[str, float] = EMPTY
+    options: GroupOptions = GroupOptions()
+    balancing_ignored_labels: frozenset[str] = frozenset()
+    # Taints that come and go on real nodes, and so say nothing about the next one.
+    transient_taints: frozenset[str] = frozenset()
+    # A node with this label is not ready until it advertises a GPU.
+    gpu_label: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.listed.name

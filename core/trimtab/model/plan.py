@@ -1,0 +1,202 @@
+"""A decision, with a reason for every action and every inaction. Money is dollars an hour."""
+
+import math
+from collections.abc import Mapping
+from enum import StrEnum
+
+from msgspec import Struct
+
+from trimtab.model.frozen import EMPTY
+from trimtab.model.nodes import Node
+from trimtab.model.pods import Pod
+from trimtab.model.policy import Reason
+from trimtab.model.snapshot import Backoff, Reservation
+
+
+class NewNode(Struct, frozen=True, kw_only=True):
+    # Named `new-1` and so on, with the labels and size that are expected.
+    node: Node
+    group: str
+    hourly_price: float
+    # "PendingPods", "MinSize", or the Reason of the nodes that it replaces.
+    reason: str
+    # What its DaemonSets would put there.
+    daemons: tuple[Pod, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+
+class Removal(Struct, frozen=True, kw_only=True):
+    name: str
+    group: str
+    reason: Reason
+    # Why, in words.
+    detail: str = ""
+    hourly_price: float = 0.0
+    # Its price, less its share of the replacements' price.
+    hourly_saving: float = 0.0
+    # In ordinary pods moved.
+    disruption_cost: float = 0.0
+    # The pods that must go elsewhere.
+    pods: tuple[Pod, ...] = ()
+    # Seconds after which pods that will not be evicted are deleted. Only a user's terminationGracePeriod sets it.
+    force_after: float | None = None
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    """Removals that stand or fall together, and the nodes that must be usable before they start."""
+
+    remove: tuple[Removal, ...]
+    add: tuple[NewNode, ...] = ()
+    # Pod key to node name.
+    moves: Mapping[str, str] = EMPTY
+
+
+class Cause(StrEnum):
+    """The kinds of thing that keep a node. The values are metric labels."""
+
+    UNMANAGED = "Unmanaged"
+    BUSY = "Busy"
+    NO_PLACE = "NoPlaceForPods"
+    NO_SAVING = "NoSaving"
+    MIN_SIZE = "MinSize"
+    CLUSTER_MINIMUM = "ClusterMinimum"
+    GROUP = "GroupCannotShrink"
+    ANNOTATION = "NodeAnnotation"
+    PDB = "PodDisruptionBudget"
+    POD_ANNOTATION = "PodAnnotation"
+    NO_CONTROLLER = "NoController"
+    SYSTEM_POD = "SystemPod"
+    LOCAL_STORAGE = "LocalStorage"
+    UNMODELLED = "Unmodelled"
+    WAITING = "Waiting"
+    BUDGET = "Budget"
+    STARTING = "Starting"
+    LEAVING = "Leaving"
+    STOPPED = "Stopped"
+
+
+class Kept(Struct, frozen=True):
+    cause: Cause
+    message: str
+    # What is in the way, worded so that it can be counted across nodes: "PodDisruptionBudget shop/db".
+    subject: str = ""
+    # What an operator could do about it.
+    fix: str = ""
+    until: float | None = None
+
+
+class Unschedulable(Struct, frozen=True):
+    message: str
+    # For each group, the first thing that rules it out.
+    by_group: Mapping[str, str] = EMPTY
+
+
+class BudgetStatus(Struct, frozen=True, kw_only=True):
+    groups: tuple[str, ...]
+    reason: Reason
+    # What may start before this plan, and the limit that this is left of. None is unlimited.
+    allowed: int | None
+    limit: int | None = None
+    # Which budget sets the limit, in words.
+    source: str = ""
+    next_change: float | None = None
+
+
+class NodeCounts(Struct, frozen=True, kw_only=True):
+    ready: int = 0
+    unready: int = 0
+    # Those of `unready` that lack a promised resource.
+    resource_unready: int = 0
+    not_started: int = 0
+    suspended: int = 0
+    being_deleted: int = 0
+    unregistered: int = 0
+    long_unregistered: int = 0
+
+    @property
+    def registered(self) -> int:
+        return self.ready + self.unready + self.not_started + self.suspended + self.being_deleted
+
+
+class GroupStatus(Struct, frozen=True, kw_only=True):
+    nodes: tuple[str, ...] = ()
+    counts: NodeCounts = NodeCounts()
+    healthy: bool = True
+    # Nodes asked for, and counted as capacity, that are not usable yet.
+    upcoming: int = 0
+    backoff: Backoff | None = None
+    # Why it cannot grow just now, if it cannot.
+    barred: str | None = None
+    # Its next node, and the DaemonSet pods that would run there. None if its size is unknown.
+    template: Node | None = None
+    daemons: tuple[Pod, ...] = ()
+    size_source: str = ""
+    hourly_price: float = 0.0
+    price_source: str = ""
+    cost_before: float = 0.0
+    cost_after: float = 0.0
+
+
+class Cleanup(Struct, frozen=True, kw_only=True):
+    """Capacity of one group that failed or never came."""
+
+    group: str
+    backoff_message: str
+    code: str = ""
+    # Instances that have no node, to be removed by id.
+    instances: tuple[str, ...] = ()
+    # Places in the target with no instance at all, to be given up.
+    unfilled: int = 0
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    now: float
+    # For pending pods and minimum sizes. Replacements are in `steps`.
+    launches: tuple[NewNode, ...] = ()
+    # In order of execution.
+    steps: tuple[Step, ...] = ()
+    cleanups: tuple[Cleanup, ...] = ()
+    # Pending pods' keys, to the names of existing, booting or new nodes.
+    pending_placements: Mapping[str, str] = EMPTY
+    # Those placements by node, for nodes that are not usable yet or are being held.
+    reservations: Mapping[str, Reservation] = EMPTY
+    unschedulable: Mapping[str, Unschedulable] = EMPTY
+    # Every node that is not in a step.
+    kept: Mapping[str, Kept] = EMPTY
+    # Nodes that will be removed once their waiting periods and budgets allow.
+    unneeded: frozenset[str] = frozenset()
+    budgets: tuple[BudgetStatus, ...] = ()
+    groups: Mapping[str, GroupStatus] = EMPTY
+    # For nodes in groups. Costs cover those, and the nodes that are booting.
+    node_prices: Mapping[str, float] = EMPTY
+    counts: NodeCounts = NodeCounts()
+    healthy: bool = True
+    in_cooldown: bool = False
+    # Filled in by `planning.bound.with_lower_bound`, which a decision does not wait for.
+    lower_bound: float | None = None
+    assumptions: tuple[str, ...] = ()
+    # The earliest time at which the same snapshot could give another plan.
+    valid_until: float = math.inf
+
+    @property
+    def add(self) -> tuple[NewNode, ...]:
+        return self.launches + tuple(node for step in self.steps for node in step.add)
+
+    @property
+    def remove(self) -> tuple[Removal, ...]:
+        return tuple(removal for step in self.steps for removal in step.remove)
+
+    @property
+    def placements(self) -> dict[str, str]:
+        return {**self.pending_placements, **{pod: node for step in self.steps for pod, node in step.moves.items()}}
+
+    @property
+    def cost_before(self) -> float:
+        return sum(group.cost_before for group in self.groups.values())
+
+    @property
+    def cost_after(self) -> float:
+        return sum(group.cost_after for group in self.groups.values())

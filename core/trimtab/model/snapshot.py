@@ -1,0 +1,92 @@
+"""Everything that a decision may depend on, apart from settings and the time."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from trimtab.model.cluster import Cluster
+from trimtab.model.frozen import EMPTY
+from trimtab.model.groups import Group
+from trimtab.model.pods import Pod
+from trimtab.model.policy import Reason
+from trimtab.model.quantity import Resources
+
+
+class Backoff(Struct, frozen=True, kw_only=True):
+    until: float
+    failed_at: float
+    message: str
+    code: str = ""
+
+
+class LearnedSize(Struct, frozen=True, kw_only=True):
+    """What a real node of some instance type and image reported."""
+
+    capacity: Resources
+    allocatable: Resources
+    seen: float
+
+
+class Disruption(Struct, frozen=True):
+    """A removal that was started, remembered for budgets that are rates."""
+
+    at: float
+    group: str
+    reason: Reason
+
+
+class Reservation(Struct, frozen=True, kw_only=True):
+    """The pods that an earlier plan meant for a node which they have not reached yet."""
+
+    group: str
+    zone: str = ""
+    # None until a node of the group has registered and taken the reservation.
+    node: str | None = None
+    # Keys of pending pods.
+    pods: tuple[str, ...] = ()
+    # Running pods that will be moved to it.
+    movers: tuple[Pod, ...] = ()
+
+
+class Timers(Struct, frozen=True, kw_only=True):
+    """When things were first seen, or last happened."""
+
+    # By node.
+    unneeded_since: Mapping[str, float] = EMPTY
+    last_pod_change: Mapping[str, float] = EMPTY
+    retry_removal_at: Mapping[str, float] = EMPTY
+    # By instance id.
+    unregistered_since: Mapping[str, float] = EMPTY
+    # By group. `launching_since` runs from the latest increase, or from when capacity was first seen missing.
+    launching_since: Mapping[str, float] = EMPTY
+    last_scale_up: Mapping[str, float] = EMPTY
+    last_removal: Mapping[str, float] = EMPTY
+    last_removal_failure: Mapping[str, float] = EMPTY
+
+
+class History(Struct, frozen=True, kw_only=True):
+    """What a running controller knows that the cluster's objects do not show."""
+
+    # None, as for `trimtab plan`, treats every waiting period as over.
+    timers: Timers | None = None
+    backoffs: Mapping[str, Backoff] = EMPTY
+    learned_sizes: Mapping[str, LearnedSize] = EMPTY
+    disruptions: tuple[Disruption, ...] = ()
+    # By the name of the node that it stands for, which need not exist yet.
+    reservations: Mapping[str, Reservation] = EMPTY
+    # Nodes whose removal is under way, even while their replacements boot.
+    departing: Mapping[str, Reason] = EMPTY
+    # Pods that nodes were bought for in vain, by key, with the reason to give.
+    abandoned_pods: Mapping[str, str] = EMPTY
+    # Why nothing may be removed just now: the pause switch, or a stale cache.
+    removals_stopped: str | None = None
+    # Why consolidation is resting: its last moves saved nothing.
+    consolidation_stopped: str | None = None
+
+
+class Snapshot(Struct, frozen=True, kw_only=True, eq=False):
+    cluster: Cluster
+    groups: tuple[Group, ...] = ()
+    history: History = History()
+    # What whoever built the snapshot had to guess.
+    assumptions: tuple[str, ...] = ()

@@ -1,0 +1,51 @@
+"""All that a plugin may import."""
+
+from trimtab.model.catalog import Catalog, InstanceType
+from trimtab.model.errors import (
+    DeniedError,
+    GoneError,
+    InputError,
+    KubeError,
+    NoCapacityError,
+    ProviderError,
+    ThrottledError,
+)
+from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
+from trimtab.model.groups import GroupOptions, Instance, InstanceState, LaunchFailure, NodeGroup, NodeTemplate
+from trimtab.model.nodes import Taint
+from trimtab.model.quantity import parse_resources
+from trimtab.model.times import parse_duration
+from trimtab.plugin.hookspecs import hookimpl
+from trimtab.plugin.provider import Flag, KubeClient, Provider, ProviderConfig, ProviderContext, ProviderFactory, Watch
+
+__all__ = [
+    "Catalog",
+    "DeniedError",
+    "Expander",
+    "ExpansionContext",
+    "ExpansionOption",
+    "Flag",
+    "GoneError",
+    "GroupOptions",
+    "InputError",
+    "Instance",
+    "InstanceState",
+    "InstanceType",
+    "KubeClient",
+    "KubeError",
+    "LaunchFailure",
+    "NoCapacityError",
+    "NodeGroup",
+    "NodeTemplate",
+    "Provider",
+    "ProviderConfig",
+    "ProviderContext",
+    "ProviderError",
+    "ProviderFactory",
+    "Taint",
+    "ThrottledError",
+    "Watch",
+    "hookimpl",
+    "parse_duration",
+    "parse_resources",
+]

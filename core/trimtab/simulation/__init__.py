@@ -1,0 +1,1 @@
+"""An in-memory cluster and cloud on a virtual clock."""

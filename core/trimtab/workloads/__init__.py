@@ -1,0 +1,1 @@
+"""Pure right-sizing: usage histograms, recommendations and HPA specs."""

@@ -1,0 +1,1 @@
+"""Auto Scaling groups, and EC2's catalog."""

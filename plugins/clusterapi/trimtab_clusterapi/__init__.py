@@ -1,0 +1,1 @@
+"""MachineDeployments, MachineSets and MachinePools."""

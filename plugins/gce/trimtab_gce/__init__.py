@@ -1,0 +1,1 @@
+"""Managed instance groups, and Compute Engine's catalog."""
