@@ -1,0 +1,208 @@
+"""The volume filters: where a pod's claims can be bound or provisioned, and attach limits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from trimtab.model.cluster import Cluster
+from trimtab.model.nodes import REGION, ZONE, Node
+from trimtab.model.objects import Claim, StorageClass, Volume
+from trimtab.model.pods import Pod
+from trimtab.scheduling.node_filter import why_unmatched
+from trimtab.scheduling.table import Integers, Mask, NodeTable, Verdict
+
+_BETA = "failure-domain.beta.kubernetes.io"
+_PLACE_LABELS = {ZONE: ZONE, REGION: REGION, f"{_BETA}/zone": ZONE, f"{_BETA}/region": REGION}
+_NO_PROVISIONER = "kubernetes.io/no-provisioner"
+_UNLIMITED = 2**31
+
+# A driver, and a name for one of its volumes.
+Attachable = tuple[str, str]
+
+
+class Volumes:
+    def __init__(self, cluster: Cluster, table: NodeTable, pods_on: Callable[[int], Sequence[Pod]]) -> None:
+        self._cluster, self._table, self._pods_on = cluster, table, pods_on
+        self._promised: dict[str, Volume] = {}
+        self._usage: _Usage | None = None
+
+    def placeable(self, pod: Pod) -> Iterator[Verdict]:
+        """Where the pod's volumes can be had."""
+        for key, claim in self._claims(pod):
+            if claim is None or claim.lost or claim.deleting:
+                state = "does not exist" if claim is None else "is lost" if claim.lost else "is being deleted"
+                yield self._nowhere(f"cannot run the pod, since its claim {key} {state}")
+            elif "ReadWriteOncePod" in claim.access_modes and +self._used().users[key]:
+                yield self._nowhere(f"cannot run the pod, since another pod is using its ReadWriteOncePod claim {key}")
+            else:
+                yield from self._reachable(claim) if claim.bound else self._obtainable(claim)
+
+    def attachable(self, pod: Pod) -> Iterator[Verdict]:
+        wanted = self.attachments(pod)
+        for driver in sorted({driver for driver, _ in wanted}):
+            yield self._within_limit(driver, [volume for volume in wanted if volume[0] == driver])
+
+    def attachments(self, pod: Pod) -> set[Attachable]:
+        return {found for _, claim in self._claims(pod) if claim and (found := self._attachable(claim))}
+
+    def free_attachments(self, driver: str) -> Integers:
+        usage = self._used()
+        limits = self._table.numbers(("attach limit", driver), lambda row: self._limit(self._table.nodes[row], driver))
+        return limits - self._table.numbers(("attached", driver), lambda row: usage.attached[row, driver])
+
+    def count(self, pod: Pod, row: int, change: int) -> None:
+        """Called before the layout itself changes."""
+        self._record(self._used(), pod, row, change)
+        for key, claim in self._claims(pod):
+            self._promised.pop(key, None)
+            if change > 0 and claim and not claim.bound:
+                reachable = (volume for volume in self._free_volumes(claim) if self._reaches(volume)[row])
+                if volume := next(reachable, None):
+                    self._promised[key] = volume
+
+    def _claims(self, pod: Pod) -> Iterator[tuple[str, Claim | None]]:
+        for name in pod.claims:
+            key = f"{pod.namespace}/{name}"
+            claim = self._cluster.claims.get(key)
+            if claim and pod.node is None and pod.running and name in pod.ephemeral_claims:
+                # A running pod's stand-in: the replacement will get a new volume.
+                claim = replace(claim, bound=False, volume="", selected_node="")
+            if claim or "PersistentVolumeClaim" not in self._cluster.unseen_kinds:
+                yield key, claim
+
+    def _reachable(self, claim: Claim) -> Iterator[Verdict]:
+        volume = self._cluster.volumes.get(claim.volume)
+        if volume is None:
+            if "PersistentVolume" not in self._cluster.unseen_kinds:
+                yield self._nowhere(f"cannot run the pod, since the volume of its claim {claim.key} does not exist")
+            return
+        whose, terms = f"the volume of claim {claim.key}", volume.node_affinity or ()
+        yield Verdict(self._reaches(volume), lambda row: why_unmatched(terms, self._table.nodes[row], whose) or "")
+        for key in _PLACE_LABELS.keys() & volume.labels.keys():
+            yield self._in_place(key, volume.labels[key], whose)
+
+    def _in_place(self, key: str, places: str, whose: str) -> Verdict:
+        table, allowed = self._table, places.split("__")
+        unlabelled = ~table.everywhere()
+        for label in _PLACE_LABELS:
+            unlabelled |= table.has_label(label)
+        by_new_label = ~table.has_label(key) & table.label(_PLACE_LABELS[key]).among(allowed)
+        passes = ~unlabelled | table.label(key).among(allowed) | by_new_label
+        return Verdict(passes, lambda _: f"is not in {' or '.join(allowed)}, where {whose} is")
+
+    def _obtainable(self, claim: Claim) -> Iterator[Verdict]:
+        storage_class = self._cluster.storage_classes.get(claim.storage_class)
+        if storage_class is None and "StorageClass" in self._cluster.unseen_kinds:
+            return
+        if storage_class is None or not storage_class.waits_for_consumer or claim.volume:
+            yield self._nowhere(f"cannot run the pod until its claim {claim.key} is bound")
+            return
+        passes = self._provisionable(claim, storage_class)
+        if claim.selected_node:
+            passes &= self._table.coded("name", lambda node: node.name).among([claim.selected_node])
+        else:
+            for volume in self._free_volumes(claim):
+                passes |= self._reaches(volume)
+        yield Verdict(passes, lambda _: f"can get no volume of class {storage_class.name} for the claim {claim.key}")
+
+    def _provisionable(self, claim: Claim, storage_class: StorageClass) -> Mask:
+        table = self._table
+        if storage_class.provisioner in ("", _NO_PROVISIONER):
+            return ~table.everywhere()
+        passes = table.matching(storage_class.allowed_topologies) if storage_class.allowed_topologies else None
+        driver = self._cluster.csi_drivers.get(storage_class.provisioner)
+        covered = table.everywhere()
+        if driver and driver.reports_capacity and claim.size:
+            covered[:] = False
+            for capacity in self._cluster.storage_capacities.values():
+                if capacity.storage_class == storage_class.name and capacity.size >= claim.size and capacity.nodes:
+                    covered |= table.meeting(capacity.nodes.requirements)
+        return covered if passes is None else covered & passes
+
+    def _free_volumes(self, claim: Claim) -> list[Volume]:
+        """Smallest first, as the scheduler takes them. One that is reserved for the claim is the only choice."""
+        taken = {volume.name for key, volume in self._promised.items() if key != claim.key}
+        fitting = [
+            volume
+            for volume in self._unbound_volumes.get(claim.storage_class, ())
+            if volume.size >= claim.size and volume.volume_mode == claim.volume_mode and volume.name not in taken
+        ]
+        return [volume for volume in fitting if volume.claim == claim.key] or [
+            volume
+            for volume in fitting
+            if not volume.claim
+            and set(claim.access_modes) <= set(volume.access_modes)
+            and (claim.selector is None or claim.selector.matches(volume.labels))
+        ]
+
+    @cached_property
+    def _unbound_volumes(self) -> dict[str, list[Volume]]:
+        by_class = defaultdict(list)
+        for volume in self._cluster.volumes.values():
+            claim = self._cluster.claims.get(volume.claim)
+            if volume.available or (claim and not claim.bound):
+                by_class[volume.storage_class].append(volume)
+        return {name: sorted(volumes, key=lambda v: (v.size, v.name)) for name, volumes in by_class.items()}
+
+    def _reaches(self, volume: Volume) -> Mask:
+        terms = volume.node_affinity
+        table = self._table
+        return table.everywhere() if terms is None else table.mask(("reaches", terms), lambda: table.matching(terms))
+
+    def _attachable(self, claim: Claim) -> Attachable | None:
+        if volume := self._cluster.volumes.get(claim.volume):
+            return (volume.driver, volume.handle) if volume.driver else None
+        storage_class = self._cluster.storage_classes.get(claim.storage_class)
+        return (storage_class.provisioner, f"claim {claim.key}") if storage_class else None
+
+    def _within_limit(self, driver: str, volumes: list[Attachable]) -> Verdict:
+        needed = self._table.everywhere() * len(volumes)
+        for volume in volumes:
+            needed[list(+self._used().holders[volume])] -= 1
+        free = self.free_attachments(driver)
+        return Verdict(
+            (needed == 0) | (needed <= free),
+            lambda row: f"can attach {max(free[row], 0)} more {driver} volumes; the pod needs {needed[row]}",
+        )
+
+    def _limit(self, node: Node, driver: str) -> int:
+        csi_node = self._cluster.csi_nodes.get(node.name)
+        return (csi_node.limits if csi_node else node.volume_limits).get(driver, _UNLIMITED)
+
+    def _used(self) -> "_Usage":
+        if self._usage is None:
+            usage = self._usage = _Usage()
+            for row, node in enumerate(self._table.nodes):
+                if self._cluster.load(node.name).has_claims:
+                    for pod in self._pods_on(row):
+                        self._record(usage, pod, row, 1)
+            for attachment in self._cluster.attachments.values():
+                volume, row_of = self._cluster.volumes.get(attachment.volume), self._table.rows
+                if volume and volume.driver and attachment.node in row_of:
+                    self._hold(usage, (attachment.driver, volume.handle), row_of[attachment.node], 1)
+        return self._usage
+
+    def _record(self, usage: "_Usage", pod: Pod, row: int, change: int) -> None:
+        for name in pod.claims:
+            usage.users[f"{pod.namespace}/{name}"][pod.key] += change
+        for volume in self.attachments(pod):
+            self._hold(usage, volume, row, change)
+
+    def _hold(self, usage: "_Usage", volume: Attachable, row: int, change: int) -> None:
+        before = usage.holders[volume][row]
+        usage.holders[volume][row] += change
+        if (before > 0) != (before + change > 0):
+            usage.attached[row, volume[0]] += change
+            self._table.adjust(("attached", volume[0]), row, change)
+
+    def _nowhere(self, reason: str) -> Verdict:
+        return Verdict(~self._table.everywhere(), lambda _: reason)
+
+
+class _Usage:
+    def __init__(self) -> None:
+        self.users: dict[str, Counter[str]] = defaultdict(Counter)
+        self.holders: dict[Attachable, Counter[int]] = defaultdict(Counter)
+        self.attached: Counter[tuple[int, str]] = Counter()
