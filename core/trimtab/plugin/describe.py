@@ -1,0 +1,183 @@
+"""Applies hooks, catalogs and settings to a group as its provider listed it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from trimtab.model.catalog import InstanceType
+from trimtab.model.frozen import EMPTY, FrozenMap
+from trimtab.model.groups import Group, NodeGroup
+from trimtab.model.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
+from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
+from trimtab.model.settings import Settings
+from trimtab.plugin.manager import PluginError, Plugins
+
+PRICE_KEY = "trimtab.dev/hourly-price"
+OVERHEAD_KEY = "trimtab.dev/vm-memory-overhead"
+KUBELET_MAX_PODS = 110
+
+
+def describe(group: NodeGroup, plugins: Plugins, settings: Settings) -> Group:
+    """Never raises. A bad tag or an unknown type becomes an assumption; a hook that fails makes the group unknown."""
+    try:
+        return _Description(group, plugins, settings).group()
+    except PluginError as error:
+        return Group(listed=replace(group, unknown=group.unknown or str(error)), estimate=Node(name=""))
+
+
+def parse_memory_overhead(text: str) -> float:
+    """A fraction, from 0 up to 1. Raises ValueError, which suggests what a percentage should have been."""
+    number = _number(text.strip().removesuffix("%"))
+    percentage = "%" in text or abs(number) >= 1
+    if 0 <= number < 1 and not percentage:
+        return number
+    meant = abs(number) / 100 if percentage else abs(number)
+    raise ValueError(f"{text!r} is not a fraction from 0 up to 1; write it like {meant if meant < 1 else 0.075:g}")
+
+
+def _parse_price(text: str) -> float:
+    price = _number(text)
+    if not 0 <= price < math.inf:
+        raise ValueError(f"{text!r} is not a price; write dollars an hour as a plain number, like 0.192")
+    return price
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+class _Description:
+    def __init__(self, listed: NodeGroup, plugins: Plugins, settings: Settings) -> None:
+        self._listed = listed
+        self._template = listed.template
+        self._plugins = plugins
+        self._settings = settings
+        self._assumptions: list[str] = []
+        given = self._template.instance_type
+        self._type_name = given.name if isinstance(given, InstanceType) else given or ""
+        self._type, self._type_source = (given, "its provider") if isinstance(given, InstanceType) else (None, "")
+        if isinstance(given, str) and given and (found := plugins.instance_type(given)):
+            self._type, self._type_source = found[0], f"the {found[1].name} catalog"
+
+    def group(self) -> Group:
+        listed, plugins = self._listed, self._plugins
+        capacity, allocatable, size_source = self._size()
+        stated_price = self._tag(PRICE_KEY, _parse_price)
+        price, price_source = self._discounted(self._type_name, *self._list_price(stated_price))
+        factory = plugins.find_provider(listed.provider)
+        if self._assumptions:
+            listed = replace(listed, assumptions=(*listed.assumptions, *self._assumptions))
+        return Group(
+            listed=listed,
+            estimate=Node(
+                name="",
+                labels=self._labels(),
+                taints=self._template.taints,
+                capacity=capacity,
+                allocatable=allocatable,
+                volume_limits=self._template.volume_limits,
+            ),
+            size_source=size_source,
+            instance_type=self._type_name,
+            hourly_price=price,
+            price_source=price_source,
+            prices_by_type=self._other_types_prices() if stated_price is None else EMPTY,
+            options=plugins.group_options(listed),
+            balancing_ignored_labels=plugins.ignored_labels(listed.provider),
+            transient_taints=frozenset(factory.transient_taints if factory else ()),
+            gpu_label=factory.gpu_label if factory else "",
+        )
+
+    def _tag(self, key: str, parse: Callable[[str], float]) -> float | None:
+        if key not in self._listed.metadata:
+            return None
+        try:
+            return parse(self._listed.metadata[key])
+        except ValueError as error:
+            self._assumptions.append(f"group {self._listed.name}: ignored {key}: {error}")
+            return None
+
+    def _labels(self) -> FrozenMap[str]:
+        standard = {
+            OPERATING_SYSTEM: "linux",
+            ARCHITECTURE: self._type.architecture if self._type else "amd64",
+            INSTANCE_TYPE: self._type_name,
+            ZONE: next(iter(self._template.zones), ""),
+        }
+        return FrozenMap({key: value for key, value in standard.items() if value} | dict(self._template.labels))
+
+    def _size(self) -> tuple[Resources, Resources, str]:
+        """Capacity, allocatable, and where they come from."""
+        template, stated = self._template, self._template.stated
+        machine = self._type or InstanceType(name="", resources=EMPTY)
+        resources = {PODS: KUBELET_MAX_PODS, **template.capacity, **machine.resources}
+        if not {CPU, MEMORY} <= resources.keys() | stated.keys():
+            self._note_unknown_size()
+            return EMPTY, EMPTY, ""
+        reserved = machine.reserved if template.reserved is None else template.reserved
+        machine = replace(machine, resources={MEMORY: 0, **resources}, reserved=reserved)
+        overhead, overhead_source = self._overhead()
+        capacity = machine.capacity(overhead)
+        for name, amount in stated.items():
+            capacity[name] = amount if is_extended(name) else max(amount, capacity.get(name, 0))
+        source = f"{self._type_name} in {self._type_source}" if self._type else "what its provider reports"
+        if MEMORY in stated:
+            source = "what is stated on the group" if CPU in stated else f"{source}, with memory as stated on the group"
+        elif overhead_source:
+            source += f", less a memory overhead of {overhead:.3g} ({overhead_source})"
+        return FrozenMap(capacity), FrozenMap({**machine.allocatable(overhead), **stated}), source
+
+    def _note_unknown_size(self) -> None:
+        if self._type_name and not self._type:
+            self._assumptions.append(
+                f"group {self._listed.name}: no catalog has the instance type {self._type_name!r}, so only a running "
+                "node can show its size; state its cpu and memory on the group to let it grow from zero"
+            )
+
+    def _overhead(self) -> tuple[float, str]:
+        if (tagged := self._tag(OVERHEAD_KEY, parse_memory_overhead)) is not None:
+            return tagged, f"the group's {OVERHEAD_KEY}"
+        if self._settings.vm_memory_overhead is not None:
+            return self._settings.vm_memory_overhead, "--vm-memory-overhead"
+        return (self._type.memory_overhead, "estimated for the type") if self._type else (0.0, "")
+
+    def _list_price(self, stated: float | None) -> tuple[float | None, str]:
+        if stated is not None:
+            return stated, f"the group's {PRICE_KEY}"
+        if self._listed.hourly_price is not None:
+            return self._listed.hourly_price, "its provider's live price"
+        if self._type and (own := self._price_of(self._type, self._type_source))[0] is not None:
+            return own
+        return self._catalog_price(self._type_name)
+
+    def _catalog_price(self, type_name: str) -> tuple[float | None, str]:
+        found = self._plugins.instance_type(type_name) if type_name else None
+        return self._price_of(found[0], f"the {found[1].name} catalog") if found else (None, "")
+
+    def _price_of(self, machine: InstanceType, source: str) -> tuple[float | None, str]:
+        if not self._template.spot:
+            return machine.hourly_price, source
+        if machine.spot_hourly_price is None:
+            return machine.hourly_price, f"{source}, on demand for want of a spot price"
+        return machine.spot_hourly_price, f"{source}, for spot"
+
+    def _discounted(self, type_name: str, price: float | None, source: str) -> tuple[float | None, str]:
+        if price is None:
+            return None, ""
+        for discount in self._settings.discounts:
+            if _matches(self._listed.name, discount.groups) and _matches(type_name, discount.instance_types):
+                return price * (1 - discount.share), f"{source}, less a discount of {discount.share * 100:g}%"
+        return price, source
+
+    def _other_types_prices(self) -> FrozenMap[float]:
+        others = {instance.instance_type for instance in self._listed.instances} - {"", self._type_name}
+        prices = {name: self._discounted(name, *self._catalog_price(name))[0] for name in sorted(others)}
+        return FrozenMap({name: price for name, price in prices.items() if price is not None})
+
+
+def _matches(name: str, globs: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)
