@@ -29,6 +29,7 @@ _WORDS: dict[str, bool | None] = {"": None, "~": None} | {
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9_]{0,17}|0x[0-9a-fA-F]{1,15}|(?P<octal>0o?[0-7]{1,20}))")
 _FLOAT = re.compile(r"[-+]?(?:(?:\d{1,20}\.\d*|\.\d+)(?:[eE][-+]?\d\d?)?|\d{1,20}[eE][-+]\d\d?)", re.ASCII)
 _MERGE_KEY = "<<"
+_TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels. Is it a Kubernetes object?"
 _HINTS = {
     "\t": "Indent with spaces, not tabs.",
     "{{": "This looks like a template: render it first, as with `helm template`.",
@@ -46,7 +47,7 @@ def yaml_documents(name: str, data: bytes) -> Iterator[msgspec.Raw]:
             else:
                 builder.take(event)
     except _RefusalError as error:
-        raise InputError(f"{name}: line {event.start_mark.line + 1}: {error}") from None
+        raise InputError(f"{name}: line {_line(event.start_mark) + 1}: {error}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise InputError(f"{name}: line {line}: is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
@@ -54,8 +55,15 @@ def yaml_documents(name: str, data: bytes) -> Iterator[msgspec.Raw]:
         raise InputError(f"{name}: {_syntax_message(error, data)}") from None
 
 
+def _line(mark: Any) -> int:
+    return mark.line if mark else 0
+
+
 def _syntax_message(error: yaml.MarkedYAMLError, data: bytes) -> str:
-    line = error.problem_mark.line if error.problem_mark else 0
+    line = _line(error.problem_mark)
+    # The parser looks ahead, and so can meet a limit of its own before the builder meets ours.
+    if "nesting depth" in str(error.problem):
+        return f"line {line + 1}: {_TOO_DEEP}"
     nearby = b"".join(data.split(b"\n", line + 1)[max(line - 1, 0) : line + 1]).decode(errors="replace")
     hint = next((hint for sign, hint in _HINTS.items() if sign in nearby), "Check the indentation and quotes there.")
     return f"line {line + 1}: is not valid YAML: {error.problem}. {hint}"
@@ -145,7 +153,7 @@ class _Builder:
 
     def _check_depth(self, more: int) -> None:
         if len(self._open) + more > MAX_DEPTH:
-            raise _RefusalError(f"is nested deeper than the limit of {MAX_DEPTH} levels. Is it a Kubernetes object?")
+            raise _RefusalError(_TOO_DEEP)
 
     def _add(self, value: Any, height: int) -> None:
         if not self._open:
