@@ -59,7 +59,8 @@ def read_utf8(path: str) -> bytes:
 def _read(path: str) -> bytes:
     name = source_name(path)
     with ExitStack() as stack:
-        stream: IO[bytes] = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb"))
+        # Unbuffered, or the bytes that were peeked at would be joined to the rest in a second copy.
+        stream: IO[bytes] = sys.stdin.buffer if path == STDIN else stack.enter_context(Path(path).open("rb", 0))
         if path != STDIN and Path(path).is_file():
             _check_size(name, Path(path).stat().st_size)
         else:
