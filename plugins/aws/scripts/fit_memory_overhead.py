@@ -1,0 +1,97 @@
+"""Fit the curves in trimtab_aws/overhead.py to measured nodes, and cross-validate them by instance family."""
+
+import argparse
+import csv
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab_aws import catalog
+from trimtab_aws.overhead import Curve, estimate, platform_of, smallness
+
+# Promising too much memory launches a node in vain; promising too little only wastes some. So fit a high quantile.
+QUANTILE = 0.99
+FLAT_OVERHEAD = 0.075
+
+
+class Sample(NamedTuple):
+    instance_type: str
+    # What the firmware leaves of the advertised memory.
+    memory_mib: int
+    observed_mib: float
+
+    @property
+    def family(self) -> str:
+        return self.instance_type.partition(".")[0]
+
+
+class Score(NamedTuple):
+    overstated_types: int
+    # As a share of the observed memory. An overstated type counts as zero.
+    mean_understatement: float
+
+
+def read_samples(path: Path) -> list[Sample]:
+    """The smallest node seen of each EC2 type."""
+    types = {facts.name: facts for facts in catalog.read()}
+    smallest: dict[str, float] = {}
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            smallest[row["type"]] = min(smallest.get(row["type"], math.inf), int(row["observed_ki"]) / 1024)
+    return [
+        Sample(name, types[name].memory_mib - types[name].firmware_mib, observed)
+        for name, observed in smallest.items()
+        if name in types
+    ]
+
+
+def fit(samples: Sequence[Sample]) -> dict[str, Curve]:
+    platforms = sorted({platform_of(sample.instance_type) for sample in samples})
+    return {name: _fit_curve([s for s in samples if platform_of(s.instance_type) == name]) for name in platforms}
+
+
+def _fit_curve(samples: Sequence[Sample]) -> Curve:
+    """Quantile regression. For each `extra` on a grid, the best `floor` is a quantile of what it leaves over."""
+    lost = np.array([1 - sample.observed_mib / sample.memory_mib for sample in samples])
+    extras = np.arange(0, 0.4, 0.004)
+    left_over = lost - np.outer(extras, [smallness(sample.memory_mib) for sample in samples])
+    floors = np.quantile(left_over, QUANTILE, axis=1, method="higher")
+    errors = left_over - floors[:, np.newaxis]
+    best = np.maximum(QUANTILE * errors, (QUANTILE - 1) * errors).sum(axis=1).argmin()
+    return Curve(floor=math.ceil(floors[best] * 10_000) / 10_000, extra=round(float(extras[best]), 3))
+
+
+def cross_validate(samples: Sequence[Sample]) -> dict[Sample, float]:
+    """Each type's overhead, estimated by curves that were fitted without its family."""
+    families = {sample.family for sample in samples}
+    without = {family: fit([sample for sample in samples if sample.family != family]) for family in families}
+    return {sample: estimate(sample.instance_type, sample.memory_mib, without[sample.family]) for sample in samples}
+
+
+def score(overheads: Mapping[Sample, float]) -> Score:
+    ratios = [(s.memory_mib - math.ceil(s.memory_mib * share)) / s.observed_mib for s, share in overheads.items()]
+    return Score(sum(ratio > 1 for ratio in ratios), sum(max(1 - ratio, 0) for ratio in ratios) / len(ratios))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("csv", type=Path, help="columns: type, observed_ki (a node's status.capacity.memory in KiB)")
+    samples = read_samples(parser.parse_args().csv)
+    curves = fit(samples)
+    for platform, curve in curves.items():
+        print(f'    "{platform}": {curve},')
+    print(f"{len(samples)} types in {len({sample.family for sample in samples})} families")
+    for name, overheads in {
+        f"flat {FLAT_OVERHEAD}": dict.fromkeys(samples, FLAT_OVERHEAD),
+        "model, each family held out": cross_validate(samples),
+        "model, fitted to all": {s: estimate(s.instance_type, s.memory_mib, curves) for s in samples},
+    }.items():
+        overstated, understatement = score(overheads)
+        print(f"{name}: overstates {overstated} types, understates by {understatement:.2%} on average")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""What this plugin offers trimtab. Everything here but `_connect` works without boto3 and without a network."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from trimtab.plugin import (
+    Catalog,
+    Flag,
+    GroupOptions,
+    InputError,
+    NodeGroup,
+    Provider,
+    ProviderConfig,
+    ProviderContext,
+    ProviderFactory,
+    hookimpl,
+)
+from trimtab_aws import catalog, keys
+from trimtab_aws.discovery import parse_discovery
+from trimtab_aws.dumps import groups_from_nodes
+from trimtab_aws.tags import read_tags
+
+_STATIC_LIST = Flag(
+    name="aws-use-static-instance-list",
+    help="Size nodes from the built-in list of EC2 types alone, without asking EC2.",
+    default=False,
+)
+
+
+def _check(config: ProviderConfig) -> None:
+    if not find_spec("boto3"):
+        raise InputError("--cloud-provider=aws needs boto3. Install it with: pip install 'trimtab[aws]'")
+    parse_discovery(config)
+
+
+def _connect(context: ProviderContext) -> Provider:
+    _check(context.config)
+    from trimtab_aws.api import Api
+    from trimtab_aws.provider import AwsProvider
+
+    return AwsProvider(
+        Api(),
+        parse_discovery(context.config),
+        static_types=bool(context.config.flags.get(_STATIC_LIST.name)),
+        changed=context.changed,
+    )
+
+
+@hookimpl
+def trimtab_providers() -> Sequence[ProviderFactory]:
+    return [
+        ProviderFactory(
+            name=keys.PROVIDER,
+            connect=_connect,
+            check=_check,
+            flags=(_STATIC_LIST,),
+            gpu_label=keys.GPU_LABEL,
+            transient_taints=keys.TRANSIENT_TAINTS,
+        )
+    ]
+
+
+@hookimpl
+def trimtab_instance_catalog() -> Catalog:
+    return Catalog(name=keys.PROVIDER, source=catalog.source(), load=catalog.built_in_types)
+
+
+@hookimpl
+def trimtab_balancing_ignored_labels() -> Iterable[str]:
+    return keys.BALANCING_IGNORED_LABELS
+
+
+@hookimpl
+def trimtab_group_options(group: NodeGroup) -> GroupOptions:
+    return read_tags(group.metadata).options
+
+
+@hookimpl
+def trimtab_annotation_keys() -> Mapping[str, str]:
+    return {
+        "labels": keys.LABEL_TAGS,
+        "taints": keys.TAINT_TAGS,
+        "resources": keys.RESOURCE_TAGS,
+        "options": keys.OPTION_TAGS,
+    }
+
+
+@hookimpl
+def trimtab_groups_from_objects(objects: Mapping[str, Sequence[dict[str, Any]]]) -> Sequence[NodeGroup]:
+    return groups_from_nodes(objects.get("Node", ()))
