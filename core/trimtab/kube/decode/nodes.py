@@ -1,0 +1,61 @@
+"""Nodes."""
+
+from datetime import datetime
+
+from msgspec import field
+
+from trimtab.kube.decode.amounts import resources
+from trimtab.kube.decode.interning import shared
+from trimtab.kube.decode.wire import Metadata, Quantities, RawJson, Reader, Wire, seconds
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.nodes import ANNOTATION_PREFIXES, Node, Taint
+
+
+class _Spec(Wire):
+    provider_id: str = field(default="", name="providerID")
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class _Condition(Wire):
+    type: str
+    status: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _Status(Wire):
+    capacity: Quantities = {}
+    allocatable: Quantities = {}
+    conditions: tuple[_Condition, ...] = ()
+
+
+class _Node(Wire):
+    metadata: Metadata
+    spec: _Spec = field(default_factory=_Spec)
+    status: _Status = field(default_factory=_Status)
+
+
+_read = Reader(_Node)
+
+
+def node(raw: RawJson) -> Node:
+    source = _read(raw)
+    metadata, spec, status = source.metadata, source.spec, source.status
+    holding = {condition.type for condition in status.conditions if condition.status == "True"}
+    ready_changed = next((each.last_transition_time for each in status.conditions if each.type == "Ready"), None)
+    return Node(
+        name=shared(metadata.name),
+        uid=metadata.uid,
+        provider_id=spec.provider_id,
+        labels=FrozenMap({shared(key): shared(value) for key, value in metadata.labels.items()}),
+        annotations=FrozenMap({k: v for k, v in metadata.annotations.items() if k.startswith(ANNOTATION_PREFIXES)}),
+        taints=spec.taints,
+        cordoned=spec.unschedulable,
+        capacity=shared(resources(status.capacity, "$.status.capacity")),
+        allocatable=shared(resources(status.allocatable or status.capacity, "$.status.allocatable")),
+        ready="Ready" in holding and holding.isdisjoint(("DiskPressure", "NetworkUnavailable")),
+        ready_changed=seconds(ready_changed),
+        suspended="Suspended" in holding,
+        created=seconds(metadata.creation_timestamp),
+        deleting=metadata.deletion_timestamp is not None,
+    )

@@ -1,0 +1,174 @@
+"""The fields of a pod that trimtab reads."""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from trimtab.kube.decode.selectors import LabelSelector, NodeSelector
+from trimtab.kube.decode.wire import Quantities, Wire
+from trimtab.model.pods import Toleration
+
+_AUTOSCALER = "cluster-autoscaler.kubernetes.io"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class Annotations(Struct, frozen=True, gc=False):
+    safe_to_evict: str | None = field(default=None, name=f"{_AUTOSCALER}/safe-to-evict")
+    safe_volumes: str = field(default="", name=f"{_AUTOSCALER}/safe-to-evict-local-volumes")
+    evict_daemon: str | None = field(default=None, name=f"{_AUTOSCALER}/enable-ds-eviction")
+    daemon: str = field(default="", name=f"{_AUTOSCALER}/daemonset-pod")
+    scale_up_delay: str = field(default="", name=f"{_AUTOSCALER}/pod-scale-up-delay")
+    mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
+    do_not_disrupt: str = field(default="", name="karpenter.sh/do-not-disrupt")
+    deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
+
+
+class OwnerReference(Wire):
+    kind: str
+    name: str
+    controller: bool = False
+
+
+class TemplateMetadata(Wire, kw_only=True):
+    labels: dict[str, str] = {}
+    annotations: Annotations = Annotations()
+
+
+class PodMetadata(TemplateMetadata, kw_only=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+
+class Requirements(Wire):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Port(Wire):
+    container_port: int = 0
+    host_port: int = 0
+    protocol: str = ""
+    host_ip: str = field(default="", name="hostIP")
+
+
+class Container(Wire):
+    name: str = ""
+    resources: Requirements | None = None
+    ports: tuple[Port, ...] = ()
+    restart_policy: str = ""
+
+
+class AffinityTerm(Wire):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class NodeAffinity(Wire):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+
+
+class PodAffinity(Wire):
+    required: tuple[AffinityTerm, ...] = field(default=(), name=_REQUIRED)
+
+
+class Affinity(Wire):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Wire):
+    topology_key: str
+    max_skew: int = 1
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class Present(Wire):
+    """An object of which only the presence matters."""
+
+
+class EmptyDir(Wire):
+    medium: str = ""
+
+
+class ClaimSource(Wire):
+    claim_name: str
+
+
+class PodVolume(Wire):
+    name: str
+    host_path: Present | None = None
+    empty_dir: EmptyDir | None = None
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+
+
+class PodSpec(Wire):
+    node_name: str = ""
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Requirements | None = None
+    overhead: Quantities | None = None
+    priority: int | None = None
+    priority_class_name: str = ""
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    host_network: bool = False
+    scheduler_name: str = ""
+    resource_claims: tuple[Present, ...] = ()
+    scheduling_gates: tuple[Present, ...] = ()
+    volumes: tuple[PodVolume, ...] = ()
+    termination_grace_period_seconds: int = 30
+
+
+class Condition(Wire):
+    type: str
+    status: str = ""
+    reason: str = ""
+
+
+class Granted(Wire):
+    requests: Quantities = {}
+
+
+class ContainerStatus(Wire):
+    name: str = ""
+    resources: Granted | None = None
+    allocated_resources: Quantities | None = None
+
+
+class PodStatus(Wire):
+    phase: str = "Pending"
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    start_time: datetime | None = None
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Granted | None = None
+    allocated_resources: Quantities | None = None
+
+
+class PodTemplate(Wire):
+    metadata: TemplateMetadata = field(default_factory=TemplateMetadata)
+    spec: PodSpec = field(default_factory=PodSpec)
+
+
+class PodObject(Wire):
+    metadata: PodMetadata
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)

@@ -1,0 +1,121 @@
+"""Pods and pod templates. This is the hot path: a replica is parsed, and the rest is looked up."""
+
+import msgspec
+from msgspec.structs import replace
+
+from trimtab.kube.decode.interning import InternTable, shared
+from trimtab.kube.decode.pod_schema import Annotations, PodObject, PodSpec, PodStatus, PodTemplate
+from trimtab.kube.decode.requests import Grants
+from trimtab.kube.decode.rules import pod_rules
+from trimtab.kube.decode.shapes import daemon_tolerations, pod_shape
+from trimtab.kube.decode.wire import RawJson, Reader, seconds
+from trimtab.model.pods import Owner, Pod, PodRules, PodShape
+from trimtab.model.selectors import Labels
+
+_read_pod = Reader(PodObject)
+_fingerprint = msgspec.msgpack.Encoder().encode
+_NO_GRANTS = Grants()
+
+
+class PodDecoder:
+    def __init__(self) -> None:
+        self._shapes: InternTable[PodShape] = InternTable()
+        self._rules: InternTable[PodRules] = InternTable()
+
+    def pod(self, raw: RawJson) -> Pod | None:
+        source = _read_pod(raw)
+        metadata, spec, status = source.metadata, source.spec, source.status
+        if status.phase in ("Succeeded", "Failed"):
+            return None
+        owner = None
+        for reference in metadata.owner_references:
+            if reference.controller:
+                owner = Owner(reference.kind, reference.name)
+        if spec.node_name and owner and owner.kind == "DaemonSet":
+            _unpin(spec)
+        ready, unschedulable, infeasible = _conditions(status)
+        grants = _grants(status, infeasible) if spec.node_name else _NO_GRANTS
+        claims, ephemeral_claims, local_volumes = _volumes(spec, metadata.name)
+        return Pod(
+            name=metadata.name,
+            shape=self._shape(metadata.namespace or "default", metadata.labels, spec, grants, bool(metadata.uid)),
+            rules=self._rules_of(owner, metadata.annotations, local_volumes, spec.termination_grace_period_seconds),
+            uid=metadata.uid,
+            node=shared(spec.node_name) or None,
+            nominated_node=status.nominated_node_name or None,
+            unschedulable=unschedulable,
+            gated=bool(spec.scheduling_gates),
+            running=status.phase != "Pending",
+            ready=ready,
+            created=seconds(metadata.creation_timestamp),
+            started=status.start_time.timestamp() if status.start_time else None,
+            deleted=metadata.deletion_timestamp.timestamp() if metadata.deletion_timestamp else None,
+            claims=claims,
+            ephemeral_claims=ephemeral_claims,
+        )
+
+    def template(self, namespace: str, template: PodTemplate, *, daemon: bool) -> tuple[PodShape, PodRules]:
+        metadata, spec = template.metadata, template.spec
+        annotations = metadata.annotations
+        if daemon:
+            spec = replace(spec, tolerations=daemon_tolerations(spec))
+            annotations = replace(annotations, daemon="true")
+        _, _, local_volumes = _volumes(spec, "")
+        return (
+            self._shape(namespace, metadata.labels, spec, _NO_GRANTS, admitted=False),
+            self._rules_of(None, annotations, local_volumes, spec.termination_grace_period_seconds),
+        )
+
+    def _shape(self, namespace: str, labels: Labels, spec: PodSpec, grants: Grants, admitted: bool) -> PodShape:
+        # The key is the arguments themselves, less what differs between replicas, so no field can be forgotten.
+        arguments = (namespace, labels, replace(spec, node_name="", volumes=()), grants, admitted)
+        key = _fingerprint(arguments)
+        return self._shapes.get(key) or self._shapes.add(key, pod_shape(*arguments))
+
+    def _rules_of(self, owner: Owner | None, annotations: Annotations, local: tuple[str, ...], grace: int) -> PodRules:
+        key = (owner, annotations, local, grace)
+        return self._rules.get(key) or self._rules.add(key, pod_rules(*key))
+
+
+def _unpin(spec: PodSpec) -> None:
+    """Drop the affinity that sent a DaemonSet's pod to its node, so that all its bound pods share a shape."""
+    node_affinity = spec.affinity.node_affinity if spec.affinity else None
+    if node_affinity and node_affinity.required:
+        terms = node_affinity.required.node_selector_terms
+        if any(term.match_fields and not term.match_expressions for term in terms):
+            node_affinity.required = None
+        for term in terms:
+            term.match_fields = ()
+
+
+def _conditions(status: PodStatus) -> tuple[bool, bool, bool]:
+    """Whether the pod is ready, is unschedulable, and has had a resize turned down."""
+    ready = unschedulable = infeasible = False
+    for condition in status.conditions:
+        if condition.type == "Ready":
+            ready = condition.status == "True"
+        elif condition.reason == "Unschedulable":
+            unschedulable |= condition.type == "PodScheduled" and condition.status == "False"
+        elif condition.reason == "Infeasible":
+            infeasible |= condition.type == "PodResizePending"
+    return ready, unschedulable, infeasible
+
+
+def _grants(status: PodStatus, infeasible: bool) -> Grants:
+    containers = status.container_statuses + status.init_container_statuses
+    return Grants(containers, status.resources, status.allocated_resources, infeasible)
+
+
+def _volumes(spec: PodSpec, pod_name: str) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    """The names of all claims, of the ephemeral ones among them, and of the volumes on the node's own disk."""
+    claims: tuple[str, ...] = ()
+    ephemeral: tuple[str, ...] = ()
+    local: tuple[str, ...] = ()
+    for volume in spec.volumes:
+        if volume.persistent_volume_claim:
+            claims += (volume.persistent_volume_claim.claim_name,)
+        elif volume.ephemeral:
+            ephemeral += (f"{pod_name}-{volume.name}",)
+        elif volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory"):
+            local += (volume.name,)
+    return claims + ephemeral, ephemeral, local

@@ -1,0 +1,90 @@
+"""What a pod requests in all, by the scheduler's arithmetic. Amounts are thousandths until the total is rounded."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from trimtab.kube.decode.amounts import rounded_up, thousandths
+from trimtab.kube.decode.pod_schema import Container, ContainerStatus, Granted, PodSpec, Requirements
+from trimtab.kube.decode.wire import Quantities, Wire
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.quantity import CPU, MEMORY, total
+
+Amounts: TypeAlias = dict[str, int]
+
+
+class Grants(Wire):
+    """What the kubelet has given a placed pod, which differs from its spec during a resize."""
+
+    containers: tuple[ContainerStatus, ...] = ()
+    pod: Granted | None = None
+    pod_allocated: Quantities | None = None
+    # The kubelet has turned the spec's amounts down.
+    infeasible: bool = False
+
+
+def is_sidecar(init_container: Container) -> bool:
+    return init_container.restart_policy == "Always"
+
+
+def pod_requests(spec: PodSpec, grants: Grants) -> FrozenMap[int]:
+    amounts = _of_containers(spec, grants)
+    if spec.resources:
+        amounts |= _of_pod(spec.resources, amounts, grants)
+    summed = total([amounts, thousandths(spec.overhead or {}, "$.spec.overhead")])
+    return rounded_up({name: amount for name, amount in summed.items() if amount})
+
+
+def _of_containers(spec: PodSpec, grants: Grants) -> Amounts:
+    statuses = {status.name: status for status in grants.containers}
+
+    def held(container: Container, path: str) -> Amounts:
+        asked, status = _asked(container, path), statuses.get(container.name)
+        return _resized(asked, status.resources, status.allocated_resources, grants.infeasible) if status else asked
+
+    lasting: list[Amounts] = []
+    peaks: list[Amounts] = []
+    for index, container in enumerate(spec.init_containers):
+        path = f"$.spec.initContainers[{index}]"
+        if is_sidecar(container):
+            lasting.append(held(container, path))
+        else:
+            peaks.append(total([*lasting, _asked(container, path)]))
+    lasting += (held(container, f"$.spec.containers[{index}]") for index, container in enumerate(spec.containers))
+    return _largest([total(lasting), *peaks])
+
+
+def _asked(container: Container, path: str) -> Amounts:
+    """A missing request takes its limit. The API server sees to that in pods, but not in templates."""
+    if container.resources is None:
+        return {}
+    limits = thousandths(container.resources.limits, f"{path}.resources.limits")
+    return limits | thousandths(container.resources.requests, f"{path}.resources.requests")
+
+
+def _of_pod(resources: Requirements, of_containers: Amounts, grants: Grants) -> Amounts:
+    """The pod-level requests, which replace the containers'."""
+    limits = thousandths(resources.limits, "$.spec.resources.limits")
+    defaults = {name: limit for name, limit in limits.items() if name not in (CPU, MEMORY) or name not in of_containers}
+    asked = defaults | thousandths(resources.requests, "$.spec.resources.requests")
+    held = _resized(asked, grants.pod, grants.pod_allocated, grants.infeasible)
+    return {name: held.get(name, 0) for name in asked if name in (CPU, MEMORY) or name.startswith("hugepages-")}
+
+
+def _resized(asked: Amounts, granted: Granted | None, allocated: Quantities | None, infeasible: bool) -> Amounts:
+    if granted is None:
+        return asked
+    return _largest(
+        [
+            {} if infeasible else asked,
+            thousandths(granted.requests, "$.status..resources.requests"),
+            thousandths(allocated or {}, "$.status..allocatedResources"),
+        ]
+    )
+
+
+def _largest(candidates: Iterable[Amounts]) -> Amounts:
+    largest: Amounts = {}
+    for amounts in candidates:
+        for name, amount in amounts.items():
+            largest[name] = max(amount, largest.get(name, 0))
+    return largest

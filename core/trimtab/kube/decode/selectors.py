@@ -1,0 +1,47 @@
+"""Label selectors and node selectors."""
+
+from collections.abc import Iterable
+
+from trimtab.kube.decode.wire import Wire
+from trimtab.model.selectors import NodeTerm, Requirement, Selector
+
+
+class Expression(Wire):
+    key: str
+    # A StorageClass's topology terms have no operator.
+    operator: str = "In"
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Wire):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class NodeSelectorTerm(Wire):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Wire):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+def selector(source: LabelSelector | None, also: Iterable[Requirement] = ()) -> Selector | None:
+    if source is None:
+        return None
+    exact = Selector.of(source.match_labels).requirements
+    return Selector(tuple(sorted({*exact, *requirements(source.match_expressions), *also})))
+
+
+def node_terms(source: NodeSelector | None) -> tuple[NodeTerm, ...] | None:
+    if source is None:
+        return None
+    return tuple(
+        NodeTerm(requirements(term.match_expressions), requirements(term.match_fields))
+        for term in source.node_selector_terms
+    )
+
+
+def requirements(expressions: Iterable[Expression]) -> tuple[Requirement, ...]:
+    return tuple(Requirement(each.key, each.operator, each.values) for each in expressions)

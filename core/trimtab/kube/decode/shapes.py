@@ -1,0 +1,104 @@
+"""From a pod's spec to all that the scheduler's filters read."""
+
+from collections.abc import Iterable
+
+from trimtab.kube.decode.interning import shared
+from trimtab.kube.decode.pod_schema import Affinity, PodAffinity, PodSpec
+from trimtab.kube.decode.requests import Grants, is_sidecar, pod_requests
+from trimtab.kube.decode.selectors import node_terms, selector
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.nodes import CORDON_TAINT
+from trimtab.model.pods import HostPort, PodShape, PodTerm, Spread, Toleration
+from trimtab.model.selectors import Labels, Requirement
+
+# Admission turns a class into a number, so templates have only the name. These two are the same in every cluster.
+_BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+_DAEMON_TOLERATIONS = (
+    Toleration("node.kubernetes.io/not-ready", "Exists", effect="NoExecute"),
+    Toleration("node.kubernetes.io/unreachable", "Exists", effect="NoExecute"),
+    Toleration("node.kubernetes.io/disk-pressure", "Exists", effect="NoSchedule"),
+    Toleration("node.kubernetes.io/memory-pressure", "Exists", effect="NoSchedule"),
+    Toleration("node.kubernetes.io/pid-pressure", "Exists", effect="NoSchedule"),
+    Toleration(CORDON_TAINT, "Exists", effect="NoSchedule"),
+)
+_NO_NETWORK_YET = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
+
+
+def pod_shape(namespace: str, labels: Labels, spec: PodSpec, grants: Grants, admitted: bool) -> PodShape:
+    """`admitted` says that an API server has stored the pod, and so has merged its affinity's label keys."""
+    affinity = spec.affinity or Affinity()
+    # Merging again would be wrong for a pod that has been relabelled since.
+    unmerged = {} if admitted else labels
+    return PodShape(
+        namespace=shared(namespace),
+        labels=FrozenMap(labels),
+        requests=pod_requests(spec, grants),
+        priority=_BUILT_IN_PRIORITIES.get(spec.priority_class_name, 0) if spec.priority is None else spec.priority,
+        node_selector=shared(FrozenMap(spec.node_selector or {})),
+        node_affinity=node_terms(affinity.node_affinity.required) if affinity.node_affinity else None,
+        tolerations=shared(
+            tuple(Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)
+        ),
+        host_ports=_host_ports(spec),
+        affinity=_pod_terms(affinity.pod_affinity, namespace, unmerged),
+        anti_affinity=_pod_terms(affinity.pod_anti_affinity, namespace, unmerged),
+        spread=_spread(spec, labels),
+        unmodelled=_unmodelled(spec),
+    )
+
+
+def daemon_tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
+    """The template's own, and those that the DaemonSet controller adds."""
+    added = (*_DAEMON_TOLERATIONS, _NO_NETWORK_YET) if spec.host_network else _DAEMON_TOLERATIONS
+    return tuple(dict.fromkeys((*spec.tolerations, *added)))
+
+
+def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
+    return tuple(
+        HostPort(number, port.protocol or "TCP", port.host_ip or "0.0.0.0")
+        for container in (*filter(is_sidecar, spec.init_containers), *spec.containers)
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0)) > 0
+    )
+
+
+def _pod_terms(affinity: PodAffinity | None, namespace: str, labels: Labels) -> tuple[PodTerm, ...]:
+    return tuple(
+        PodTerm(
+            term.topology_key,
+            selector(
+                term.label_selector,
+                _own_values(term.match_label_keys, "In", labels)
+                + _own_values(term.mismatch_label_keys, "NotIn", labels),
+            ),
+            term.namespaces if term.namespaces or term.namespace_selector else (namespace,),
+            selector(term.namespace_selector),
+        )
+        for term in (affinity.required if affinity else ())
+    )
+
+
+def _spread(spec: PodSpec, labels: Labels) -> tuple[Spread, ...]:
+    return tuple(
+        Spread(
+            constraint.topology_key,
+            selector(constraint.label_selector, _own_values(constraint.match_label_keys, "In", labels)),
+            constraint.max_skew,
+            constraint.min_domains,
+            honor_affinity=constraint.node_affinity_policy == "Honor",
+            honor_taints=constraint.node_taints_policy == "Honor",
+        )
+        for constraint in spec.topology_spread_constraints
+        if constraint.when_unsatisfiable == "DoNotSchedule"
+    )
+
+
+def _own_values(keys: Iterable[str], operator: str, labels: Labels) -> list[Requirement]:
+    return [Requirement(key, operator, (labels[key],)) for key in keys if key in labels]
+
+
+def _unmodelled(spec: PodSpec) -> str | None:
+    if spec.scheduler_name not in ("", "default-scheduler"):
+        return f"uses the scheduler {spec.scheduler_name}"
+    return "has DRA resource claims" if spec.resource_claims else None

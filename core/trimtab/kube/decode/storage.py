@@ -1,0 +1,122 @@
+"""The storage.k8s.io group: classes, CSI drivers and their limits, and attachments."""
+
+from msgspec import field
+
+from trimtab.kube.decode.amounts import resources
+from trimtab.kube.decode.selectors import Expression, LabelSelector, requirements, selector
+from trimtab.kube.decode.wire import Metadata, Quantity, RawJson, Reader, Wire
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.objects import CsiDriver, CsiNode, StorageCapacity, StorageClass, VolumeAttachment
+from trimtab.model.selectors import NodeTerm
+
+_DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
+
+
+class _Topology(Wire):
+    match_label_expressions: tuple[Expression, ...] = ()
+
+
+class _Class(Wire):
+    metadata: Metadata
+    provisioner: str
+    volume_binding_mode: str = "Immediate"
+    allowed_topologies: tuple[_Topology, ...] = ()
+
+
+class _Allocatable(Wire):
+    count: int | None = None
+
+
+class _NodeDriver(Wire):
+    name: str
+    allocatable: _Allocatable = field(default_factory=_Allocatable)
+
+
+class _NodeSpec(Wire):
+    drivers: tuple[_NodeDriver, ...] = ()
+
+
+class _Node(Wire):
+    metadata: Metadata
+    spec: _NodeSpec = field(default_factory=_NodeSpec)
+
+
+class _DriverSpec(Wire):
+    storage_capacity: bool = False
+
+
+class _Driver(Wire):
+    metadata: Metadata
+    spec: _DriverSpec = field(default_factory=_DriverSpec)
+
+
+class _Capacity(Wire):
+    metadata: Metadata
+    storage_class_name: str
+    node_topology: LabelSelector | None = None
+    capacity: Quantity = 0
+    maximum_volume_size: Quantity | None = None
+
+
+class _AttachmentSource(Wire):
+    persistent_volume_name: str = ""
+
+
+class _AttachmentSpec(Wire):
+    attacher: str
+    node_name: str
+    source: _AttachmentSource = field(default_factory=_AttachmentSource)
+
+
+class _Attachment(Wire):
+    metadata: Metadata
+    spec: _AttachmentSpec
+
+
+_read_class = Reader(_Class)
+_read_node = Reader(_Node)
+_read_driver = Reader(_Driver)
+_read_capacity = Reader(_Capacity)
+_read_attachment = Reader(_Attachment)
+
+
+def storage_class(raw: RawJson) -> StorageClass:
+    source = _read_class(raw)
+    return StorageClass(
+        name=source.metadata.name,
+        provisioner=source.provisioner,
+        waits_for_consumer=source.volume_binding_mode == "WaitForFirstConsumer",
+        allowed_topologies=tuple(NodeTerm(requirements(t.match_label_expressions)) for t in source.allowed_topologies),
+        default=any(source.metadata.annotations.get(key) == "true" for key in _DEFAULT_CLASS),
+    )
+
+
+def csi_node(raw: RawJson) -> CsiNode:
+    source = _read_node(raw)
+    limits = {each.name: each.allocatable.count for each in source.spec.drivers if each.allocatable.count is not None}
+    return CsiNode(name=source.metadata.name, limits=FrozenMap(limits))
+
+
+def csi_driver(raw: RawJson) -> CsiDriver:
+    source = _read_driver(raw)
+    return CsiDriver(name=source.metadata.name, reports_capacity=source.spec.storage_capacity)
+
+
+def storage_capacity(raw: RawJson) -> StorageCapacity:
+    source = _read_capacity(raw)
+    largest = source.capacity if source.maximum_volume_size is None else source.maximum_volume_size
+    return StorageCapacity(
+        namespace=source.metadata.namespace or "default",
+        name=source.metadata.name,
+        storage_class=source.storage_class_name,
+        nodes=selector(source.node_topology),
+        size=resources({"capacity": largest}, "$")["capacity"],
+    )
+
+
+def attachment(raw: RawJson) -> VolumeAttachment:
+    source = _read_attachment(raw)
+    spec = source.spec
+    return VolumeAttachment(
+        name=source.metadata.name, node=spec.node_name, driver=spec.attacher, volume=spec.source.persistent_volume_name
+    )

@@ -1,0 +1,111 @@
+"""PersistentVolumes and their claims."""
+
+from msgspec import field
+
+from trimtab.kube.decode.amounts import resources
+from trimtab.kube.decode.interning import shared
+from trimtab.kube.decode.pod_schema import Requirements
+from trimtab.kube.decode.selectors import LabelSelector, NodeSelector, node_terms, selector
+from trimtab.kube.decode.wire import Metadata, Quantities, RawJson, Reader, Wire
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.objects import Claim, Volume
+
+# Older than the field, and still ahead of it.
+_CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+
+
+class _Status(Wire):
+    phase: str = ""
+
+
+class _ClaimSpec(Wire):
+    storage_class_name: str = ""
+    volume_name: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    resources: Requirements = field(default_factory=Requirements)
+    selector: LabelSelector | None = None
+
+
+class _Claim(Wire):
+    metadata: Metadata
+    spec: _ClaimSpec = field(default_factory=_ClaimSpec)
+    status: _Status = field(default_factory=_Status)
+
+
+class _Csi(Wire):
+    driver: str = ""
+    volume_handle: str = ""
+
+
+class _ClaimReference(Wire):
+    name: str = ""
+    namespace: str = "default"
+
+
+class _NodeAffinity(Wire):
+    required: NodeSelector | None = None
+
+
+class _VolumeSpec(Wire):
+    storage_class_name: str = ""
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = "Filesystem"
+    capacity: Quantities = {}
+    csi: _Csi | None = None
+    claim_ref: _ClaimReference | None = None
+    node_affinity: _NodeAffinity = field(default_factory=_NodeAffinity)
+
+
+class _Volume(Wire):
+    metadata: Metadata
+    spec: _VolumeSpec = field(default_factory=_VolumeSpec)
+    status: _Status = field(default_factory=_Status)
+
+
+_read_claim = Reader(_Claim)
+_read_volume = Reader(_Volume)
+
+
+def claim(raw: RawJson) -> Claim:
+    source = _read_claim(raw)
+    metadata, spec = source.metadata, source.spec
+    return Claim(
+        namespace=metadata.namespace or "default",
+        name=metadata.name,
+        storage_class=metadata.annotations.get(_CLASS_ANNOTATION, spec.storage_class_name),
+        volume=spec.volume_name,
+        bound=bool(spec.volume_name) and "pv.kubernetes.io/bind-completed" in metadata.annotations,
+        selected_node=metadata.annotations.get("volume.kubernetes.io/selected-node", ""),
+        access_modes=shared(spec.access_modes),
+        volume_mode=spec.volume_mode,
+        size=resources(spec.resources.requests, "$.spec.resources.requests").get("storage", 0),
+        selector=selector(spec.selector),
+        lost=source.status.phase == "Lost",
+        deleting=metadata.deletion_timestamp is not None,
+    )
+
+
+def volume(raw: RawJson) -> Volume:
+    source = _read_volume(raw)
+    metadata, spec = source.metadata, source.spec
+    csi = spec.csi or _migrated(metadata)
+    return Volume(
+        name=metadata.name,
+        labels=shared(FrozenMap(metadata.labels)),
+        storage_class=metadata.annotations.get(_CLASS_ANNOTATION, spec.storage_class_name),
+        driver=csi.driver,
+        handle=csi.volume_handle,
+        node_affinity=shared(node_terms(spec.node_affinity.required)),
+        access_modes=shared(spec.access_modes),
+        volume_mode=spec.volume_mode,
+        size=resources(spec.capacity, "$.spec.capacity").get("storage", 0),
+        claim=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
+        available=source.status.phase == "Available" and metadata.deletion_timestamp is None,
+    )
+
+
+def _migrated(metadata: Metadata) -> _Csi:
+    """Kubernetes notes on an in-tree volume which CSI driver now serves it, so we need no table of clouds."""
+    driver = metadata.annotations.get("pv.kubernetes.io/migrated-to")
+    return _Csi(driver, metadata.name) if driver else _Csi()

@@ -1,0 +1,57 @@
+"""Reading JSON into structs that name only the fields we need, so that the parser skips the rest."""
+
+from datetime import datetime
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+RawJson: TypeAlias = bytes | msgspec.Raw
+# YAML lets people write `cpu: 1`.
+Quantity: TypeAlias = str | int | float
+Quantities: TypeAlias = dict[str, Quantity]
+
+
+class Wire(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    """Part of an object, as the API writes it."""
+
+
+class Metadata(Wire):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 0
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+
+class Reader(Generic[T]):
+    def __init__(self, schema: type[T]) -> None:
+        self._schema = schema
+        self._decode = msgspec.json.Decoder(schema).decode
+
+    def __call__(self, raw: RawJson) -> T:
+        """Raises ValueError, with the path of the field at fault."""
+        try:
+            return self._decode(raw)
+        except msgspec.ValidationError:
+            # Go reads a null anywhere as an absent field. Nulls are rare, so they may take the slow path.
+            return self.convert(msgspec.json.decode(raw))
+
+    def convert(self, parsed: object) -> T:
+        return msgspec.convert(_without_nulls(parsed), self._schema)
+
+
+def seconds(time: datetime | None) -> float:
+    return time.timestamp() if time else 0.0
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(member) for key, member in value.items() if member is not None}
+    if isinstance(value, list):
+        return [_without_nulls(member) for member in value if member is not None]
+    return value

@@ -1,0 +1,98 @@
+"""The objects around pods: controllers, disruption budgets, namespaces and config maps."""
+
+from msgspec import field
+
+from trimtab.kube.decode.pod_schema import PodTemplate
+from trimtab.kube.decode.pods import PodDecoder
+from trimtab.kube.decode.selectors import LabelSelector, selector
+from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.objects import ConfigMap, Controller, DisruptionBudget, Namespace
+
+CONTROLLER_KINDS = ("DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
+
+
+class _ControllerSpec(Wire):
+    replicas: int = 1
+    parallelism: int = 1
+    template: PodTemplate | None = None
+
+
+class _Controller(Wire):
+    metadata: Metadata
+    spec: _ControllerSpec = field(default_factory=_ControllerSpec)
+
+
+class _BudgetSpec(Wire):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = ""
+
+
+class _BudgetStatus(Wire):
+    observed_generation: int | None = None
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+
+
+class _Budget(Wire):
+    metadata: Metadata
+    api_version: str = ""
+    spec: _BudgetSpec = field(default_factory=_BudgetSpec)
+    status: _BudgetStatus = field(default_factory=_BudgetStatus)
+
+
+class _Namespace(Wire):
+    metadata: Metadata
+
+
+class _ConfigMap(Wire):
+    metadata: Metadata
+    data: dict[str, str] = {}
+
+
+_read_controller = Reader(_Controller)
+_read_budget = Reader(_Budget)
+_read_namespace = Reader(_Namespace)
+_read_config_map = Reader(_ConfigMap)
+
+
+def controller(pods: PodDecoder, kind: str, raw: RawJson) -> Controller:
+    source = _read_controller(raw)
+    namespace, spec = source.metadata.namespace or "default", source.spec
+    try:
+        template = pods.template(namespace, spec.template, daemon=kind == "DaemonSet")[0] if spec.template else None
+    except ValueError as error:
+        raise ValueError(str(error).replace("`$.", "`$.spec.template.")) from None
+    replicas = {"DaemonSet": None, "Job": spec.parallelism}.get(kind, spec.replicas)
+    return Controller(namespace=namespace, name=source.metadata.name, kind=kind, replicas=replicas, template=template)
+
+
+def disruption_budget(raw: RawJson) -> DisruptionBudget:
+    source = _read_budget(raw)
+    metadata, spec, status = source.metadata, source.spec, source.status
+    # An empty selector covered no pods in v1beta1, and covers all of them in v1.
+    covers_none = source.api_version == "policy/v1beta1" and spec.selector == LabelSelector()
+    # The Eviction API refuses until the status has caught up with the spec.
+    lagging = status.observed_generation is not None and status.observed_generation < metadata.generation
+    enough_healthy = status.current_healthy >= status.desired_healthy > 0
+    return DisruptionBudget(
+        namespace=metadata.namespace or "default",
+        name=metadata.name,
+        selector=None if covers_none else selector(spec.selector),
+        allowed=0 if lagging else max(status.disruptions_allowed, 0),
+        unready_may_go=enough_healthy or spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+    )
+
+
+def namespace(raw: RawJson) -> Namespace:
+    metadata = _read_namespace(raw).metadata
+    return Namespace(
+        name=metadata.name, labels=FrozenMap(metadata.labels | {"kubernetes.io/metadata.name": metadata.name})
+    )
+
+
+def config_map(raw: RawJson) -> ConfigMap:
+    source = _read_config_map(raw)
+    metadata = source.metadata
+    return ConfigMap(namespace=metadata.namespace or "default", name=metadata.name, data=FrozenMap(source.data))
