@@ -1,0 +1,5 @@
+"""`python -m trimtab`."""
+
+from trimtab.cli.main import trimtab
+
+raise SystemExit(trimtab())

@@ -1,0 +1,188 @@
+"""What a command was asked to do. A flag beats the environment, which beats the config file."""
+
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+from trimtab.cli.commands import Command
+from trimtab.cli.config import Config, load_config
+from trimtab.cli.flag import SWITCH, TEXT, Flag, Section
+from trimtab.cli.flags import CLUSTER, DECISION, DROP_IN_DEFAULTS, SETTING_FLAGS, SHARED
+from trimtab.cli.foreign_flags import IGNORED, REFUSED
+from trimtab.cli.words import Vocabulary
+from trimtab.model.errors import InputError
+from trimtab.model.frozen import EMPTY
+from trimtab.model.policy import Consolidation, Policy
+from trimtab.model.settings import Settings
+from trimtab.model.times import format_duration
+from trimtab.plugin.manager import Plugins
+from trimtab.plugin.provider import ProviderConfig, ProviderFactory
+
+_SHARED_FLAGS = {flag.name: flag for section in SHARED for flag in section.flags}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    command: Command
+    # The words that are not flags.
+    arguments: tuple[str, ...] = ()
+    # Whether it was started as `cluster-autoscaler`.
+    drop_in: bool = False
+    config: Config
+    vocabulary: Vocabulary
+    # From the command line and the environment.
+    given: Mapping[str, Any] = EMPTY
+    load_plugins: Callable[[], Plugins]
+
+    def __getitem__(self, name: str) -> Any:
+        """A flag's value. A shared flag that this command does not take has its default, or the config's value."""
+        for values in (self.given, self.config.flags, DROP_IN_DEFAULTS if self.drop_in else EMPTY):
+            if name in values:
+                return values[name]
+        return (self.vocabulary.get(name) or _SHARED_FLAGS[name]).unset
+
+    @property
+    def plugins(self) -> Plugins:
+        return self.load_plugins()
+
+    @cached_property
+    def settings(self) -> Settings:
+        policies = self.config.policies
+        if self["consolidate"]:
+            policies += (Policy(consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED, replaces_drifted=False),)
+        values = {flag.name.replace("-", "_"): self[flag.name] for flag in SETTING_FLAGS}
+        return Settings(**values, policies=policies, discounts=self.config.discounts)
+
+    @property
+    def provider(self) -> ProviderFactory:
+        """The one that --cloud-provider names. Raises InputError if there is none."""
+        if not self["cloud-provider"]:
+            names = ", ".join(sorted(factory.name for factory in self.plugins.providers()))
+            raise InputError(f"--cloud-provider is needed. Installed: {names or 'none'}.")
+        return self.plugins.provider(self["cloud-provider"])
+
+    @property
+    def provider_config(self) -> ProviderConfig:
+        own = self.provider.flags if self["cloud-provider"] else ()
+        return ProviderConfig(
+            nodes=self["nodes"],
+            node_group_auto_discovery=self["node-group-auto-discovery"],
+            cluster_name=self["cluster-name"],
+            cloud_config=self["cloud-config"],
+            kubeconfig=self["kubeconfig"],
+            flags={flag.name: self[flag.name] for flag in own},
+        )
+
+    def variant(self, typed: str) -> "Options":
+        """These options with further decision flags on top, given as one string: `--steer=false --consolidate`."""
+        try:
+            words = shlex.split(typed)
+            values, left = Vocabulary(flag for section in DECISION for flag in section.flags).split(words)
+        except (InputError, ValueError) as error:
+            raise InputError(f"in {typed!r}: {error}") from None
+        if left:
+            raise InputError(f"in {typed!r}: {left[0]!r} is not a flag. Write flags like --steer=false.")
+        varied = replace(self, given={**self.given, **values})
+        return varied.reloaded() if "config" in values else varied._checked()
+
+    def reloaded(self) -> "Options":
+        """These options with the config file as it is now. Raises InputError."""
+        if not self["config"]:
+            return self._checked()
+        config = load_config(self["config"], Vocabulary(_config_flags(self.plugins)))
+        return replace(self, config=config)._checked()
+
+    def warnings(self) -> Iterator[str]:
+        yield from self.config.warnings
+        for flag in self._foreign(IGNORED):
+            yield f"--{flag.name} has no effect. {flag.help}"
+        if self.drop_in and self.arguments:
+            yield f"Ignoring {' '.join(self.arguments)!r}. A switch takes its value only after =, as in --x=false."
+        if self["consolidate"] and any("*" in policy.groups for policy in self.config.policies):
+            yield "--consolidate has no effect, because a policy covers every group. Set its consolidationPolicy."
+
+    def _foreign(self, section: Section) -> Iterator[Flag]:
+        """Those of a section's flags that were given a value other than their default."""
+        for flag in section.flags:
+            if self.vocabulary.get(flag.name) is flag and self.given.get(flag.name, flag.default) != flag.default:
+                yield flag
+
+    def _checked(self) -> "Options":
+        if refused := [f"--{flag.name} is not supported: remove it. {flag.help}" for flag in self._foreign(REFUSED)]:
+            raise InputError("\n".join(refused))
+        settings = self.settings
+        if settings.balancing_label and settings.balancing_ignore_label:
+            raise InputError("--balancing-label ignores every other label already: remove --balancing-ignore-label.")
+        if settings.initial_node_group_backoff_duration > settings.max_node_group_backoff_duration:
+            raise InputError(
+                "--max-node-group-backoff-duration is below --initial-node-group-backoff-duration: raise it to "
+                f"{format_duration(settings.initial_node_group_backoff_duration)} or more."
+            )
+        return self
+
+
+def provider_sections(plugins: Plugins) -> list[Section]:
+    return [
+        Section(
+            f"Provider {factory.name}",
+            [Flag(f.name, f.help, SWITCH if isinstance(f.default, bool) else TEXT, f.default) for f in factory.flags],
+        )
+        for factory in sorted(plugins.providers(), key=lambda factory: factory.name)
+        if factory.flags
+    ]
+
+
+def sections_of(command: Command, load_plugins: Callable[[], Plugins]) -> list[Section]:
+    """Every flag that a command takes, in order of precedence."""
+    shared = [section for section in command.shared if section not in (IGNORED, REFUSED)]
+    providers = provider_sections(load_plugins()) if CLUSTER in shared else []
+    return [Section("Flags", command.own_flags), *shared, *providers, *command.shared[len(shared) :]]
+
+
+def _config_flags(plugins: Plugins) -> Iterator[Flag]:
+    """One file serves every command, so it may set any shared flag. But it cannot turn a run into a mere check."""
+    for section in (*SHARED, *provider_sections(plugins)):
+        yield from (flag for flag in section.flags if flag.name not in ("config", "check"))
+
+
+def _from_environment(flags: Sequence[Flag], environment: Mapping[str, str]) -> dict[str, Any]:
+    values = {}
+    for flag in flags:
+        # Templates often leave a variable set but empty.
+        if variable := next((name for name in flag.all_variables if environment.get(name, "").strip()), None):
+            typed = environment[variable].strip()
+            lines = tuple(flag.read(line, variable) for line in (typed.splitlines() if flag.repeats else [typed]))
+            values[flag.name] = lines if flag.repeats else lines[0]
+    return values
+
+
+def parse_options(
+    command: Command,
+    words: Sequence[str],
+    environment: Mapping[str, str],
+    *,
+    drop_in: bool = False,
+    load_plugins: Callable[[], Plugins] = Plugins.load,
+) -> Options:
+    """Raises InputError."""
+    load_plugins = cache(load_plugins)
+    vocabulary = Vocabulary(flag for section in sections_of(command, load_plugins) for flag in section.flags)
+    typed, arguments = vocabulary.split(words)
+    # Cluster Autoscaler ignores stray words, and so reads `--scale-down-enabled false` as true.
+    if arguments and not command.arguments and not drop_in:
+        raise InputError(
+            f"unexpected argument {arguments[0]!r}. A switch takes its value after =, as in --steer=false, "
+            "and a flag that takes several values is repeated for each."
+        )
+    untyped = [flag for name, flag in vocabulary.flags.items() if name not in typed]
+    return Options(
+        command=command,
+        arguments=arguments,
+        drop_in=drop_in,
+        config=Config(),
+        vocabulary=vocabulary,
+        given=_from_environment(untyped, environment) | typed,
+        load_plugins=load_plugins,
+    ).reloaded()
