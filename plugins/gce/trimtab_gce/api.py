@@ -1,0 +1,165 @@
+"""Calls to Compute Engine, through its client library. Importing this module takes seconds."""
+
+import random
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import msgspec
+from google.api_core.exceptions import GoogleAPICallError
+from google.auth.exceptions import GoogleAuthError, RefreshError
+from google.cloud import compute_v1
+from google.protobuf.json_format import MessageToDict, ParseError
+
+from trimtab.plugin import DeniedError, GoneError, ProviderError, ThrottledError
+from trimtab_gce.config import Config
+from trimtab_gce.failures import refusal
+from trimtab_gce.refs import Location, Vm, last_part, resource_path
+from trimtab_gce.resources import Error, InstanceTemplate, MachineType, ManagedInstance, Manager, Operation, Region
+
+T = TypeVar("T")
+
+MAX_INSTANCES_PER_WRITE = 1000
+_RETRY_PAUSES = (0.25, 1.0)
+_UPDATE = "compute.instanceGroupManagers.update"
+
+
+class Api:
+    """One location's calls, on connections of its own. Each has a deadline, and fails with a ProviderError."""
+
+    def __init__(self, location: Location, config: Config, credentials: object) -> None:
+        self._location = location
+        self._timeout = config.timeout
+        self._where = {"project": location.project, "region" if location.regional else "zone": location.name}
+        options = {"credentials": credentials, "client_options": {"api_endpoint": config.endpoint or None}}
+        if location.regional:
+            self._managers = compute_v1.RegionInstanceGroupManagersClient(**options)
+            self._operations = compute_v1.RegionOperationsClient(**options)
+        else:
+            self._managers = compute_v1.InstanceGroupManagersClient(**options)
+            self._operations = compute_v1.ZoneOperationsClient(**options)
+        self._global_templates = compute_v1.InstanceTemplatesClient(**options)
+        self._regional_templates = compute_v1.RegionInstanceTemplatesClient(**options)
+        self._machine_types = compute_v1.MachineTypesClient(**options)
+        self._regions = compute_v1.RegionsClient(**options)
+        # The operation that was last started on each group, until it is seen to end.
+        self._unfinished: dict[str, str] = {}
+
+    def zones(self) -> list[str]:
+        region = self._call("list the zones", "compute.regions.get", self._regions.get, self._where, Region)
+        return [last_part(url) for url in region.zones]
+
+    def managers(self) -> list[Manager]:
+        permission = "compute.instanceGroupManagers.list"
+        return self._call("list the groups", permission, self._managers.list, self._where, list[Manager])
+
+    def manager(self, group: str) -> Manager:
+        permission = "compute.instanceGroupManagers.get"
+        return self._call(f"read {group}", permission, self._managers.get, self._group(group), Manager)
+
+    def instances(self, group: str) -> list[ManagedInstance]:
+        permission, method = "compute.instanceGroupManagers.get", self._managers.list_managed_instances
+        return self._call(f"list the VMs of {group}", permission, method, self._group(group), list[ManagedInstance])
+
+    def template(self, url: str) -> InstanceTemplate:
+        parts = resource_path(url).split("/")
+        scopes = dict(pairwise(parts))
+        request = {"project": scopes.get("projects", self._location.project), "instance_template": parts[-1]}
+        method = self._global_templates.get
+        if "regions" in scopes:
+            method, request = self._regional_templates.get, {**request, "region": scopes["regions"]}
+        doing = f"read the instance template {parts[-1]}"
+        return self._call(doing, "compute.instanceTemplates.get", method, request, InstanceTemplate)
+
+    def machine_type(self, zone: str, name: str) -> MachineType:
+        request = {"project": self._location.project, "zone": zone, "machine_type": name}
+        doing = f"read the machine type {name}"
+        return self._call(doing, "compute.machineTypes.get", self._machine_types.get, request, MachineType)
+
+    def create_instances(self, group: str, names: Sequence[str]) -> None:
+        body = self._body("create_instances", {"instances": [{"name": name} for name in names]})
+        self._write(f"add VMs to {group}", self._managers.create_instances_unary, group, body)
+
+    def delete_instances(self, group: str, vms: Sequence[Vm]) -> None:
+        # Skipping VMs that are gone or going keeps a repeat from failing, and from lowering the target again.
+        fields = {"instances": [vm.url for vm in vms], "skip_instances_on_validation_error": True}
+        body = self._body("delete_instances", fields)
+        self._write(f"delete VMs of {group}", self._managers.delete_instances_unary, group, body)
+
+    def resize(self, group: str, size: int) -> None:
+        self._write(f"resize {group}", self._managers.resize_unary, group, {"size": size})
+
+    def finish_last_write(self, group: str) -> tuple[Error, ...]:
+        """Wait for the group's unfinished operation, if it has one, and return that operation's errors."""
+        deadline = time.monotonic() + 2 * self._timeout
+        while name := self._unfinished.get(group):
+            request, doing = {**self._where, "operation": name}, f"follow operation {name} on {group}"
+            permission = f"compute.{'region' if self._location.regional else 'zone'}Operations.get"
+            try:
+                operation = self._call(doing, permission, self._operations.wait, request, Operation)
+            except ProviderError as error:
+                if isinstance(error, GoneError):
+                    del self._unfinished[group]
+                # Not of the same type, which would say that nothing changed or that the group is gone.
+                raise ProviderError(f"{error}; the change may still take effect", code=error.code) from error
+            if operation.status == "DONE":
+                del self._unfinished[group]
+                return operation.error.errors
+            if time.monotonic() > deadline:
+                raise ProviderError(f"operation {name} on {group} has not finished; the change may still take effect")
+            time.sleep(0.1)
+        return ()
+
+    def _write(self, doing: str, unary_method: Callable[..., Any], group: str, fields: dict[str, Any]) -> None:
+        # Only the unary methods will do: the others return a future that polls Google whatever the endpoint.
+        request = {**self._group(group), **fields, "request_id": str(uuid.uuid4())}
+        operation = self._call(doing, _UPDATE, unary_method, request, Operation)
+        errors = operation.error.errors
+        if operation.status != "DONE":
+            self._unfinished[group] = operation.name
+            errors = self.finish_last_write(group)
+        if errors:
+            raise refusal(f"{doing} in {self._location.name}", _UPDATE, errors[0])
+
+    def _call(
+        self, doing: str, permission: str, method: Callable[..., Any], request: dict[str, Any], shape: type[T]
+    ) -> T:
+        doing = f"{doing} in {self._location.name}"
+        pauses = list(_RETRY_PAUSES)
+        while True:
+            try:
+                # Left to itself, the client retries some reads for ten minutes.
+                reply = method(request=request, retry=None, timeout=self._timeout)
+                fields = [_fields(item) for item in reply] if hasattr(type(reply), "pages") else _fields(reply)
+                return msgspec.convert(fields, shape, strict=False)
+            except GoogleAPICallError as error:
+                failure = refusal(doing, permission, _reason(error), error.code or 0)
+                if not pauses or not (isinstance(failure, ThrottledError) or (error.code or 0) >= 500):
+                    raise failure from error
+            except RefreshError as error:
+                raise DeniedError(f"cannot {doing}: Google refused the credentials: {error}") from error
+            except (OSError, GoogleAuthError) as error:
+                # A write may have been carried out, and sending its request id again finds out. A read can wait.
+                if not pauses or "request_id" not in request:
+                    raise ProviderError(f"cannot {doing}: no answer ({type(error).__name__})") from error
+            except (ParseError, msgspec.ValidationError) as error:
+                raise ProviderError(f"cannot {doing}: the answer makes no sense: {error}") from error
+            time.sleep(pauses.pop(0) * random.uniform(0.5, 1))
+
+    def _group(self, name: str) -> dict[str, Any]:
+        return {**self._where, "instance_group_manager": name}
+
+    def _body(self, method: str, fields: dict[str, Any]) -> dict[str, Any]:
+        scope = "region_" if self._location.regional else ""
+        return {f"{scope}instance_group_managers_{method}_request_resource": fields}
+
+
+def _fields(message: Any) -> object:
+    return MessageToDict(type(message).pb(message))
+
+
+def _reason(error: Any) -> Error:
+    first: dict[str, str] = next(iter(error.errors), {})
+    return Error(first.get("reason", ""), first.get("message") or error.message)

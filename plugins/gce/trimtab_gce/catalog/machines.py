@@ -1,0 +1,93 @@
+"""Machine types as trimtab's instance types: predefined, custom, and with GPUs attached."""
+
+import re
+
+from msgspec.structs import replace
+
+from trimtab.plugin import Catalog, InstanceType
+from trimtab_gce.catalog.facts import GpuRate, Machine, family_of, gpu_model_of, shipped, shipped_origin
+from trimtab_gce.names import GPU_RESOURCE
+from trimtab_gce.overhead import DEFAULT_MEMORY_EVICTION, MIB, Image, memory_overhead
+from trimtab_gce.resources import MachineType
+
+_CUSTOM = re.compile(r"(?:[a-z][a-z0-9]*-)?custom-([1-9][0-9]{0,3}|micro|small|medium)-([1-9][0-9]{0,8})(?:-[a-z]+)?")
+# Shared-core types show two CPUs, and are billed for this many.
+_BILLED_CPUS = {"micro": 0.25, "small": 0.5, "medium": 1.0}
+_UNLISTED_GPU = GpuRate(0.70, 0.70)
+_MAX_PODS = 110
+
+
+def catalog() -> Catalog:
+    origin = shipped_origin()
+    return Catalog(
+        name="gce",
+        source=f"{origin.region} list prices of {origin.date}, from {origin.credit}",
+        load=lambda: {name: instance_type(name, machine) for name, machine in shipped().machines.items()},
+        derive=lambda name: instance_type(name, machine) if (machine := custom(name)) else None,
+    )
+
+
+def known(name: str) -> Machine | None:
+    return shipped().machines.get(name) or custom(name)
+
+
+def custom(name: str) -> Machine | None:
+    """The machine that a name such as `n2-custom-4-8192` spells out."""
+    match = _CUSTOM.fullmatch(name)
+    if not match:
+        return None
+    size, memory_mib = match[1], int(match[2])
+    cpus = 2 if size in _BILLED_CPUS else int(size)
+    facts, family = shipped(), family_of(name)
+    rate = facts.custom_rates.get(family, facts.custom_rates["n1"])
+    price = _BILLED_CPUS.get(size, cpus) * rate.cpu + memory_mib / 1024 * rate.gib
+    # Spot discounts are set by family and change monthly, so borrow the one that the list shows.
+    sibling = facts.machines.get(f"{family}-standard-4", Machine(0, 0))
+    spot = round(price * sibling.spot_price / sibling.price, 6) if sibling.price and sibling.spot_price else None
+    return Machine(cpus, memory_mib, round(price, 6), spot, sibling.architecture)
+
+
+def updated(listed: Machine | None, live: MachineType) -> Machine:
+    """The API's word on a type's shape, and the list's on what the API leaves out."""
+    machine = replace(listed or Machine(0, 0), cpus=live.guest_cpus, memory_mib=live.memory_mb)
+    if live.architecture:
+        machine = replace(machine, architecture="arm64" if live.architecture == "ARM64" else "amd64")
+    for accelerator in live.accelerators:
+        if accelerator.guest_accelerator_type.startswith("nvidia-"):
+            model = gpu_model_of(accelerator.guest_accelerator_type)
+            machine = replace(machine, gpus=accelerator.guest_accelerator_count, gpu_model=model)
+    return machine
+
+
+def with_gpus(machine: Machine, count: int, model: str) -> Machine:
+    if not count:
+        return machine
+    # A template repeats the GPUs that come with its type, and those are in the price already.
+    rate = GpuRate(0, 0) if machine.gpu_model else shipped().gpu_rates.get(model, _UNLISTED_GPU)
+    return replace(
+        machine,
+        gpus=count,
+        gpu_model=machine.gpu_model or model,
+        price=machine.price and round(machine.price + count * rate.price, 6),
+        spot_price=machine.spot_price and round(machine.spot_price + count * rate.spot_price, 6),
+    )
+
+
+def instance_type(name: str, machine: Machine, image: Image = Image.COS) -> InstanceType:
+    memory = machine.memory_mib * MIB
+    gpus = {GPU_RESOURCE: machine.gpus} if machine.gpus else {}
+    return InstanceType(
+        name=name,
+        architecture=machine.architecture,
+        resources={"cpu": machine.cpus * 1000, "memory": memory, "pods": _MAX_PODS, **gpus},
+        memory_overhead=memory_overhead(memory, image, machine.architecture) / memory,
+        reserved={"memory": DEFAULT_MEMORY_EVICTION},
+        gpu_name=machine.gpu_model,
+        hourly_price=machine.price,
+        spot_hourly_price=machine.spot_price,
+    )
+
+
+def name_or_type(name: str, machine: Machine, image: Image = Image.COS) -> str | InstanceType:
+    """Just the name if the catalog says the same, so that a plan can cite the catalog and its date."""
+    return name if image is Image.COS and machine == known(name) else instance_type(name, machine, image)

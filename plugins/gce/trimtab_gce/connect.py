@@ -1,0 +1,55 @@
+"""Start-up: the client library, credentials, and where to look for groups."""
+
+import urllib.request
+from dataclasses import replace
+from functools import cache, partial
+
+from trimtab.plugin import InputError, Provider, ProviderContext
+from trimtab_gce.config import HOME_ADVICE, Config, parse_config
+from trimtab_gce.refs import last_part
+
+_METADATA_SERVER = "http://metadata.google.internal/computeMetadata/v1"
+
+
+def connect(context: ProviderContext) -> Provider:
+    config = parse_config(context.config)
+    try:
+        from trimtab_gce.api import Api
+        from trimtab_gce.provider import GceProvider
+    except ImportError as error:
+        raise InputError(
+            f'--cloud-provider=gce needs google-cloud-compute ({error}). Install it with: pip install "trimtab[gce]"'
+        ) from error
+    if config.prefixes:
+        config = replace(
+            config,
+            project=config.project or _ask_metadata_server("project/project-id", config),
+            zone=config.zone or last_part(_ask_metadata_server("instance/zone", config)),
+        )
+    api_for = cache(partial(Api, config=config, credentials=credentials(anonymous=bool(config.endpoint))))
+    return GceProvider(config, api_for, context.changed)
+
+
+def credentials(*, anonymous: bool) -> object:
+    """Google's application default credentials. An emulator is never shown them."""
+    from google.auth import default
+    from google.auth.credentials import AnonymousCredentials
+    from google.auth.exceptions import GoogleAuthError
+
+    if anonymous:
+        return AnonymousCredentials()
+    try:
+        return default(scopes=["https://www.googleapis.com/auth/cloud-platform"])[0]
+    except GoogleAuthError as error:
+        raise InputError(
+            f"No Google credentials: {error} Run with a service account, or set GOOGLE_APPLICATION_CREDENTIALS."
+        ) from error
+
+
+def _ask_metadata_server(path: str, config: Config) -> str:
+    request = urllib.request.Request(f"{_METADATA_SERVER}/{path}", headers={"Metadata-Flavor": "Google"})
+    try:
+        with urllib.request.urlopen(request, timeout=config.timeout) as reply:
+            return str(reply.read().decode())
+    except OSError as error:
+        raise InputError(f"The metadata server did not give {path} ({error}): {HOME_ADVICE}.") from error

@@ -1,0 +1,42 @@
+"""The hooks through which trimtab finds this plugin. Nothing here imports the client library."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trimtab.plugin import Catalog, GroupOptions, NodeGroup, ProviderConfig, ProviderFactory, hookimpl
+from trimtab_gce import names, options
+from trimtab_gce.catalog.machines import catalog
+from trimtab_gce.config import FLAGS, parse_config
+from trimtab_gce.connect import connect
+from trimtab_gce.dumps import node_pools
+
+
+def _check(config: ProviderConfig) -> None:
+    parse_config(config)
+
+
+@hookimpl
+def trimtab_providers() -> Sequence[ProviderFactory]:
+    return [
+        ProviderFactory(name=names.PROVIDER, connect=connect, check=_check, flags=FLAGS, gpu_label=names.ACCELERATOR)
+    ]
+
+
+@hookimpl
+def trimtab_instance_catalog() -> Catalog:
+    return catalog()
+
+
+@hookimpl
+def trimtab_balancing_ignored_labels() -> Sequence[str]:
+    return [names.DISK_ZONE]
+
+
+@hookimpl
+def trimtab_group_options(group: NodeGroup) -> GroupOptions:
+    return options.parse_options(group.name, group.metadata.get(options.METADATA_KEY, ""))
+
+
+@hookimpl
+def trimtab_groups_from_objects(objects: Mapping[str, Sequence[dict[str, Any]]]) -> Sequence[NodeGroup]:
+    return node_pools(objects.get("Node", ()))

@@ -1,0 +1,210 @@
+"""The managed groups as last read. Reading goes on in the background, each location and each group on its own."""
+
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import structlog
+
+from trimtab.plugin import InstanceState, NodeGroup, ProviderError
+from trimtab_gce import members
+from trimtab_gce.api import Api
+from trimtab_gce.blueprints import Blueprints
+from trimtab_gce.config import Bounds, Config
+from trimtab_gce.jobs import Jobs
+from trimtab_gce.names import PROVIDER
+from trimtab_gce.refs import Location, Mig, region_of
+from trimtab_gce.resources import Manager
+
+log = structlog.get_logger()
+
+# How often the VMs of a group in which nothing seems to happen are listed anyway.
+_RELIST_INTERVAL = 60
+# Once something has been read, how long the very first listing waits for the next answer.
+_FIRST_PATIENCE = 2.0
+_READS_PER_LOCATION = 8
+_FINDING_ZONES = "zones"
+
+
+@dataclass
+class _Entry:
+    group: NodeGroup
+    # What `group` was worked out from. None has it read again.
+    manager: Manager | None = None
+    # When the reading that it rests on began, or the write that it shows ended.
+    as_of: float = -math.inf
+
+    def outdated(self, manager: Manager, now: float) -> bool:
+        at_rest = manager.status.is_stable and all(i.state is InstanceState.RUNNING for i in self.group.instances)
+        return not at_rest or manager != self.manager or now - self.as_of > _RELIST_INTERVAL
+
+
+class Inventory:
+    def __init__(self, config: Config, api_for: Callable[[Location], Api], changed: Callable[[], None]) -> None:
+        self._config = config
+        self._api_for = api_for
+        self._changed = changed
+        self._blueprints = Blueprints(api_for)
+        self._jobs = Jobs()
+        self._lock = threading.RLock()
+        self._entries = {mig: _unread(mig, bounds) for mig, bounds in config.named.items()}
+        self._searched = {Location(config.project, config.zone)} if config.prefixes else set()
+        self._zones_wanted = bool(config.prefixes) and config.regional
+        self._last_started: dict[object, float] = {}
+        self._slots: dict[Location, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_READS_PER_LOCATION))
+        self._problems: dict[object, str] = {}
+        self._first_listing = True
+
+    def groups(self) -> list[NodeGroup]:
+        """Answers from memory, and starts the readings that are due. Only the first call waits for any."""
+        self._start_readings()
+        if self._first_listing:
+            while self._jobs.wait_for_progress(self._patience()):
+                pass
+            self._first_listing = False
+        with self._lock:
+            return [self._unless_overdue(mig, entry.group) for mig, entry in sorted(self._entries.items())]
+
+    def record(self, mig: Mig, **changes: object) -> None:
+        """Show a write's effect at once. Readings that began before now may not show it, and will be dropped."""
+        self._update(mig, time.monotonic(), None, **changes)
+
+    def _patience(self) -> float:
+        with self._lock:
+            answered = any(not entry.group.unknown for entry in self._entries.values())
+        return _FIRST_PATIENCE if answered else self._config.timeout
+
+    def _unless_overdue(self, mig: Mig, group: NodeGroup) -> NodeGroup:
+        # Each call has a deadline, but a queue of them, or an answer that trickles in, has none.
+        waited = max(self._jobs.running_for(mig), self._jobs.running_for(mig.location))
+        if waited > 3 * self._config.timeout and not group.unknown:
+            return replace(group, unknown=f"Compute Engine is slow to answer in {mig.location.name}")
+        return group
+
+    def _start_readings(self) -> None:
+        with self._lock:
+            if self._zones_wanted:
+                self._start_if_due(_FINDING_ZONES, self._find_zones)
+            for location in self._searched | {mig.location for mig in self._config.named}:
+                self._start_if_due(location, partial(self._read_location, location))
+
+    def _start_if_due(self, key: object, job: Callable[[], None]) -> None:
+        now = time.monotonic()
+        if now - self._last_started.get(key, -math.inf) >= self._config.refresh_interval:
+            self._last_started[key] = now
+            self._jobs.start(key, job)
+
+    def _find_zones(self) -> None:
+        region = Location(self._config.project, region_of(self._config.zone), regional=True)
+        try:
+            zones = self._api_for(region).zones()
+        except ProviderError as error:
+            self._report(_FINDING_ZONES, str(error))
+            return
+        with self._lock:
+            self._zones_wanted = False
+            for location in {region, *(Location(region.project, zone) for zone in zones)} - self._searched:
+                self._searched.add(location)
+                self._start_if_due(location, partial(self._read_location, location))
+
+    def _read_location(self, location: Location) -> None:
+        began = time.monotonic()
+        try:
+            managers = {Mig(location, manager.name): manager for manager in self._api_for(location).managers()}
+        except Exception as error:  # Whatever went wrong, the old reading must not pass for a current one.
+            self._report(location, str(error))
+            for mig in self._migs_in(location):
+                self._update(mig, began, None, unknown=str(error))
+            return
+        self._report(location, None)
+        with self._lock:
+            for mig in self._migs_in(location) - managers.keys():
+                self._lose(mig, began)
+            for mig, manager in managers.items():
+                if location in self._searched and (bounds := self._config.discovered_bounds(mig.name)):
+                    self._entries.setdefault(mig, _unread(mig, bounds))
+                if mig in self._entries and self._entries[mig].outdated(manager, began):
+                    self._jobs.start(mig, partial(self._read_group, mig, manager, began, self._slots[location]))
+
+    def _read_group(self, mig: Mig, manager: Manager, began: float, slots: threading.Semaphore) -> None:
+        try:
+            with slots:
+                fields = self._membership(mig, manager) | self._next_node(mig, manager)
+        except Exception as error:  # As for a location.
+            self._report(mig.url, str(error))
+            self._update(mig, began, None, unknown=str(error))
+        else:
+            self._report(mig.url, None)
+            self._update(mig, began, manager, unknown=None, **fields)
+
+    def _membership(self, mig: Mig, manager: Manager) -> dict[str, object]:
+        listing = self._api_for(mig.location).instances(mig.name)
+        instances = members.instances_of(manager, listing)
+        return {
+            "target": manager.size,
+            "instances": instances,
+            "failure": members.unplaced_failure(listing),
+            "rollout": members.rollout(manager, instances),
+            "cannot_shrink": members.redistribution(mig, manager),
+        }
+
+    def _next_node(self, mig: Mig, manager: Manager) -> dict[str, object]:
+        # A bad template makes the group unknown: it also holds the scale-down options, so neither direction is safe.
+        blueprint = self._blueprints.of(mig.location, manager)
+        assumptions = blueprint.assumptions
+        if len(manager.templates) > 1:
+            assumptions += ("its next VM comes from the main instance template, not from the canary",)
+        if manager.status.autoscaler:
+            assumptions += ("the Compute Engine autoscaler that is attached to it is turned off",)
+        assumptions = tuple(f"group {mig.url}: {assumption}" for assumption in assumptions)
+        return {"template": blueprint.node, "metadata": blueprint.metadata, "assumptions": assumptions}
+
+    def _lose(self, mig: Mig, began: float) -> None:
+        if mig in self._config.named:
+            problem = f"{mig.location} has no managed instance group {mig.name}; correct or remove its --nodes flag"
+            self._report(mig.url, problem)
+            self._update(mig, began, None, unknown=problem)
+        else:
+            del self._entries[mig]
+            self._changed()
+
+    def _migs_in(self, location: Location) -> set[Mig]:
+        with self._lock:
+            return {mig for mig in self._entries if mig.location == location}
+
+    def _update(self, mig: Mig, as_of: float, manager: Manager | None, **changes: Any) -> None:
+        with self._lock:
+            old = self._entries.get(mig)
+            if old is None or as_of < old.as_of:
+                return
+            new = self._entries[mig] = _Entry(replace(old.group, **changes), manager, as_of)
+        if new.group != old.group:
+            self._changed()
+
+    def _report(self, subject: object, problem: str | None) -> None:
+        """Log a problem when it starts and when it ends, not at every reading."""
+        previous = self._problems.pop(subject, None)
+        if problem:
+            self._problems[subject] = problem
+            if problem != previous:
+                log.warning("Cannot read from Compute Engine", subject=str(subject), reason=problem)
+        elif previous:
+            log.info("Reading from Compute Engine again", subject=str(subject))
+
+
+def _unread(mig: Mig, bounds: Bounds) -> _Entry:
+    return _Entry(
+        NodeGroup(
+            name=mig.url,
+            provider=PROVIDER,
+            min_size=bounds.min_size,
+            max_size=bounds.max_size,
+            target=0,
+            unknown=f"Compute Engine has not answered yet in {mig.location.name}",
+        )
+    )

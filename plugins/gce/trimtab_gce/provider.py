@@ -1,0 +1,123 @@
+"""Growing and shrinking managed instance groups.
+
+A MIG is only ever shrunk by naming VMs. Lowering its size would let Compute Engine choose which to delete.
+"""
+
+import random
+import re
+import string
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from trimtab.plugin import Instance, InstanceState, NodeGroup, ProviderError
+from trimtab_gce import members
+from trimtab_gce.api import MAX_INSTANCES_PER_WRITE, Api
+from trimtab_gce.config import Config
+from trimtab_gce.inventory import Inventory
+from trimtab_gce.refs import Location, Mig, Vm, last_part
+from trimtab_gce.resources import ManagedInstance, Manager
+
+
+class GceProvider:
+    def __init__(self, config: Config, api_for: Callable[[Location], Api], changed: Callable[[], None]) -> None:
+        self._api_for = api_for
+        self._inventory = Inventory(config, api_for, changed)
+
+    def groups(self) -> Sequence[NodeGroup]:
+        return self._inventory.groups()
+
+    def grow(self, group: NodeGroup, by: int) -> None:
+        with self._editing(group) as edit:
+            edit.add(group.target + by - edit.target)
+
+    def remove(self, group: NodeGroup, instance_id: str) -> None:
+        with self._editing(group) as edit:
+            edit.delete([vm for vm, _ in edit.staying() if vm.provider_id == instance_id])
+
+    def give_up(self, group: NodeGroup, count: int) -> None:
+        with self._editing(group) as edit:
+            listed = {instance.id for instance in group.instances}
+            empty = [vm for vm, managed in edit.staying() if members.never_created(managed)]
+            # The caller means first of all the places that it did not know by name.
+            empty.sort(key=lambda vm: vm.provider_id in listed)
+            edit.delete(empty[:count])
+            if len(empty) < count and edit.target > sum(i.state is not InstanceState.DELETING for i in edit.instances):
+                raise ProviderError(
+                    f"{edit.mig.name} has unfilled places with no name, and lowering its size instead could make "
+                    "Compute Engine delete a running VM"
+                )
+
+    @contextmanager
+    def _editing(self, group: NodeGroup) -> Iterator["_Edit"]:
+        mig = Mig.parse(group.name)
+        api = self._api_for(mig.location)
+        # An earlier write that outlasted its deadline would make the reading below a lie.
+        api.finish_last_write(mig.name)
+        edit = _Edit(api, mig, api.manager(mig.name), api.instances(mig.name))
+        try:
+            yield edit
+        finally:
+            self._inventory.record(mig, target=edit.target, instances=edit.instances)
+
+
+class _Edit:
+    """A freshly read MIG. `target` and `instances` follow the writes that are made to it."""
+
+    def __init__(self, api: Api, mig: Mig, manager: Manager, listing: list[ManagedInstance]) -> None:
+        self._api = api
+        self._manager = manager
+        self._listing = listing
+        self.mig = mig
+        self.target = manager.size
+        self.instances = members.instances_of(manager, listing)
+
+    def staying(self) -> Iterator[tuple[Vm, ManagedInstance]]:
+        for managed in self._listing:
+            if members.state_of(managed) is not InstanceState.DELETING and (vm := Vm.parse(managed.instance)):
+                yield vm, managed
+
+    def add(self, count: int) -> None:
+        if count <= 0:
+            return
+        location = self.mig.location
+        if members.redistribution(self.mig, self._manager):
+            # Such a group takes no named instances. Elsewhere they are safer: adding them cannot undo another's resize.
+            self._api.resize(self.mig.name, self._manager.target_size + count)
+            self.target += count
+            return
+        names = self._new_names(count)
+        for start in range(0, count, MAX_INSTANCES_PER_WRITE):
+            batch = names[start : start + MAX_INSTANCES_PER_WRITE]
+            self._api.create_instances(self.mig.name, batch)
+            self.target += len(batch)
+            # A regional group has yet to choose their zones, which are part of their ids.
+            if not location.regional:
+                self.instances += tuple(_creating(Vm(location.project, location.name, name)) for name in batch)
+
+    def delete(self, vms: Sequence[Vm]) -> None:
+        if vms and (danger := members.redistribution(self.mig, self._manager)):
+            raise ProviderError(f"not deleting from {self.mig.name}: {danger}")
+        for start in range(0, len(vms), MAX_INSTANCES_PER_WRITE):
+            batch = vms[start : start + MAX_INSTANCES_PER_WRITE]
+            self._api.delete_instances(self.mig.name, batch)
+            going = {vm.provider_id for vm in batch}
+            self.target -= len(batch)
+            self.instances = tuple(
+                replace(i, state=InstanceState.DELETING, failure=None) if i.id in going else i for i in self.instances
+            )
+
+    def _new_names(self, count: int) -> list[str]:
+        # A base name such as `vm-###` asks for numbered VMs, which only a resize gives.
+        base = re.sub(r"-#.*", "", self._manager.base_instance_name or self.mig.name[:58])
+        taken = {last_part(managed.instance) for managed in self._listing}
+        names: set[str] = set()
+        while len(names) < count:
+            name = f"{base}-{''.join(random.choices(string.ascii_lowercase + string.digits, k=4))}"
+            if name not in taken:
+                names.add(name)
+        return sorted(names)
+
+
+def _creating(vm: Vm) -> Instance:
+    return Instance(id=vm.provider_id, provider_id=vm.provider_id, zone=vm.zone, state=InstanceState.CREATING)
