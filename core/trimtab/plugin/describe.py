@@ -59,7 +59,8 @@ class _Description:
         self._assumptions: list[str] = []
         given = self._template.instance_type
         self._type_name = given.name if isinstance(given, InstanceType) else given or ""
-        self._type, self._type_source = (given, "its provider") if isinstance(given, InstanceType) else (None, "")
+        self._type = given if isinstance(given, InstanceType) else None
+        self._type_source = "its provider"
         if isinstance(given, str) and given and (found := plugins.instance_type(given)):
             self._type, self._type_source = found[0], f"the {found[1].name} catalog"
 
@@ -124,7 +125,7 @@ class _Description:
         capacity = machine.capacity(overhead)
         for name, amount in stated.items():
             capacity[name] = amount if is_extended(name) else max(amount, capacity.get(name, 0))
-        source = f"{self._type_name} in {self._type_source}" if self._type else "what its provider reports"
+        source = f"{self._type_source}'s {self._type_name}" if self._type else "what its provider reports"
         if MEMORY in stated:
             source = "what is stated on the group" if CPU in stated else f"{source}, with memory as stated on the group"
         elif overhead_source:

@@ -1,0 +1,158 @@
+"""The controller's ports, over the simulated world. Each process has its own."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from random import Random
+from typing import ParamSpec, TypeVar
+
+from trimtab.model.cluster import Cluster
+from trimtab.model.errors import KubeError
+from trimtab.model.eviction import Eviction
+from trimtab.model.groups import NodeGroup
+from trimtab.model.nodes import Marks, Node
+from trimtab.model.pods import Pod
+from trimtab.plugin.provider import Provider
+from trimtab.simulation.api import Api
+from trimtab.simulation.budgets import Budgets
+from trimtab.simulation.clock import Clock
+from trimtab.simulation.journal import Verb
+from trimtab.simulation.link import Stall
+from trimtab.simulation.store import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Record = Callable[[Verb, str, object], None]
+
+_ONE_WAY_SECONDS = (0.002, 0.02)
+
+
+class VirtualRuntime:
+    """Blocking work takes a moment to start and a moment to answer, so that other things can happen in between."""
+
+    def __init__(self, clock: Clock, random: Random) -> None:
+        self._clock = clock
+        self._random = random
+        # Once set, no more work runs: not even that of the `finally` blocks which a real kill would skip.
+        self.killed = False
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    async def call(self, blocking: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if self.killed:
+            raise asyncio.CancelledError
+        answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._clock.after(self._delay(), self._work, partial(blocking, *args, **kwargs), answer)
+        return await answer
+
+    def _delay(self) -> float:
+        return self._random.uniform(*_ONE_WAY_SECONDS)
+
+    def _work(self, work: Callable[[], T], answer: asyncio.Future[T]) -> None:
+        if self.killed:
+            answer.cancel()
+            return
+        try:
+            reply = partial(answer.set_result, work())
+        except Stall as stall:
+            self._clock.after(stall.seconds + self._delay(), self._work, work, answer)
+            return
+        except Exception as error:
+            reply = partial(answer.set_exception, error)
+        self._clock.after(self._delay(), lambda: answer.cancel() if self.killed or answer.done() else reply())
+
+
+class VirtualCluster:
+    def __init__(self, api: Api, store: Store, budgets: Budgets, record: Record) -> None:
+        self._api = api
+        self._store = store
+        self._budgets = budgets
+        self._record = record
+        self._subscribers: list[Callable[[], None]] = []
+
+    def view(self) -> Cluster:
+        return self._api.cached()
+
+    def stale(self) -> str | None:
+        return self._api.stale()
+
+    def subscribe(self, on_change: Callable[[], None]) -> None:
+        self._subscribers.append(on_change)
+        self._api.on_change.append(on_change)
+
+    def disconnect(self) -> None:
+        while self._subscribers:
+            self._api.on_change.remove(self._subscribers.pop())
+
+    def edit_node(self, name: str, edit: Callable[[Marks], Marks]) -> Node | None:
+        with self._api.link.request():
+            if (node := self._store.node(name)) and (marks := edit(node.marks)) != node.marks:
+                self._record(Verb.EDIT_NODE, name, marks)
+                self._store.update_node(
+                    name, cordoned=marks.cordoned, taints=marks.taints, annotations=marks.annotations
+                )
+            if node := self._store.node(name):
+                self._api.cache_node(node)
+            return node
+
+    def pods_on(self, node: str) -> Sequence[Pod]:
+        with self._api.link.request():
+            return self._store.view().load(node).pods
+
+    def evict(self, pod: Pod, grace_seconds: int) -> Eviction:
+        with self._api.link.request():
+            self._record(Verb.EVICT, pod.key, pod)
+            return self._budgets.evict(pod, grace_seconds)
+
+    def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
+        with self._api.link.request():
+            self._record(Verb.DELETE_POD, pod.key, pod)
+            self._store.delete_pod(pod, grace_seconds)
+
+    def nominate(self, pod: Pod, node: str) -> None:
+        with self._api.link.request():
+            if (current := self._store.current(pod)) and current.node is None:
+                self._record(Verb.NOMINATE, pod.key, node)
+                self._store.update_pod(pod, nominated_node=node)
+
+
+class VirtualLease:
+    def __init__(self, api: Api, record: Record) -> None:
+        self._api = api
+        self._record = record
+        self.lost_at: float | None = None
+
+    def held(self) -> bool:
+        return self.lost_at is None
+
+    def annotations(self) -> Mapping[str, str]:
+        return dict(self._api.lease_annotations)
+
+    def annotate(self, key: str, value: str) -> None:
+        with self._api.link.request():
+            if not self.held():
+                raise KubeError("another process holds the lease", status=409)
+            self._record(Verb.ANNOTATE_LEASE, key, value)
+            self._api.lease_annotations[key] = value
+
+
+class RecordedProvider:
+    def __init__(self, provider: Provider, record: Record) -> None:
+        self._provider = provider
+        self._record = record
+
+    def groups(self) -> Sequence[NodeGroup]:
+        return self._provider.groups()
+
+    def grow(self, group: NodeGroup, by: int) -> None:
+        self._record(Verb.GROW, group.name, by)
+        self._provider.grow(group, by)
+
+    def remove(self, group: NodeGroup, instance_id: str) -> None:
+        self._record(Verb.REMOVE, group.name, instance_id)
+        self._provider.remove(group, instance_id)
+
+    def give_up(self, group: NodeGroup, count: int) -> None:
+        self._record(Verb.GIVE_UP, group.name, count)
+        self._provider.give_up(group, count)

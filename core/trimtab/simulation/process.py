@@ -1,0 +1,85 @@
+"""One life of the real controller, in a simulated world."""
+
+from collections.abc import Sequence
+
+from trimtab.control.happenings import Happening
+from trimtab.control.loop import Controller, LeaseLostError
+from trimtab.control.ports import Observer
+from trimtab.model.expanders import Expander
+from trimtab.model.plan import Plan
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import Snapshot
+from trimtab.planning.expanders import CHEAPEST
+from trimtab.simulation.journal import Verb, Write
+from trimtab.simulation.ports import RecordedProvider, VirtualCluster, VirtualLease, VirtualRuntime
+from trimtab.simulation.world import World
+
+
+class Process:
+    """Starts at once, as the leader. `settings` may be replaced while it runs, as by a reload."""
+
+    def __init__(
+        self,
+        world: World,
+        settings: Settings,
+        expanders: Sequence[Expander] = (CHEAPEST,),
+        observers: Sequence[Observer] = (),
+    ) -> None:
+        world.processes_started += 1
+        self.number = world.processes_started
+        self.settings = settings
+        self._world = world
+        self._observers = observers
+        self._runtime = VirtualRuntime(world.clock, world.random(f"process {self.number}"))
+        self._cluster = VirtualCluster(world.api, world.store, world.budgets, self._record)
+        self.lease = VirtualLease(world.api, self._record)
+        self._controller = Controller(
+            cluster=self._cluster,
+            provider=RecordedProvider(world.provider, self._record),
+            describe=world.describe,
+            lease=self.lease,
+            runtime=self._runtime,
+            settings=lambda: self.settings,
+            expanders=expanders,
+            observers=[self],
+        )
+        self._task = world.clock.spawn(self._run())
+
+    @property
+    def running(self) -> bool:
+        return not (self._task.done() or self._runtime.killed)
+
+    def terminate(self) -> None:
+        """SIGTERM: it undoes its work in progress, which takes time."""
+        self._controller.stop()
+
+    def kill(self) -> None:
+        """SIGKILL."""
+        self._runtime.killed = True
+        self._cluster.disconnect()
+        self._task.cancel()
+
+    def lose_lease(self) -> None:
+        """It runs on until it notices."""
+        if self.lease.held():
+            self.lease.lost_at = self._world.clock.now()
+
+    def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
+        for observer in self._observers if self.running else ():
+            observer.decided(snapshot, plan, seconds)
+
+    def happened(self, happening: Happening) -> None:
+        for observer in self._observers if self.running else ():
+            observer.happened(happening)
+
+    async def _run(self) -> None:
+        try:
+            await self._controller.run()
+        except LeaseLostError:
+            pass
+        finally:
+            self._runtime.killed = True
+            self._cluster.disconnect()
+
+    def _record(self, verb: Verb, subject: str, detail: object) -> None:
+        self._world.journal.record(Write(self._world.clock.now(), self.number, verb, subject, detail))

@@ -1,0 +1,106 @@
+"""A cluster and a cloud on one virtual clock. The same seed and the same calls give the same history."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from random import Random
+from typing import Self
+
+from trimtab.model.groups import Group, NodeGroup
+from trimtab.model.settings import Settings
+from trimtab.plugin.describe import describe
+from trimtab.plugin.manager import Plugins
+from trimtab.plugin.provider import Provider
+from trimtab.simulation.api import Api
+from trimtab.simulation.budgets import Budgets
+from trimtab.simulation.clock import Clock
+from trimtab.simulation.cloud import Cloud
+from trimtab.simulation.daemon_sets import DaemonSets
+from trimtab.simulation.journal import Journal
+from trimtab.simulation.kubelets import Kubelets
+from trimtab.simulation.machines import Machines
+from trimtab.simulation.scheduler import Scheduler
+from trimtab.simulation.store import Store
+from trimtab.simulation.traits import Traits
+from trimtab.simulation.workloads import Workloads
+
+# Midnight UTC on Monday 5 January 2026.
+EPOCH = 1_767_571_200.0
+_POLL_SECONDS = 5
+
+
+class World:
+    """It has no autoscaler until a `Process` is started in it."""
+
+    def __init__(
+        self, *, describe: Callable[[NodeGroup], Group] | None = None, seed: int = 0, start: float = EPOCH
+    ) -> None:
+        self.seed = seed
+        self._describe = describe or _describe_plainly
+        self._described: dict[str, tuple[NodeGroup, Group]] = {}
+        self.clock = clock = Clock(start)
+        self.store = store = Store(clock)
+        self.api = Api(clock, store)
+        self.journal = Journal()
+        self.workloads = Workloads(clock, store, self.random("workloads"))
+        self.budgets = Budgets(clock, store, self.workloads)
+        self.daemon_sets = DaemonSets(clock, store)
+        Kubelets(clock, store, self.workloads)
+        Scheduler(clock, store, self.random("scheduler"))
+        self.traits: dict[str, Traits] = defaultdict(Traits)
+        self.machines = Machines(clock, store, self.traits, self.random("machines"))
+        self.cloud = Cloud(clock, self.traits, self._group_changed)
+        self.provider: Provider = self.cloud
+        self.processes_started = 0
+        self._inheriting = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clock.close()
+
+    def random(self, purpose: str) -> Random:
+        """A stream of its own for each part, so that one more draw in one part does not reshuffle the rest."""
+        return Random(f"{self.seed}/{purpose}")
+
+    def add_group(self, group: NodeGroup, traits: Traits | None = None) -> None:
+        """As many nodes as its target are Ready at once."""
+        self.traits[group.name] = traits or Traits()
+        self._inheriting = True
+        self.cloud.add(group)
+        self._inheriting = False
+
+    def use_provider(self, provider: Provider) -> None:
+        """Take groups from this in place of `cloud`. Each instance that it lists as running gets a node."""
+
+        def poll(inherited: bool = False) -> None:
+            for group in provider.groups():
+                if not group.unknown:
+                    self.machines.follow(self.describe(group), inherited=inherited)
+
+        self.provider = provider
+        poll(inherited=True)
+        self.clock.every(_POLL_SECONDS, poll)
+
+    def describe(self, group: NodeGroup) -> Group:
+        known = self._described.get(group.name)
+        if not known or known[0] is not group:
+            known = self._described[group.name] = group, self._describe(group)
+        return known[1]
+
+    def run(self, seconds: float) -> None:
+        self.clock.run(seconds)
+
+    def run_until(self, done: Callable[[], object], *, within: float, step: float = 1) -> None:
+        deadline = self.clock.now() + within
+        while not done():
+            if self.clock.now() >= deadline:
+                raise TimeoutError(f"still not so after {within:g} simulated seconds")
+            self.run(step)
+
+    def _group_changed(self, group: NodeGroup) -> None:
+        self.machines.follow(self.describe(group), inherited=self._inheriting)
+
+
+def _describe_plainly(group: NodeGroup) -> Group:
+    return describe(group, Plugins(), Settings())
