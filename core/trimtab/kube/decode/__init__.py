@@ -4,26 +4,32 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from trimtab.kube.decode import nodes, storage, volumes, workloads
-from trimtab.kube.decode.pod_schema import PodTemplate
+from trimtab.kube.decode.pod_schema import PodObject, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.wire import RawJson, Reader
 from trimtab.model.index import ClusterObject
 from trimtab.model.pods import PodRules, PodShape
 
-_PLAIN_KINDS: dict[str, Callable[[RawJson], ClusterObject]] = {
-    "Node": nodes.node,
-    "Namespace": workloads.namespace,
-    "PodDisruptionBudget": workloads.disruption_budget,
-    "ConfigMap": workloads.config_map,
-    "PersistentVolumeClaim": volumes.claim,
-    "PersistentVolume": volumes.volume,
-    "StorageClass": storage.storage_class,
-    "CSINode": storage.csi_node,
-    "CSIDriver": storage.csi_driver,
-    "CSIStorageCapacity": storage.storage_capacity,
-    "VolumeAttachment": storage.attachment,
+_PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
+    "Node": (Reader(nodes.NodeObject), nodes.node),
+    "Namespace": (Reader(workloads.NamespaceObject), workloads.namespace),
+    "PodDisruptionBudget": (Reader(workloads.BudgetObject), workloads.disruption_budget),
+    "ConfigMap": (Reader(workloads.ConfigMapObject), workloads.config_map),
+    "PersistentVolumeClaim": (Reader(volumes.ClaimObject), volumes.claim),
+    "PersistentVolume": (Reader(volumes.VolumeObject), volumes.volume),
+    "StorageClass": (Reader(storage.ClassObject), storage.storage_class),
+    "CSINode": (Reader(storage.NodeObject), storage.csi_node),
+    "CSIDriver": (Reader(storage.DriverObject), storage.csi_driver),
+    "CSIStorageCapacity": (Reader(storage.CapacityObject), storage.storage_capacity),
+    "VolumeAttachment": (Reader(storage.AttachmentObject), storage.attachment),
 }
-KINDS = frozenset({"Pod", *workloads.CONTROLLER_KINDS, *_PLAIN_KINDS})
+# Each reader's schema is all that trimtab ever reads of that kind.
+READERS: Mapping[str, Reader[Any]] = {
+    "Pod": Reader(PodObject),
+    **dict.fromkeys(workloads.CONTROLLER_KINDS, Reader(workloads.ControllerObject)),
+    **{kind: reader for kind, (reader, _) in _PLAIN_KINDS.items()},
+}
+KINDS = frozenset(READERS)
 
 _read_template = Reader(PodTemplate)
 
@@ -36,11 +42,13 @@ class Decoder:
 
     def decode(self, kind: str, raw: RawJson) -> ClusterObject | None:
         """An object of one of KINDS, or None for a pod that has finished."""
+        source = READERS[kind](raw)
         if kind == "Pod":
-            return self._pods.pod(raw)
+            return self._pods.pod(source)
         if kind in workloads.CONTROLLER_KINDS:
-            return workloads.controller(self._pods, kind, raw)
-        return _PLAIN_KINDS[kind](raw)
+            return workloads.controller(self._pods, kind, source)
+        _, build = _PLAIN_KINDS[kind]
+        return build(source)
 
     def template(
         self, namespace: str, template: Mapping[str, Any], *, daemon: bool = False

@@ -6,7 +6,7 @@ from msgspec import field
 
 from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.interning import shared
-from trimtab.kube.decode.wire import Metadata, Quantities, RawJson, Reader, Wire, seconds
+from trimtab.kube.decode.wire import Metadata, Quantities, Wire, seconds
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.nodes import ANNOTATION_PREFIXES, Node, Taint
 
@@ -29,17 +29,13 @@ class _Status(Wire):
     conditions: tuple[_Condition, ...] = ()
 
 
-class _Node(Wire):
+class NodeObject(Wire):
     metadata: Metadata
     spec: _Spec = field(default_factory=_Spec)
     status: _Status = field(default_factory=_Status)
 
 
-_read = Reader(_Node)
-
-
-def node(raw: RawJson) -> Node:
-    source = _read(raw)
+def node(source: NodeObject) -> Node:
     metadata, spec, status = source.metadata, source.spec, source.status
     holding = {condition.type for condition in status.conditions if condition.status == "True"}
     ready_changed = next((each.last_transition_time for each in status.conditions if each.type == "Ready"), None)

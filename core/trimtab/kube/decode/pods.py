@@ -8,11 +8,10 @@ from trimtab.kube.decode.pod_schema import Annotations, PodObject, PodSpec, PodS
 from trimtab.kube.decode.requests import Grants
 from trimtab.kube.decode.rules import pod_rules
 from trimtab.kube.decode.shapes import daemon_tolerations, pod_shape
-from trimtab.kube.decode.wire import RawJson, Reader, seconds
+from trimtab.kube.decode.wire import seconds
 from trimtab.model.pods import Owner, Pod, PodRules, PodShape
 from trimtab.model.selectors import Labels
 
-_read_pod = Reader(PodObject)
 _fingerprint = msgspec.msgpack.Encoder().encode
 _NO_GRANTS = Grants()
 
@@ -22,8 +21,7 @@ class PodDecoder:
         self._shapes: InternTable[PodShape] = InternTable()
         self._rules: InternTable[PodRules] = InternTable()
 
-    def pod(self, raw: RawJson) -> Pod | None:
-        source = _read_pod(raw)
+    def pod(self, source: PodObject) -> Pod | None:
         metadata, spec, status = source.metadata, source.spec, source.status
         if status.phase in ("Succeeded", "Failed"):
             return None

@@ -4,7 +4,7 @@ from msgspec import field
 
 from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.selectors import Expression, LabelSelector, requirements, selector
-from trimtab.kube.decode.wire import Metadata, Quantity, RawJson, Reader, Wire
+from trimtab.kube.decode.wire import Metadata, Quantity, Wire
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.objects import CsiDriver, CsiNode, StorageCapacity, StorageClass, VolumeAttachment
 from trimtab.model.selectors import NodeTerm
@@ -16,7 +16,7 @@ class _Topology(Wire):
     match_label_expressions: tuple[Expression, ...] = ()
 
 
-class _Class(Wire):
+class ClassObject(Wire):
     metadata: Metadata
     provisioner: str
     volume_binding_mode: str = "Immediate"
@@ -36,7 +36,7 @@ class _NodeSpec(Wire):
     drivers: tuple[_NodeDriver, ...] = ()
 
 
-class _Node(Wire):
+class NodeObject(Wire):
     metadata: Metadata
     spec: _NodeSpec = field(default_factory=_NodeSpec)
 
@@ -45,12 +45,12 @@ class _DriverSpec(Wire):
     storage_capacity: bool = False
 
 
-class _Driver(Wire):
+class DriverObject(Wire):
     metadata: Metadata
     spec: _DriverSpec = field(default_factory=_DriverSpec)
 
 
-class _Capacity(Wire):
+class CapacityObject(Wire):
     metadata: Metadata
     storage_class_name: str
     node_topology: LabelSelector | None = None
@@ -68,20 +68,12 @@ class _AttachmentSpec(Wire):
     source: _AttachmentSource = field(default_factory=_AttachmentSource)
 
 
-class _Attachment(Wire):
+class AttachmentObject(Wire):
     metadata: Metadata
     spec: _AttachmentSpec
 
 
-_read_class = Reader(_Class)
-_read_node = Reader(_Node)
-_read_driver = Reader(_Driver)
-_read_capacity = Reader(_Capacity)
-_read_attachment = Reader(_Attachment)
-
-
-def storage_class(raw: RawJson) -> StorageClass:
-    source = _read_class(raw)
+def storage_class(source: ClassObject) -> StorageClass:
     return StorageClass(
         name=source.metadata.name,
         provisioner=source.provisioner,
@@ -91,19 +83,16 @@ def storage_class(raw: RawJson) -> StorageClass:
     )
 
 
-def csi_node(raw: RawJson) -> CsiNode:
-    source = _read_node(raw)
+def csi_node(source: NodeObject) -> CsiNode:
     limits = {each.name: each.allocatable.count for each in source.spec.drivers if each.allocatable.count is not None}
     return CsiNode(name=source.metadata.name, limits=FrozenMap(limits))
 
 
-def csi_driver(raw: RawJson) -> CsiDriver:
-    source = _read_driver(raw)
+def csi_driver(source: DriverObject) -> CsiDriver:
     return CsiDriver(name=source.metadata.name, reports_capacity=source.spec.storage_capacity)
 
 
-def storage_capacity(raw: RawJson) -> StorageCapacity:
-    source = _read_capacity(raw)
+def storage_capacity(source: CapacityObject) -> StorageCapacity:
     largest = source.capacity if source.maximum_volume_size is None else source.maximum_volume_size
     return StorageCapacity(
         namespace=source.metadata.namespace or "default",
@@ -114,8 +103,7 @@ def storage_capacity(raw: RawJson) -> StorageCapacity:
     )
 
 
-def attachment(raw: RawJson) -> VolumeAttachment:
-    source = _read_attachment(raw)
+def attachment(source: AttachmentObject) -> VolumeAttachment:
     spec = source.spec
     return VolumeAttachment(
         name=source.metadata.name, node=spec.node_name, driver=spec.attacher, volume=spec.source.persistent_volume_name

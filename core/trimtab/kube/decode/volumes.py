@@ -6,7 +6,7 @@ from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.interning import shared
 from trimtab.kube.decode.pod_schema import Requirements
 from trimtab.kube.decode.selectors import LabelSelector, NodeSelector, node_terms, selector
-from trimtab.kube.decode.wire import Metadata, Quantities, RawJson, Reader, Wire
+from trimtab.kube.decode.wire import Metadata, Quantities, Wire
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.objects import Claim, Volume
 
@@ -27,7 +27,7 @@ class _ClaimSpec(Wire):
     selector: LabelSelector | None = None
 
 
-class _Claim(Wire):
+class ClaimObject(Wire):
     metadata: Metadata
     spec: _ClaimSpec = field(default_factory=_ClaimSpec)
     status: _Status = field(default_factory=_Status)
@@ -57,18 +57,13 @@ class _VolumeSpec(Wire):
     node_affinity: _NodeAffinity = field(default_factory=_NodeAffinity)
 
 
-class _Volume(Wire):
+class VolumeObject(Wire):
     metadata: Metadata
     spec: _VolumeSpec = field(default_factory=_VolumeSpec)
     status: _Status = field(default_factory=_Status)
 
 
-_read_claim = Reader(_Claim)
-_read_volume = Reader(_Volume)
-
-
-def claim(raw: RawJson) -> Claim:
-    source = _read_claim(raw)
+def claim(source: ClaimObject) -> Claim:
     metadata, spec = source.metadata, source.spec
     return Claim(
         namespace=metadata.namespace or "default",
@@ -86,8 +81,7 @@ def claim(raw: RawJson) -> Claim:
     )
 
 
-def volume(raw: RawJson) -> Volume:
-    source = _read_volume(raw)
+def volume(source: VolumeObject) -> Volume:
     metadata, spec = source.metadata, source.spec
     csi = spec.csi or _migrated(metadata)
     return Volume(

@@ -30,7 +30,7 @@ class Metadata(Wire):
 
 class Reader(Generic[T]):
     def __init__(self, schema: type[T]) -> None:
-        self._schema = schema
+        self.schema = schema
         self._decode = msgspec.json.Decoder(schema).decode
 
     def __call__(self, raw: RawJson) -> T:
@@ -42,7 +42,7 @@ class Reader(Generic[T]):
             return self.convert(msgspec.json.decode(raw))
 
     def convert(self, parsed: object) -> T:
-        return msgspec.convert(_without_nulls(parsed), self._schema)
+        return msgspec.convert(_without_nulls(parsed), self.schema)
 
 
 def seconds(time: datetime | None) -> float:

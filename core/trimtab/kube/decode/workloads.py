@@ -5,7 +5,7 @@ from msgspec import field
 from trimtab.kube.decode.pod_schema import PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.selectors import LabelSelector, selector
-from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire
+from trimtab.kube.decode.wire import Metadata, Wire
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.objects import ConfigMap, Controller, DisruptionBudget, Namespace
 
@@ -18,7 +18,7 @@ class _ControllerSpec(Wire):
     template: PodTemplate | None = None
 
 
-class _Controller(Wire):
+class ControllerObject(Wire):
     metadata: Metadata
     spec: _ControllerSpec = field(default_factory=_ControllerSpec)
 
@@ -35,30 +35,23 @@ class _BudgetStatus(Wire):
     desired_healthy: int = 0
 
 
-class _Budget(Wire):
+class BudgetObject(Wire):
     metadata: Metadata
     api_version: str = ""
     spec: _BudgetSpec = field(default_factory=_BudgetSpec)
     status: _BudgetStatus = field(default_factory=_BudgetStatus)
 
 
-class _Namespace(Wire):
+class NamespaceObject(Wire):
     metadata: Metadata
 
 
-class _ConfigMap(Wire):
+class ConfigMapObject(Wire):
     metadata: Metadata
     data: dict[str, str] = {}
 
 
-_read_controller = Reader(_Controller)
-_read_budget = Reader(_Budget)
-_read_namespace = Reader(_Namespace)
-_read_config_map = Reader(_ConfigMap)
-
-
-def controller(pods: PodDecoder, kind: str, raw: RawJson) -> Controller:
-    source = _read_controller(raw)
+def controller(pods: PodDecoder, kind: str, source: ControllerObject) -> Controller:
     namespace, spec = source.metadata.namespace or "default", source.spec
     try:
         template = pods.template(namespace, spec.template, daemon=kind == "DaemonSet")[0] if spec.template else None
@@ -68,8 +61,7 @@ def controller(pods: PodDecoder, kind: str, raw: RawJson) -> Controller:
     return Controller(namespace=namespace, name=source.metadata.name, kind=kind, replicas=replicas, template=template)
 
 
-def disruption_budget(raw: RawJson) -> DisruptionBudget:
-    source = _read_budget(raw)
+def disruption_budget(source: BudgetObject) -> DisruptionBudget:
     metadata, spec, status = source.metadata, source.spec, source.status
     # An empty selector covered no pods in v1beta1, and covers all of them in v1.
     covers_none = source.api_version == "policy/v1beta1" and spec.selector == LabelSelector()
@@ -85,14 +77,13 @@ def disruption_budget(raw: RawJson) -> DisruptionBudget:
     )
 
 
-def namespace(raw: RawJson) -> Namespace:
-    metadata = _read_namespace(raw).metadata
+def namespace(source: NamespaceObject) -> Namespace:
+    metadata = source.metadata
     return Namespace(
         name=metadata.name, labels=FrozenMap(metadata.labels | {"kubernetes.io/metadata.name": metadata.name})
     )
 
 
-def config_map(raw: RawJson) -> ConfigMap:
-    source = _read_config_map(raw)
+def config_map(source: ConfigMapObject) -> ConfigMap:
     metadata = source.metadata
     return ConfigMap(namespace=metadata.namespace or "default", name=metadata.name, data=FrozenMap(source.data))

@@ -1,0 +1,86 @@
+"""The watched state of a cluster, and how far it can be trusted."""
+
+import time
+
+import structlog
+from msgspec.structs import replace
+
+from trimtab.kube.api_resources import ApiResource, api_resources
+from trimtab.kube.client import Client
+from trimtab.kube.mirrors import Mirror, NodeMirror, PodMirror, Store
+from trimtab.kube.watch import REFUSALS, Feed
+from trimtab.model.cluster import Cluster
+from trimtab.model.errors import KubeError
+
+log = structlog.get_logger()
+
+_REQUIRED = ("Pod", "Node")
+# With one of these missing, a removal could look safe when it is not: an absent node's instance looks abandoned.
+_GUARDS = ("Node", "PodDisruptionBudget")
+
+
+class Cache:
+    """Starts watching at once, and goes on until the client is closed."""
+
+    def __init__(self, client: Client, namespace: str) -> None:
+        self._store = Store()
+        self.decoder = self._store.decoder
+        self.subscribe = self._store.subscribers.append
+        self._resources = {resource.kind: resource for resource in api_resources(namespace)}
+        self.pods = PodMirror(self._store, self._resources["Pod"])
+        self.nodes = NodeMirror(self._store, self._resources["Node"])
+        self._mirrors = {kind: Mirror(self._store, resource) for kind, resource in self._resources.items()}
+        self._mirrors |= {"Pod": self.pods, "Node": self.nodes}
+        self._feeds = {
+            kind: client.follow(resource.path, self._mirrors[kind], resource.params)
+            for kind, resource in self._resources.items()
+        }
+        self._views = (Cluster(), Cluster())
+
+    def wait_until_synced(self, patience: float = 0) -> None:
+        """Raises KubeError if pods or nodes are refused, or if any kind still fails after `patience` seconds."""
+        deadline = time.monotonic() + patience
+        for kind, feed in self._feeds.items():
+            feed.wait()
+            while not feed.listed and not _refused(feed):
+                if feed.stopped or (feed.error and (feed.error.status == 401 or time.monotonic() > deadline)):
+                    raise feed.error or KubeError("the client was closed")
+                time.sleep(0.05)
+            if feed.listed:
+                continue
+            problem = _refusal(self._resources[kind], feed)
+            if kind in _REQUIRED:
+                raise KubeError(f"{problem} ({feed.error})", status=403)
+            effect = "no node will be removed" if kind in _GUARDS else "carrying on without it"
+            log.warning(f"A kind cannot be read; {effect}", kind=kind, reason=problem)
+
+    def view(self) -> Cluster:
+        unseen = frozenset(kind for kind, feed in self._feeds.items() if not feed.listed)
+        # Read second: a kind counts as listed only once its objects are in the store.
+        indexed = self._store.view()
+        known, view = self._views
+        if known is not indexed or view.unseen_kinds != unseen:
+            view = replace(indexed, unseen_kinds=unseen)
+            self._views = (indexed, view)
+        return view
+
+    def stale(self) -> str | None:
+        for kind, feed in self._feeds.items():
+            if (feed.listed or kind in _GUARDS) and (reason := feed.stale()):
+                if _refused(feed):
+                    return _refusal(self._resources[kind], feed)
+                return f"the cache of {self._resources[kind].plural} is out of date: {reason}"
+        problems = [problem for kind in _GUARDS for problem in list(self._mirrors[kind].unreadable.values())]
+        return problems[0] if problems else None
+
+
+def _refused(feed: Feed) -> bool:
+    error = feed.error
+    return error is not None and error.status in REFUSALS
+
+
+def _refusal(resource: ApiResource, feed: Feed) -> str:
+    error = feed.error
+    if error and error.status == 404:
+        return f"the API server does not serve {resource.plural} in {resource.api_version}"
+    return f"reading {resource.plural} is forbidden; add the RBAC rule {resource.rule}"

@@ -1,0 +1,166 @@
+"""The workload cluster, as the loop sees and changes it.
+
+Cluster Autoscaler's role may update but not patch. So every write sends a whole object with the version that it was
+read at, and the server refuses it if anyone else has written since.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from trimtab.kube.api_resources import UNFINISHED
+from trimtab.kube.cache import Cache
+from trimtab.kube.client import Client, Json
+from trimtab.kube.decode import Decoder
+from trimtab.kube.decode.unreadable import unreadable_pod
+from trimtab.kube.pacing import backoff
+from trimtab.model.cluster import Cluster
+from trimtab.model.errors import KubeError
+from trimtab.model.eviction import Eviction
+from trimtab.model.nodes import Marks, Node, Taint
+from trimtab.model.pods import Pod
+
+T = TypeVar("T")
+
+_CONFLICT_ATTEMPTS = 10
+
+
+class LiveCluster:
+    def __init__(self, client: Client, cache: Cache) -> None:
+        self._client = client
+        self._cache = cache
+        self._decoder = cache.decoder
+
+    def view(self) -> Cluster:
+        return self._cache.view()
+
+    def stale(self) -> str | None:
+        return self._cache.stale()
+
+    def subscribe(self, on_change: Callable[[], None]) -> None:
+        self._cache.subscribe(on_change)
+
+    def edit_node(self, name: str, edit: Callable[[Marks], Marks]) -> Node | None:
+        path = f"/api/v1/nodes/{name}"
+
+        def attempt() -> Node:
+            raw = self._client.read(path)
+            node = self._cache.nodes.learn(raw)
+            wanted = edit(node.marks)
+            if wanted == node.marks:
+                return node
+            whole = msgspec.json.decode(raw)
+            _mark(whole, node.marks, wanted)
+            return self._cache.nodes.learn(self._client.write_raw("PUT", path, whole))
+
+        known = self._cache.nodes.get(name)
+        try:
+            return _despite_conflicts(attempt)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+        if known:
+            self._cache.nodes.forget(known)
+        return None
+
+    def pods_on(self, node: str) -> Sequence[Pod]:
+        listed = self._client.items("/api/v1/pods", {"fieldSelector": f"spec.nodeName={node},{UNFINISHED}"})
+        return [pod for raw in listed if (pod := _decode_pod(self._decoder, raw))]
+
+    def evict(self, pod: Pod, grace_seconds: int) -> Eviction:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "deleteOptions": _delete_options(pod, grace_seconds),
+        }
+        try:
+            # One attempt: here a 429 is the budget's answer, and the drain has its own pace for asking again.
+            self._client.send("POST", f"{_path(pod)}/eviction", eviction)
+        except KubeError as error:
+            # A conflict is either another pod of this name, or a lost race to update the budget.
+            if error.status == 404 or (error.status == 409 and self._reread(pod) is None):
+                return Eviction.GONE
+            if error.status in (409, 429):
+                return Eviction.BLOCKED
+            raise
+        return Eviction.STARTED
+
+    def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
+        try:
+            self._client.write_raw("DELETE", _path(pod), _delete_options(pod, grace_seconds))
+        except KubeError as error:
+            if error.status == 403:
+                rule = '{apiGroups: [""], resources: [pods], verbs: [delete]}'
+                raise KubeError(f"terminationGracePeriod needs the RBAC rule {rule}: {error}", status=403) from None
+            if error.status not in (404, 409):
+                raise
+
+    def nominate(self, pod: Pod, node: str) -> None:
+        def attempt() -> None:
+            # The watch's copy saves a read. Its version makes the write fail unless a read would have given the same.
+            raw = self._cache.pods.originals.pop(pod.key, None)
+            whole = msgspec.json.decode(raw) if raw else self._reread(pod)
+            if whole is None or whole["metadata"]["uid"] != pod.uid or whole["spec"].get("nodeName"):
+                return
+            whole["status"]["nominatedNodeName"] = node
+            # The server keeps its own copy of these, and need not parse ours.
+            whole["metadata"].pop("managedFields", None)
+            self._client.write_raw("PUT", f"{_path(pod)}/status", whole)
+
+        try:
+            _despite_conflicts(attempt)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+
+    def _reread(self, pod: Pod) -> Json | None:
+        """None if the pod is gone, or another has taken its name."""
+        try:
+            whole = self._client.get(_path(pod))
+        except KubeError as error:
+            if error.status != 404:
+                raise
+            return None
+        return whole if whole["metadata"]["uid"] == pod.uid else None
+
+
+def _despite_conflicts(attempt: Callable[[], T]) -> T:
+    delays = backoff(0.005, 0.5)
+    for _ in range(_CONFLICT_ATTEMPTS - 1):
+        try:
+            return attempt()
+        except KubeError as error:
+            if error.status != 409:
+                raise
+        time.sleep(next(delays))
+    return attempt()
+
+
+def _mark(node: Json, old: Marks, new: Marks) -> None:
+    """Change a node's JSON from the old marks to the new, leaving alone all that they do not describe."""
+    metadata, spec = node["metadata"], node.setdefault("spec", {})
+    as_written = {msgspec.convert(taint, Taint): taint for taint in spec.get("taints", ())}
+    spec["taints"] = [as_written.get(taint, taint) for taint in new.taints]
+    spec["unschedulable"] = new.cordoned
+    foreign = {key: value for key, value in metadata.get("annotations", {}).items() if key not in old.annotations}
+    metadata["annotations"] = foreign | dict(new.annotations)
+
+
+def _decode_pod(decoder: Decoder, raw: msgspec.Raw) -> Pod | None:
+    try:
+        pod = decoder.decode("Pod", raw)
+    except ValueError as error:
+        return unreadable_pod(raw, error)
+    return pod if isinstance(pod, Pod) else None
+
+
+def _path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+
+
+def _delete_options(pod: Pod, grace_seconds: int) -> Json:
+    # The uid keeps us from hitting a StatefulSet's next pod of the same name.
+    return {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": pod.uid}}
