@@ -84,7 +84,8 @@ def _budget(field: Field) -> Budget:
     for key in ("duration", "timeZone", "otherwise"):
         if key in given and "schedule" not in given:
             raise given[key].error(f'needs a schedule. Add one, such as `schedule: "0 9 * * *"`, or remove {key}')
-    return Budget(**{"nodes": _DEFAULT_NODES} | values)
+    values.setdefault("nodes", _DEFAULT_NODES)
+    return Budget(**values)
 
 
 def _node_count(text: str) -> NodeCount:

@@ -61,10 +61,10 @@ def _parse_name(typed: str) -> str:
 
 
 def _parse_overhead(typed: str) -> float:
-    share: float = FRACTION.parse(typed)
-    if share >= 0.5:
-        raise ValueError(f"{typed} would take {share:.0%} of each node's memory. For {share:g}%, write {share / 100:g}")
-    return share
+    # The same reading as a group's own tag gets. Imported here because `trimtab --help` loads this table.
+    from trimtab.plugin.describe import parse_memory_overhead
+
+    return parse_memory_overhead(typed)
 
 
 _NAME = Kind("NAME", _parse_name)
@@ -202,6 +202,10 @@ CONTROLLER = Section(
             ("", 8085),
         ),
         Flag("leader-elect", "Act only while holding the Lease.", SWITCH, True),
+        Flag("leader-elect-resource-name", "The Lease's name.", _NAME, "cluster-autoscaler"),
+        Flag("leader-elect-lease-duration", "How long a standby waits for a silent leader.", duration(1), 15),
+        Flag("leader-elect-renew-deadline", "How long a leader acts without a renewal.", _POSITIVE_DURATION, 10),
+        Flag("leader-elect-retry-period", "The pause between tries to take or renew it.", _POSITIVE_DURATION, 2),
         Flag("write-status-configmap", "Keep the status ConfigMap.", SWITCH, True),
         Flag("status-config-map-name", "Its name.", _NAME, "cluster-autoscaler-status"),
         Flag("emit-per-nodegroup-metrics", "Add metrics for each group.", SWITCH),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trimtab.cli.flag import DURATION, SWITCH, TEXT, Flag, Kind, Section, number
+from trimtab.cli.flag import SWITCH, TEXT, Flag, Kind, Section, number
 
 
 def _flags(why: str, *, switches: str = "", others: str = "") -> Iterator[Flag]:
@@ -16,7 +16,6 @@ def _only(name: str, kind: Kind, harmless: object, why: str) -> Flag:
 
 _LOGGING = "Logs go to standard error, shaped by -v and --logging-format."
 _NO_REQUESTS = "ProvisioningRequests and capacity buffers are not supported."
-_LEASE = "The Lease keeps Cluster Autoscaler's default name and timing."
 _SIMILARITY = "The tolerances for similar groups are fixed; --balancing-label compares by labels alone."
 
 # A flag that has a default here is accepted in silence at that value.
@@ -108,10 +107,6 @@ REFUSED = Section(
         _only("capacity-buffer-pod-injection-enabled", SWITCH, False, _NO_REQUESTS),
         _only("capacity-quotas-enabled", SWITCH, False, "Use --max-nodes-total, --cores-total and --memory-total."),
         _only("node-autoprovisioning-enabled", SWITCH, False, "Only groups that exist are scaled."),
-        _only("leader-elect-lease-duration", DURATION, 15, _LEASE),
-        _only("leader-elect-renew-deadline", DURATION, 10, _LEASE),
-        _only("leader-elect-retry-period", DURATION, 2, _LEASE),
-        _only("leader-elect-resource-lock", TEXT, "leases", _LEASE),
-        _only("leader-elect-resource-name", TEXT, "cluster-autoscaler", _LEASE),
+        _only("leader-elect-resource-lock", TEXT, "leases", "The lock is always a Lease."),
     ),
 )

@@ -1,6 +1,7 @@
 """Logging, to standard error: readable on a terminal, JSON elsewhere, with no credentials or terminal escapes."""
 
 import logging
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
 
-from trimtab.cli.terminal import printable, wants_colour
+from trimtab.report.text_safety import printable
 
 _HIDDEN = "[hidden]"
 _SECRET_WORD = r"(?:token|secret|password|authorization|credentials?|signature|cookie|(?:api|private|access)[_-]?key)"
@@ -68,8 +69,9 @@ class _StandardError:
 
 def configure_logging(level: int, style: str = "auto") -> None:
     readable = style == "text" or (style == "auto" and sys.stderr.isatty())
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     render: list[Processor] = (
-        [_escape_controls, structlog.dev.ConsoleRenderer(colors=wants_colour(sys.stderr), sort_keys=False)]
+        [_escape_controls, structlog.dev.ConsoleRenderer(colors=colour, sort_keys=False)]
         if readable
         else [structlog.processors.JSONRenderer()]
     )

@@ -11,8 +11,8 @@ from trimtab.cli.commands import COMMANDS, Command
 from trimtab.cli.flag import did_you_mean
 from trimtab.cli.flags import DROP_IN_DEFAULTS
 from trimtab.cli.help import command_help, overview
-from trimtab.cli.terminal import printable
 from trimtab.model.errors import InputError, TrimtabError
+from trimtab.report.text_safety import printable
 
 _HELP = ("-h", "--help")
 

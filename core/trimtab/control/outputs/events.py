@@ -1,0 +1,96 @@
+"""Which events to record, with Cluster Autoscaler's reasons and wording."""
+
+from collections.abc import Callable, Iterator
+
+from trimtab.control import happenings
+from trimtab.control.outputs.event_sink import Event, EventSink, Subject
+from trimtab.model.cluster import Cluster
+from trimtab.model.plan import Plan, Removal
+from trimtab.model.pods import Pod
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import Snapshot
+
+
+class Events:
+    """Those about the cluster as a whole go on `status`, the status ConfigMap."""
+
+    def __init__(self, sink: EventSink, status: Subject, settings: Callable[[], Settings]) -> None:
+        self._sink = sink
+        self._status = status
+        self._settings = settings
+        self._latest = Cluster(), Plan(now=0)
+
+    def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
+        self._latest = snapshot.cluster, plan
+        if plan.unschedulable or not plan.healthy:
+            self._sink.send_when_idle(self._standing_events())
+
+    def happened(self, happening: happenings.Happening) -> None:
+        match happening:
+            case happenings.ScaledUp():
+                self._scaled_up(happening)
+            case happenings.ScaleUpFailed(group=group, code=code, message=message):
+                reason = {"timeout": "ScaleUpTimedOut", "cloudProviderError": "FailedToScaleUpGroup"}.get(code)
+                self._warn(reason or "ScaleUpFailed", f"Scale-up failed for group {group}: {message}")
+            case happenings.GiveUpFailed(group=group, error=error):
+                self._warn("FailedToRevertScaleUp", f"Failed to revert the scale-up of group {group}: {error}")
+            case happenings.UnregisteredRemoved(instance=instance, error=None):
+                self._sink.send(Event(self._status, "DeleteUnregistered", f"Removed unregistered node {instance}"))
+            case happenings.UnregisteredRemoved(instance=instance, error=error):
+                self._warn("DeleteUnregisteredFailed", f"Failed to remove node {instance}: {error}")
+            case happenings.RemovalStarted(removal=removal):
+                self._removal_started(removal)
+            case happenings.RemovalEnded(removal=removal, error=error) if error:
+                message = f"failed to remove the node: {error}"
+                self._sink.send(Event(self._node(removal.name), "ScaleDownFailed", message, warning=True))
+            case happenings.Evicted():
+                self._sink.send_later([_eviction(happening)])
+            case happenings.MarksLifted(node=node):
+                message = "lifted the marks that an earlier autoscaler left on the node"
+                self._sink.send(Event(self._node(node), "ClusterAutoscalerCleanup", message))
+
+    def _scaled_up(self, up: happenings.ScaledUp) -> None:
+        sizes = f"size set to {up.new_target} instead of {up.old_target} (max: {up.max_size})"
+        self._sink.send(Event(self._status, "ScaledUpGroup", f"Scale-up: group {up.group} {sizes}"))
+        message = f"pod triggered scale-up: [{{{up.group} {up.old_target}->{up.new_target} (max: {up.max_size})}}]"
+        self._sink.send_later(Event(_pod(pod), "TriggeredScaleUp", message) for pod in up.pods)
+
+    def _removal_started(self, removal: Removal) -> None:
+        why = f"{removal.reason}: {removal.detail}" if removal.detail else removal.reason
+        reason, what = ("ScaleDown", "node") if removal.pods else ("ScaleDownEmpty", "empty node")
+        self._sink.send(
+            Event(self._node(removal.name), "ScaleDown", f"marked the node as toBeDeleted/unschedulable ({why})"),
+            Event(self._status, reason, f"Scale-down: removing {what} {removal.name} ({why})"),
+        )
+
+    def _standing_events(self) -> Iterator[Event]:
+        """Runs slowly on the sink's thread, so each pod is looked up again in the latest plan."""
+        cluster, plan = self._latest
+        if not plan.healthy:
+            yield Event(self._status, "ClusterUnhealthy", "Cluster is unhealthy", warning=True)
+        most = self._settings().max_nodes_total
+        if plan.unschedulable and 0 < most <= len(cluster.nodes) + plan.counts.unregistered:
+            message = f"Max total nodes in cluster reached: {most}"
+            yield Event(self._status, "MaxNodesTotalReached", message, warning=True)
+        for key in plan.unschedulable:
+            cluster, plan = self._latest
+            if (pod := cluster.unbound.get(key)) and (why := plan.unschedulable.get(key)):
+                yield Event(_pod(pod), "NotTriggerScaleUp", f"pod didn't trigger scale-up: {why.message}")
+
+    def _warn(self, reason: str, message: str) -> None:
+        self._sink.send(Event(self._status, reason, message, warning=True))
+
+    def _node(self, name: str) -> Subject:
+        node = self._latest[0].nodes.get(name)
+        return Subject("Node", name, uid=node.uid if node else "")
+
+
+def _eviction(evicted: happenings.Evicted) -> Event:
+    if evicted.error:
+        message = f"failed to delete pod for ScaleDown: {evicted.error}"
+        return Event(_pod(evicted.pod), "ScaleDownFailed", message, warning=True)
+    return Event(_pod(evicted.pod), "ScaleDown", "deleting pod for node scale down")
+
+
+def _pod(pod: Pod) -> Subject:
+    return Subject("Pod", pod.name, pod.namespace, pod.uid)
