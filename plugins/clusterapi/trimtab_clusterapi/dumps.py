@@ -1,0 +1,109 @@
+"""Node groups in a dump of a management cluster."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import structlog
+from msgspec import structs
+
+from trimtab.plugin import NodeGroup
+from trimtab_clusterapi.environment import DEFAULT_GROUP, Environment
+from trimtab_clusterapi.family import Family, families
+from trimtab_clusterapi.keys import Keys
+from trimtab_clusterapi.listing import node_group
+from trimtab_clusterapi.schema import (
+    DEPLOYMENT,
+    MACHINE,
+    POOL,
+    SET,
+    Infrastructure,
+    Json,
+    Machine,
+    Part,
+    Reference,
+    Scalable,
+    parse,
+)
+
+log = structlog.get_logger()
+P = TypeVar("P", bound=Part)
+
+# OpenShift's Machine API is Cluster API's ancestor, and its MachineSets read alike.
+_KNOWN_GROUPS = (DEFAULT_GROUP, "machine.openshift.io")
+_ASSUMED_MAX_SIZE = 100
+
+
+def groups_in(objects: Mapping[str, Sequence[Json]], environment: Environment) -> list[NodeGroup]:
+    api_groups = dict.fromkeys((environment.api_group, *_KNOWN_GROUPS))
+    return [group for name in api_groups for group in _Dump(objects, replace(environment, api_group=name)).groups()]
+
+
+class _Dump:
+    """The objects of one API group, whose keys follow it."""
+
+    def __init__(self, objects: Mapping[str, Sequence[Json]], environment: Environment) -> None:
+        self._objects = objects
+        self._environment = environment
+        self._keys = environment.keys
+        self._templates: dict[tuple[str, str], dict[tuple[str, str], Infrastructure]] = {}
+
+    def groups(self) -> Iterator[NodeGroup]:
+        api_group = self._environment.api_group
+        scalables = {kind: list(self._read(api_group, kind, Scalable)) for kind in (DEPLOYMENT, SET, POOL)}
+        if not any(scalables.values()):
+            return
+        machines = _with_their_nodes(self._read(api_group, MACHINE, Machine), self._objects.get("Node", ()), self._keys)
+        found = families(scalables, machines, self._keys)
+        # In a cluster that nothing scales yet, the question is what an autoscaler would do.
+        bounded = any({self._keys.min_size, self._keys.max_size} & f.head.metadata.annotations.keys() for f in found)
+        for family in found:
+            try:
+                group = self._group(family) if bounded else self._group_with_assumed_bounds(family)
+            except ValueError as error:
+                log.warning("Skipped a node group", group=family.name, error=str(error))
+                continue
+            if group and family.replicas and not machines and not group.instances:
+                yield replace(group, unknown="the input holds no Machines; add `kubectl get machines -A -o json` to it")
+            elif group:
+                yield group
+
+    def _group(self, family: Family) -> NodeGroup | None:
+        reference = family.head.spec.template.spec.infrastructure_ref
+        kind = reference.group, reference.kind
+        if kind not in self._templates:
+            templates = self._read(*kind, Infrastructure)
+            self._templates[kind] = {(each.metadata.namespace, each.metadata.name): each for each in templates}
+        return node_group(family, self._templates[kind].get((family.namespace, reference.name)), self._environment)
+
+    def _group_with_assumed_bounds(self, family: Family) -> NodeGroup | None:
+        size, own = max(family.replicas, _ASSUMED_MAX_SIZE), family.head.metadata
+        own = structs.replace(own, annotations=own.annotations | {self._keys.max_size: str(size)})
+        group = self._group(replace(family, head=structs.replace(family.head, metadata=own)))
+        assumed = f"group {family.name}: it has no annotation {self._keys.max_size}, so 0 to {size} nodes is assumed"
+        return group and replace(group, assumptions=(*group.assumptions, assumed))
+
+    def _read(self, api_group: str, kind: str, shape: type[P]) -> Iterator[P]:
+        for obj in self._objects.get(kind, ()):
+            if str(obj.get("apiVersion")).startswith(f"{api_group}/"):
+                try:
+                    yield parse(obj, shape)
+                except ValueError as error:
+                    name = (obj.get("metadata") or {}).get("name")
+                    log.warning("Skipped an object that cannot be read", kind=kind, name=name, error=str(error))
+
+
+def _with_their_nodes(machines: Iterator[Machine], nodes: Sequence[Json], keys: Keys) -> list[Machine]:
+    """A Machine saved without its status is still named by its node's annotations."""
+    node_names = {}
+    for own in (node.get("metadata") or {} for node in nodes):
+        annotations = own.get("annotations") or {}
+        node_names[annotations.get(keys.cluster_namespace), annotations.get(keys.machine)] = own.get("name")
+
+    def linked(machine: Machine) -> Machine:
+        name = node_names.get((machine.metadata.namespace, machine.name))
+        if machine.status.node_ref.name or not name:
+            return machine
+        return structs.replace(machine, status=structs.replace(machine.status, node_ref=Reference(name=name)))
+
+    return [linked(machine) for machine in machines]

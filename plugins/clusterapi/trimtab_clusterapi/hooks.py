@@ -1,0 +1,80 @@
+"""The plugin's entry point."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from trimtab.plugin import (
+    Flag,
+    GroupOptions,
+    NodeGroup,
+    Provider,
+    ProviderConfig,
+    ProviderContext,
+    ProviderFactory,
+    hookimpl,
+)
+from trimtab_clusterapi.annotated import Annotations
+from trimtab_clusterapi.dumps import groups_in
+from trimtab_clusterapi.environment import Environment
+from trimtab_clusterapi.inventory import Inventory
+from trimtab_clusterapi.keys import GPU_LABEL
+from trimtab_clusterapi.listing import PROVIDER
+from trimtab_clusterapi.management import Management
+from trimtab_clusterapi.provider import ClusterApi
+from trimtab_clusterapi.schema import Json
+from trimtab_clusterapi.scope import Scope
+
+_AUTHORITATIVE = Flag(
+    name="clusterapi-cloud-config-authoritative",
+    help="Without --cloud-config, find Cluster API in the cluster that trimtab runs in, not in --kubeconfig's",
+    default=False,
+)
+# Cluster API lifts the first once it has synced a node's labels, and sets the second during a rollout.
+_TRANSIENT_TAINTS = ("node.cluster.x-k8s.io/uninitialized", "node.cluster.x-k8s.io/outdated-revision")
+
+
+@hookimpl
+def trimtab_providers() -> list[ProviderFactory]:
+    factory = ProviderFactory(
+        name=PROVIDER,
+        connect=_connect,
+        check=_check,
+        flags=(_AUTHORITATIVE,),
+        gpu_label=GPU_LABEL,
+        transient_taints=_TRANSIENT_TAINTS,
+    )
+    return [factory]
+
+
+@hookimpl
+def trimtab_balancing_ignored_labels() -> list[str]:
+    # On AWS the EBS driver repeats the zone under its own key, which would make every zone's group look different.
+    return ["topology.ebs.csi.aws.com/zone"]
+
+
+@hookimpl
+def trimtab_group_options(group: NodeGroup) -> GroupOptions:
+    return Annotations(group.metadata, Environment.read().keys).options()
+
+
+@hookimpl
+def trimtab_annotation_keys() -> dict[str, str]:
+    return asdict(Environment.read().keys)
+
+
+@hookimpl
+def trimtab_groups_from_objects(objects: Mapping[str, Sequence[Json]]) -> list[NodeGroup]:
+    return groups_in(objects, Environment.read())
+
+
+def _check(config: ProviderConfig) -> None:
+    Environment.read()
+    Scope(config.node_group_auto_discovery)
+
+
+def _connect(context: ProviderContext) -> Provider:
+    config, environment = context.config, Environment.read()
+    scope = Scope(config.node_group_auto_discovery)
+    fallback = "" if config.flags.get(_AUTHORITATIVE.name) else config.kubeconfig
+    management = Management(context.kubernetes(config.cloud_config or fallback or None), environment)
+    return ClusterApi(management, Inventory(management, scope, environment, context.changed))

@@ -1,0 +1,35 @@
+"""Annotation and label keys. Those that users write, and the deletion mark, follow the API group; the rest do not."""
+
+from dataclasses import dataclass
+from typing import Self
+
+CAPACITY_PREFIX = "capacity.cluster-autoscaler.kubernetes.io/"
+PAUSED = "cluster.x-k8s.io/paused"
+DEPLOYMENT_NAME = "cluster.x-k8s.io/deployment-name"
+REVISION = "machinedeployment.clusters.x-k8s.io/revision"
+GPU_LABEL = "cluster-api/accelerator"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Keys:
+    """The keys that follow the API group."""
+
+    min_size: str
+    max_size: str
+    options_prefix: str
+    delete_machine: str
+    machine: str
+    cluster_namespace: str
+    cluster_name: str
+
+    @classmethod
+    def of(cls, api_group: str) -> Self:
+        return cls(
+            min_size=f"{api_group}/cluster-api-autoscaler-node-group-min-size",
+            max_size=f"{api_group}/cluster-api-autoscaler-node-group-max-size",
+            options_prefix=f"{api_group}/autoscaling-options-",
+            delete_machine=f"{api_group}/delete-machine",
+            machine=f"{api_group}/machine",
+            cluster_namespace=f"{api_group}/cluster-namespace",
+            cluster_name=f"{api_group}/cluster-name",
+        )

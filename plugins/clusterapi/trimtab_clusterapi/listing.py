@@ -1,0 +1,67 @@
+"""Turns a family into the node group that the core sees."""
+
+from trimtab.plugin import Instance, InstanceState, LaunchFailure, NodeGroup
+from trimtab_clusterapi import marks
+from trimtab_clusterapi.annotated import Annotations
+from trimtab_clusterapi.environment import Environment
+from trimtab_clusterapi.family import Family
+from trimtab_clusterapi.keys import CAPACITY_PREFIX
+from trimtab_clusterapi.schema import Infrastructure, Machine
+from trimtab_clusterapi.template import node_template
+
+PROVIDER = "clusterapi"
+
+
+def node_group(family: Family, infrastructure: Infrastructure | None, environment: Environment) -> NodeGroup | None:
+    """None if the family is not to be scaled. Raises ValueError for a bad annotation."""
+    head = family.head
+    annotations = Annotations(head.metadata.annotations, family.keys)
+    min_size, max_size = annotations.bounds()
+    if max_size == 0 or head.metadata.deletion_timestamp:
+        return None
+    template = node_template(head, annotations, infrastructure, environment.default_architecture)
+    annotations.options()  # The hook reads them again; here their faults can be reported.
+    # Others, such as kubectl's copy of the whole object, have no place in a capture.
+    relevant = ("trimtab.dev/", CAPACITY_PREFIX, f"{environment.api_group}/")
+    return NodeGroup(
+        name=family.name,
+        provider=PROVIDER,
+        min_size=min_size,
+        max_size=max_size,
+        target=family.replicas,
+        instances=(
+            *(_instance(machine, family) for machine in family.machines),
+            *(Instance(id=listed, provider_id=listed) for listed in family.without_machines),
+        ),
+        template=template,
+        metadata={key: value for key, value in head.metadata.annotations.items() if key.startswith(relevant)},
+        cannot_grow=family.paused,
+        cannot_shrink=family.paused or family.cannot_choose,
+        rollout=family.rollout,
+        assumptions=tuple(f"group {family.name}: ignored {what}" for what in annotations.ignored),
+    )
+
+
+def _instance(machine: Machine, family: Family) -> Instance:
+    node_name = machine.status.node_ref.name
+    if machine.name not in family.staying:
+        state = InstanceState.DELETING
+    else:
+        state = InstanceState.RUNNING if node_name else InstanceState.CREATING
+    return Instance(
+        id=machine.name,
+        state=state,
+        provider_id=machine.spec.provider_id,
+        node_name=node_name,
+        failure=_launch_failure(machine) if state is InstanceState.CREATING else None,
+        drift="it is of an older revision" if machine.name in family.outdated else None,
+        protected=marks.rival(family, machine.name),
+    )
+
+
+def _launch_failure(machine: Machine) -> LaunchFailure | None:
+    failure = machine.status.failure
+    if not failure.failure_message:
+        return None
+    code = failure.failure_reason or "ProvisioningFailed"
+    return LaunchFailure(message=failure.failure_message, code=code, no_capacity=code == "InsufficientResources")

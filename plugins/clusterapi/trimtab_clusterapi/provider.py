@@ -1,0 +1,154 @@
+"""Grows and shrinks Cluster API's groups.
+
+Cluster API has no call that removes one Machine. One marks the Machine and lowers the replicas, and its controller
+deletes marked Machines first: two writes, to two objects, with no transaction. So the replicas are lowered only from
+one state, read afresh: the controller has nothing left to do, and the Machine is the only one marked. The write is
+conditional on that read. Every other state either already removes the Machine, or is refused.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from trimtab.plugin import GoneError, NodeGroup, ProviderError, ThrottledError
+from trimtab_clusterapi import marks
+from trimtab_clusterapi.annotated import Annotations
+from trimtab_clusterapi.family import Family
+from trimtab_clusterapi.inventory import Inventory
+from trimtab_clusterapi.management import Management, UnansweredError
+from trimtab_clusterapi.schema import POOL, Machine
+
+# How long a call waits for a controller or a watch, before it asks to be tried again.
+PATIENCE_SECONDS = 5.0
+# The controller learns of marks and of replicas through separate watches, and acknowledges no mark.
+HEAD_START_SECONDS = 0.5
+
+
+class ClusterApi:
+    def __init__(self, management: Management, inventory: Inventory) -> None:
+        self._management = management
+        self._inventory = inventory
+
+    def groups(self) -> list[NodeGroup]:
+        return self._inventory.groups()
+
+    def grow(self, group: NodeGroup, by: int) -> None:
+        wanted = group.target + by
+        # Raising the replicas before a removal is acted on would keep the drained Machine and launch nothing.
+        watched = self._await(group.name, lambda f: len(f.staying) == len(f.live), "an earlier removal")
+        family = self._management.read_head(group.name)
+        self._inventory.remember(family.name, family.head)
+        if family.replicas >= wanted:
+            return
+        _refuse(family, "grow", family.paused)
+        if family.replicas < group.target:
+            raise ThrottledError(f"{family.name} was lowered to {family.replicas} since it was listed", code="Conflict")
+        if wanted > _bounds(family)[1]:
+            raise ProviderError(f"cannot grow {family.name}: {wanted} is above its maximum of {_bounds(family)[1]}")
+        self._set_replicas(family, wanted)
+        if marks.abandoned(watched):
+            self._tidy(group.name)
+
+    def remove(self, group: NodeGroup, instance_id: str) -> None:
+        self._inventory.wait_until(group.name, lambda f: f.settled or instance_id not in f.staying, PATIENCE_SECONDS)
+        family = self._management.read(group.name)
+        if not (machine := self._to_remove(family, instance_id)):
+            return
+        try:
+            self._mark_alone(family, machine)
+            family = self._management.read(group.name)
+            if self._to_remove(family, instance_id):
+                if [marked.name for marked in family.marked] != [instance_id]:
+                    raise ThrottledError(f"somebody else changed the marks in {family.name}", code="Conflict")
+                self._set_replicas(family, family.replicas - 1)
+        except UnansweredError:
+            # The replicas may yet be lowered, and then only the mark keeps a busy Machine from going.
+            raise
+        except ProviderError:
+            self._tidy(group.name)
+            raise
+
+    def give_up(self, group: NodeGroup, count: int) -> None:
+        self._tidy(group.name)
+        family = self._management.read(group.name)
+        # Counted from the listing too, so that a repeat gives up no more.
+        wanted = max(max(group.target, family.replicas) - count, family.replicas + family.surplus, _bounds(family)[0])
+        if wanted < family.replicas:
+            _refuse(family, "lower", family.paused or family.rollout or _endangered(family))
+            self._set_replicas(family, wanted)
+
+    def _to_remove(self, family: Family, instance_id: str) -> Machine | None:
+        """The Machine, if lowering the replicas is both needed and safe. None if it is gone or going."""
+        self._inventory.remember(family.name, family.head)
+        if instance_id not in family.staying and instance_id not in family.without_machines:
+            return None
+        _refuse(family, "shrink", family.paused or family.rollout or marks.rival(family, instance_id))
+        if family.without_machines:
+            _refuse(family, "shrink", family.cannot_choose)
+        if not family.settled:
+            raise ThrottledError(f"Cluster API has yet to act on the last change to {family.name}")
+        if family.replicas <= _bounds(family)[0]:
+            _refuse(family, "shrink", f"it is at its minimum of {_bounds(family)[0]}")
+        return next(machine for machine in family.live if machine.name == instance_id)
+
+    def _mark_alone(self, family: Family, machine: Machine) -> None:
+        """Leave this Machine the only one marked, and give the controller time to see that."""
+        self._management.mark(machine)
+        for other in marks.abandoned(family):
+            if other.name != machine.name:
+                self._management.unmark(other)
+        # Once our own watch has the change, the API server is sending it to the controller's too.
+        self._await(
+            family.name,
+            lambda f: machine.name not in f.staying or [marked.name for marked in f.marked] == [machine.name],
+            f"the mark on {machine.name}",
+        )
+        time.sleep(HEAD_START_SECONDS)
+
+    def _tidy(self, group_name: str) -> None:
+        """Lift the marks that a crash or a refusal left. One that stays is lifted before the next removal."""
+        with suppress(ProviderError):
+            for machine in marks.abandoned(self._management.read(group_name)):
+                self._management.unmark(machine)
+
+    def _set_replicas(self, family: Family, replicas: int) -> None:
+        self._inventory.remember(family.name, self._management.set_replicas(family, replicas))
+
+    def _await(self, group_name: str, holds: Callable[[Family], bool], what: str) -> Family:
+        watched = self._inventory.wait_until(group_name, holds, PATIENCE_SECONDS)
+        if not holds(watched):
+            raise ThrottledError(f"{what} in {group_name} has yet to take effect")
+        return watched
+
+
+def _refuse(family: Family, action: str, reason: str | None) -> None:
+    if reason:
+        raise ProviderError(f"cannot {action} {family.name}: {reason}")
+
+
+def _bounds(family: Family) -> tuple[int, int]:
+    try:
+        low, high = Annotations(family.head.metadata.annotations, family.keys).bounds()
+    except ValueError as error:
+        raise ProviderError(f"{family.name}: {error}") from error
+    if high == 0:
+        raise GoneError(f"{family.name} is no longer annotated for autoscaling")
+    return low, high
+
+
+def _endangered(family: Family) -> str | None:
+    """Why a node could be lost if a missing Machine appeared just as the replicas were lowered.
+
+    The controller would then delete one Machine. It prefers one without a node, such as the newcomer, to a healthy one.
+    """
+    if family.kind == POOL and (family.live or family.without_machines):
+        return "its cloud might terminate an instance of its own choosing"
+    for machine in family.live:
+        status = machine.status
+        ailing = any(status.reports(condition, False) for condition in ("NodeHealthy", "HealthCheckSucceeded"))
+        preferred = (
+            machine in family.marked or ailing or status.failure.failure_message or status.reports("Updating", True)
+        )
+        if preferred and status.node_ref.name:
+            return f"Cluster API might delete Machine {machine.name}, which has a node"
+    return None

@@ -1,0 +1,174 @@
+"""The few fields of Cluster API's objects that matter here, in v1beta1 and v1beta2 alike."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+Json = dict[str, Any]
+
+DEPLOYMENT, SET, POOL, MACHINE = "MachineDeployment", "MachineSet", "MachinePool", "Machine"
+KINDS = (DEPLOYMENT, SET, POOL, MACHINE)
+
+
+class Part(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Reference(Part, frozen=True):
+    kind: str = ""
+    name: str = ""
+    api_version: str = ""
+    # v1beta2 gives this in place of the version.
+    api_group: str = ""
+
+    @property
+    def group(self) -> str:
+        return self.api_group or self.api_version.partition("/")[0]
+
+
+class Metadata(Part, frozen=True):
+    name: str = ""
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str = ""
+    deletion_timestamp: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Reference, ...] = ()
+
+    def owner(self, kind: str) -> str:
+        return next((owner.name for owner in self.owner_references if owner.kind == kind), "")
+
+
+class Condition(Part, frozen=True):
+    type: str = ""
+    status: str = ""
+
+
+class Failure(Part, frozen=True):
+    failure_message: str = ""
+    failure_reason: str = ""
+
+
+class Deprecated(Part, frozen=True):
+    v1beta1: Failure = Failure()
+
+
+class NewConditions(Part, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Status(Failure, frozen=True):
+    replicas: int = 0
+    observed_generation: int | None = None
+    node_ref: Reference = Reference()
+    conditions: tuple[Condition, ...] = ()
+    # Each version keeps the other's fields to one side.
+    v1beta2: NewConditions = NewConditions()
+    deprecated: Deprecated = Deprecated()
+
+    @property
+    def failure(self) -> Failure:
+        return self if self.failure_message else self.deprecated.v1beta1
+
+    def reports(self, condition: str, status: bool) -> bool:
+        return Condition(condition, str(status)) in (*self.conditions, *self.v1beta2.conditions)
+
+
+class Taint(Part, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class ProviderSpec(Part, frozen=True):
+    value: Json = {}
+
+
+class MachineSpec(Part, frozen=True):
+    provider_id: str = msgspec.field(default="", name="providerID")
+    failure_domain: str = ""
+    version: str = ""
+    infrastructure_ref: Reference = Reference()
+    taints: tuple[Taint, ...] = ()
+
+
+class TemplateSpec(MachineSpec, frozen=True):
+    # OpenShift's Machine API holds the node's labels and the cloud's settings in line.
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    provider_spec: ProviderSpec = msgspec.field(default_factory=ProviderSpec)
+
+
+class MachineTemplate(Part, frozen=True):
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    spec: TemplateSpec = msgspec.field(default_factory=TemplateSpec)
+
+
+class Selector(Part, frozen=True):
+    match_labels: dict[str, str] = {}
+
+
+class ScalableSpec(Part, frozen=True):
+    cluster_name: str = ""
+    replicas: int | None = None
+    selector: Selector = msgspec.field(default_factory=Selector)
+    template: MachineTemplate = msgspec.field(default_factory=MachineTemplate)
+    provider_ids: tuple[str, ...] = msgspec.field(default=(), name="providerIDList")
+    failure_domains: tuple[str, ...] = ()
+
+
+class Scalable(Part, frozen=True):
+    """A MachineDeployment, MachineSet or MachinePool."""
+
+    metadata: Metadata
+    spec: ScalableSpec
+    status: Status = Status()
+
+
+class Machine(Part, frozen=True):
+    metadata: Metadata
+    spec: MachineSpec = MachineSpec()
+    status: Status = Status()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+
+class NodeInfo(Part, frozen=True):
+    architecture: str = ""
+    operating_system: str = ""
+
+
+class InfrastructureStatus(Part, frozen=True):
+    capacity: dict[str, str | int | float] = {}
+    node_info: NodeInfo = NodeInfo()
+
+
+class Infrastructure(Part, frozen=True):
+    """What a group's `infrastructureRef` names. Its spec is the infrastructure provider's own."""
+
+    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    spec: Json = {}
+    status: InfrastructureStatus = msgspec.field(default_factory=InfrastructureStatus)
+
+
+P = TypeVar("P", bound=Part)
+
+
+def parse(obj: Json, shape: type[P]) -> P:
+    """Raises ValueError, which gives the path of the field."""
+    try:
+        return msgspec.convert(obj, shape)
+    except msgspec.ValidationError:
+        # To Kubernetes a null is an absent field. They are rare, so they are looked for only now.
+        return msgspec.convert(_without_nulls(obj), shape)
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
