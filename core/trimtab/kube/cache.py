@@ -36,6 +36,7 @@ class Cache:
             for kind, resource in self._resources.items()
         }
         self._views = (Cluster(), Cluster())
+        self._reported: set[str] = set()
 
     def wait_until_synced(self, patience: float = 0) -> None:
         """Raises KubeError if pods or nodes are refused, or if any kind still fails after `patience` seconds."""
@@ -46,11 +47,12 @@ class Cache:
                 if feed.stopped or (feed.error and (feed.error.status == 401 or time.monotonic() > deadline)):
                     raise feed.error or KubeError("the client was closed")
                 time.sleep(0.05)
-            if feed.listed:
+            if feed.listed or kind in self._reported:
                 continue
             problem = _refusal(self._resources[kind], feed)
             if kind in _REQUIRED:
                 raise KubeError(f"{problem} ({feed.error})", status=403)
+            self._reported.add(kind)
             effect = "no node will be removed" if kind in _GUARDS else "carrying on without it"
             log.warning(f"A kind cannot be read; {effect}", kind=kind, reason=problem)
 

@@ -1,0 +1,180 @@
+"""From flags to a live cluster and its provider."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from trimtab.cli.options import Options
+from trimtab.kube.cache import Cache
+from trimtab.kube.client import Client, WriteGuard, connect
+from trimtab.kube.inferred_groups import inferred_groups
+from trimtab.kube.lease import LeaseSettings
+from trimtab.model.errors import InputError, ProviderError, TrimtabError
+from trimtab.model.groups import Group, NodeGroup
+from trimtab.model.snapshot import Snapshot
+from trimtab.model.times import format_duration
+from trimtab.plugin.describe import describe
+from trimtab.plugin.manager import PluginError, Plugins
+from trimtab.plugin.provider import Provider, ProviderContext
+
+_PROVIDER_SECONDS = 120
+
+
+class Connections:
+    """One client for each kubeconfig, shared by the core and the provider."""
+
+    def __init__(self, options: Options, *, read_only: bool) -> None:
+        self._options = options
+        self._read_only = read_only
+        self._clients: dict[str | None, Client] = {}
+        # A process that deletes machines must be told which cluster. Whatever kubectl last pointed at will not do.
+        self._kubeconfig = options["kubeconfig"] or (_kubectl_config() if read_only else "")
+        self.workload = self._open(self._kubeconfig or None)
+
+    def provider(self, guard: WriteGuard, changed: Callable[[], None] = lambda: None) -> Provider:
+        """Connect the provider. None of its writes, to a cloud or to a cluster, gets past `guard`."""
+        factory = self._options.provider
+        config = replace(self._options.provider_config, kubeconfig=self._kubeconfig)
+        context = ProviderContext(
+            config=config, kubernetes=lambda path: self._open(path).guarded(guard), changed=changed
+        )
+        with _blamed_on(factory.name):
+            factory.check(config)
+            return _GuardedProvider(factory.connect(context), guard)
+
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()
+
+    def _open(self, kubeconfig: str | None) -> Client:
+        if kubeconfig not in self._clients:
+            self._clients[kubeconfig] = connect(kubeconfig, read_only=self._read_only)
+        return self._clients[kubeconfig]
+
+
+class _GuardedProvider:
+    def __init__(self, provider: Provider, guard: WriteGuard) -> None:
+        self._provider = provider
+        self._guard = guard
+
+    def groups(self) -> Sequence[NodeGroup]:
+        return self._provider.groups()
+
+    def grow(self, group: NodeGroup, by: int) -> None:
+        self._writable().grow(group, by)
+
+    def remove(self, group: NodeGroup, instance_id: str) -> None:
+        self._writable().remove(group, instance_id)
+
+    def give_up(self, group: NodeGroup, count: int) -> None:
+        self._writable().give_up(group, count)
+
+    def _writable(self) -> Provider:
+        if reason := self._guard():
+            raise ProviderError(f"the provider was not called, because {reason}")
+        return self._provider
+
+
+class Reading:
+    """A live cluster, for commands that only look."""
+
+    def __init__(self, options: Options, plugins: Plugins, connections: Connections) -> None:
+        self._options = options
+        self._plugins = plugins
+        self._connections = connections
+        self.client = connections.workload
+        self._cache = Cache(self.client, options.settings.namespace)
+
+    def snapshot(self) -> Snapshot:
+        self._cache.wait_until_synced()
+        groups = self.groups()
+        cluster = self._cache.view()
+        return Snapshot(cluster=cluster, groups=groups)
+
+    def groups(self) -> tuple[Group, ...]:
+        listed = self._from_provider() if self._options["cloud-provider"] else self._from_nodes()
+        return tuple(describe(group, self._plugins, self._options.settings) for group in listed)
+
+    def _from_provider(self) -> Sequence[NodeGroup]:
+        name = self._options.provider.name
+        answer: Future[Sequence[NodeGroup]] = Future()
+
+        def ask() -> None:
+            try:
+                with _blamed_on(name):
+                    answer.set_result(self._connections.provider(lambda: "this command only reads").groups())
+            except TrimtabError as error:
+                answer.set_exception(error)
+
+        # Not an executor, whose threads would keep the process from ending if the provider hangs.
+        threading.Thread(target=ask, name="provider", daemon=True).start()
+        try:
+            return answer.result(_PROVIDER_SECONDS)
+        except TimeoutError:
+            raise ProviderError(f"the provider {name} listed no groups within {_PROVIDER_SECONDS} s") from None
+
+    def _from_nodes(self) -> Sequence[NodeGroup]:
+        """With no provider to ask, groups are recognised as they are in files."""
+        self._cache.wait_until_synced()
+        nodes = [{"kind": "Node", **msgspec.json.decode(raw)} for raw in self.client.items("/api/v1/nodes")]
+        recognised = self._plugins.groups_from_objects({"Node": nodes})
+        return [*recognised, *inferred_groups(self._cache.view().nodes.values(), recognised)]
+
+
+@contextmanager
+def connected(options: Options, plugins: Plugins | None = None) -> Iterator[Reading]:
+    connections = Connections(options, read_only=True)
+    try:
+        yield Reading(options, plugins or options.plugins, connections)
+    finally:
+        connections.close()
+
+
+def live_snapshot(options: Options, plugins: Plugins) -> Snapshot:
+    with connected(options, plugins) as reading:
+        return reading.snapshot()
+
+
+def lease_settings(options: Options) -> LeaseSettings:
+    """Raises InputError for timings under which two processes could both believe that they lead."""
+    duration, deadline, period = (
+        options[f"leader-elect-{name}"] for name in ("lease-duration", "renew-deadline", "retry-period")
+    )
+    for longer, length, shorter, least in (
+        ("lease-duration", duration, "renew-deadline", deadline),
+        ("renew-deadline", deadline, "retry-period", period),
+    ):
+        if length <= least:
+            raise InputError(
+                f"--leader-elect-{longer} must be longer than --leader-elect-{shorter}: "
+                f"raise it above {format_duration(least)}."
+            )
+    return LeaseSettings(
+        namespace=options.settings.namespace,
+        name=options["leader-elect-resource-name"],
+        duration=duration,
+        renew_deadline=deadline,
+        retry_period=period,
+    )
+
+
+def _kubectl_config() -> str:
+    """The kubeconfig that kubectl would use, if there is one."""
+    usual = Path.home() / ".kube" / "config"
+    return os.environ.get("KUBECONFIG") or (str(usual) if usual.is_file() else "")
+
+
+@contextmanager
+def _blamed_on(provider: str) -> Iterator[None]:
+    try:
+        yield
+    except TrimtabError:
+        raise
+    except Exception as error:
+        raise PluginError(f"the provider {provider} failed: {error!r}") from error
