@@ -19,11 +19,6 @@ class Discovery:
 
 
 def parse_discovery(config: ProviderConfig) -> Discovery:
-    if not config.nodes and not config.node_group_auto_discovery:
-        raise InputError(
-            "--cloud-provider=aws was given no groups. Add --nodes=MIN:MAX:ASG_NAME, or "
-            "--node-group-auto-discovery=asg:tag=k8s.io/cluster-autoscaler/enabled,k8s.io/cluster-autoscaler/CLUSTER."
-        )
     tags = dict(tag for text in config.node_group_auto_discovery for tag in _tags(text))
     return Discovery(named=dict(map(_named, config.nodes)), tags=tags)
 

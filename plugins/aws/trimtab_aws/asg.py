@@ -1,0 +1,191 @@
+"""An Auto Scaling group as a value, and the arithmetic between its capacity units and trimtab's nodes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+Json = Mapping[str, Any]
+
+
+class TemplateVersion(NamedTuple):
+    """A version of a launch template: a number, `$Latest` or `$Default`."""
+
+    id: str
+    name: str
+    version: str
+
+    @property
+    def pinned(self) -> bool:
+        return self.version.isdigit()
+
+    def __str__(self) -> str:
+        return f"version {self.version} of launch template {self.name or self.id}"
+
+
+# What an instance is launched from: a launch template, or the launch configuration of this name.
+Source = TemplateVersion | str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    id: str
+    zone: str
+    instance_type: str
+    lifecycle: str
+    protected: bool
+    weight: int
+    source: Source
+
+    @property
+    def leaving(self) -> bool:
+        return self.lifecycle.startswith("Terminat")
+
+    @property
+    def set_aside(self) -> bool:
+        """Still running, perhaps with pods, but no longer part of the desired capacity."""
+        return self.lifecycle in ("EnteringStandby", "Standby", "Detaching")
+
+    @property
+    def booting(self) -> bool:
+        return self.lifecycle.startswith("Pending")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """One way in which the group may launch. With no type and no requirements, its source has the say."""
+
+    source: Source
+    instance_type: str = ""
+    requirements: Json | None = None
+    weight: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asg:
+    name: str
+    # These three are in capacity units, which are instances unless the group has weights or another `unit`.
+    minimum: int
+    maximum: int
+    desired: int
+    unit: str
+    zones: tuple[str, ...]
+    tags: Mapping[str, str]
+    members: tuple[Member, ...]
+    choices: tuple[Choice, ...]
+    # Which of "on-demand" and "spot" a mixed-instances policy buys. Empty without one.
+    markets: frozenset[str]
+    suspended: frozenset[str]
+    protects_new_members: bool
+    has_warm_pool: bool
+    being_deleted: bool
+
+    @property
+    def counts_instances(self) -> bool:
+        return self.unit == "units"
+
+    @cached_property
+    def in_capacity(self) -> tuple[Member, ...]:
+        return tuple(member for member in self.members if not member.leaving and not member.set_aside)
+
+    @cached_property
+    def filled(self) -> int:
+        return sum(member.weight for member in self.in_capacity)
+
+    @cached_property
+    def nodes(self) -> int:
+        return sum(not member.leaving for member in self.members)
+
+    @cached_property
+    def step(self) -> int:
+        """The capacity that one more node stands for. A heavier instance may come and fill several such places."""
+        return min(choice.weight for choice in self.choices)
+
+    @property
+    def target(self) -> int:
+        """The nodes that the group will have once AWS has met the desired capacity."""
+        return self.nodes - (self.filled - self.desired) // self.step if self.counts_instances else self.nodes
+
+    @property
+    def unfilled(self) -> int:
+        return max(self.target - self.nodes, 0)
+
+    def desired_for(self, target: int) -> int:
+        return self.filled + (target - self.nodes) * self.step
+
+    def bounds(self) -> tuple[int, int]:
+        """The least and the most nodes that AWS would allow."""
+        if not self.counts_instances:
+            return self.target, self.target
+        heaviest = max([choice.weight for choice in self.choices] + [member.weight for member in self.in_capacity])
+        least = self.target - (self.desired - self.minimum) // heaviest
+        return max(least, 0), max(self.nodes + (self.maximum - self.filled) // self.step, self.target)
+
+
+def parse_asg(described: Json) -> Asg:
+    """Read one item of DescribeAutoScalingGroups."""
+    policy = described.get("MixedInstancesPolicy", {})
+    members = (
+        _member(instance)
+        for instance in described.get("Instances", ())
+        if not instance["LifecycleState"].startswith(("Warmed:", "Detached"))
+    )
+    return Asg(
+        name=described["AutoScalingGroupName"],
+        minimum=described["MinSize"],
+        maximum=described["MaxSize"],
+        desired=described["DesiredCapacity"],
+        unit=described.get("DesiredCapacityType") or "units",
+        zones=tuple(sorted(described.get("AvailabilityZones", ()))),
+        tags={tag["Key"]: tag.get("Value", "") for tag in described.get("Tags", ())},
+        members=tuple(sorted(members, key=lambda member: member.id)),
+        choices=_mixed_choices(policy["LaunchTemplate"]) if policy else (Choice(source=_source(described)),),
+        markets=_markets(policy.get("InstancesDistribution", {})) if policy else frozenset(),
+        suspended=frozenset(process["ProcessName"] for process in described.get("SuspendedProcesses", ())),
+        protects_new_members=described.get("NewInstancesProtectedFromScaleIn", False),
+        has_warm_pool="WarmPoolConfiguration" in described,
+        being_deleted=described.get("Status", "").lower().startswith("delet"),
+    )
+
+
+def _member(instance: Json) -> Member:
+    return Member(
+        id=instance["InstanceId"],
+        zone=instance["AvailabilityZone"],
+        instance_type=instance.get("InstanceType", ""),
+        lifecycle=instance["LifecycleState"],
+        protected=instance.get("ProtectedFromScaleIn", False),
+        weight=int(instance.get("WeightedCapacity") or 1),
+        source=_source(instance),
+    )
+
+
+def _mixed_choices(mixed: Json) -> tuple[Choice, ...]:
+    return tuple(
+        Choice(
+            source=_template(override.get("LaunchTemplateSpecification") or mixed["LaunchTemplateSpecification"]),
+            instance_type=override.get("InstanceType", ""),
+            requirements=override.get("InstanceRequirements"),
+            weight=int(override.get("WeightedCapacity") or 1),
+        )
+        for override in mixed.get("Overrides") or [{}]
+    )
+
+
+def _markets(distribution: Json) -> frozenset[str]:
+    percentage = distribution.get("OnDemandPercentageAboveBaseCapacity", 100)
+    bought = {"on-demand": percentage > 0 or distribution.get("OnDemandBaseCapacity", 0) > 0, "spot": percentage < 100}
+    return frozenset(market for market in bought if bought[market])
+
+
+def _source(holder: Json) -> Source:
+    name: str = holder.get("LaunchConfigurationName", "")
+    return _template(holder["LaunchTemplate"]) if holder.get("LaunchTemplate") else name
+
+
+def _template(specification: Json) -> TemplateVersion:
+    return TemplateVersion(
+        specification.get("LaunchTemplateId", ""),
+        specification.get("LaunchTemplateName", ""),
+        specification.get("Version") or "$Default",
+    )

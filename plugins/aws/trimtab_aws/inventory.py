@@ -1,0 +1,189 @@
+"""The managed groups as last read: all of them now and then, and those that are changing often."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from trimtab.plugin import GoneError, ProviderError
+from trimtab_aws.api import Api
+from trimtab_aws.asg import Asg, parse_asg
+from trimtab_aws.discovery import Discovery
+from trimtab_aws.writes import SETTLING_SECONDS, RecentWrites
+
+_PAGE = 100
+# Listing costs five calls a minute, however many groups there are.
+_SECONDS_PER_PAGE = 12
+_RETRY_SECONDS = 5
+# On first sight of a group, a failed launch older than this says nothing about the present.
+_LOOK_BACK_SECONDS = 120
+
+
+@dataclass(frozen=True, kw_only=True)
+class Seen:
+    """One group, with this process's writes applied."""
+
+    asg: Asg
+    # Why the last attempt to read it failed.
+    unknown: str | None
+    # Capacity that is missing now was asked for after this time.
+    asked_after: float
+    # When each member was first listed.
+    first_listed: Mapping[str, float]
+
+
+@dataclass(kw_only=True)
+class _Tracked:
+    read: Asg
+    read_at: float
+    changed_at: float
+    asked_after: float
+    written_at: float = -math.inf
+    first_listed: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+    writes: RecentWrites = field(default_factory=RecentWrites)
+
+    def believed(self, now: float) -> Asg:
+        self.writes.forget_settled(now)
+        return self.writes.applied_to(self.read)
+
+    def is_due(self, now: float) -> bool:
+        asg = self.believed(now)
+        # A lifecycle hook can hold a terminating instance for hours, and nothing waits for that.
+        launching = asg.target != asg.nodes or any(member.booting for member in asg.members)
+        just_written = self.read_at < self.written_at + SETTLING_SECONDS
+        return (launching or just_written) and now - self.read_at >= poll_interval(now - self.changed_at)
+
+
+def poll_interval(quiet_seconds: float) -> float:
+    """Watch closely at first, and less so once nothing has happened for a while."""
+    return min(max(quiet_seconds / 10, 1), 120)
+
+
+class Inventory:
+    """No lock is held during a call to AWS, so a slow listing never holds up a write."""
+
+    def __init__(self, api: Api, discovery: Discovery, clock: Callable[[], float]) -> None:
+        self._api = api
+        self._discovery = discovery
+        self._clock = clock
+        self._groups: dict[str, _Tracked] = {}
+        self._list_at = 0.0
+        self._lock = threading.Lock()
+
+    def refresh(self) -> None:
+        """Reads whatever is due. Not to be called from two threads at once."""
+        now = self._clock()
+        if now >= self._list_at:
+            self._list(now)
+        else:
+            with self._lock:
+                due = [name for name, group in self._groups.items() if not group.error and group.is_due(now)]
+            self._poll(due, now)
+
+    def groups(self) -> list[Seen]:
+        now = self._clock()
+        with self._lock:
+            return [
+                Seen(
+                    asg=group.believed(now),
+                    unknown=group.error,
+                    asked_after=group.asked_after,
+                    first_listed=group.first_listed,
+                )
+                for _, group in sorted(self._groups.items())
+            ]
+
+    def reread(self, name: str) -> tuple[Asg, Asg]:
+        """The group as AWS shows it now, and the same with this process's recent writes applied."""
+        now = self._clock()
+        found = [asg for asg in self._describe(AutoScalingGroupNames=[name]) if asg.name == name]
+        with self._lock:
+            if not found or name not in self._groups:
+                self._list_at = 0
+                raise GoneError(f"the Auto Scaling group {name} no longer exists, or is no longer managed")
+            self._record(found[0], now)
+            return self._groups[name].read, self._groups[name].believed(self._clock())
+
+    @contextmanager
+    def writes(self, name: str) -> Iterator[RecentWrites]:
+        """For consulting or recording a write, after which the group is watched until reads have settled."""
+        with self._lock:
+            group = self._groups.get(name)
+            yield group.writes if group else RecentWrites()
+            if group:
+                group.changed_at = group.written_at = self._clock()
+
+    def asking_for_capacity(self, name: str) -> None:
+        with self._lock:
+            if group := self._groups.get(name):
+                group.asked_after = self._clock()
+
+    def _list(self, now: float) -> None:
+        queries = _by_name(list(self._discovery.named))
+        if self._discovery.tags:
+            queries.append({"Filters": [_tag_filter(key, value) for key, value in self._discovery.tags.items()]})
+        found, error = self._read(queries, now)
+        with self._lock:
+            if error and not self._groups:
+                raise error
+            for name in self._groups.keys() - found:
+                if error:
+                    self._groups[name].error = str(error)
+                else:
+                    del self._groups[name]
+            pages = max(len(queries), len(found) / _PAGE)
+            self._list_at = now + (_RETRY_SECONDS if error else _SECONDS_PER_PAGE) * pages
+
+    def _poll(self, names: Sequence[str], now: float) -> None:
+        found, _ = self._read(_by_name(names), now)
+        if missing := set(names) - found:
+            with self._lock:
+                # Leave it to a listing to say whether they are gone or cannot be read.
+                self._list_at = min(self._list_at, now + _RETRY_SECONDS)
+                for name in missing:
+                    self._groups[name].read_at = now
+
+    def _read(self, queries: Sequence[Mapping[str, object]], now: float) -> tuple[set[str], ProviderError | None]:
+        found, failure = set(), None
+        for query in queries:
+            try:
+                for asg in self._describe(**query):
+                    found.add(asg.name)
+                    with self._lock:
+                        self._record(asg, now)
+            except ProviderError as error:
+                failure = error
+        return found, failure
+
+    def _describe(self, **query: object) -> Iterator[Asg]:
+        action = "autoscaling:DescribeAutoScalingGroups"
+        return map(parse_asg, self._api.items(action, "AutoScalingGroups", MaxRecords=_PAGE, **query))
+
+    def _record(self, asg: Asg, began: float) -> None:
+        if asg.name not in self._groups:
+            first = _Tracked(read=asg, read_at=began, changed_at=began, asked_after=began - _LOOK_BACK_SECONDS)
+            self._groups[asg.name] = first
+        group = self._groups[asg.name]
+        group.error = None
+        if began < group.read_at:
+            # A slow listing was overtaken by the read before a write.
+            return
+        before, after = group.believed(began), group.writes.applied_to(asg)
+        if after.desired > before.desired or (after.unfilled and not before.unfilled):
+            group.asked_after = group.read_at
+        if asg != group.read:
+            group.read, group.changed_at = asg, began
+        group.read_at = began
+        # Stamped on arrival, not with `began`: an instance may have been launched while the listing was under way.
+        arrived = self._clock()
+        group.first_listed = {member.id: group.first_listed.get(member.id, arrived) for member in asg.members}
+
+
+def _by_name(names: Sequence[str]) -> list[Mapping[str, object]]:
+    return [{"AutoScalingGroupNames": names[start : start + _PAGE]} for start in range(0, len(names), _PAGE)]
+
+
+def _tag_filter(key: str, value: str) -> Mapping[str, object]:
+    return {"Name": f"tag:{key}", "Values": [value]} if value else {"Name": "tag-key", "Values": [key]}

@@ -1,0 +1,143 @@
+"""Auto Scaling groups as a trimtab provider. Every write starts from a fresh read of its group."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+
+import structlog
+
+from trimtab.plugin import GoneError, NodeGroup, ProviderError, ThrottledError
+from trimtab_aws import keys, restrictions
+from trimtab_aws.api import Api, NoAnswerError
+from trimtab_aws.asg import Asg, Member
+from trimtab_aws.discovery import Discovery
+from trimtab_aws.inventory import Inventory
+from trimtab_aws.lookups import Background
+from trimtab_aws.node_groups import NodeGroups
+
+log = structlog.get_logger()
+
+# How long a listing waits for the look-ups that it started. The first waits longer, as `trimtab plan` lists once.
+_FIRST_PATIENCE_SECONDS = 15.0
+_PATIENCE_SECONDS = 1.0
+
+
+class AwsProvider:
+    def __init__(
+        self,
+        api: Api,
+        discovery: Discovery,
+        *,
+        static_types: bool = False,
+        changed: Callable[[], None] = lambda: None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._api = api
+        self._named = discovery.named
+        self._clock = clock
+        self._background = Background(clock=clock, changed=changed)
+        self._inventory = Inventory(api, discovery, clock)
+        self._node_groups = NodeGroups(api, self._background, discovery.named, static_types=static_types)
+        self._patience = _FIRST_PATIENCE_SECONDS
+        self._listing = threading.Lock()
+        if not discovery.named and not discovery.tags:
+            log.warning("No group will be managed; add --nodes or --node-group-auto-discovery")
+
+    def groups(self) -> Sequence[NodeGroup]:
+        with self._listing:
+            self._inventory.refresh()
+            deadline = time.monotonic() + self._patience
+            self._patience = _PATIENCE_SECONDS
+            self._node_groups.renew(self._inventory.groups())
+            # One answer can raise the next question: a template names an image, which decides the types.
+            while True:
+                groups = [self._node_groups.build(seen) for seen in self._inventory.groups()]
+                started, self._background.started = self._background.started, []
+                if not started or time.monotonic() >= deadline:
+                    return groups + self._missing(groups)
+                wait(started, timeout=deadline - time.monotonic())
+
+    def grow(self, group: NodeGroup, by: int) -> None:
+        shown, asg = self._inventory.reread(group.name)
+        target = group.target + by
+        if asg.target >= target:
+            return
+        _refuse(f"{asg.name} cannot grow", restrictions.why_not_grow(asg))
+        desired = asg.desired_for(target)
+        with self._inventory.writes(asg.name) as writes:
+            # A higher figure may be stale, or may be someone else's. Writing over it could terminate a busy node.
+            if max([shown.desired, *writes.maybe_desired]) > desired:
+                raise _unsettled(asg)
+        self._inventory.asking_for_capacity(asg.name)
+        self._set_desired(asg, desired)
+
+    def remove(self, group: NodeGroup, instance_id: str) -> None:
+        try:
+            _, asg = self._inventory.reread(group.name)
+        except GoneError:
+            return
+        # The call names no group, so an instance that has moved to another would be terminated there.
+        member = next((member for member in asg.members if member.id == instance_id), None)
+        if not member or member.leaving:
+            return
+        reason = restrictions.why_not_shrink(asg) or restrictions.why_not_remove(member, asg)
+        _refuse(f"{instance_id} cannot be removed from {asg.name}", reason)
+        self._terminate(asg, member)
+
+    def give_up(self, group: NodeGroup, count: int) -> None:
+        shown, asg = self._inventory.reread(group.name)
+        # Counted from the listed target, so that a repeat lowers nothing more.
+        target = max(group.target - count, asg.target - count, asg.nodes)
+        desired = max(asg.desired_for(target), asg.minimum)
+        if target >= asg.target or desired >= asg.desired:
+            return
+        _refuse(f"{asg.name} keeps its unfilled capacity", restrictions.why_not_lower_target(asg))
+        if shown.desired != asg.desired:
+            raise _unsettled(asg)
+        self._set_desired(asg, desired)
+
+    def _set_desired(self, asg: Asg, desired: int) -> None:
+        request = {"AutoScalingGroupName": asg.name, "DesiredCapacity": desired, "HonorCooldown": False}
+        try:
+            self._api.write("autoscaling:SetDesiredCapacity", **request)
+        except NoAnswerError:
+            with self._inventory.writes(asg.name) as writes:
+                writes.maybe_desired[desired] = self._clock()
+            raise
+        with self._inventory.writes(asg.name) as writes:
+            writes.resized(asg.desired, desired, self._clock())
+
+    def _terminate(self, asg: Asg, member: Member) -> None:
+        with self._inventory.writes(asg.name) as writes:
+            if member.id in writes.maybe_terminated:
+                raise _unsettled(asg)
+        request = {"InstanceId": member.id, "ShouldDecrementDesiredCapacity": True}
+        desired = asg.desired - member.weight
+        try:
+            self._api.write("autoscaling:TerminateInstanceInAutoScalingGroup", **request)
+        except NoAnswerError:
+            with self._inventory.writes(asg.name) as writes:
+                writes.maybe_terminated[member.id] = self._clock()
+            raise
+        except GoneError:
+            desired = asg.desired
+        with self._inventory.writes(asg.name) as writes:
+            writes.terminated[member.id] = self._clock()
+            writes.resized(asg.desired, desired, self._clock())
+
+    def _missing(self, found: Sequence[NodeGroup]) -> list[NodeGroup]:
+        reason = f"--nodes names it, but no such Auto Scaling group was found in {self._api.region}"
+        return [
+            NodeGroup(name=name, provider=keys.PROVIDER, min_size=0, max_size=0, target=0, unknown=reason)
+            for name in sorted(self._named.keys() - {group.name for group in found})
+        ]
+
+
+def _refuse(what: str, reason: str | None) -> None:
+    if reason:
+        raise ProviderError(f"{what}: {reason}")
+
+
+def _unsettled(asg: Asg) -> ThrottledError:
+    return ThrottledError(f"AWS does not yet show the outcome of the last change to {asg.name}")

@@ -1,0 +1,53 @@
+"""The node that a group would launch next."""
+
+from collections.abc import Sequence
+
+from trimtab.plugin import InstanceType, NodeTemplate
+from trimtab_aws import keys
+from trimtab_aws.asg import Asg
+from trimtab_aws.instance_types import least_of
+from trimtab_aws.launch_specs import LaunchSpec
+from trimtab_aws.managed import ManagedGroup
+from trimtab_aws.tags import Stated
+
+_GIB = 2**30
+_DISK = "ephemeral-storage"
+# The root volume of the EKS images.
+_DEFAULT_DISK_GIB = 20
+
+
+def node_template(
+    asg: Asg,
+    *,
+    region: str,
+    specs: Sequence[LaunchSpec],
+    types: Sequence[InstanceType],
+    stated: Stated,
+    managed: ManagedGroup | None,
+) -> NodeTemplate:
+    """`specs` and `types` are all that the group may launch from and as. It is planned for the least of them."""
+    least = least_of(types) if types else None
+    labels = {keys.REGION: region, **_zone_labels(asg), **_eks_labels(asg), **stated.labels}
+    labels |= managed.labels if managed else {}
+    disk = min(spec.disk_gib or (managed and managed.disk_gib) or _DEFAULT_DISK_GIB for spec in specs) * _GIB
+    return NodeTemplate(
+        instance_type=least,
+        capacity={_DISK: disk},
+        # The kubelet reserves 1 GiB of the disk, and evicts when a tenth of it is left.
+        reserved={**(least.reserved if least else {}), _DISK: _GIB + disk // 10},
+        stated=stated.resources,
+        labels=labels,
+        taints=tuple(sorted({*stated.taints, *(managed.taints if managed else ())})),
+        zones=asg.zones,
+        image=",".join(sorted({spec.image for spec in specs})),
+        spot=asg.markets == {"spot"} or all(spec.spot for spec in specs),
+    )
+
+
+def _zone_labels(asg: Asg) -> dict[str, str]:
+    return dict.fromkeys((keys.ZONE, keys.EBS_ZONE), asg.zones[0]) if asg.zones else {}
+
+
+def _eks_labels(asg: Asg) -> dict[str, str]:
+    name = asg.tags.get(keys.EKS_NODEGROUP_TAG)
+    return {keys.EKS_NODEGROUP: name} if name else {}
