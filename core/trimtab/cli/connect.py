@@ -143,25 +143,20 @@ def live_snapshot(options: Options, plugins: Plugins) -> Snapshot:
 
 def lease_settings(options: Options) -> LeaseSettings:
     """Raises InputError for timings under which two processes could both believe that they lead."""
-    duration, deadline, period = (
-        options[f"leader-elect-{name}"] for name in ("lease-duration", "renew-deadline", "retry-period")
-    )
-    for longer, length, shorter, least in (
-        ("lease-duration", duration, "renew-deadline", deadline),
-        ("renew-deadline", deadline, "retry-period", period),
-    ):
-        if length <= least:
-            raise InputError(
-                f"--leader-elect-{longer} must be longer than --leader-elect-{shorter}: "
-                f"raise it above {format_duration(least)}."
-            )
-    return LeaseSettings(
+    lease = LeaseSettings(
         namespace=options.settings.namespace,
         name=options["leader-elect-resource-name"],
-        duration=duration,
-        renew_deadline=deadline,
-        retry_period=period,
+        duration=options["leader-elect-lease-duration"],
+        renew_deadline=options["leader-elect-renew-deadline"],
+        retry_period=options["leader-elect-retry-period"],
     )
+    if not lease.duration > lease.renew_deadline > lease.retry_period:
+        raise InputError(
+            f"--leader-elect-lease-duration ({format_duration(lease.duration)}) must be longer than "
+            f"--leader-elect-renew-deadline ({format_duration(lease.renew_deadline)}), and that longer than "
+            f"--leader-elect-retry-period ({format_duration(lease.retry_period)})."
+        )
+    return lease
 
 
 def _kubectl_config() -> str:
