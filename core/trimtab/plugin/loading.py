@@ -63,4 +63,4 @@ def suggest(typed: str, names: Iterable[str]) -> str:
     known = sorted(names)
     if near := get_close_matches(typed.lower(), known, n=1):
         return f"Did you mean {near[0]}?"
-    return f"Choose from: {', '.join(known)}." if known else "None is installed."
+    return f"Choose from: {', '.join(known[:10])}{', ..' if known[10:] else ''}." if known else "There is none."

@@ -45,9 +45,11 @@ class Api:
         if self._frozen and self._frozen.nodes.get(node.name) != node:
             self._frozen = replace(self._frozen, nodes={**self._frozen.nodes, node.name: node})
 
+    def silent_for(self) -> float:
+        return 0 if self._frozen is None else self._clock.now() - self._frozen_since
+
     def stale(self) -> str | None:
-        silent = self._frozen is not None and self._clock.now() - self._frozen_since > STALE_AFTER_SECONDS
-        return "the watch has gone silent" if silent else None
+        return "the watch has gone silent" if self.silent_for() > STALE_AFTER_SECONDS else None
 
     def _thaw(self, until: float) -> None:
         if until == self._frozen_until:

@@ -19,6 +19,8 @@ class Verb(StrEnum):
 @dataclass(frozen=True)
 class Write:
     at: float
+    # When trimtab made the call, which may then have hung.
+    sent: float
     # Counts trimtab's starts, from 1.
     process: int
     verb: Verb
@@ -29,7 +31,7 @@ class Write:
 
 class Journal(list[Write]):
     def __init__(self) -> None:
-        # Told of each write as it is sent: before it takes effect, and whether or not it will.
+        # Told of each write as it arrives: before it takes effect, and whether or not it will.
         self.listeners: list[Callable[[Write], None]] = []
 
     def record(self, write: Write) -> None:

@@ -77,28 +77,30 @@ class Machines:
             jitter = self._random.uniform(1 - _BOOT_SPREAD, 1 + _BOOT_SPREAD)
             self._clock.after(traits.boot_seconds * jitter, self._register, machine, node)
         elif not self._store.node(node.name):
-            self._join(node)
+            self._join(node, traits)
         return machine
 
-    def _join(self, node: Node) -> None:
+    def _join(self, node: Node, traits: Traits) -> None:
         now = self._clock.now()
         if node.volume_limits:
             self._store.put(CsiNode(name=node.name, limits=node.volume_limits))
         self._store.put(replace(node, created=now, ready_changed=now))
+        for number, pod in enumerate(traits.static_pods):
+            name = f"static-{number}-{node.name}"
+            self._store.put(replace(pod, name=name, uid=name, node=node.name, created=now))
 
     def _register(self, machine: Machine, node: Node) -> None:
         if machine.stopped is not None:
             return
         traits = self._traits[machine.group]
-        self._join(
-            replace(
-                node,
-                ready=False,
-                taints=(*node.taints, NOT_READY),
-                capacity=_without_devices(node.capacity),
-                allocatable=_without_devices(node.allocatable),
-            )
+        starting = replace(
+            node,
+            ready=False,
+            taints=(*node.taints, NOT_READY),
+            capacity=_without_devices(node.capacity),
+            allocatable=_without_devices(node.allocatable),
         )
+        self._join(starting, traits)
         self._clock.after(traits.ready_seconds, self.set_ready, node.name, True)
         self._clock.after(
             traits.ready_seconds + traits.device_seconds,

@@ -35,6 +35,8 @@ class VirtualRuntime:
         self._random = random
         # Once set, no more work runs: not even that of the `finally` blocks which a real kill would skip.
         self.killed = False
+        # When the work that is running now was asked for.
+        self.asked_at = clock.now()
 
     def now(self) -> float:
         return self._clock.now()
@@ -43,20 +45,21 @@ class VirtualRuntime:
         if self.killed:
             raise asyncio.CancelledError
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._clock.after(self._delay(), self._work, partial(blocking, *args, **kwargs), answer)
+        self._clock.after(self._delay(), self._work, partial(blocking, *args, **kwargs), answer, self.now())
         return await answer
 
     def _delay(self) -> float:
         return self._random.uniform(*_ONE_WAY_SECONDS)
 
-    def _work(self, work: Callable[[], T], answer: asyncio.Future[T]) -> None:
+    def _work(self, work: Callable[[], T], answer: asyncio.Future[T], asked_at: float) -> None:
         if self.killed:
             answer.cancel()
             return
+        self.asked_at = asked_at
         try:
             reply = partial(answer.set_result, work())
         except Stall as stall:
-            self._clock.after(stall.seconds + self._delay(), self._work, work, answer)
+            self._clock.after(stall.seconds + self._delay(), self._work, work, answer, asked_at)
             return
         except Exception as error:
             reply = partial(answer.set_exception, error)

@@ -82,4 +82,6 @@ class Process:
             self._cluster.disconnect()
 
     def _record(self, verb: Verb, subject: str, detail: object) -> None:
-        self._world.journal.record(Write(self._world.clock.now(), self.number, verb, subject, detail))
+        self._world.journal.record(
+            Write(self._runtime.now(), self._runtime.asked_at, self.number, verb, subject, detail)
+        )

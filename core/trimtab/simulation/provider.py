@@ -29,6 +29,9 @@ class MemoryProvider:
         with self._lock:
             self._put(group)
             self._launch(group.name, group.template.zones)
+            for instance in group.instances:
+                if instance.state is InstanceState.DELETING:
+                    self._terminate(group.name, instance.id)
 
     def groups(self) -> Sequence[NodeGroup]:
         with self._lock:

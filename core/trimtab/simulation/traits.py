@@ -1,9 +1,10 @@
 """How a group's machines really behave, whatever its template says."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from trimtab.model.nodes import Node
+from trimtab.model.pods import Pod
 from trimtab.model.quantity import Resources
 
 
@@ -33,3 +34,15 @@ class Traits:
     # What registers, if not the template's node, and the amounts in which its size differs.
     node: Node | None = None
     allocatable: Resources = field(default_factory=dict)
+    # What every new node runs, though no DaemonSet accounts for it.
+    static_pods: tuple[Pod, ...] = ()
+
+    def ready_after(self, seconds: float) -> "Traits":
+        """These traits, with the way from request to Ready stretched to take so long."""
+        stretch = seconds / (self.launch_seconds + self.boot_seconds + self.ready_seconds)
+        return replace(
+            self,
+            launch_seconds=self.launch_seconds * stretch,
+            boot_seconds=self.boot_seconds * stretch,
+            ready_seconds=self.ready_seconds * stretch,
+        )
