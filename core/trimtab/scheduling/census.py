@@ -127,6 +127,6 @@ class Census:
         if shape not in self._counts:
             counters = self._counts[shape] = (Counter(), Counter())
             for pod in self._cluster.bound.get(shape, ()):
-                if pod.node in self._rows:
+                if pod.node and pod.node in self._rows:
                     counters[pod.deleted is not None][self._rows[pod.node]] += 1
         return self._counts[shape]

@@ -68,7 +68,7 @@ class Layout:
 
     def why_not(self, pod: Pod, row: int) -> str | None:
         """Completes "the node ..." with the first filter that rejects the pod."""
-        return self._first_objection(pod, row) or self._why_not_beside_nominees(pod, row)
+        return self.objections(pod, [row])[0] or self._why_not_beside_nominees(pod, row)
 
     def objections(self, pod: Pod, rows: Iterable[int]) -> list[str | None]:
         """As `why_not` for many rows at the price of one, nominations aside."""
@@ -91,12 +91,12 @@ class Layout:
         return row
 
     def place(self, pod: Pod, row: int) -> None:
-        self._count(pod, row, 1)
-        self._undo.append(partial(self._count, pod, row, -1))
+        self._move(pod, row, 1)
+        self._undo.append(partial(self._move, pod, row, -1))
 
     def lift(self, pod: Pod, row: int) -> None:
-        self._count(pod, row, -1)
-        self._undo.append(partial(self._count, pod, row, 1))
+        self._move(pod, row, -1)
+        self._undo.append(partial(self._move, pod, row, 1))
 
     def set_present(self, row: int, present: bool) -> None:
         self._flag("present", row, present)
@@ -118,6 +118,11 @@ class Layout:
         getattr(self, name)[row] = value
         # By name, since adding a row replaces the array.
         self._undo.append(lambda: getattr(self, name).put(row, old))
+
+    def _move(self, pod: Pod, row: int, change: int) -> None:
+        self._count(pod, row, change)
+        if pod.claims:
+            self.volumes.promise(pod, row if change > 0 else None)
 
     def _count(self, pod: Pod, row: int, change: int) -> None:
         if pod.claims:
@@ -144,22 +149,26 @@ class Layout:
             used = len(pods) if resource == PODS else sum(pod.shape.requests.get(resource, 0) for pod in pods)
         return node.allocatable.get(resource, 0) - used
 
-    def _first_objection(self, pod: Pod, row: int) -> str | None:
-        return self.objections(pod, [row])[0]
-
     def _why_not_beside_nominees(self, pod: Pod, row: int) -> str | None:
         nominees = self._nominees.get(row, ())
         rivals = [other for other in nominees if other.shape.priority >= pod.shape.priority and other.key != pod.key]
         if not rivals:
             return None
-        mark = self.mark()
+        # The scheduler decides whether to run its affinity filter before it looks at nominations.
+        affinity = self.topology.has_affinities(pod.shape, self.present)
+        neighbours = [row for rival in rivals if rival.namespace == pod.namespace]
+        # Counted but not placed, since a nomination sets no free volume aside.
         for rival in rivals:
-            self.place(rival, row)
-        objection = self._first_objection(pod, row)
-        self.revert(mark)
+            self._count(rival, row, 1)
+        verdicts = self._verdicts(pod, affinity=affinity, nominees=neighbours)
+        objection = next((verdict.explain(row) for verdict in verdicts if not verdict.passes[row]), None)
+        for rival in rivals:
+            self._count(rival, row, -1)
         return objection and f"{objection}, counting the pods nominated to it"
 
-    def _verdicts(self, pod: Pod, *, spread: bool = True) -> Iterator[Verdict]:
+    def _verdicts(
+        self, pod: Pod, *, spread: bool = True, affinity: bool = True, nominees: Sequence[int] = ()
+    ) -> Iterator[Verdict]:
         shape = pod.shape
         suits = selected(self.table, shape) & tolerated(self.table, shape)
         yield Verdict(suits, lambda row: why_unsuited(shape, self.nodes[row]) or "")
@@ -171,9 +180,10 @@ class Layout:
         if pod.claims:
             yield from self.volumes.placeable(pod)
             yield from self.volumes.attachable(pod)
-        yield from self.topology.affinity(shape, self.present)
+        if affinity:
+            yield from self.topology.affinity(shape, self.present)
         if spread:
-            yield from self.topology.spread(shape, self.present, self.closed)
+            yield from self.topology.spread(shape, self.present, self.closed, nominees)
 
     def _room_for(self, resource: str, amount: int) -> Verdict:
         free = self.free(resource)

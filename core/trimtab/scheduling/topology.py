@@ -1,6 +1,6 @@
 """The filters that count pods by topology domain: affinity, anti-affinity and spread."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -31,10 +31,16 @@ class Topology:
         if shape.affinity:
             yield from self._together(shape, present)
 
-    def spread(self, shape: PodShape, present: Mask, closed: Mask) -> Iterator[Verdict]:
+    def has_affinities(self, shape: PodShape, present: Mask) -> bool:
+        """Whether the pod has terms of its own, or another pod's keep it out of some domain."""
+        repelled = (self._near(term.topology_key, owners, present)[1] for term, owners in self._census.repelling(shape))
+        return bool(shape.affinity or shape.anti_affinity) or any(repelled)
+
+    def spread(self, shape: PodShape, present: Mask, closed: Mask, nominees: Sequence[int] = ()) -> Iterator[Verdict]:
+        """`nominees` has the row of each nominated pod of the shape's namespace that was placed."""
         for spread in shape.spread:
             yield self._has_key(spread.topology_key, "topology spread")
-            yield self._within_skew(spread, shape, present & self.eligible(spread, shape, closed))
+            yield self._within_skew(spread, shape, present & self.eligible(spread, shape, closed), nominees)
 
     def eligible(self, spread: Spread, shape: PodShape, closed: Mask) -> Mask:
         rows = self._table.everywhere()
@@ -54,9 +60,12 @@ class Topology:
         is_domain[column.codes[counted]] = True
         return self._by_domain(spread.topology_key, rows, counts, counted), is_domain
 
-    def _within_skew(self, spread: Spread, shape: PodShape, counted: Mask) -> Verdict:
+    def _within_skew(self, spread: Spread, shape: PodShape, counted: Mask, nominees: Sequence[int]) -> Verdict:
         key = spread.topology_key
         counts, is_domain = self.spread_counts(spread, shape, counted)
+        if nominees and spread.selector and not spread.selector.requirements:
+            # An empty selector counts no bound pod, but the scheduler lets it count nominated ones.
+            counts += self._by_domain(key, list(nominees), [1] * len(nominees), counted)
         fewest = int(counts[is_domain].min()) if is_domain.sum() >= max(spread.min_domains, 1) else 0
         itself = spread.selector is not None and spread.selector.matches(shape.labels)
         skew = counts[self._table.label(key).codes] + itself - fewest

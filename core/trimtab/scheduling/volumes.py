@@ -10,6 +10,7 @@ from trimtab.model.cluster import Cluster
 from trimtab.model.nodes import REGION, ZONE, Node
 from trimtab.model.objects import Claim, StorageClass, Volume
 from trimtab.model.pods import Pod
+from trimtab.model.selectors import NodeTerm
 from trimtab.scheduling.node_filter import why_unmatched
 from trimtab.scheduling.table import Integers, Mask, NodeTable, Verdict
 
@@ -30,14 +31,18 @@ class Volumes:
 
     def placeable(self, pod: Pod) -> Iterator[Verdict]:
         """Where the pod's volumes can be had."""
+        # By volume, the rows on which an earlier claim of this pod would take it.
+        taken: dict[str, Mask] = {}
         for key, claim in self._claims(pod):
             if claim is None or claim.lost or claim.deleting:
                 state = "does not exist" if claim is None else "is lost" if claim.lost else "is being deleted"
                 yield self._nowhere(f"cannot run the pod, since its claim {key} {state}")
             elif "ReadWriteOncePod" in claim.access_modes and +self._used().users[key]:
                 yield self._nowhere(f"cannot run the pod, since another pod is using its ReadWriteOncePod claim {key}")
+            elif claim.bound:
+                yield from self._reachable(claim, ephemeral=claim.name in pod.ephemeral_claims)
             else:
-                yield from self._reachable(claim) if claim.bound else self._obtainable(claim)
+                yield from self._obtainable(claim, taken)
 
     def attachable(self, pod: Pod) -> Iterator[Verdict]:
         wanted = self.attachments(pod)
@@ -55,14 +60,19 @@ class Volumes:
     def count(self, pod: Pod, row: int, change: int) -> None:
         """Called before the layout itself changes."""
         self._record(self._used(), pod, row, change)
+
+    def promise(self, pod: Pod, row: int | None) -> None:
+        """Set aside the free volumes that the pod's claims would take on a row, or with None release them."""
         for key, claim in self._claims(pod):
             self._promised.pop(key, None)
-            if change > 0 and claim and not claim.bound:
+            if row is not None and claim and not claim.bound and not claim.selected_node:
                 reachable = (volume for volume in self._free_volumes(claim) if self._reaches(volume)[row])
                 if volume := next(reachable, None):
                     self._promised[key] = volume
 
-    def _claims(self, pod: Pod) -> Iterator[tuple[str, Claim | None]]:
+    def _claims(self, pod: Pod) -> list[tuple[str, Claim | None]]:
+        """Smallest first, which is the order in which the scheduler finds them volumes."""
+        claims = {}
         for name in pod.claims:
             key = f"{pod.namespace}/{name}"
             claim = self._cluster.claims.get(key)
@@ -70,29 +80,31 @@ class Volumes:
                 # A running pod's stand-in: the replacement will get a new volume.
                 claim = replace(claim, bound=False, volume="", selected_node="")
             if claim or "PersistentVolumeClaim" not in self._cluster.unseen_kinds:
-                yield key, claim
+                claims[key] = claim
+        return sorted(claims.items(), key=lambda item: item[1].size if item[1] else 0)
 
-    def _reachable(self, claim: Claim) -> Iterator[Verdict]:
+    def _reachable(self, claim: Claim, *, ephemeral: bool) -> Iterator[Verdict]:
         volume = self._cluster.volumes.get(claim.volume)
         if volume is None:
             if "PersistentVolume" not in self._cluster.unseen_kinds:
                 yield self._nowhere(f"cannot run the pod, since the volume of its claim {claim.key} does not exist")
             return
-        whose, terms = f"the volume of claim {claim.key}", volume.node_affinity or ()
+        whose, terms = f"the volume of claim {claim.key}", _label_terms(volume) or ()
         yield Verdict(self._reaches(volume), lambda row: why_unmatched(terms, self._table.nodes[row], whose) or "")
-        for key in _PLACE_LABELS.keys() & volume.labels.keys():
+        # The scheduler's filter for zone labels passes over ephemeral volumes.
+        for key in () if ephemeral else sorted(_PLACE_LABELS.keys() & volume.labels.keys()):
             yield self._in_place(key, volume.labels[key], whose)
 
     def _in_place(self, key: str, places: str, whose: str) -> Verdict:
         table, allowed = self._table, places.split("__")
-        unlabelled = ~table.everywhere()
+        labelled = ~table.everywhere()
         for label in _PLACE_LABELS:
-            unlabelled |= table.has_label(label)
+            labelled |= table.has_label(label)
         by_new_label = ~table.has_label(key) & table.label(_PLACE_LABELS[key]).among(allowed)
-        passes = ~unlabelled | table.label(key).among(allowed) | by_new_label
+        passes = ~labelled | table.label(key).among(allowed) | by_new_label
         return Verdict(passes, lambda _: f"is not in {' or '.join(allowed)}, where {whose} is")
 
-    def _obtainable(self, claim: Claim) -> Iterator[Verdict]:
+    def _obtainable(self, claim: Claim, taken: dict[str, Mask]) -> Iterator[Verdict]:
         storage_class = self._cluster.storage_classes.get(claim.storage_class)
         if storage_class is None and "StorageClass" in self._cluster.unseen_kinds:
             return
@@ -103,9 +115,21 @@ class Volumes:
         if claim.selected_node:
             passes &= self._table.coded("name", lambda node: node.name).among([claim.selected_node])
         else:
-            for volume in self._free_volumes(claim):
-                passes |= self._reaches(volume)
+            passes |= self._take_free_volume(claim, taken)
         yield Verdict(passes, lambda _: f"can get no volume of class {storage_class.name} for the claim {claim.key}")
+
+    def _take_free_volume(self, claim: Claim, taken: dict[str, Mask]) -> Mask:
+        """The rows where the claim gets a volume that exists already."""
+        wanting = self._table.everywhere()
+        for volume in self._free_volumes(claim):
+            gets = wanting & self._reaches(volume)
+            if volume.name in taken:
+                gets &= ~taken[volume.name]
+                taken[volume.name] |= gets
+            else:
+                taken[volume.name] = gets
+            wanting &= ~gets
+        return ~wanting
 
     def _provisionable(self, claim: Claim, storage_class: StorageClass) -> Mask:
         table = self._table
@@ -147,8 +171,7 @@ class Volumes:
         return {name: sorted(volumes, key=lambda v: (v.size, v.name)) for name, volumes in by_class.items()}
 
     def _reaches(self, volume: Volume) -> Mask:
-        terms = volume.node_affinity
-        table = self._table
+        table, terms = self._table, _label_terms(volume)
         return table.everywhere() if terms is None else table.mask(("reaches", terms), lambda: table.matching(terms))
 
     def _attachable(self, claim: Claim) -> Attachable | None:
@@ -159,8 +182,11 @@ class Volumes:
 
     def _within_limit(self, driver: str, volumes: list[Attachable]) -> Verdict:
         needed = self._table.everywhere() * len(volumes)
+        usage = self._used()
         for volume in volumes:
-            needed[list(+self._used().holders[volume])] -= 1
+            # Only another pod's use makes a volume free. The scheduler counts one that is merely attached twice.
+            left_attached = usage.attachment_rows.get(volume, ())
+            needed[[row for row, count in usage.holders[volume].items() if count > (row in left_attached)]] -= 1
         free = self.free_attachments(driver)
         return Verdict(
             (needed == 0) | (needed <= free),
@@ -181,7 +207,10 @@ class Volumes:
             for attachment in self._cluster.attachments.values():
                 volume, row_of = self._cluster.volumes.get(attachment.volume), self._table.rows
                 if volume and volume.driver and attachment.node in row_of:
-                    self._hold(usage, (attachment.driver, volume.handle), row_of[attachment.node], 1)
+                    usage.attachment_rows[attachment.driver, volume.handle].add(row_of[attachment.node])
+            for attached, rows in usage.attachment_rows.items():
+                for row in rows:
+                    self._hold(usage, attached, row, 1)
         return self._usage
 
     def _record(self, usage: "_Usage", pod: Pod, row: int, change: int) -> None:
@@ -201,8 +230,17 @@ class Volumes:
         return Verdict(~self._table.everywhere(), lambda _: reason)
 
 
+def _label_terms(volume: Volume) -> tuple[NodeTerm, ...] | None:
+    """A volume's node affinity is matched against labels alone, so a term that has only fields matches every node."""
+    terms = volume.node_affinity
+    if terms is None or not any(term.fields for term in terms):
+        return terms
+    return None if any(t.fields and not t.labels for t in terms) else tuple(NodeTerm(term.labels) for term in terms)
+
+
 class _Usage:
     def __init__(self) -> None:
         self.users: dict[str, Counter[str]] = defaultdict(Counter)
         self.holders: dict[Attachable, Counter[int]] = defaultdict(Counter)
+        self.attachment_rows: dict[Attachable, set[int]] = defaultdict(set)
         self.attached: Counter[tuple[int, str]] = Counter()

@@ -1,0 +1,142 @@
+"""The scheduling model against the real kube-scheduler, node by node.
+
+A case is one pod in one seeded cluster. SCHEDULER_CASES sets how many are run, and SCHEDULER_SEED the first seed.
+"""
+
+import json
+import math
+import os
+
+import pytest
+
+from tests.scheduling.random_clusters import PODS_JUDGED, random_trial
+from tests.scheduling.real_scheduler import real_scheduler
+from trimtab.kube.decode import Decoder
+from trimtab.model.index import cluster_of
+from trimtab.scheduling.layout import Layout
+
+CASES = int(os.environ.get("SCHEDULER_CASES", "1000"))
+FIRST_SEED = int(os.environ.get("SCHEDULER_SEED", "0"))
+
+pytestmark = pytest.mark.timeout(max(300, CASES))
+
+# Each is a kind, or the end of a field's path. A model that overlooked it must be caught.
+INPUTS = """
+    requests.cpu requests.memory requests.ephemeral-storage requests.hugepages-2Mi requests.example.com/device
+    initContainers initContainers.restartPolicy overhead Pod.spec.resources Pod.status.phase
+    containerStatuses.resources containerStatuses.allocatedResources Pod.status.conditions
+    nodeSelector Pod.spec.affinity.nodeAffinity nodeSelectorTerms.matchFields
+    taints tolerations tolerations.effect tolerations.value unschedulable
+    hostPort hostIP ports.protocol
+    podAffinity podAntiAffinity namespaces namespaceSelector Namespace
+    topologySpreadConstraints whenUnsatisfiable maxSkew minDomains nodeAffinityPolicy nodeTaintsPolicy
+    Pod.metadata.deletionTimestamp nominatedNodeName priority
+    persistentVolumeClaim ephemeral PersistentVolumeClaim.spec.accessModes PersistentVolumeClaim.spec.selector
+    PersistentVolumeClaim.metadata.deletionTimestamp PersistentVolumeClaim.status volumeMode
+    volume.kubernetes.io/selected-node PersistentVolume.metadata.labels PersistentVolume.spec.nodeAffinity
+    PersistentVolume.status claimRef volumeBindingMode allowedTopologies CSIDriver CSIStorageCapacity
+    maximumVolumeSize CSINode VolumeAttachment
+""".split()  # noqa: SIM905 - one a line would fill a screen
+
+# How the scheduler words each of its filters' objections.
+OBJECTIONS = (
+    "were unschedulable",
+    "untolerated taint",
+    "didn't match Pod's node affinity/selector",
+    "didn't have free ports",
+    "Too many pods",
+    "Insufficient cpu",
+    "Insufficient memory",
+    "Insufficient example.com/device",
+    "ReadWriteOncePod",
+    "exceed max volume count",
+    "didn't match PersistentVolume's node affinity",
+    "didn't find available persistent volumes to bind",
+    "did not have enough free storage",
+    "unbound immediate PersistentVolumeClaims",
+    "no available volume zone",
+    "didn't match pod topology spread constraints",
+    "missing required label",
+    "didn't match pod affinity rules",
+    "didn't match pod anti-affinity rules",
+    "didn't satisfy existing pods anti-affinity rules",
+)
+
+
+def without(field, value, path):
+    if isinstance(value, list):
+        return [without(field, item, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    paths = {key: f"{path}.{key}" for key in value}
+    return {key: without(field, value[key], at) for key, at in paths.items() if not f".{at}".endswith(f".{field}")}
+
+
+def modelled(judgement, overlooking=None):
+    """The model's layout of the cluster, and the newcomers."""
+    decoder = Decoder()
+
+    def decoded(kind, objects):
+        objects = without(overlooking, objects, kind) if overlooking else objects
+        return filter(None, (decoder.decode(kind, json.dumps(obj).encode()) for obj in objects))
+
+    kinds = judgement.stored.keys() - {overlooking}
+    layout = Layout(cluster_of(obj for kind in kinds for obj in decoded(kind, judgement.stored[kind])))
+    return layout, list(decoded("Pod", judgement.newcomers))
+
+
+def disagreements(judgement, overlooking=None):
+    layout, newcomers = modelled(judgement, overlooking)
+    return [
+        f"{pod.name} on {name}: the model says that the node {layout.why_not(pod, row) or 'passes'}; "
+        f"the scheduler says {judgement.messages[pod.name]}"
+        for pod in newcomers
+        for (name, row), fits in zip(layout.rows.items(), layout.fits(pod), strict=True)
+        if fits != (name in judgement.passing[pod.name])
+    ]
+
+
+@pytest.fixture(scope="module")
+def judgements(tmp_path_factory):
+    """By seed."""
+    judged, repeated = {}, 0
+    with real_scheduler(tmp_path_factory.mktemp("scheduler")) as scheduler:
+        for seed in range(FIRST_SEED, FIRST_SEED + math.ceil(CASES / PODS_JUDGED)):
+            judged[seed] = scheduler.judge(random_trial(seed), settle=0.05)
+            # The scheduler may have judged from caches that lagged. A true difference is there at any speed.
+            if disagreements(judged[seed]):
+                judged[seed] = scheduler.judge(random_trial(seed), settle=2)
+                repeated += 1
+    print(f"{len(judged)} clusters, of which {repeated} were judged a second time")
+    return judged
+
+
+def test_the_model_passes_exactly_the_nodes_that_the_scheduler_does(judgements):
+    found = [f"seed {seed}: {each}" for seed, judgement in judgements.items() for each in disagreements(judgement)]
+    assert not found, "\n".join(found)
+
+
+def test_a_reason_is_given_for_exactly_the_nodes_that_are_rejected(judgements):
+    for judgement in judgements.values():
+        layout, newcomers = modelled(judgement)
+        for pod in newcomers:
+            assert [not layout.why_not(pod, row) for row in layout.rows.values()] == list(layout.fits(pod))
+
+
+def test_fitting_and_unfitting_are_both_common(judgements):
+    sizes = [(len(nodes), len(each.stored["Node"])) for each in judgements.values() for nodes in each.passing.values()]
+    fitting = sum(passing > 0 for passing, _ in sizes)
+    passed, verdicts = map(sum, zip(*sizes, strict=True))
+    print(f"{fitting} of {len(sizes)} pods fit somewhere; {passed} of {verdicts} node verdicts are a pass")
+    assert 0.3 < fitting / len(sizes) < 0.7
+    assert 0.2 < passed / verdicts < 0.8
+
+
+def test_each_of_the_schedulers_filters_rejects_some_node(judgements):
+    said = "\n".join(message for judgement in judgements.values() for message in judgement.messages.values())
+    assert [objection for objection in OBJECTIONS if objection not in said] == []
+
+
+def test_a_model_that_overlooked_any_input_would_be_caught(judgements):
+    unnoticed = [name for name in INPUTS if not any(disagreements(each, name) for each in judgements.values())]
+    assert unnoticed == []
