@@ -71,7 +71,7 @@ _MAX_LIST_DEPTH = 5
 def read_objects(paths: Iterable[str | Path], listed_kinds: set[str] | None = None) -> Iterator[FileObject]:
     """The objects in files, folders and `-`, in order, duplicates included. Raises InputError.
 
-    The kinds of typed lists are added to `listed_kinds`, since an empty PodList shows that there are no pods.
+    Each list adds its items' kind to `listed_kinds` ("" for a mixed one): an empty PodList shows there are no pods.
     """
     for path in dict.fromkeys(map(str, paths)):
         in_folder = Path(path).is_dir()
@@ -79,6 +79,11 @@ def read_objects(paths: Iterable[str | Path], listed_kinds: set[str] | None = No
             reader = _Reader(source_name(file), in_folder, set() if listed_kinds is None else listed_kinds)
             for number, document in enumerate(documents(reader.source, read_utf8(file)), 1):
                 yield from reader.objects(document, (number,))
+
+
+def listed_object(source: str, api_version: str, kind: str, raw: Raw) -> FileObject:
+    """An item of one of the API's typed lists."""
+    return next(_Reader(source, False, set()).objects(raw, (1,), api_version, kind))
 
 
 class _Reader(Struct):
@@ -108,8 +113,7 @@ class _Reader(Struct):
     def _items(self, items: list[Raw], place: tuple[int, ...], api_version: str, kind: str) -> Iterator[FileObject]:
         if len(place) > _MAX_LIST_DEPTH:
             raise self._error(place[:1], f"has lists within lists, past the limit of {_MAX_LIST_DEPTH}. Flatten them.")
-        if kind:
-            self.listed_kinds.add(kind)
+        self.listed_kinds.add(kind)
         for number, item in enumerate(items, 1):
             yield from self.objects(item, (*place, number), api_version if kind else "", kind)
 

@@ -1,0 +1,55 @@
+"""`trimtab capture`: a snapshot that is safe to attach to a bug report."""
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from trimtab.cli import inputs
+from trimtab.cli.options import Options
+from trimtab.cli.progress import progress
+from trimtab.kube.api_resources import api_resources
+from trimtab.kube.capture import capture_lines
+from trimtab.kube.dump import Dump
+from trimtab.kube.files import FileObject, listed_object
+from trimtab.model.errors import KubeError
+from trimtab.model.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from trimtab.kube.client import Client
+
+FLAGS = inputs.FLAGS
+
+
+def main(options: Options) -> int:
+    with progress("Capturing"):
+        dump, seen = _from_files(options) if options["filename"] else _from_cluster(options)
+        # Finished before any of it is written, so that a failure leaves no half of a capture.
+        lines = list(capture_lines(seen.snapshot, dump.modelled(), seen.now))
+    sys.stdout.buffer.writelines(lines)
+    return 0
+
+
+def _from_files(options: Options) -> tuple[Dump, inputs.Observation]:
+    dump = Dump.read(options["filename"])
+    return dump, inputs.observe_dump(dump, options)
+
+
+def _from_cluster(options: Options) -> tuple[Dump, inputs.Observation]:
+    from trimtab.cli.connect import connected
+
+    with connected(options) as live:
+        listed_kinds: set[str] = set()
+        dump = Dump(_listed(live.client, options.settings.namespace, listed_kinds), listed_kinds)
+        return dump, inputs.observed(Snapshot(cluster=dump.cluster(), groups=live.groups()), options)
+
+
+def _listed(client: "Client", namespace: str, listed_kinds: set[str]) -> Iterator[FileObject]:
+    for resource in api_resources(namespace):
+        try:
+            for raw in client.items(resource.path, resource.params):
+                yield listed_object("the cluster", resource.api_version, resource.kind, raw)
+        except KubeError as error:
+            if error.status not in (403, 404) or resource.kind in ("Node", "Pod"):
+                raise
+        else:
+            listed_kinds.add(resource.kind)

@@ -1,0 +1,124 @@
+"""Version 1 of the record that heads a capture. Released fields never change: add optional ones, or a new version.
+
+CPU is in millicores, memory in bytes, prices in dollars an hour, durations in seconds and times in Unix seconds.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+VERSION = 1
+
+Count = Annotated[int, Meta(ge=0, le=10**6)]
+Price = Annotated[float, Meta(ge=0, le=1e12)]
+Time = Annotated[float, Meta(ge=0, le=2.5e11)]
+Amounts = dict[str, Annotated[int, Meta(ge=0, le=2**62)]]
+
+
+class _Record(Struct, rename="camel", omit_defaults=True, kw_only=True):
+    pass
+
+
+class TaintRecord(_Record, kw_only=True):
+    key: str
+    value: str = ""
+    effect: str
+
+
+class FailureRecord(_Record, kw_only=True):
+    message: str
+    code: str = ""
+    no_capacity: bool = False
+
+
+class InstanceRecord(_Record, kw_only=True):
+    id: str
+    state: Literal["creating", "running", "deleting"] = "running"
+    provider_id: str = ""
+    node_name: str = ""
+    zone: str = ""
+    instance_type: str = ""
+    failure: FailureRecord | None = None
+    drift: str | None = None
+    protected: str | None = None
+
+
+class NextNodeRecord(_Record, kw_only=True):
+    instance_type: str = ""
+    capacity: Amounts = {}
+    allocatable: Amounts = {}
+    stated: Amounts = {}
+    size_source: str = ""
+    labels: dict[str, str] = {}
+    # Those of `labels` that the provider gave, as against those that were filled in for it.
+    given_labels: tuple[str, ...] = ()
+    taints: tuple[TaintRecord, ...] = ()
+    zones: tuple[str, ...] = ()
+    image: str = ""
+    spot: bool = False
+    volume_limits: Amounts = {}
+
+
+class OptionsRecord(_Record, kw_only=True):
+    utilization_threshold: float | None = None
+    gpu_utilization_threshold: float | None = None
+    unneeded_time: float | None = None
+    unready_time: float | None = None
+    ignore_daemonsets_utilization: bool | None = None
+    max_provision_time: float | None = None
+    max_startup_time: float | None = None
+
+
+class GroupRecord(_Record, kw_only=True):
+    name: str
+    provider: str = ""
+    min_size: Annotated[int, Meta(ge=0, le=2**62)]
+    max_size: Annotated[int, Meta(ge=0, le=2**62)]
+    target: Count
+    hourly_price: Price | None = None
+    price_source: str = ""
+    prices_by_type: dict[str, Price] = {}
+    next_node: NextNodeRecord
+    instances: tuple[InstanceRecord, ...] = ()
+    options: OptionsRecord | None = None
+    balancing_ignored_labels: tuple[str, ...] = ()
+    transient_taints: tuple[str, ...] = ()
+    gpu_label: str = ""
+    failure: FailureRecord | None = None
+    unknown: str | None = None
+    cannot_grow: str | None = None
+    cannot_shrink: str | None = None
+    rollout: str | None = None
+    assumptions: tuple[str, ...] = ()
+
+
+class BackoffRecord(_Record, kw_only=True):
+    until: Time
+    failed_at: Time
+    message: str
+    code: str = ""
+
+
+class SizeRecord(_Record, kw_only=True):
+    capacity: Amounts
+    allocatable: Amounts
+    seen: Time
+
+
+class DisruptionRecord(_Record, kw_only=True):
+    at: Time
+    group: str
+    reason: Literal["Empty", "Underutilized", "Drifted", "Expired", "Unready"]
+
+
+class CaptureRecord(_Record, kw_only=True):
+    version: int
+    captured_at: Time
+    # The kinds that its source lacked altogether.
+    unseen_kinds: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    groups: tuple[GroupRecord, ...] = ()
+    backoffs: dict[str, BackoffRecord] = {}
+    learned_sizes: dict[str, SizeRecord] = {}
+    disruptions: tuple[DisruptionRecord, ...] = ()
+    removals_stopped: str | None = None

@@ -1,0 +1,111 @@
+"""A cluster as files describe it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from trimtab.kube.decode import KINDS, Decoder
+from trimtab.kube.documents import too_deep
+from trimtab.kube.files import FileObject, read_objects
+from trimtab.model.cluster import Cluster
+from trimtab.model.errors import InputError
+from trimtab.model.index import ClusterObject, cluster_of
+from trimtab.planning.expanders import PRIORITY_CONFIG_MAP
+
+
+class Dump:
+    """Each object once. It keeps its files in memory, so let go of it before planning."""
+
+    def __init__(self, objects: Iterable[FileObject], listed_kinds: Iterable[str] = ()) -> None:
+        self._by_kind: dict[str, dict[tuple[str, str, str], FileObject]] = defaultdict(dict)
+        for obj in objects:
+            if obj.built_in or obj.kind not in KINDS:
+                self._put(obj)
+        self.listed_kinds = frozenset(listed_kinds)
+
+    @classmethod
+    def read(cls, paths: Iterable[str]) -> "Dump":
+        listed_kinds: set[str] = set()
+        return cls(read_objects(paths, listed_kinds), listed_kinds)
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those of which it has an object."""
+        return sorted(self._by_kind)
+
+    @property
+    def unseen_kinds(self) -> frozenset[str]:
+        return KINDS - self.listed_kinds - set(self._by_kind)
+
+    def of_kind(self, kind: str) -> list[FileObject]:
+        """In order of name, so that the order of the files changes nothing."""
+        objects = self._by_kind.get(kind, {})
+        return [objects[key] for key in sorted(objects)]
+
+    def modelled(self) -> Iterator[FileObject]:
+        """The objects that planning reads."""
+        for kind in sorted(KINDS):
+            yield from (obj for obj in self.of_kind(kind) if kind != "ConfigMap" or obj.name == PRIORITY_CONFIG_MAP)
+
+    def cluster(self) -> Cluster:
+        decoder = Decoder()
+        return cluster_of(filter(None, (decoded(decoder, obj) for obj in self.modelled())), self.unseen_kinds)
+
+    def for_plugins(self) -> Mapping[str, Sequence[dict[str, Any]]]:
+        return _JsonByKind(self, [kind for kind in self.kinds if kind not in ("Pod", "Secret")])
+
+    def _put(self, obj: FileObject) -> None:
+        # Built-in kinds have moved between groups, as Deployment did from `extensions` to `apps`.
+        key = (obj.namespace, obj.name, "" if obj.built_in else obj.api_group)
+        objects = self._by_kind[obj.kind]
+        if key not in objects or not _is_older(obj, objects[key]):
+            objects[key] = obj
+
+
+def decoded(decoder: Decoder, obj: FileObject) -> ClusterObject | None:
+    # An empty selector's meaning depends on the API version, which a typed list keeps apart from its items.
+    raw = msgspec.json.encode(obj.json()) if obj.kind == "PodDisruptionBudget" else obj.raw
+    try:
+        return decoder.decode(obj.kind, raw)
+    except (ValueError, RecursionError) as error:
+        raise field_error(obj, error) from None
+
+
+def field_error(obj: FileObject, error: ValueError | RecursionError, within: str = "") -> InputError:
+    """`within` is the path of the part that was being decoded."""
+    if isinstance(error, RecursionError):
+        return too_deep(obj.where)
+    if isinstance(error, UnicodeError):
+        return InputError(f"{obj.where}: is not UTF-8 text. Save the file as UTF-8.")
+    problem, _, path = str(error).partition(" - at `$")
+    field = f"{within}{path.strip('.`')}".rstrip(".")
+    if problem.startswith("Expected `str") and problem.endswith(("`int`", "`float`", "`bool`")):
+        problem += "; put the value in quotes"
+    elif ";" not in problem:
+        problem += "; correct it as the Kubernetes API reference describes"
+    return InputError(f"{obj.where}: {field}{': ' if field else ''}{problem}.")
+
+
+def _is_older(obj: FileObject, other: FileObject) -> bool:
+    mine, theirs = obj.resource_version, other.resource_version
+    return mine.isdecimal() and theirs.isdecimal() and (len(mine), mine) < (len(theirs), theirs)
+
+
+class _JsonByKind(Mapping[str, Sequence[dict[str, Any]]]):
+    """Dicts take ten times the memory of their JSON, so only the kinds that a plugin asks for are built."""
+
+    def __init__(self, dump: Dump, kinds: list[str]) -> None:
+        self._dump = dump
+        self._built: dict[str, list[dict[str, Any]] | None] = dict.fromkeys(kinds)
+
+    def __getitem__(self, kind: str) -> Sequence[dict[str, Any]]:
+        built = self._built[kind] = self._built[kind] or [obj.json() for obj in self._dump.of_kind(kind)]
+        return built
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._built)
+
+    def __len__(self) -> int:
+        return len(self._built)
