@@ -1,0 +1,1 @@
+"""The opt-in controllers for VerticalPodAutoscaler and ScalingPolicy objects."""

@@ -1,0 +1,151 @@
+"""The kinds that right-sizing reads: where each is served, and how it is decoded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec import field
+
+from trimtab.control.rightsizing.amounts import amounts
+from trimtab.control.rightsizing.decode_pod import OwnedMetadata, decode_pod
+from trimtab.control.rightsizing.decode_vpa import TargetReference, decode_vpa
+from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire
+from trimtab.model.quantity import CPU
+from trimtab.workloads.inventory import WorkloadObject
+from trimtab.workloads.objects import Hpa, LimitRange, Ref, Workload
+
+VPA_API = "autoscaling.k8s.io/v1"
+
+
+class _WorkloadSpec(Wire):
+    replicas: int | None = None
+
+
+class _WorkloadStatus(Wire):
+    desired_number_scheduled: int | None = None
+
+
+class _Workload(Wire):
+    metadata: OwnedMetadata
+    spec: _WorkloadSpec = field(default_factory=_WorkloadSpec)
+    status: _WorkloadStatus = field(default_factory=_WorkloadStatus)
+
+
+class _MetricTarget(Wire):
+    average_utilization: int | None = None
+
+
+class _ResourceMetric(Wire):
+    name: str
+    container: str = ""
+    target: _MetricTarget = field(default_factory=_MetricTarget)
+
+
+class _Metric(Wire):
+    resource: _ResourceMetric | None = None
+    container_resource: _ResourceMetric | None = None
+
+
+class _HpaSpec(Wire):
+    scale_target_ref: TargetReference
+    metrics: list[_Metric] = []
+
+
+class _Hpa(Wire):
+    metadata: OwnedMetadata
+    spec: _HpaSpec
+
+
+class _Limit(Wire):
+    type: str = ""
+    min: Quantities = {}
+    max: Quantities = {}
+    default: Quantities = {}
+
+
+class _LimitRangeSpec(Wire):
+    limits: list[_Limit] = []
+
+
+class _LimitRange(Wire):
+    metadata: OwnedMetadata
+    spec: _LimitRangeSpec = field(default_factory=_LimitRangeSpec)
+
+
+_read_workload, _read_hpa, _read_limit_range = Reader(_Workload), Reader(_Hpa), Reader(_LimitRange)
+
+
+def _decode_workload(kind: str, raw: RawJson) -> Workload:
+    given = _read_workload(raw)
+    replicas = given.status.desired_number_scheduled if kind == "DaemonSet" else given.spec.replicas
+    return Workload(Ref(given.metadata.namespace, kind, given.metadata.name), given.metadata.owner, replicas)
+
+
+def _decode_hpa(raw: RawJson) -> Hpa:
+    given = _read_hpa(raw)
+    target, metrics = given.spec.scale_target_ref, given.spec.metrics
+    sources = (source for metric in metrics for source in (metric.resource, metric.container_resource) if source)
+    pairs = [(source.container, source.name) for source in sources if source.target.average_utilization]
+    ref = Ref.of(given.metadata.namespace, target.api_version, target.kind, target.name)
+    # One with no metrics, as all of autoscaling/v1 are, scales on CPU.
+    return Hpa(given.metadata.name, ref, frozenset(pairs if metrics else [("", CPU)]))
+
+
+def _decode_limit_range(raw: RawJson) -> LimitRange:
+    given, path = _read_limit_range(raw), "$.spec.limits[]"
+    by_type = {limit.type: limit for limit in given.spec.limits}
+    container, pod = by_type.get("Container", _Limit()), by_type.get("Pod", _Limit())
+    return LimitRange(
+        namespace=given.metadata.namespace,
+        container_min=amounts(container.min, f"{path}.min"),
+        container_max=amounts(container.max, f"{path}.max"),
+        default_limit=amounts(container.max | container.default, f"{path}.default"),
+        pod_min=amounts(pod.min, f"{path}.min"),
+        pod_max=amounts(pod.max, f"{path}.max"),
+    )
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    plural: str
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        """A name goes between the two parts of a plural such as `pods/resize`."""
+        plural, _, subresource = self.plural.partition("/")
+        root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
+        return "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", plural, name, subresource]))
+
+    def rule(self, verbs: str) -> str:
+        return f'{{apiGroups: ["{self.api_version.rpartition("/")[0]}"], resources: [{self.plural}], verbs: [{verbs}]}}'
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    resource: Resource
+    # Raises ValueError.
+    decode: Callable[[RawJson], WorkloadObject]
+
+
+def hpas(api_version: str) -> Resource:
+    return Resource(api_version, "horizontalpodautoscalers")
+
+
+def kinds(hpa_version: str) -> list[Kind]:
+    controllers = {
+        "apps/v1": ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"),
+        "batch/v1": ("Job", "CronJob"),
+        "v1": ("ReplicationController",),
+    }
+    return [
+        Kind("VerticalPodAutoscaler", Resource(VPA_API, "verticalpodautoscalers"), decode_vpa),
+        Kind("Pod", Resource("v1", "pods"), decode_pod),
+        Kind("LimitRange", Resource("v1", "limitranges"), _decode_limit_range),
+        Kind("HorizontalPodAutoscaler", hpas(hpa_version), _decode_hpa),
+        *(
+            Kind(name, Resource(api_version, f"{name.lower()}s"), partial(_decode_workload, name))
+            for api_version, names in controllers.items()
+            for name in names
+        ),
+    ]

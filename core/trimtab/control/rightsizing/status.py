@@ -1,0 +1,72 @@
+"""A recommendation as the status of its VerticalPodAutoscaler, where VPA's webhook and updater read it too."""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from trimtab.control.rightsizing.amounts import quantities
+from trimtab.kube.client import Json
+from trimtab.model.quantity import Resources
+from trimtab.model.times import format_time
+from trimtab.workloads.objects import Advice, Condition, Vpa
+from trimtab.workloads.recommender import Recommendation
+
+# Bounds narrow a little with every sample. Writing each step would be a write for every VPA, every minute.
+_BOUND_TOLERANCE = 0.02
+
+
+def with_status(result: Recommendation, problem: str | None, now: float) -> Vpa | None:
+    """The VPA with its new status, or None if the one that it has is as good."""
+    vpa, conditions = result.vpa, list(_conditions(result, problem))
+    unchanged = conditions == [(c.type, c.status, c.reason, c.message) for c in vpa.conditions]
+    if unchanged and _alike(result.advice, vpa.advice):
+        return None
+    since = {(c.type, c.status): c.last_transition_time for c in vpa.conditions}
+    stamped = tuple(Condition(*each, since.get(each[:2]) or format_time(now)) for each in conditions)
+    return replace(vpa, advice=result.advice, conditions=stamped)
+
+
+def status_patch(vpa: Vpa) -> Json:
+    containers = [
+        {
+            "containerName": name,
+            "target": quantities(advice.target),
+            "lowerBound": quantities(advice.lower),
+            "upperBound": quantities(advice.upper),
+            "uncappedTarget": quantities(advice.uncapped),
+        }
+        for name, advice in vpa.advice.items()
+    ]
+    recommendation = {"containerRecommendations": containers} if containers else None
+    return {"status": {"recommendation": recommendation, "conditions": msgspec.to_builtins(vpa.conditions)}}
+
+
+def _conditions(result: Recommendation, problem: str | None) -> Iterator[tuple[str, str, str, str]]:
+    # `kubectl get vpa` shows RecommendationProvided.
+    if result.advice:
+        yield "RecommendationProvided", "True", "", ""
+    elif problem or not result.has_pods:
+        yield "RecommendationProvided", "False", "ConfigUnsupported" if problem else "NoPodsMatched", ""
+    else:
+        message = "There is no usage sample yet of any resource that may be changed."
+        yield "RecommendationProvided", "False", "NothingToAdvise", message
+    if problem:
+        yield "ConfigUnsupported", "True", "", problem
+    if not result.has_pods:
+        yield "NoPodsMatched", "True", "NoPodsMatched", "No pods match this VPA object"
+    for note, message in result.notes.items():
+        yield note.value, "True", "", message
+
+
+def _alike(new: Mapping[str, Advice], old: Mapping[str, Advice]) -> bool:
+    return new.keys() == old.keys() and all(
+        (advice.target, advice.uncapped) == (old[name].target, old[name].uncapped)
+        and _near(advice.lower, old[name].lower)
+        and _near(advice.upper, old[name].upper)
+        for name, advice in new.items()
+    )
+
+
+def _near(new: Resources, old: Resources) -> bool:
+    return new == old or all(abs(amount - old.get(r, 0)) <= amount * _BOUND_TOLERANCE for r, amount in new.items())

@@ -1,0 +1,190 @@
+"""One pass over the VerticalPodAutoscalers: learn, advise, apply, save."""
+
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import structlog
+
+from trimtab.control.rightsizing import usage
+from trimtab.control.rightsizing.access import Complaints, hpa_version, needing
+from trimtab.control.rightsizing.amounts import quantities
+from trimtab.control.rightsizing.applying import Applier, webhook_is_live
+from trimtab.control.rightsizing.caches import Cache
+from trimtab.control.rightsizing.checkpoints import Checkpoints
+from trimtab.control.rightsizing.controllers import Controllers
+from trimtab.control.rightsizing.kinds import VPA_API, Resource, kinds
+from trimtab.control.rightsizing.settings import RightsizingSettings
+from trimtab.control.rightsizing.status import status_patch, with_status
+from trimtab.kube.client import Client
+from trimtab.model.errors import KubeError
+from trimtab.workloads.garbage import collect_garbage
+from trimtab.workloads.history import UsageHistory
+from trimtab.workloads.inventory import Inventory, WorkloadObject
+from trimtab.workloads.objects import Ref, Vpa
+from trimtab.workloads.recommender import OffersTo, Recommendation, recommend
+from trimtab.workloads.updates import Situation, controlling
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+_STATUS = Resource(VPA_API, "verticalpodautoscalers/status")
+_FINAL_SAVE_SECONDS = 3
+
+
+class VerticalController:
+    """Blocks, and is used from one thread. `should_stop` cuts a pass short."""
+
+    def __init__(
+        self, client: Client, settings: RightsizingSettings, should_stop: Callable[[], bool], *, dry_run: bool
+    ) -> None:
+        self._client, self._settings, self._should_stop, self._dry_run = client, settings, should_stop, dry_run
+        self._complaints = Complaints()
+        self._history = UsageHistory(settings.window)
+        self._checkpoints = Checkpoints(client, self._history)
+        self._applier = Applier(client, self._complaints, dry_run=dry_run)
+        self._vpas: list[Vpa] = []
+        self._backfilled: set[Ref] = set()
+        self._published_at: dict[str, float] = {}
+
+    def run(self, offers: OffersTo, now: float, *, paused: bool = False) -> None:
+        """Raises KubeError, with nothing written, if it cannot see every object that a decision depends on."""
+        inventory = Inventory(obj for cache in self._caches.values() for obj in cache.values())
+        ours = [vpa for vpa in inventory.vpas if vpa.recommender == self._settings.recommender_name]
+        self._vpas = [vpa for vpa in ours if not inventory.why_unsupported(vpa)]
+        workloads = list(dict.fromkeys(vpa.target for vpa in self._vpas))
+        controllers = Controllers(self._client, inventory, self._vpas, self._complaints)
+
+        orphans = self._restore(now) if self._settings.recommender else []
+        orphans += self._collect_garbage(inventory, controllers, now)
+        unready = self._learn(workloads, inventory, now)
+        published = {}
+        if self._settings.recommender:
+            ready = [vpa for vpa in ours if vpa.target not in unready]
+            published = self._publish(self._advise(ready, inventory, controllers, offers, now), now)
+        if self._settings.updater and not paused:
+            chosen = [vpa for vpa in controlling(inventory) if vpa.recommender == self._settings.recommender_name]
+            self._apply([published.get(vpa.key, vpa) for vpa in chosen], inventory, offers, now)
+        if self._settings.recommender and not self._dry_run:
+            self._save(orphans, now)
+
+    def finish(self, now: float) -> None:
+        """Save as much as there is time for, so that the next leader goes on from here."""
+        if self._settings.recommender and not self._dry_run:
+            deadline = time.monotonic() + _FINAL_SAVE_SECONDS
+            for vpa, container in self._checkpoints.due(self._vpas, now, period=0):
+                if time.monotonic() < deadline:
+                    self._checkpoints.save(vpa, container, now)
+
+    @cached_property
+    def _caches(self) -> dict[str, Cache[WorkloadObject]]:
+        return {k.name: Cache(self._client, k.resource, k.decode) for k in kinds(hpa_version(self._client))}
+
+    @cached_property
+    def _evictions(self) -> Cache[usage.MemoryEviction]:
+        return Cache(self._client, usage.EVENTS, usage.decode_eviction, usage.EVICTION_EVENTS)
+
+    def _restore(self, now: float) -> list[tuple[str, str]]:
+        try:
+            return self._checkpoints.load(self._vpas, self._caches["VerticalPodAutoscaler"], now)
+        except KubeError as error:
+            # After any other failure there may be history, which advice made without it would overwrite.
+            if error.status != 404:
+                raise
+            return []
+
+    def _collect_garbage(self, inventory: Inventory, controllers: Controllers, now: float) -> list[tuple[str, str]]:
+        """Returns the namespaces and names of the checkpoints that go with it."""
+        dropped: dict[Ref, list[str]] = {}
+        for workload, container in collect_garbage(self._history, inventory, controllers.exists, now):
+            dropped.setdefault(workload, []).append(container)
+        return [(vpa.namespace, f"{vpa.name}-{name}") for vpa in self._vpas for name in dropped.get(vpa.target, ())]
+
+    def _learn(self, workloads: Sequence[Ref], inventory: Inventory, now: float) -> set[Ref]:
+        """Returns the workloads whose status should be left as it is, because their history has yet to be read."""
+        unready = self._backfill(workloads, inventory, now) if self._settings.recommender else set()
+        evictions = []
+        with self._complaints.outliving("Evictions for memory cannot be seen"):
+            evictions = self._evictions.values()
+        with self._complaints.outliving("Usage cannot be sampled"):
+            self._history.record(usage.samples(usage.read_metrics(self._client), workloads, inventory))
+        self._history.record_kills(list(usage.kills(workloads, inventory, evictions)), now)
+        return unready
+
+    def _backfill(self, workloads: Sequence[Ref], inventory: Inventory, now: float) -> set[Ref]:
+        """Fill the window from Prometheus, up to each workload's first sample. Returns those that wait their turn."""
+        prometheus, history = self._settings.prometheus, self._history
+        if prometheus is None:
+            return set()
+        self._backfilled.intersection_update(workloads)
+        waiting = [ref for ref in workloads if ref not in self._backfilled]
+        with self._complaints.outliving("History cannot be loaded"):
+            for ref in self._while_time_lasts(waiting):
+                if (until := history.first_sample(ref) or now) > now - history.window:
+                    prometheus.load(history, ref, inventory.pods(ref), now - history.window, until - 1)
+                self._backfilled.add(ref)
+            return set(waiting) - self._backfilled
+        return set()
+
+    def _advise(
+        self, vpas: Sequence[Vpa], inventory: Inventory, controllers: Controllers, offers: OffersTo, now: float
+    ) -> Iterator[Vpa]:
+        """Those whose status should change, with the new one. The longest unwritten come first."""
+        vpas = sorted(vpas, key=lambda vpa: self._published_at.get(vpa.uid, 0))
+        self._published_at = {vpa.uid: self._published_at[vpa.uid] for vpa in vpas if vpa.uid in self._published_at}
+        for result in recommend(vpas, self._history, inventory, offers, self._settings.strategy, now):
+            vpa, problem = result.vpa, inventory.why_unsupported(result.vpa)
+            if not problem and not result.has_pods and controllers.exists(vpa.target) is False:
+                problem = f"{vpa.target} does not exist. Create it, or correct spec.targetRef."
+            if problem:
+                result = Recommendation(vpa, {}, {}, result.has_pods)
+            elif result.has_pods and vpa.advice and not self._history.rows(vpa.target):
+                # Advice that was there before we came is better than none, for as long as we have no sample.
+                continue
+            if changed := with_status(result, problem, now):
+                yield changed
+
+    def _publish(self, vpas: Iterable[Vpa], now: float) -> dict[str, Vpa]:
+        published = {}
+        for vpa in self._while_time_lasts(vpas):
+            self._published_at[vpa.uid] = now
+            with self._complaints.outliving("A recommendation could not be published", vpa=vpa.key):
+                targets = {name: quantities(advice.target) for name, advice in vpa.advice.items()}
+                if not self._dry_run:
+                    with needing(_STATUS, "patch"):
+                        self._client.write("PATCH", _STATUS.path(vpa.namespace, vpa.name), status_patch(vpa))
+                elif self._complaints.is_new((vpa.key, str(targets))):
+                    log.info("Would recommend", vpa=vpa.key, targets=targets)
+                published[vpa.key] = vpa
+        return published
+
+    def _apply(self, vpas: Sequence[Vpa], inventory: Inventory, offers: OffersTo, now: float) -> None:
+        live = False
+        with self._complaints.outliving("VPA's webhook cannot be checked, so no pod is evicted"):
+            live = webhook_is_live(self._client, self._settings.vpa_namespace, now)
+        situation = Situation(inventory=inventory, history=self._history, offers=offers, webhook_live=live, now=now)
+        self._applier.updater.forget_old(now)
+        # Shuffled, so that the same ones are not left out whenever time runs short.
+        for vpa in self._while_time_lasts(random.sample(vpas, len(vpas))):
+            self._applier.apply(vpa, situation)
+
+    def _save(self, orphans: Sequence[tuple[str, str]], now: float) -> None:
+        for namespace, name in self._while_time_lasts(orphans):
+            with self._complaints.outliving("A checkpoint could not be deleted", name=f"{namespace}/{name}"):
+                self._checkpoints.delete(namespace, name)
+        for vpa, container in self._while_time_lasts(self._checkpoints.due(self._vpas, now)):
+            with self._complaints.outliving("History could not be saved", vpa=vpa.key):
+                self._checkpoints.save(vpa, container, now)
+
+    def _while_time_lasts(self, work: Iterable[T]) -> Iterator[T]:
+        """Each stage gets a quarter of the interval, so that a backlog of writes never holds up sampling."""
+        deadline = time.monotonic() + max(self._settings.interval / 4, 2)
+        for item in work:
+            if self._should_stop():
+                return
+            yield item
+            if time.monotonic() > deadline:
+                return

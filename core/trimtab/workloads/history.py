@@ -1,0 +1,256 @@
+"""What each container of each workload has used. Replicas share one row, which outlives them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab.model.frozen import EMPTY
+from trimtab.model.quantity import MIB
+from trimtab.workloads.histogram import CPU_BUCKETS, DAY, HOUR, MEMORY_BUCKETS, Floats, Histograms, Integers
+from trimtab.workloads.objects import Ref
+from trimtab.workloads.table import Table
+
+DEFAULT_WINDOW = 8 * DAY
+_CPU_SAMPLE_WEIGHT = 0.1
+# A kill at a limit this far above all that was asked for or seen was more likely the node's doing than the limit's.
+_PLAUSIBLE_LIMIT = 4
+
+
+class Sample(NamedTuple):
+    workload: Ref
+    container: str
+    pod_uid: str
+    time: float
+    cpu: float
+    memory: float
+
+
+class Kill(NamedTuple):
+    """An OOM kill, or an eviction for memory. For an eviction, `request` is what it was using."""
+
+    workload: Ref
+    container: str
+    pod_uid: str
+    time: float
+    request: int
+    limit: int = 0
+
+
+class Series(NamedTuple):
+    """One resource of one container of one pod, in order of time."""
+
+    times: Floats
+    values: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What a strategy is given, with a row for each container. `memory` is a histogram of daily peaks."""
+
+    cpu: Floats
+    recent_cpu: Floats
+    memory: Floats
+    # Roughly, days of history.
+    confidence: Floats
+    # The most memory that has lately proved too little, or 0.
+    too_little_memory: Floats
+
+
+def bumped(memory: float) -> float:
+    """What a container is taken to need, once this much has not been enough."""
+    return max(memory + 100 * MIB, int(memory * 1.2))
+
+
+def confidence(span: Floats, samples: Floats, interval: float = DAY) -> Floats:
+    return np.minimum(span / interval, samples / (interval / 60))
+
+
+class UsageHistory:
+    def __init__(self, window: float = DEFAULT_WINDOW) -> None:
+        self.window = window
+        self.cpu = Histograms(CPU_BUCKETS, DAY)
+        self.recent_cpu = Histograms(CPU_BUCKETS, 6 * HOUR)
+        self.memory = Histograms(MEMORY_BUCKETS, DAY)
+        self.facts = Table(
+            first=np.float64,
+            last=np.float64,
+            samples=np.int64,
+            # The most memory that any replica used on the calendar day `day`, and on the day of use before it.
+            day=np.int64,
+            peak=np.float64,
+            earlier_peak=np.float64,
+            kills_counted_until=np.float64,
+            # The memory at which it was killed, and when it was last killed or seen to use that much.
+            too_little=np.float64,
+            too_little_at=np.float64,
+        )
+        self._rows: dict[Ref, dict[str, int]] = {}
+        # Each running container's 24-hour window. Its peak enters the histogram only as it closes: subtracting an
+        # outdone peak, as VPA does, would leave rounding errors behind. A free place has no `end`.
+        self._windows = Table(row=np.int64, end=np.float64, peak=np.float64, bump=np.float64, last=np.float64)
+        self._window_places: dict[tuple[str, int], int] = {}
+
+    def workloads(self) -> list[Ref]:
+        return list(self._rows)
+
+    def rows(self, workload: Ref) -> Mapping[str, int]:
+        """By container name."""
+        return self._rows.get(workload, EMPTY)
+
+    def row(self, workload: Ref, container: str) -> int:
+        """Makes an empty one if need be."""
+        rows = self._rows.setdefault(workload, {})
+        if container not in rows:
+            rows[container] = self.facts.take()
+            if rows[container] >= len(self.cpu.references):
+                for histograms in (self.cpu, self.recent_cpu, self.memory):
+                    histograms.grow(len(self.facts.records))
+        return rows[container]
+
+    def record(self, samples: Sequence[Sample]) -> None:
+        """Take at most one sample for each running container. One that is no newer than the last is dropped."""
+        places = np.array([self._window(s.pod_uid, self.row(s.workload, s.container)) for s in samples], np.int64)
+        numbers = np.array([sample[3:] for sample in samples], np.float64).reshape(-1, 3)
+        windows = self._windows.records
+        newer = numbers[:, 0] > windows["last"][places]
+        places, (times, cpu, memory) = places[newer], numbers[newer].T
+        self._move_windows(places, times)
+        windows["last"][places] = times
+        windows["peak"][places] = np.maximum(windows["peak"][places], memory)
+        self._add_cpu(windows["row"][places], times, cpu)
+        self._note_memory(windows["row"][places], times, memory)
+
+    def replay_cpu(self, row: int, series: Series) -> None:
+        times, first = np.unique(series.times, return_index=True)
+        self._add_cpu(np.full(len(times), row), times, series.values[first])
+
+    def replay_memory(self, row: int, series: Series) -> None:
+        times, values = series
+        if not len(times):
+            return
+        days, starts = np.unique((times - times[0]) // DAY, return_index=True)
+        self.memory.add(np.full(len(days), row), np.maximum.reduceat(values, starts), times[0] + (days + 1) * DAY)
+        for day in np.unique(times // DAY)[-2:]:
+            chosen = times // DAY == day
+            self._note_memory(np.full(chosen.sum(), row), times[chosen], values[chosen])
+
+    def record_kills(self, kills: Sequence[Kill], now: float) -> None:
+        """A pod's status shows its last kill for as long as the pod lives, so the same ones may be given again."""
+        recent = [(kill, self.row(kill.workload, kill.container)) for kill in kills if kill.time > now - DAY]
+        facts = self.facts.records
+        for kill, row in [(kill, row) for kill, row in recent if kill.time > facts["kills_counted_until"][row]]:
+            place = self._window(kill.pod_uid, row)
+            self._move_windows(np.array([place]), np.array([kill.time]))
+            window, fact = self._windows.records[place], facts[row]
+            known = max(kill.request, window["peak"])
+            window["bump"] = max(window["bump"], bumped(known))
+            standing = fact["too_little"] if kill.time - fact["too_little_at"] < self.window else 0
+            reached = min(kill.limit, _PLAUSIBLE_LIMIT * known) if known else kill.limit
+            fact["too_little"] = max(standing, known, reached)
+            fact["too_little_at"] = max(fact["too_little_at"], kill.time)
+            fact["kills_counted_until"] = max(fact["kills_counted_until"], kill.time)
+
+    def infer_extras(self, row: int) -> None:
+        """Fill in a row that holds only what VPA keeps, so that the next few samples do not speak for a whole day."""
+        facts = self.facts.records[row]
+        cpu = self.cpu.weights[row] * np.exp2(min(self.cpu.references[row] - facts["last"], DAY) / self.cpu.half_life)
+        self.recent_cpu.merge(row, cpu * self.recent_cpu.half_life / self.cpu.half_life, facts["last"])
+        facts["day"], facts["kills_counted_until"] = facts["last"] // DAY, facts["last"]
+        facts["peak"] = MEMORY_BUCKETS.percentiles(self.memory.weights[[row]].astype(np.float64), 0.75)[0][0]
+
+    def keep_pods(self, uids: Collection[str]) -> None:
+        """Close the windows of all other pods."""
+        self._close_windows([key for key in self._window_places if key[0] not in uids])
+
+    def forget(self, containers: Sequence[tuple[Ref, str]]) -> None:
+        rows = {self._rows[workload].pop(container) for workload, container in containers}
+        self._close_windows([key for key in self._window_places if key[1] in rows])
+        for row in rows:
+            self.facts.release(row)
+            for histograms in (self.cpu, self.recent_cpu, self.memory):
+                histograms.clear(row)
+        self._rows = {workload: left for workload, left in self._rows.items() if left}
+
+    def first_sample(self, workload: Ref) -> float | None:
+        firsts = (float(self.facts.records["first"][row]) for row in self.rows(workload).values())
+        return min(filter(None, firsts), default=None)
+
+    def recent_memory(self, workload: Ref) -> dict[str, float]:
+        """By container, the most that any replica has used in the last day or two of use."""
+        facts = {name: self.facts.records[row] for name, row in self.rows(workload).items()}
+        return {name: float(max(fact["peak"], fact["earlier_peak"])) for name, fact in facts.items()}
+
+    def usage(self, rows: Integers, now: float) -> Usage:
+        """The rows must be distinct."""
+        facts = self.facts.records[rows]
+        return Usage(
+            cpu=self.cpu.weights[rows].astype(np.float64),
+            recent_cpu=self.recent_cpu.weights[rows].astype(np.float64),
+            memory=self.memory.weights[rows] + self.open_peaks(rows),
+            confidence=confidence(facts["last"] - facts["first"], facts["samples"]),
+            too_little_memory=facts["too_little"] * (now - facts["too_little_at"] < self.window),
+        )
+
+    def open_peaks(self, rows: Integers) -> Floats:
+        """What the windows that are still open would add to these rows of `memory`."""
+        positions = np.full(len(self.facts.records), -1)
+        positions[rows] = np.arange(len(rows))
+        windows = self._windows.records
+        windows = windows[(windows["end"] > 0) & (positions[windows["row"]] >= 0)]
+        buckets = MEMORY_BUCKETS.index(np.maximum(windows["peak"], windows["bump"]))
+        weights = np.zeros((len(rows), MEMORY_BUCKETS.count))
+        np.add.at(weights, (positions[windows["row"]], buckets), self.memory.weight_at(windows["row"], windows["end"]))
+        return weights
+
+    def _add_cpu(self, rows: Integers, times: Floats, cpu: Floats) -> None:
+        self.cpu.add(rows, cpu, times, _CPU_SAMPLE_WEIGHT)
+        self.recent_cpu.add(rows, cpu, times, _CPU_SAMPLE_WEIGHT)
+        facts = self.facts.records
+        facts["first"][rows[facts["samples"][rows] == 0]] = np.inf
+        np.minimum.at(facts["first"], rows, times)
+        np.maximum.at(facts["last"], rows, times)
+        np.add.at(facts["samples"], rows, 1)
+
+    def _note_memory(self, rows: Integers, times: Floats, memory: Floats) -> None:
+        facts, days = self.facts.records, (times // DAY).astype(np.int64)
+        turning = np.unique(rows[days > facts["day"][rows]])
+        facts["earlier_peak"][turning] = facts["peak"][turning]
+        facts["peak"][turning] = 0
+        np.maximum.at(facts["day"], rows, days)
+        for field, chosen in (("peak", days == facts["day"][rows]), ("earlier_peak", days == facts["day"][rows] - 1)):
+            np.maximum.at(facts[field], rows[chosen], memory[chosen])
+        # A few hungry replicas among many would otherwise be starved again each time that their kills were forgotten.
+        standing = times - facts["too_little_at"][rows] < self.window
+        hungry = standing & (facts["too_little"][rows] > 0) & (memory >= facts["too_little"][rows])
+        np.maximum.at(facts["too_little_at"], rows[hungry], times[hungry])
+
+    def _window(self, pod_uid: str, row: int) -> int:
+        place = self._window_places.get((pod_uid, row))
+        if place is None:
+            place = self._window_places[pod_uid, row] = self._windows.take()
+            self._windows.records["row"][place] = row
+        return place
+
+    def _move_windows(self, places: Integers, times: Floats) -> None:
+        """Close the windows that end before these times, and open those that hold them."""
+        windows = self._windows.records
+        over = times >= windows["end"][places]
+        places, times = places[over], times[over]
+        self._count_peaks(places)
+        ends = np.where(windows["end"][places] > 0, windows["end"][places], times)
+        windows["end"][places] = ends + ((times - ends) // DAY + 1) * DAY
+        windows["peak"][places] = windows["bump"][places] = 0
+        self.memory.make_room(windows["row"][places], windows["end"][places])
+
+    def _close_windows(self, keys: Sequence[tuple[str, int]]) -> None:
+        places = [self._window_places.pop(key) for key in keys]
+        self._count_peaks(np.array(places, np.int64))
+        for place in places:
+            self._windows.release(place)
+
+    def _count_peaks(self, places: Integers) -> None:
+        windows = self._windows.records[places]
+        windows = windows[windows["end"] > 0]
+        self.memory.add(windows["row"], np.maximum(windows["peak"], windows["bump"]), windows["end"])

@@ -1,0 +1,93 @@
+"""Which pods, HPAs and LimitRanges belong to which workload."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from trimtab.model.quantity import Resources
+from trimtab.workloads.objects import BUILT_IN_KINDS, Hpa, LimitRange, Ref, SizedPod, Vpa, Workload
+
+WorkloadObject: TypeAlias = SizedPod | Workload | Hpa | LimitRange | Vpa
+
+# Owner references can form a cycle.
+_MAX_OWNERS = 5
+
+
+class Inventory:
+    """A pod belongs to every controller above it: to its ReplicaSet, and to that one's Deployment."""
+
+    def __init__(self, objects: Iterable[WorkloadObject]) -> None:
+        self.workloads: dict[Ref, Workload] = {}
+        self.vpas: list[Vpa] = []
+        self._owned: dict[Ref, list[SizedPod]] = defaultdict(list)
+        self._hpas: dict[Ref, list[Hpa]] = defaultdict(list)
+        self._limit_ranges: dict[str, list[LimitRange]] = defaultdict(list)
+        for obj in objects:
+            if isinstance(obj, SizedPod):
+                if obj.owner:
+                    self._owned[obj.owner].append(obj)
+            elif isinstance(obj, Workload):
+                self.workloads[obj.ref] = obj
+            elif isinstance(obj, Vpa):
+                self.vpas.append(obj)
+            elif isinstance(obj, Hpa):
+                self._hpas[obj.target].append(obj)
+            else:
+                self._limit_ranges[obj.namespace].append(obj)
+        self._pods: dict[Ref, list[SizedPod]] = defaultdict(list)
+        for owner, pods in self._owned.items():
+            for ref in self.lineage(owner):
+                self._pods[ref] += pods
+
+    def lineage(self, ref: Ref) -> list[Ref]:
+        """The controller and those above it, the topmost last."""
+        refs = [ref]
+        while len(refs) < _MAX_OWNERS and (known := self.workloads.get(refs[-1])) and known.owner:
+            refs.append(known.owner)
+        return refs
+
+    def topmost(self) -> set[Ref]:
+        """Every workload that has or could have pods. Static pods are owned by their node, which is no workload."""
+        return {self.lineage(ref)[-1] for ref in (*self._owned, *self.workloads) if ref.kind != "Node"}
+
+    def pods(self, ref: Ref) -> Sequence[SizedPod]:
+        """Finished ones included."""
+        return self._pods.get(ref, ())
+
+    def active_pods(self, ref: Ref) -> list[SizedPod]:
+        return [pod for pod in self.pods(ref) if pod.active]
+
+    def exists(self, ref: Ref) -> bool | None:
+        """None for a custom kind, of which the inventory knows nothing."""
+        return ref in self.workloads if ref.kind in BUILT_IN_KINDS else None
+
+    def why_unsupported(self, vpa: Vpa) -> str | None:
+        known = self.workloads.get(vpa.target)
+        if known and known.owner and known.owner.kind in BUILT_IN_KINDS:
+            return f"{vpa.target} belongs to {known.owner}. Make that the targetRef."
+        return vpa.problem
+
+    def hpa_held(self, ref: Ref) -> Mapping[tuple[str, str], str]:
+        """The (container, resource) pairs whose requests some HPA divides by, each with that HPA's name."""
+        if not self._hpas:
+            return {}
+        owners = {pod.owner for pod in self.pods(ref) if pod.owner} or {ref}
+        related = {above for owner in owners for above in self.lineage(owner)}
+        hpas = (hpa for target in sorted(related) for hpa in self._hpas.get(target, ()))
+        return {pair: hpa.name for hpa in hpas for pair in sorted(hpa.utilization_of)}
+
+    def limit_range(self, namespace: str) -> LimitRange:
+        """All of the namespace's in one, since a pod must pass each."""
+        ranges = self._limit_ranges.get(namespace, ())
+        return LimitRange(
+            namespace=namespace,
+            container_min=_strictest(max, [r.container_min for r in ranges]),
+            container_max=_strictest(min, [r.container_max for r in ranges]),
+            default_limit=_strictest(min, [r.default_limit for r in ranges]),
+            pod_min=_strictest(max, [r.pod_min for r in ranges]),
+            pod_max=_strictest(min, [r.pod_max for r in ranges]),
+        )
+
+
+def _strictest(pick: Callable[[Iterable[int]], int], bounds: Sequence[Resources]) -> Resources:
+    return {resource: pick(b[resource] for b in bounds if resource in b) for bound in bounds for resource in bound}

@@ -1,0 +1,264 @@
+"""Which pods to resize or evict, and why the others stay as they are."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from trimtab.model.quantity import Resources
+from trimtab.model.times import format_time
+from trimtab.workloads.histogram import HOUR
+from trimtab.workloads.history import UsageHistory
+from trimtab.workloads.inventory import Inventory
+from trimtab.workloads.limits import qos_class, resized
+from trimtab.workloads.objects import RESOURCES, Container, Ref, SizedPod, Vpa
+from trimtab.workloads.recommender import Note, OffersTo, is_held
+from trimtab.workloads.replacements import Replacements
+
+APPLYING_MODES = ("Recreate", "Auto", "InPlaceOrRecreate", "InPlace")
+_SETTLED_AFTER = 12 * HOUR
+_WORTHWHILE_CHANGE = 0.1
+_ROUNDING = 0.01
+_QUICK_KILL = 600
+_RETRY_REFUSED_AFTER = HOUR
+# How long a resize may stay in each state before it counts as stuck.
+_PATIENCE = {"Infeasible": 0, "Error": 0, "Deferred": 300, "InProgress": HOUR}
+
+
+@dataclass(frozen=True)
+class Resize:
+    pod: SizedPod
+    containers: tuple[Container, ...]
+
+
+@dataclass(frozen=True)
+class Evict:
+    pod: SizedPod
+    # What its replacement should get.
+    containers: tuple[Container, ...]
+    why: str
+
+
+@dataclass(frozen=True)
+class Leave:
+    """A pod that ought to change, and will not by waiting."""
+
+    pod: SizedPod
+    why: str
+
+
+Update: TypeAlias = Resize | Evict | Leave
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    inventory: Inventory
+    history: UsageHistory
+    offers: OffersTo
+    # Whether VPA's admission webhook is there to size a replacement.
+    webhook_live: bool
+    now: float
+
+
+class Updater:
+    """Whoever carries out an update reports back, through `resized`, `refused` or `evicted`."""
+
+    def __init__(self) -> None:
+        self._replacements = Replacements()
+        # By pod uid.
+        self._resized_at: dict[str, float] = {}
+        self._refusals: dict[str, tuple[float, str]] = {}
+
+    def decide(self, vpa: Vpa, situation: Situation) -> list[Update]:
+        """From the advice in the VPA's status, since that is what the webhook would give a replacement."""
+        if vpa.mode not in APPLYING_MODES or not vpa.advice:
+            return []
+        inventory, now = situation.inventory, situation.now
+        pods = [pod for pod in inventory.active_pods(vpa.target) if not pod.deleting]
+        self._replacements.check(vpa.target, pods, now)
+        wanted = [change for change in _resizes(vpa, pods, situation) if self._is_due(change, vpa, now)]
+        wanted.sort(key=lambda change: (not _grows(change), -_difference(change), change.pod.name))
+        tolerance = _Tolerance(pods, inventory)
+        updates: list[Update] = []
+        for change in wanted:
+            update = self._update(change, vpa, tolerance, situation)
+            # One at a time, so that a webhook that does not work costs one pod.
+            if isinstance(update, Evict) and any(isinstance(earlier, Evict) for earlier in updates):
+                continue
+            if isinstance(update, Leave) or (update and tolerance.take(change.pod)):
+                updates.append(update)
+        return updates
+
+    def resized(self, pod: SizedPod, now: float) -> None:
+        self._resized_at[pod.uid] = now
+
+    def refused(self, pod: SizedPod, why: str, now: float) -> None:
+        self._refusals[pod.uid] = (now, why)
+
+    def evicted(self, vpa: Vpa, eviction: Evict, inventory: Inventory, now: float) -> None:
+        self._replacements.expect(vpa.target, eviction.pod, eviction.containers, inventory.pods(vpa.target), now)
+
+    def forget_old(self, now: float) -> None:
+        self._resized_at = {uid: at for uid, at in self._resized_at.items() if now - at < _SETTLED_AFTER}
+        self._refusals = {uid: kept for uid, kept in self._refusals.items() if now - kept[0] < _RETRY_REFUSED_AFTER}
+        self._replacements.forget_old(now)
+
+    def _is_due(self, change: Resize, vpa: Vpa, now: float) -> bool:
+        pod, difference = change.pod, _difference(change)
+        if difference < _ROUNDING or not _meets_requirements(change, vpa):
+            return False
+        since = max(pod.started, self._resized_at.get(pod.uid, 0))
+        if pod.resizing or _out_of_bounds(change, vpa):
+            return True
+        if any(c.killed_at > since and c.killed_after < _QUICK_KILL for c in pod.containers):
+            return True
+        unsure = any(c.type == Note.LITTLE_HISTORY and c.status == "True" for c in vpa.conditions)
+        settled = pod.phase != "Pending" and now - since >= _SETTLED_AFTER
+        return settled and difference >= _WORTHWHILE_CHANGE and not (unsure and _shrinks(change))
+
+    def _update(self, change: Resize, vpa: Vpa, tolerance: "_Tolerance", situation: Situation) -> Update | None:
+        pod = change.pod
+        if why := _why_never(change, vpa, tolerance):
+            return Leave(pod, why)
+        if refusal := self._refusals.get(pod.uid):
+            return self._evict(change, f"the API server refused its resize: {refusal[1]}", vpa, situation)
+        if pod.resizing is None:
+            # A node may have been bought for a pending pod at its present size.
+            waits = any(c.asked is not None for c in pod.containers) or (pod.phase == "Pending" and _grows(change))
+            return None if waits else change
+        if situation.now - pod.resizing.since < _PATIENCE[pod.resizing.state]:
+            return None
+        if _asks_for_less(change):
+            return change
+        return self._evict(change, f"its resize is stuck ({pod.resizing.state})", vpa, situation)
+
+    def _evict(self, change: Resize, why: str, vpa: Vpa, situation: Situation) -> Evict | Leave | None:
+        pod = change.pod
+        if vpa.mode == "InPlace":
+            return Leave(pod, f"{why}, and the mode InPlace never evicts")
+        if not situation.webhook_live:
+            return Leave(pod, f"{why}, and with no VPA webhook a replacement would get its template's size")
+        pairs = zip(pod.containers, change.containers, strict=True)
+        change = Resize(pod, tuple(old if old.skipped_by_webhook else new for old, new in pairs))
+        if _difference(change) < _ROUNDING:
+            return Leave(pod, f"{why}, and VPA's webhook would not size the containers that need it")
+        needs = {resource: pod.request(resource, change.containers) for resource in RESOURCES}
+        if not any(all(offer[r] >= needs[r] for r in RESOURCES) for offer in situation.offers(pod)):
+            return Leave(pod, f"{why}, and no known node has room for a replacement")
+        if until := self._replacements.backed_off_until(vpa.target, situation.now):
+            failed = "the last pod evicted was not replaced at its new size, so check VPA's webhook"
+            return Leave(pod, f"{why}, but {failed}. Evictions resume at {format_time(until)}")
+        return None if self._replacements.awaited(vpa.target) else Evict(pod, change.containers, why)
+
+
+class _Tolerance:
+    """VPA's rule: up to half of a controller's replicas may be disturbed at once, or one if all are running."""
+
+    def __init__(self, pods: Sequence[SizedPod], inventory: Inventory) -> None:
+        self._workloads = inventory.workloads
+        self.live = Counter(pod.owner for pod in pods)
+        self._undisturbed = Counter(pod.owner for pod in pods if pod.phase != "Pending" and not _in_flight(pod))
+
+    def take(self, pod: SizedPod) -> bool:
+        if pod.phase == "Pending":
+            return True
+        replicas = self._replicas(pod.owner)
+        # One that is already being resized has been counted.
+        left = self._undisturbed[pod.owner] - (not _in_flight(pod))
+        if left < replicas - max(replicas // 2, 1):
+            return False
+        self._undisturbed[pod.owner] = left
+        return True
+
+    def _replicas(self, owner: Ref | None) -> int:
+        known = self._workloads.get(owner) if owner else None
+        return self.live[owner] if known is None or known.replicas is None else known.replicas
+
+
+def _in_flight(pod: SizedPod) -> bool:
+    if pod.resizing:
+        return pod.resizing.state != "Infeasible"
+    return any(container.asked is not None for container in pod.containers)
+
+
+def controlling(inventory: Inventory) -> list[Vpa]:
+    """For each workload, the VPA that the webhook would follow: the oldest that is not Off."""
+    chosen: dict[Ref, Vpa] = {}
+    for vpa in sorted(inventory.vpas, key=lambda vpa: (vpa.created, vpa.name)):
+        if vpa.mode != "Off" and not inventory.why_unsupported(vpa):
+            chosen.setdefault(inventory.lineage(vpa.target)[-1], vpa)
+    return list(chosen.values())
+
+
+def _targets(vpa: Vpa, inventory: Inventory) -> Mapping[str, Resources]:
+    """Less what an HPA scales on, since the advice may be older than the HPA, or another recommender's."""
+    held = inventory.hpa_held(vpa.target)
+    return {
+        name: {resource: amount for resource, amount in advice.target.items() if not is_held(held, name, resource)}
+        for name, advice in vpa.advice.items()
+    }
+
+
+def _resizes(vpa: Vpa, pods: Sequence[SizedPod], situation: Situation) -> Iterator[Resize]:
+    targets = _targets(vpa, situation.inventory)
+    bounds, recent = situation.inventory.limit_range(vpa.namespace), situation.history.recent_memory(vpa.target)
+    return (Resize(pod, resized(pod, targets, vpa, bounds, recent)) for pod in pods)
+
+
+def _requests(change: Resize) -> Iterator[tuple[str, str, int, int]]:
+    """The container, resource, old amount and new amount of each request that changes."""
+    for old, new in zip(change.pod.containers, change.containers, strict=True):
+        for resource, amount in new.requests.items():
+            if amount != old.requests.get(resource, 0):
+                yield old.name, resource, old.requests.get(resource, 0), amount
+
+
+def _grows(change: Resize) -> bool:
+    return any(new > old for _, _, old, new in _requests(change))
+
+
+def _shrinks(change: Resize) -> bool:
+    return any(new < old for _, _, old, new in _requests(change))
+
+
+def _difference(change: Resize) -> float:
+    """The sum, over CPU and memory, of the share of the pod's request that changes."""
+    totals = {r: sum(c.requests.get(r, 0) for c in change.pod.containers) or 1 for r in RESOURCES}
+    return sum(abs(new - old) / totals[resource] for _, resource, old, new in _requests(change))
+
+
+def _out_of_bounds(change: Resize, vpa: Vpa) -> bool:
+    return any(
+        not old or not vpa.advice[name].lower.get(resource, 0) <= old <= vpa.advice[name].upper.get(resource, math.inf)
+        for name, resource, old, _ in _requests(change)
+    )
+
+
+def _meets_requirements(change: Resize, vpa: Vpa) -> bool:
+    return all(
+        any(resource in rule.resources and (new > old) == rule.higher for _, resource, old, new in _requests(change))
+        for rule in vpa.requirements
+    )
+
+
+def _asks_for_less(change: Resize) -> bool:
+    """Whether the advice has dropped below a size that the node could not grant."""
+    return any(
+        new.requests.get(resource, 0) < amount * (1 - _ROUNDING)
+        for old, new in zip(change.pod.containers, change.containers, strict=True)
+        for resource, amount in (old.asked or {}).items()
+    )
+
+
+def why_unresizable(pod: SizedPod, containers: Sequence[Container]) -> str | None:
+    if pod.has_pod_resources:
+        return "it sets resources for the whole pod, which cannot be resized"
+    before, after = (qos_class([*pod.init_containers, *chosen]) for chosen in (pod.containers, containers))
+    return None if before == after else f"that would change its QoS class from {before} to {after}"
+
+
+def _why_never(change: Resize, vpa: Vpa, tolerance: _Tolerance) -> str | None:
+    if (live := tolerance.live[change.pod.owner]) < vpa.min_replicas:
+        return f"its controller has {live} of the {vpa.min_replicas} pods that updatePolicy.minReplicas asks for"
+    return why_unresizable(change.pod, change.containers)
