@@ -87,14 +87,13 @@ def _chosen_catalog(options: Options) -> Catalog:
 
 
 def _chosen_types(catalog: Catalog, types: Mapping[str, InstanceType], words: Sequence[str]) -> list[InstanceType]:
-    chosen = {}
+    chosen: dict[str, InstanceType] = {}
     for word in words or ["*"]:
-        found = {name: types[name] for name in types if fnmatchcase(name, word)}
+        found = {name: types[name] for name in types if fnmatchcase(name, word) or _family(name) == word}
         if not found and catalog.derive and (derived := catalog.derive(word)):
             found = {word: derived}
         if not found and words:
-            near = [name for name in types if _family(name) == word] and [f"'{word}[.-]*'"]
-            near = near or get_close_matches(word.lower()[:100], types, n=3, cutoff=0.7)
+            near = get_close_matches(word.lower()[:100], types, n=3, cutoff=0.7)
             hint = f"Did you mean {' or '.join(near)}?" if near else f"`trimtab catalog {catalog.name}` lists them all."
             raise InputError(f"the {catalog.name} catalog has no instance type {word!r}. {hint}")
         chosen |= found

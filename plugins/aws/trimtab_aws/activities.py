@@ -36,7 +36,6 @@ class LaunchFailures:
             per_minute=120,
             if_missing="Scaling activities could not be read, so a failed launch is noticed only at its deadline",
         )
-        self.renew = self._lookups.renew
 
     def get(self, seen: Seen) -> LaunchFailure | None:
         if not seen.asg.unfilled:

@@ -16,9 +16,6 @@ from trimtab.plugin import DeniedError, GoneError, InputError, ProviderError, Th
 
 Json = dict[str, Any]
 
-_READS = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard"}, max_pool_connections=32)
-# A termination whose answer was lost may have been carried out. Sent again, it could lower the target twice.
-_WRITES = _READS.merge(Config(retries={"mode": "standard", "total_max_attempts": 1}))
 _THROTTLED = frozenset(
     {"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException"}
     | {"ResourceContention", "ScalingActivityInProgress"}
@@ -45,15 +42,15 @@ class Api:
             raise InputError(f"The AWS configuration cannot be used: {error}") from error
         if not self.region:
             raise InputError("No AWS region is set. Set AWS_REGION to the region of the groups, such as us-east-1.")
-        self._clients: dict[tuple[str, Config], Any] = {}
+        self._clients: dict[tuple[str, bool], Any] = {}
         self._creating = threading.Lock()
 
     def read(self, action: str, **request: object) -> Json:
-        return self._call(action, _READS, request)
+        return self._call(action, request, once=False)
 
     def write(self, action: str, **request: object) -> Json:
-        """Sent once, whatever happens."""
-        return self._call(action, _WRITES, request)
+        """Never retried: a termination whose answer was lost could lower the target twice."""
+        return self._call(action, request, once=True)
 
     def items(self, action: str, field: str, **request: object) -> Iterator[Any]:
         """The list `field` of every page. Only the lack of a token marks the end: pages may be short, or empty."""
@@ -64,21 +61,26 @@ class Api:
                 return
             request["NextToken"] = page["NextToken"]
 
-    def _call(self, action: str, config: Config, request: dict[str, object]) -> Json:
+    def _call(self, action: str, request: dict[str, object], *, once: bool) -> Json:
         service, operation = action.split(":")
         with _translated(action):
-            answer: Json = getattr(self._client(service, config), xform_name(operation))(**request)
+            answer: Json = getattr(self._client(service, once), xform_name(operation))(**request)
         return answer
 
-    def _client(self, service: str, config: Config) -> Any:
+    def _client(self, service: str, once: bool) -> Any:
         # Clients may be shared among threads, but the session that makes them may not.
         with self._creating:
-            if (service, config) not in self._clients:
-                region = self.region
-                if service == "pricing":
-                    region = _PRICING_REGIONS.get(region.partition("-")[0], "us-east-1")
-                self._clients[service, config] = self._session.client(service, region_name=region, config=config)
-            return self._clients[service, config]
+            if (service, once) not in self._clients:
+                pricing_region = _PRICING_REGIONS.get(self.region.partition("-")[0], "us-east-1")
+                config = Config(
+                    region_name=pricing_region if service == "pricing" else self.region,
+                    connect_timeout=3,
+                    read_timeout=10,
+                    retries={"mode": "standard", "total_max_attempts": 1} if once else {"mode": "standard"},
+                    max_pool_connections=32,
+                )
+                self._clients[service, once] = self._session.client(service, config=config)
+            return self._clients[service, once]
 
 
 @contextmanager

@@ -33,10 +33,8 @@ class LaunchSpecs:
         self._account = Lookups(background, self._fetch_account, good_for=lambda *_: 300)
         self._many = False
 
-    def renew(self, in_use: Collection[Source]) -> None:
+    def expect(self, in_use: Collection[Source]) -> None:
         self._many = sum(isinstance(source, TemplateVersion) for source in in_use) > _FEW_TEMPLATES
-        self._each.renew()
-        self._account.renew()
 
     def get(self, source: Source) -> tuple[LaunchSpec, float]:
         """With the time as of which it is known to be right. Raises a ProviderError if there is none to give."""

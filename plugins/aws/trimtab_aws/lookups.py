@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import structlog
 
@@ -32,8 +32,11 @@ class Background:
 
     clock: Callable[[], float]
     changed: Callable[[], None]
+    kinds: list["Lookups[Any, Any]"] = field(default_factory=list)
     # Fetches worth a brief wait. Whoever waits for them empties the list.
     started: list[Future[None]] = field(default_factory=list)
+    # Set whenever a fetch ends, and cleared by whoever has taken note.
+    ended: threading.Event = field(default_factory=threading.Event)
 
 
 @dataclass
@@ -75,6 +78,7 @@ class Lookups(Generic[K, V]):
         self._queue: deque[tuple[K, _Entry[V], Future[None]]] = deque()
         self._threads = 0
         self._lock = threading.Lock()
+        background.kinds.append(self)
 
     def get(self, key: K) -> V:
         return self.get_with_time(key)[0]
@@ -99,11 +103,16 @@ class Lookups(Generic[K, V]):
             # A copy, because a traceback grows each time that the same exception is raised.
             raise type(entry.error)(str(entry.error), code=entry.error.code)
 
-    def renew(self) -> None:
-        """Forget what has not been asked for since the last time, and fetch again what is due."""
-        now = self._background.clock()
+    def forget_unused(self) -> None:
+        """Forget what has not been asked for since the last time."""
         with self._lock:
             self._entries = {key: entry for key, entry in self._entries.items() if entry.used}
+            for entry in self._entries.values():
+                entry.used = False
+
+    def renew(self) -> None:
+        now = self._background.clock()
+        with self._lock:
             due = [key for key, entry in self._entries.items() if entry.due <= now]
             for key in sorted(due, key=lambda key: self._entries[key].due):
                 entry = self._entries[key]
@@ -113,8 +122,6 @@ class Lookups(Generic[K, V]):
                 elif now - self._renewals[0] >= 60:
                     self._renewals.append(now)
                     self._start(key)
-            for entry in self._entries.values():
-                entry.used = False
 
     def _start(self, key: K) -> None:
         entry, done = self._entries[key], Future[None]()
@@ -150,6 +157,7 @@ class Lookups(Generic[K, V]):
             with self._lock:
                 news = not entry.last or entry.last[0] != value
                 entry.last, entry.failures, entry.due = (value, began), 0, began + self._good_for(key, value)
+            self._background.ended.set()
             if news:
                 self._background.changed()
 
@@ -164,3 +172,4 @@ class Lookups(Generic[K, V]):
             if self._if_missing and not self._warned:
                 self._warned = True
                 log.warning(self._if_missing, error=str(error))
+        self._background.ended.set()

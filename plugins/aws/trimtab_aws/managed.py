@@ -31,7 +31,6 @@ class ManagedGroups:
             per_minute=2,
             if_missing="EKS did not describe a managed node group, so its labels and taints come from tags and nodes",
         )
-        self.renew = self._lookups.renew
 
     def get(self, asg: Asg) -> ManagedGroup | None:
         """None for a group that EKS does not manage. Raises a ProviderError if there is none to give."""

@@ -30,13 +30,21 @@ class NodeGroups:
         self._managed = ManagedGroups(api, background)
         self._failures = LaunchFailures(api, background)
         self._prices = LivePrices(api, background)
+        self._background = background
+        self._seen: Sequence[Seen] = ()
+        self._built: list[NodeGroup] = []
 
-    def renew(self, groups: Sequence[Seen]) -> None:
-        self._specs.renew({choice.source for seen in groups for choice in seen.asg.choices})
-        for facts in (self._types, self._managed, self._failures, self._prices):
-            facts.renew()
+    def build(self, seen: Sequence[Seen]) -> list[NodeGroup]:
+        """Builds afresh only if a group has changed or a look-up has ended."""
+        if seen != self._seen or self._background.ended.is_set():
+            self._background.ended.clear()
+            self._specs.expect({choice.source for each in seen for choice in each.asg.choices})
+            self._built, self._seen = [self._build(each) for each in seen], seen
+            for lookups in self._background.kinds:
+                lookups.forget_unused()
+        return self._built
 
-    def build(self, seen: Seen) -> NodeGroup:
+    def _build(self, seen: Seen) -> NodeGroup:
         asg = seen.asg
         least, most = asg.bounds()
         notes = list(restrictions.caveats(asg))

@@ -25,10 +25,6 @@ class OfferedTypes:
         self._matches = Lookups(background, self._fetch_matches, good_for=lambda *_: 3600)
         self._images = Lookups(background, self._fetch_image)
 
-    def renew(self) -> None:
-        for lookups in (self._facts, self._matches, self._images):
-            lookups.renew()
-
     def names(self, choice: Choice, spec: LaunchSpec, architecture: str) -> Sequence[str]:
         """`architecture` is used if the image does not tell. Raises a ProviderError if there are none to give."""
         requirements = choice.requirements or spec.requirements

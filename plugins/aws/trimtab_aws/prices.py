@@ -31,7 +31,6 @@ class LivePrices:
             worth_waiting=False,
             if_missing="Some live prices cannot be read, so the catalog's on-demand prices stand in",
         )
-        self.renew = self._lookups.renew
 
     def get(self, instance_type: str, zones: Sequence[str], *, spot: bool) -> float | None:
         if self._api.region.startswith(_UNPRICED_REGIONS):

@@ -49,10 +49,11 @@ class AwsProvider:
             self._inventory.refresh()
             deadline = time.monotonic() + self._patience
             self._patience = _PATIENCE_SECONDS
-            self._node_groups.renew(self._inventory.groups())
+            for lookups in self._background.kinds:
+                lookups.renew()
             # One answer can raise the next question: a template names an image, which decides the types.
             while True:
-                groups = [self._node_groups.build(seen) for seen in self._inventory.groups()]
+                groups = self._node_groups.build(self._inventory.groups())
                 started, self._background.started = self._background.started, []
                 if not started or time.monotonic() >= deadline:
                     return groups + self._missing(groups)
