@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import structlog
 
 from tests.support.autoscaler import QUICK, Autoscaler
 from tests.support.control_plane import ControlPlane
@@ -24,6 +25,13 @@ def _stays_on_loopback(refusals):
     if attempts := refusals.read_text():
         refusals.write_text("")
         pytest.fail(f"tried to leave loopback:\n{attempts}", pytrace=False)
+
+
+@pytest.fixture(autouse=True)
+def _default_logging():
+    """A command that runs in this process configures logging, which would filter what later tests capture."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture(scope="session")

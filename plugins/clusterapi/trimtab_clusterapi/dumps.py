@@ -11,7 +11,7 @@ from trimtab.plugin import NodeGroup
 from trimtab_clusterapi.environment import DEFAULT_GROUP, Environment
 from trimtab_clusterapi.family import Family, families
 from trimtab_clusterapi.keys import Keys
-from trimtab_clusterapi.listing import node_group
+from trimtab_clusterapi.listing import node_group, unknown_group
 from trimtab_clusterapi.schema import (
     DEPLOYMENT,
     MACHINE,
@@ -62,6 +62,8 @@ class _Dump:
                 group = self._group(family) if bounded else self._group_with_assumed_bounds(family)
             except ValueError as error:
                 log.warning("Skipped a node group", group=family.name, error=str(error))
+                # Left out, its nodes could be taken for a group that is inferred from their labels.
+                yield unknown_group(family, self._environment, str(error))
                 continue
             if group and family.replicas and not machines and not group.instances:
                 yield replace(group, unknown="the input holds no Machines; add `kubectl get machines -A -o json` to it")

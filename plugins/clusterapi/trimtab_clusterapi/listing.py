@@ -21,24 +21,46 @@ def node_group(family: Family, infrastructure: Infrastructure | None, environmen
         return None
     template = node_template(head, annotations, infrastructure, environment.default_architecture)
     annotations.options()  # The hook reads them again; here their faults can be reported.
-    # Others, such as kubectl's copy of the whole object, have no place in a capture.
-    relevant = ("trimtab.dev/", CAPACITY_PREFIX, f"{environment.api_group}/")
     return NodeGroup(
         name=family.name,
         provider=PROVIDER,
         min_size=min_size,
         max_size=max_size,
         target=family.replicas,
-        instances=(
-            *(_instance(machine, family) for machine in family.machines),
-            *(Instance(id=listed, provider_id=listed) for listed in family.without_machines),
-        ),
+        instances=_instances(family),
         template=template,
-        metadata={key: value for key, value in head.metadata.annotations.items() if key.startswith(relevant)},
+        metadata=_metadata(family, environment),
         cannot_grow=family.paused,
         cannot_shrink=family.paused or family.cannot_choose,
         rollout=family.rollout,
         assumptions=tuple(f"group {family.name}: ignored {what}" for what in annotations.ignored),
+    )
+
+
+def unknown_group(family: Family, environment: Environment, reason: str) -> NodeGroup:
+    """A group that claims its nodes, and is left alone."""
+    return NodeGroup(
+        name=family.name,
+        provider=PROVIDER,
+        min_size=family.replicas,
+        max_size=family.replicas,
+        target=family.replicas,
+        instances=_instances(family),
+        metadata=_metadata(family, environment),
+        unknown=reason,
+    )
+
+
+def _metadata(family: Family, environment: Environment) -> dict[str, str]:
+    # Other annotations, such as kubectl's copy of the whole object, have no place in a capture.
+    relevant = ("trimtab.dev/", CAPACITY_PREFIX, f"{environment.api_group}/")
+    return {key: value for key, value in family.head.metadata.annotations.items() if key.startswith(relevant)}
+
+
+def _instances(family: Family) -> tuple[Instance, ...]:
+    return (
+        *(_instance(machine, family) for machine in family.machines),
+        *(Instance(id=listed, provider_id=listed) for listed in family.without_machines),
     )
 
 
