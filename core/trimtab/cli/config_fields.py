@@ -30,14 +30,14 @@ class Field:
             raise self.error(
                 f"must be a mapping of `name: value` lines, not {self._described()}. Check the indentation"
             )
-        return {key: self._child(key) for key, value in self.value.items() if value is not None}
+        return {key: self.child(key) for key, value in self.value.items() if value is not None}
 
     def fields(self, *known: str) -> dict[str, "Field"]:
         entries = self.entries()
         for key in self.value:
             if key not in known:
                 hint = did_you_mean(key, known) or f" Check its indentation; the fields here are {', '.join(known)}"
-                raise self._child(key).error(f"unknown field.{hint}")
+                raise self.child(key).error(f"unknown field.{hint}")
         return entries
 
     def items(self) -> list["Field"]:
@@ -57,7 +57,7 @@ class Field:
         except ValueError as error:
             raise self.error(str(error)) from None
 
-    def _child(self, key: str) -> "Field":
+    def child(self, key: str) -> "Field":
         return Field(self.value[key], self.file, f"{self.path}.{key}".removeprefix("."))
 
     def _described(self) -> str:

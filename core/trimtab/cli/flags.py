@@ -85,7 +85,11 @@ COST = Section(
     (
         CONFIG,
         Flag("consolidate", "Replace nodes with fewer or cheaper ones, under a budget of 10%.", SWITCH),
-        _setting("min-saving-per-pod", number(0), "Dollars an hour that consolidation must save for each pod moved."),
+        _setting(
+            "min-saving",
+            FRACTION,
+            "The share of a node's price that consolidation must save, for each unit of its disruption cost.",
+        ),
         _setting("steer", SWITCH, "Nominate pending pods to the nodes that were bought for them."),
         VM_MEMORY_OVERHEAD,
     ),

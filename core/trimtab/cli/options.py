@@ -53,7 +53,13 @@ class Options:
         if self["consolidate"]:
             policies += (Policy(consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED, replaces_drifted=False),)
         values = {flag.name.replace("-", "_"): self[flag.name] for flag in SETTING_FLAGS}
-        return Settings(**values, policies=policies, discounts=self.config.discounts)
+        delay_is_set = "scale-down-delay-after-add" in {*self.given, *self.config.flags}
+        return Settings(
+            **values,
+            scale_down_delay_after_add_is_set=delay_is_set,
+            policies=policies,
+            discounts=self.config.discounts,
+        )
 
     @property
     def provider(self) -> ProviderFactory:
