@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 from tests.aws.cloud import ENABLED, PRICE_POLICY, STOCKOUT, refuse
 from tests.aws.lookups import await_lookups
 from tests.support.waiting import eventually
-from trimtab.plugin import DeniedError, InputError, InstanceState
+from trimtab.plugin import DeniedError, InputError, InstanceState, ThrottledError
 from trimtab_aws.activities import classify
 from trimtab_aws.api import Api
 
@@ -74,6 +74,16 @@ def test_groups_on_a_page_that_failed_are_unknown_and_not_empty(cloud, provider,
     assert (list(unknown(provider)), second.target, len(second.instances)) == (["second"], 2, 2)
     clock.now += 5
     assert unknown(provider) == {}
+
+
+def test_a_first_listing_is_whole_or_fails(cloud, provider):
+    cloud.add_group("first")
+    cloud.add_group("second")
+    cloud.page_size = 1
+    cloud.before[LIST] = refuse("Throttling", times=1, when=lambda request: "NextToken" in request)
+    with pytest.raises(ThrottledError):
+        provider.groups()
+    assert len(provider.groups()) == 2
 
 
 def test_a_first_listing_that_fails_names_the_permission(cloud, provider):

@@ -38,11 +38,16 @@ def test_discovery_growth_drift_and_removal(moto):
     )
     for name in ("named", "unmanaged"):
         autoscaling.create_auto_scaling_group(AutoScalingGroupName=name, LaunchConfigurationName="old", **for_both)
-    config = ProviderConfig(nodes=("0:3:named",), node_group_auto_discovery=(f"asg:tag={ENABLED}",))
+    mixed = {"LaunchTemplateSpecification": {"LaunchTemplateName": "gpu"}, "Overrides": [{"InstanceType": "c5.large"}]}
+    autoscaling.create_auto_scaling_group(
+        AutoScalingGroupName="mixed", MixedInstancesPolicy={"LaunchTemplate": mixed}, **for_both
+    )
+    config = ProviderConfig(nodes=("0:3:named", "0:3:mixed"), node_group_auto_discovery=(f"asg:tag={ENABLED}",))
     [factory] = hooks.trimtab_providers()
     provider = factory.connect(ProviderContext(config=config, kubernetes=None))
 
-    gpu, named = provider.groups()
+    gpu, mixed, named = provider.groups()
+    assert (mixed.unknown, mixed.template.instance_type.name) == (None, "c5.large")
     assert (gpu.template.instance_type.resources["nvidia.com/gpu"], gpu.template.labels["team"]) == (1, "ml")
     assert (named.template.instance_type.resources["pods"], named.max_size) == (29, 3)
 

@@ -280,3 +280,14 @@ def test_a_deleted_group_is_gone(cloud, provider, listed):
         provider.grow(group, 1)
     provider.remove(group, group.instances[0].id)
     assert provider.groups() == []
+
+
+def test_a_group_that_lost_its_tag_is_not_written_to(cloud, provider, listed, clock):
+    asg = cloud.add_group("web", 1)
+    group = listed()
+    asg["Tags"] = []
+    clock.now += 60
+    provider.groups()
+    with pytest.raises(ProviderError, match="no longer managed"):
+        provider.remove(group, group.instances[0].id)
+    assert asg["DesiredCapacity"] == 1

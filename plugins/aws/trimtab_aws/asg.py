@@ -139,7 +139,7 @@ def parse_asg(described: Json) -> Asg:
         zones=tuple(sorted(described.get("AvailabilityZones", ()))),
         tags={tag["Key"]: tag.get("Value", "") for tag in described.get("Tags", ())},
         members=tuple(sorted(members, key=lambda member: member.id)),
-        choices=_mixed_choices(policy["LaunchTemplate"]) if policy else (Choice(source=_source(described)),),
+        choices=_mixed_choices(policy.get("LaunchTemplate", {})) if policy else (Choice(source=_source(described)),),
         markets=_markets(policy.get("InstancesDistribution", {})) if policy else frozenset(),
         suspended=frozenset(process["ProcessName"] for process in described.get("SuspendedProcesses", ())),
         protects_new_members=described.get("NewInstancesProtectedFromScaleIn", False),
@@ -163,7 +163,7 @@ def _member(instance: Json) -> Member:
 def _mixed_choices(mixed: Json) -> tuple[Choice, ...]:
     return tuple(
         Choice(
-            source=_template(override.get("LaunchTemplateSpecification") or mixed["LaunchTemplateSpecification"]),
+            source=_template({**mixed, **override}.get("LaunchTemplateSpecification", {})),
             instance_type=override.get("InstanceType", ""),
             requirements=override.get("InstanceRequirements"),
             weight=int(override.get("WeightedCapacity") or 1),

@@ -70,6 +70,7 @@ class Inventory:
         self._clock = clock
         self._groups: dict[str, _Tracked] = {}
         self._list_at = 0.0
+        self._listed_once = False
         self._lock = threading.Lock()
 
     def refresh(self) -> None:
@@ -100,9 +101,11 @@ class Inventory:
         now = self._clock()
         found = [asg for asg in self._describe(AutoScalingGroupNames=[name]) if asg.name == name]
         with self._lock:
-            if not found or name not in self._groups:
+            if not found:
                 self._list_at = 0
-                raise GoneError(f"the Auto Scaling group {name} no longer exists, or is no longer managed")
+                raise GoneError(f"the Auto Scaling group {name} no longer exists")
+            if name not in self._groups:
+                raise ProviderError(f"the Auto Scaling group {name} is no longer managed")
             self._record(found[0], now)
             return self._groups[name].read, self._groups[name].believed(self._clock())
 
@@ -126,8 +129,10 @@ class Inventory:
             queries.append({"Filters": [_tag_filter(key, value) for key, value in self._discovery.tags.items()]})
         found, error = self._read(queries, now)
         with self._lock:
-            if error and not self._groups:
+            if error and not self._listed_once:
+                # There is no telling which groups are missing, and to leave one out says that it is not managed.
                 raise error
+            self._listed_once = True
             for name in self._groups.keys() - found:
                 if error:
                     self._groups[name].error = str(error)

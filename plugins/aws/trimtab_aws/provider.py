@@ -77,6 +77,7 @@ class AwsProvider:
         try:
             _, asg = self._inventory.reread(group.name)
         except GoneError:
+            # Its instances went with it.
             return
         # The call names no group, so an instance that has moved to another would be terminated there.
         member = next((member for member in asg.members if member.id == instance_id), None)
