@@ -1,0 +1,55 @@
+{{- define "trimtab.name" -}}
+{{ ternary .Release.Name (printf "%s-trimtab" .Release.Name) (contains "trimtab" .Release.Name) | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "trimtab.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "trimtab.name" .) }}
+{{- end }}
+
+{{- define "trimtab.selector" -}}
+app.kubernetes.io/name: trimtab
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "trimtab.labels" -}}
+{{ include "trimtab.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "trimtab.metadata" -}}
+name: {{ include "trimtab.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "trimtab.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* The roles and probes follow the chart's own values, so the flags behind those cannot be set another way. */}}
+{{- define "trimtab.args" -}}
+{{- $own := dict
+  "address" ":8085"
+  "config" "/etc/trimtab/config.yaml"
+  "cloud-provider" .Values.cloudProvider
+  "dry-run" .Values.dryRun
+  "steer" .Values.steer
+  "namespace" .Values.stateNamespace
+  "leader-elect" true
+  "leader-elect-resource-name" .Values.leaseName
+  "status-config-map-name" .Values.statusConfigMapName
+  "vpa-recommender" .Values.rightsizing.vpaRecommender
+  "vpa-updater" .Values.rightsizing.vpaUpdater
+  "scaling-policies" .Values.rightsizing.scalingPolicies
+}}
+{{- range keys .Values.flags (.Values.config.flags | default dict) }}
+{{- if hasKey $own . }}
+{{- fail (printf "the chart sets the flag %s itself: remove it from flags, and see values.yaml" .) }}
+{{- end }}
+{{- end -}}
+- run
+{{- range list $own .Values.flags }}
+{{- range $name, $values := . }}
+{{- range ternary $values (list $values) (kindIs "slice" $values) }}
+- {{ printf "--%s=%s" $name (ternary . (toJson .) (kindIs "string" .)) | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

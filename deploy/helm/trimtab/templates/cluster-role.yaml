@@ -1,0 +1,100 @@
+{{- if .Values.rbac.create }}
+{{- $writes := not .Values.dryRun }}
+{{- $forcesDrains := false }}
+{{- range .Values.config.disruption }}{{ if .terminationGracePeriod }}{{ $forcesDrains = true }}{{ end }}{{ end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "trimtab.name" . }}
+  labels: {{- include "trimtab.labels" . | nindent 4 }}
+rules:
+# What the scheduler and a drain depend on.
+- apiGroups: [""]
+  resources: [pods, nodes, namespaces, replicationcontrollers, persistentvolumeclaims, persistentvolumes]
+  verbs: [list, watch]
+- {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+  verbs: [list, watch]
+{{- if $writes }}
+# Taints, cordons, drains and events.
+- {apiGroups: [""], resources: [nodes], verbs: [get, update]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [events], verbs: [create, patch]}
+{{- if .Values.steer }}
+# Steering.
+- {apiGroups: [""], resources: [pods], verbs: [get]}
+- {apiGroups: [""], resources: [pods/status], verbs: [update]}
+{{- end }}
+{{- if $forcesDrains }}
+# A policy has a terminationGracePeriod.
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+{{- end }}
+{{- end }}
+
+{{- with .Values.clusterAPI }}
+{{- if and (eq $.Values.cloudProvider "clusterapi") .inThisCluster }}
+# Cluster API.
+- apiGroups: [{{ .group | quote }}]
+  resources: [machinedeployments, machinesets, machinepools, machines]
+  verbs: [get, list, watch]
+{{- with .infrastructureGroups }}
+- {apiGroups: {{ toJson . }}, resources: ["*"], verbs: [get, list, watch]}
+{{- end }}
+{{- if $writes }}
+- {apiGroups: [{{ .group | quote }}], resources: [machines], verbs: [update]}
+- apiGroups: [{{ .group | quote }}]
+  resources: [machinedeployments/scale, machinesets/scale, machinepools/scale]
+  verbs: [get, patch]
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.rightsizing }}
+{{- if or .vpaRecommender .vpaUpdater }}
+# Right-sizing.
+- {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
+- {apiGroups: [batch], resources: [cronjobs], verbs: [list, watch]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+- {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
+- {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+- {apiGroups: [""], resources: [events], verbs: [list, watch]}
+{{- end }}
+{{- if .vpaRecommender }}
+- {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalercheckpoints], verbs: [list]}
+{{- if $writes }}
+- {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalercheckpoints], verbs: [create, patch, delete]}
+- {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers/status], verbs: [patch]}
+{{- end }}
+{{- end }}
+{{- if .vpaUpdater }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-admission-controller], verbs: [get]}
+{{- if $writes }}
+- {apiGroups: [""], resources: [pods], verbs: [get]}
+- {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+{{- end }}
+{{- end }}
+{{- if .scalingPolicies }}
+# ScalingPolicies.
+- {apiGroups: [trimtab.dev], resources: [scalingpolicies], verbs: [list, watch]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+{{- if $writes }}
+- {apiGroups: [trimtab.dev], resources: [scalingpolicies/status], verbs: [patch]}
+- {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [create, update]}
+{{- end }}
+{{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "trimtab.name" . }}
+  labels: {{- include "trimtab.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "trimtab.name" . }}}
+subjects:
+- {kind: ServiceAccount, name: {{ include "trimtab.serviceAccount" . }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
