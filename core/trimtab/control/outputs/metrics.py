@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.metrics import disable_created_metrics
@@ -11,7 +12,7 @@ from trimtab import __version__
 from trimtab.control import happenings
 from trimtab.control.outputs.gauges import CA, cluster_gauges, gauge, group_gauges, hourly_saving, plan_gauges
 from trimtab.control.outputs.lower_bound import LowerBound
-from trimtab.model.plan import Plan
+from trimtab.model.plan import Cause, Plan
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import is_gpu
 from trimtab.model.settings import Settings
@@ -19,6 +20,7 @@ from trimtab.model.snapshot import Snapshot
 
 _GPU = ("gpu_resource_name", "gpu_name", "dra_drivers")
 _NO_GPU = ("", "", "")
+_LIMITS = {"--cores-total": "CpuResourceLimit", "--memory-total": "MemoryResourceLimit"}
 _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 60)
 
 
@@ -41,6 +43,7 @@ class Metrics:
         # With its Unix time. Replaced whole, because scrapes read it from other threads.
         self._latest: tuple[Snapshot, Plan, float] | None = None
         self._unregistered_removed = 0
+        self._skipped = dict.fromkeys(product(("up", "down"), _LIMITS.values()), 0)
 
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
@@ -64,6 +67,8 @@ class Metrics:
         self._passes.labels("main").observe(seconds)
         if previous is None or previous[1] is not plan:
             self._decisions.observe(seconds)
+            for key in _stopped_by_limits(plan, self._settings()):
+                self._skipped[key] += 1
         if previous and self._dry_run:
             self._forgone.inc(hourly_saving(previous[1]) * max(now - previous[2], 0) / 3600)
 
@@ -104,6 +109,8 @@ class Metrics:
             "Instances removed because they never became nodes.",
             self._unregistered_removed,
         )
+        skipped = dict(self._skipped)
+        yield gauge(f"{CA}skipped_scale_events_count", "Plans that a limit held back.", skipped, "direction", "reason")
         yield from cluster_gauges(snapshot, plan, self._settings())
         yield from plan_gauges(snapshot, plan)
         if self._per_group:
@@ -141,3 +148,12 @@ class Metrics:
             return _NO_GPU
         label = next((group.gpu_label for group in snapshot.groups if group.name == name), "")
         return resource, template.labels.get(label, ""), ""
+
+
+def _stopped_by_limits(plan: Plan, settings: Settings) -> set[tuple[str, str]]:
+    # This runs on the loop's thread, and few clusters have these limits.
+    if (settings.cores_total, settings.memory_total) == (Settings.cores_total, Settings.memory_total):
+        return set()
+    said = {("up", why.message) for why in plan.unschedulable.values()}
+    said |= {("down", kept.message) for kept in plan.kept.values() if kept.cause is Cause.CLUSTER_MINIMUM}
+    return {(direction, reason) for direction, message in said for flag, reason in _LIMITS.items() if flag in message}
