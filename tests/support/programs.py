@@ -26,14 +26,14 @@ def unavailable(reason: str) -> NoReturn:
 def conda_program(name: str, package: str = "") -> Path:
     """The program on PATH, or else from the conda-forge package, which is installed once into the user's cache.
 
-    For example `conda_program("helm", "kubernetes-helm")` or `conda_program("promtool", "prometheus")`.
+    For example `conda_program("helm", "kubernetes-helm")`.
     """
     found = shutil.which(name)
     return Path(found) if found else _installed(name, package or name)
 
 
 def system_program(name: str) -> Path:
-    """A program that the operating system's packages must supply, such as `chromium`."""
+    """A program that the operating system's packages must supply, such as `chromium` or `promtool`."""
     return Path(shutil.which(name) or unavailable(f"{name} is not on PATH; install your system's package of it"))
 
 
