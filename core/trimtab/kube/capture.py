@@ -101,7 +101,6 @@ def _group_record(group: Group) -> stored.GroupRecord:
             stated=dict(template.stated),
             size_source=group.size_source,
             labels=dict(estimate.labels),
-            given_labels=tuple(template.labels),
             taints=_as(tuple[stored.TaintRecord, ...], estimate.taints),
             zones=template.zones,
             image=template.image,
@@ -136,7 +135,7 @@ def _group(record: stored.GroupRecord) -> Group:
             template=NodeTemplate(
                 instance_type=node.instance_type or None,
                 stated=FrozenMap(node.stated),
-                labels=FrozenMap({key: node.labels[key] for key in node.given_labels if key in node.labels}),
+                labels=FrozenMap(node.labels),
                 taints=taints,
                 zones=node.zones,
                 image=node.image,

@@ -50,8 +50,6 @@ class NextNodeRecord(_Record, kw_only=True):
     stated: Amounts = {}
     size_source: str = ""
     labels: dict[str, str] = {}
-    # Those of `labels` that the provider gave, as against those that were filled in for it.
-    given_labels: tuple[str, ...] = ()
     taints: tuple[TaintRecord, ...] = ()
     zones: tuple[str, ...] = ()
     image: str = ""

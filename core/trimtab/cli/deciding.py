@@ -1,0 +1,50 @@
+"""What `plan` and `explain` share: one decision on their inputs, and a page to show it on."""
+
+import os
+import shutil
+import sys
+
+from msgspec.structs import replace
+
+from trimtab.cli import inputs
+from trimtab.cli.flag import PATH, Flag
+from trimtab.cli.options import Options
+from trimtab.cli.progress import progress
+from trimtab.kube.dump import Dump
+from trimtab.kube.sources import STDIN, source_name
+from trimtab.kube.what_if import apply_manifests
+from trimtab.model.errors import InputError
+from trimtab.planning.decide import decide
+from trimtab.report.findings import Addition, Findings
+from trimtab.report.page import Page
+
+FLAGS = (
+    *inputs.FLAGS,
+    Flag("add", "Manifests to plan for as if they were applied: a file, a folder, or -.", PATH, repeats=True),
+)
+_WIDEST_PAGE = 140
+
+
+def findings_for(options: Options) -> Findings:
+    if STDIN in options["add"] and STDIN in options["filename"]:
+        raise InputError("-f and --add cannot both read standard input. Put one of them in a file.")
+    settings = options.settings
+    expanders = options.plugins.expanders(settings.expander)
+    manifests = Dump.read(options["add"])
+    seen = inputs.observe(options)
+    snapshot, addition = seen.snapshot, None
+    with progress("Planning"):
+        if options["add"]:
+            applied = apply_manifests(snapshot.cluster, manifests, ", ".join(map(source_name, options["add"])))
+            addition = Addition(pods=applied.pods, baseline=decide(snapshot, settings, seen.now, expanders))
+            snapshot = replace(
+                snapshot, cluster=applied.cluster, assumptions=applied.assumptions + snapshot.assumptions
+            )
+        return Findings(decide(snapshot, settings, seen.now, expanders), snapshot, settings, addition)
+
+
+def terminal_page() -> Page:
+    if not sys.stdout.isatty():
+        return Page()
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return Page(width=min(shutil.get_terminal_size().columns, _WIDEST_PAGE), colour=not plain)

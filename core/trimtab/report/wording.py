@@ -1,0 +1,70 @@
+"""Money, counts and sizes, as every report words them."""
+
+import math
+from collections.abc import Sequence
+
+from trimtab.model.plan import BudgetStatus, Removal
+from trimtab.model.quantity import CPU, MEMORY, Resources, describe, is_gpu
+from trimtab.model.times import format_time
+
+HOURS_A_MONTH = 730
+
+
+def hourly(dollars: float) -> str:
+    """To the cent from $1 up, and to a hundredth of a cent below, since that is how small machines are priced."""
+    if dollars >= 1:
+        return f"${dollars:,.2f}"
+    text = f"{max(dollars, 0.0):.4f}"
+    return f"${text[:-2]}{text[-2:].rstrip('0')}"
+
+
+def monthly(dollars_an_hour: float, *, signed: bool = False) -> str:
+    amount = round(dollars_an_hour * HOURS_A_MONTH, 2)
+    sign = "-" if amount < 0 else "+" if signed and amount else ""
+    return f"{sign}${abs(amount):,.{2 if 0 < abs(amount) < 10 else 0}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """`a`, `a and b`, or `a, b, c and 4 more`."""
+    shown = list(names) if len(names) <= most else [*names[:most], f"{len(names) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def size(resources: Resources) -> str:
+    names = [CPU, MEMORY, *sorted(name for name, amount in resources.items() if amount and is_gpu(name))]
+    return ", ".join(describe(name, resources.get(name, 0)) for name in names)
+
+
+def sentence(text: str, *, stop: str = ".") -> str:
+    """Only a plain first word gets a capital, since a name such as `node-1` must stay as it is."""
+    first = text.partition(" ")[0]
+    opening = first.capitalize() if first.isalpha() and first.islower() else first
+    return f"{opening}{text[len(first) :].removesuffix('.')}{stop}"
+
+
+def budget_in_words(budget: BudgetStatus) -> str:
+    words = "no limit" if budget.allowed is None else f"{budget.allowed:,} may start"
+    if budget.allowed is not None and budget.limit not in (None, budget.allowed):
+        words += f", of a limit of {budget.limit:,}"
+    if budget.allowed is not None and budget.source:
+        words += f", set by {budget.source}"
+    if budget.next_change is not None and math.isfinite(budget.next_change):
+        words += f"; changes at {format_time(budget.next_change)}"
+    return words
+
+
+def purpose(reason: str) -> str:
+    """Completes "the node is added ..."."""
+    launches = {"PendingPods": "for pending pods", "MinSize": "to reach its group's minimum size"}
+    return launches.get(reason, f"in place of {reason.lower()} nodes")
+
+
+def removal_in_words(removal: Removal) -> str:
+    words = ": ".join(filter(None, [removal.reason, removal.detail]))
+    if removal.pods:
+        words += f"; moves {counted(len(removal.pods), 'pod')} (disruption cost {removal.disruption_cost:.3g})"
+    return words
