@@ -12,7 +12,6 @@ from tests.support.api import NODES, PODS
 from tests.support.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.relay import Relay
 from tests.support.waiting import consistently, eventually
-from trimtab.kube import watch
 from trimtab.kube.cache import Cache
 from trimtab.kube.client import connect
 from trimtab.kube.live import LiveCluster
@@ -219,8 +218,7 @@ def test_an_optional_kind_that_is_forbidden_is_named_once_and_unseen(live):
     assert (cluster.view().unseen_kinds, cluster.stale()) == ({"Job"}, None)
 
 
-def test_forbidden_budgets_stop_removals_until_the_right_is_granted(api_server, live, monkeypatch):
-    monkeypatch.setattr(watch, "_REFUSED_RETRY_SECONDS", 0.1)
+def test_forbidden_budgets_stop_removals_until_the_right_is_granted(api_server, live):
     cluster = live("no-budgets", without("policy"))
     assert "resources: [poddisruptionbudgets]" in cluster.stale()
     for grant in objects.cluster_role_with_binding("budgets", [objects.rule("policy", "*", "list watch")]):

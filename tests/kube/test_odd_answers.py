@@ -73,6 +73,7 @@ SCRIPTS = {
     "410 in the stream": [page("1", "a"), failure(410), page("9", "b")],
     "504 as the status": [page("1", "a"), (504, "{}"), page("9", "b")],
     "504 in the stream": [page("1", "a"), failure(504), page("9", "b")],
+    "a starting server refuses at first": [page("1"), (403, "{}"), (200, event("ADDED", "9", "b"))],
     "another error resumes": [page("1"), failure(500), (200, event("ADDED", "9", "b"))],
     "a bookmark only moves the version": [page("1", "b"), (200, event("BOOKMARK", "9"))],
     "half an event is dropped": [page("1"), (200, event("ADDED", "9", "b") + event("ADDED", "10", "c")[:-9])],

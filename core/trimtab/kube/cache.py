@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trimtab.kube.api_resources import ApiResource, api_resources
 from trimtab.kube.client import Client
 from trimtab.kube.mirrors import Mirror, NodeMirror, PodMirror, Store
-from trimtab.kube.watch import REFUSALS, Feed
+from trimtab.kube.watch import Feed
 from trimtab.model.cluster import Cluster
 from trimtab.model.errors import KubeError
 
@@ -43,7 +43,7 @@ class Cache:
         deadline = time.monotonic() + patience
         for kind, feed in self._feeds.items():
             feed.wait()
-            while not feed.listed and not _refused(feed):
+            while not feed.listed and not feed.refused:
                 if feed.stopped or (feed.error and (feed.error.status == 401 or time.monotonic() > deadline)):
                     raise feed.error or KubeError("the client was closed")
                 time.sleep(0.05)
@@ -69,16 +69,11 @@ class Cache:
     def stale(self) -> str | None:
         for kind, feed in self._feeds.items():
             if (feed.listed or kind in _GUARDS) and (reason := feed.stale()):
-                if _refused(feed):
+                if feed.refused:
                     return _refusal(self._resources[kind], feed)
                 return f"the cache of {self._resources[kind].plural} is out of date: {reason}"
         problems = [problem for kind in _GUARDS for problem in list(self._mirrors[kind].unreadable.values())]
         return problems[0] if problems else None
-
-
-def _refused(feed: Feed) -> bool:
-    error = feed.error
-    return error is not None and error.status in REFUSALS
 
 
 def _refusal(resource: ApiResource, feed: Feed) -> str:

@@ -148,7 +148,7 @@ class Lease(UnelectedLease):
         self._seen_at = float("-inf")
 
     def acquire(self) -> bool:
-        waiting_for = ""
+        waiting_for, first_try = "", True
         while not self._stopped.is_set():
             try:
                 if self._try_to_acquire():
@@ -156,13 +156,15 @@ class Lease(UnelectedLease):
                     self._keeper.start()
                     return True
             except KubeError as error:
-                if error.status in (401, 403, 404):
+                # Later refusals may pass: an API server that has just restarted refuses everyone.
+                if first_try and error.status in (401, 403, 404):
                     raise KubeError(f"cannot take the lease: {self._explained(error)}", status=error.status) from None
                 if error.status != 409:
                     self._warn("The lease cannot be taken; trying again", error)
             if (holder := self._seen.get("holderIdentity")) and holder != waiting_for:
                 waiting_for = holder
                 log.info("Standing by while another process leads", leader=holder)
+            first_try = False
             self._stopped.wait(self._settings.retry_period)
         return False
 

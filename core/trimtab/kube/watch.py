@@ -26,9 +26,6 @@ _LIST_TIMEOUT = 70
 # A watch that has lasted this long was accepted: refusals also come as the first event of a successful response.
 _SETTLED_SECONDS = 1
 _STALE_AFTER = 5
-_REFUSED_RETRY_SECONDS = 30
-# Forbidden, and not served.
-REFUSALS = (403, 404)
 # The version is too old, or is ahead of the server's cache ("Too large resource version").
 _UNRESUMABLE = (410, 504)
 
@@ -104,6 +101,12 @@ class Feed:
     def stopped(self) -> bool:
         return self._stopped.is_set()
 
+    @property
+    def refused(self) -> bool:
+        """Whether the collection is forbidden, or not served."""
+        error = self.error
+        return error is not None and error.status in (403, 404)
+
     def stale(self) -> str | None:
         """Why the sink may be out of date, if it may."""
         if self.listed and (self._settled() or time.monotonic() - self._current_at < _STALE_AFTER):
@@ -122,7 +125,7 @@ class Feed:
         self._thread.join(timeout)
 
     def _run(self) -> None:
-        delays = backoff(0.25, 10)
+        after_failure, after_refusal = _delays()
         while not self._stopped.is_set():
             try:
                 if not self._version:
@@ -137,11 +140,9 @@ class Feed:
                 self._failed(KubeError(f"watch {self.path}: {error!r}"))
             settled, self._watching_since = self._settled(), None
             if settled:
-                delays = backoff(0.25, 10)
-            elif self.error and self.error.status in REFUSALS:
-                self._stopped.wait(_REFUSED_RETRY_SECONDS * random.uniform(1, 1.25))
+                after_failure, after_refusal = _delays()
             else:
-                self._stopped.wait(next(delays))
+                self._stopped.wait(next(after_refusal if self.refused else after_failure))
 
     def _settled(self) -> bool:
         since = self._watching_since
@@ -215,6 +216,11 @@ class Feed:
         elif event.type != "BOOKMARK":
             self._sink.put(identity, event.object)
         self._version, self._current_at, self.error = identity.resource_version, time.monotonic(), None
+
+
+def _delays() -> tuple[Iterator[float], Iterator[float]]:
+    """After a failure, and after a refusal. A refusal tends to last, but a server that is starting refuses too."""
+    return backoff(0.25, 5), backoff(0.25, 60)
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
