@@ -3,6 +3,7 @@
 import re
 import threading
 import uuid
+from contextlib import nullcontext
 
 import pytest
 
@@ -142,12 +143,22 @@ def test_a_write_that_outlasts_its_deadline_is_not_bought_twice(compute, connect
     assert (len(compute.calls(WRITES)), len(zonal.staying)) == (1, 3)
 
 
+@pytest.mark.parametrize("took_effect", [True, False])
+def test_a_deletion_that_cannot_be_followed_is_judged_by_its_effect(compute, connect, zonal, took_effect):
+    provider = connect(zonal, refresh="1h")
+    before = listed(provider, zonal)
+    compute.fail("/wait", "lose" if took_effect else RefusalError(400, "invalid"))
+    with nullcontext() if took_effect else pytest.raises(ProviderError, match="may still take effect"):
+        provider.remove(before, before.instances[0].id)
+    assert listed(provider, zonal).target == len(zonal.staying) == 2 - took_effect
+
+
 def test_losing_sight_of_an_operation_does_not_claim_that_the_group_is_gone(compute, connect, zonal):
     provider = connect(zonal)
     compute.fail("/wait", RefusalError(404, "notFound"), times=1)
     with pytest.raises(ProviderError, match="may still take effect") as raised:
         provider.grow(listed(provider, zonal), 1)
-    assert type(raised.value) is ProviderError
+    assert not isinstance(raised.value, GoneError)
 
 
 REFUSALS = {

@@ -26,6 +26,10 @@ _RETRY_PAUSES = (0.25, 1.0)
 _UPDATE = "compute.instanceGroupManagers.update"
 
 
+class UnfinishedError(ProviderError):
+    """A write was accepted, but its operation was not seen to end."""
+
+
 class Api:
     """One location's calls, on connections of its own. Each has a deadline, and fails with a ProviderError."""
 
@@ -93,24 +97,29 @@ class Api:
 
     def finish_last_write(self, group: str) -> tuple[Error, ...]:
         """Wait for the group's unfinished operation, if it has one, and return that operation's errors."""
-        deadline = time.monotonic() + 2 * self._timeout
+        patience = 2 * self._timeout
+        deadline = time.monotonic() + patience
         while name := self._unfinished.get(group):
             request, doing = {**self._where, "operation": name}, f"follow operation {name} on {group}"
             permission = f"compute.{'region' if self._location.regional else 'zone'}Operations.get"
             try:
-                operation = self._call(doing, permission, self._operations.wait, request, Operation)
+                operation = self._call(doing, permission, self._operations.wait, request, Operation, patience)
             except ProviderError as error:
                 if isinstance(error, GoneError):
                     del self._unfinished[group]
                 # Not of the same type, which would say that nothing changed or that the group is gone.
-                raise ProviderError(f"{error}; the change may still take effect", code=error.code) from error
+                raise UnfinishedError(f"{error}; the change may still take effect", code=error.code) from error
             if operation.status == "DONE":
                 del self._unfinished[group]
                 return operation.error.errors
             if time.monotonic() > deadline:
-                raise ProviderError(f"operation {name} on {group} has not finished; the change may still take effect")
+                raise UnfinishedError(f"operation {name} on {group} has not finished; the change may still take effect")
             time.sleep(0.1)
         return ()
+
+    def forget_last_write(self, group: str) -> None:
+        """For a write whose effect has been seen by other means."""
+        self._unfinished.pop(group, None)
 
     def _write(self, doing: str, unary_method: Callable[..., Any], group: str, fields: dict[str, Any]) -> None:
         # Only the unary methods will do: the others return a future that polls Google whatever the endpoint.
@@ -124,14 +133,20 @@ class Api:
             raise refusal(f"{doing} in {self._location.name}", _UPDATE, errors[0])
 
     def _call(
-        self, doing: str, permission: str, method: Callable[..., Any], request: dict[str, Any], shape: type[T]
+        self,
+        doing: str,
+        permission: str,
+        method: Callable[..., Any],
+        request: dict[str, Any],
+        shape: type[T],
+        timeout: float = 0,
     ) -> T:
         doing = f"{doing} in {self._location.name}"
         pauses = list(_RETRY_PAUSES)
         while True:
             try:
                 # Left to itself, the client retries some reads for ten minutes.
-                reply = method(request=request, retry=None, timeout=self._timeout)
+                reply = method(request=request, retry=None, timeout=timeout or self._timeout)
                 fields = [_fields(item) for item in reply] if hasattr(type(reply), "pages") else _fields(reply)
                 return msgspec.convert(fields, shape, strict=False)
             except GoogleAPICallError as error:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from trimtab.plugin import Instance, InstanceState, NodeGroup, ProviderError
 from trimtab_gce import members
-from trimtab_gce.api import MAX_INSTANCES_PER_WRITE, Api
+from trimtab_gce.api import MAX_INSTANCES_PER_WRITE, Api, UnfinishedError
 from trimtab_gce.config import Config
 from trimtab_gce.inventory import Inventory
 from trimtab_gce.refs import Location, Mig, Vm, last_part
@@ -100,12 +100,22 @@ class _Edit:
             raise ProviderError(f"not deleting from {self.mig.name}: {danger}")
         for start in range(0, len(vms), MAX_INSTANCES_PER_WRITE):
             batch = vms[start : start + MAX_INSTANCES_PER_WRITE]
-            self._api.delete_instances(self.mig.name, batch)
+            self._delete_batch(batch)
             going = {vm.provider_id for vm in batch}
             self.target -= len(batch)
             self.instances = tuple(
                 replace(i, state=InstanceState.DELETING, failure=None) if i.id in going else i for i in self.instances
             )
+
+    def _delete_batch(self, vms: Sequence[Vm]) -> None:
+        try:
+            self._api.delete_instances(self.mig.name, vms)
+        except UnfinishedError:
+            # Reporting a failure would put the node back in service, so look whether its VM is going after all.
+            self._listing = self._api.instances(self.mig.name)
+            if not {vm for vm, _ in self.staying()}.isdisjoint(vms):
+                raise
+            self._api.forget_last_write(self.mig.name)
 
     def _new_names(self, count: int) -> list[str]:
         # A base name such as `vm-###` asks for numbered VMs, which only a resize gives.
