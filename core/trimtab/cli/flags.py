@@ -44,7 +44,8 @@ def _parse_expanders(typed: str) -> tuple[str, ...]:
     names = tuple(name.strip() for name in typed.split(","))
     if not all(names):
         raise ValueError(f"{typed!r} has an empty name; write it like priority,cheapest")
-    return names
+    # Cluster Autoscaler's name for choosing by cost.
+    return tuple("cheapest" if name == "price" else name for name in names)
 
 
 def _parse_address(typed: str) -> tuple[str, int]:
@@ -114,7 +115,7 @@ SCALE_UP = Section(
         _setting(
             "expander",
             Kind("NAME,...", _parse_expanders, ",".join),
-            "How to choose among groups. Each breaks the ties of the one before.",
+            "How to choose among groups. Each breaks the ties of the one before. `price` means `cheapest`.",
         ),
         _setting("balance-similar-node-groups", SWITCH, "Spread new nodes over similar groups, whatever their price."),
         _setting("balancing-ignore-label", _KEY, "A label that does not make groups dissimilar.", repeats=True),

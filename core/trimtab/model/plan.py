@@ -37,7 +37,7 @@ class Removal(Struct, frozen=True, kw_only=True):
     hourly_price: float = 0.0
     # Its price, less its share of the replacements' price.
     hourly_saving: float = 0.0
-    # In ordinary pods moved.
+    # See planning/disruption_cost.py. Cheaper nodes go first.
     disruption_cost: float = 0.0
     # The pods that must go elsewhere.
     pods: tuple[Pod, ...] = ()
@@ -73,6 +73,8 @@ class Cause(StrEnum):
     UNMODELLED = "Unmodelled"
     WAITING = "Waiting"
     BUDGET = "Budget"
+    # Left to the search for savings, which this decision skipped.
+    DEFERRED = "Deferred"
     STARTING = "Starting"
     LEAVING = "Leaving"
     STOPPED = "Stopped"
@@ -86,6 +88,8 @@ class Kept(Struct, frozen=True):
     # What an operator could do about it.
     fix: str = ""
     until: float | None = None
+    # For a node that was weighed for removal, as in Removal.
+    disruption_cost: float | None = None
 
 
 class Unschedulable(Struct, frozen=True):

@@ -53,6 +53,8 @@ class Settings:
     scale_down_unneeded_time: float = 600
     scale_down_unready_time: float = 1200
     scale_down_delay_after_add: float = 600
+    # Unless the user set that delay, consolidation waits `consolidateAfter` instead.
+    scale_down_delay_after_add_is_set: bool = False
     scale_down_delay_after_delete: float = 0
     scale_down_delay_after_failure: float = 180
     scale_down_delay_type_local: bool = False
@@ -77,8 +79,8 @@ class Settings:
 
     # The config's policies, followed by one for every group if `--consolidate` is set.
     policies: tuple[Policy, ...] = ()
-    # Dollars an hour that consolidation must save for each ordinary pod that it moves.
-    min_saving_per_pod: float = 0.002
+    # The share of a node's price that consolidation must save for each unit of the node's disruption cost.
+    min_saving: float = 0.02
     vm_memory_overhead: float | None = None
     discounts: tuple[Discount, ...] = ()
 

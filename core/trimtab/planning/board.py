@@ -1,0 +1,203 @@
+"""The cluster as a decision works on it: booting nodes in place, and new ones to be had within the limits."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from trimtab.model import marks
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.nodes import ZONE, Node
+from trimtab.model.pods import Pod
+from trimtab.model.quantity import CPU, MEMORY
+from trimtab.planning.fleet import Fleet, GroupState
+from trimtab.planning.readiness import State, once_started
+from trimtab.planning.templates import in_zone, named, overhead_pods, owner_key
+from trimtab.scheduling.daemons import daemon_pods
+from trimtab.scheduling.layout import Layout
+from trimtab.scheduling.table import Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One kind of node that can be bought. Its row is absent, and is there to try pods against."""
+
+    group: GroupState
+    row: int
+    zone: str
+    # False where the cloud, not trimtab, picks the zone.
+    zone_is_certain: bool
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A cap on the whole cluster. With no resource, it is on the number of nodes."""
+
+    flag: str
+    resource: str | None
+    most: int
+
+    def taken_by(self, node: Node) -> int:
+        if self.resource is None:
+            return 1
+        is_virtual = node.labels.get("type") == "virtual-kubelet"
+        return 0 if is_virtual else (node.capacity or node.allocatable).get(self.resource, 0)
+
+
+class Board:
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet, self.cluster, self.settings = fleet, fleet.cluster, fleet.settings
+        self._daemon_sets = self.cluster.daemon_sets()
+        self._bought: dict[int, Source] = {}
+        # Rows that are on their way, with their groups, and the names of reservations by row.
+        self.arriving: dict[int, GroupState] = {}
+        self.reserved: dict[int, str] = {}
+        starting = {name: node for name in self.cluster.nodes if (node := self._once_started(name))}
+        self.layout = Layout(self.cluster, nodes={**self.cluster.nodes, **starting}.values(), nominated=False)
+        self._prepare_rows(starting)
+        for state in fleet.groups.values():
+            self._add_awaited(state)
+        self._paid_for = len(self.layout.nodes)
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """For every group whose nodes' size is known, whether or not it may grow."""
+        return [
+            Source(state, self._add(state, zone, f"+{state.name}/{zone}", present=False), zone, len(zones) == 1)
+            for state in self.fleet.groups.values()
+            if (zones := _zones(state))
+            for zone in zones
+        ]
+
+    @cached_property
+    def limits(self) -> list[Limit]:
+        settings = self.settings
+        limits = [Limit("--cores-total", CPU, settings.cores_total[1])]
+        limits.append(Limit("--memory-total", MEMORY, settings.memory_total[1]))
+        return [*limits, Limit("--max-nodes-total", None, settings.max_nodes_total)][
+            : 2 + bool(settings.max_nodes_total)
+        ]
+
+    def buy(self, source: Source) -> int:
+        # No real node's name has a plus sign. The plan gives new nodes their final names.
+        row = self._add(source.group, source.zone, f"+{len(self.layout.nodes)}")
+        self._bought[row] = source
+        return row
+
+    def purchases(self) -> dict[int, Source]:
+        return {row: source for row, source in self._bought.items() if self.layout.present[row]}
+
+    def group_headroom(self) -> dict[str, int]:
+        bought = Counter(source.group.name for source in self.purchases().values())
+        listed = (state.group.listed for state in self.fleet.groups.values())
+        return {group.name: group.max_size - group.target - bought[group.name] for group in listed}
+
+    def cluster_headroom(self) -> dict[Limit, int]:
+        bought = [self.layout.nodes[row] for row in self.purchases()]
+        return {limit: limit.most - self.taken[limit] - sum(map(limit.taken_by, bought)) for limit in self.limits}
+
+    def obstacles(self) -> dict[Source, str | None]:
+        """Why one more node cannot be had from each source, if it cannot."""
+        by_group, by_limit = self.group_headroom(), self.cluster_headroom()
+
+        def obstacle(source: Source) -> str | None:
+            if source.group.barred:
+                return source.group.barred
+            if by_group[source.group.name] < 1:
+                return f"would pass its maximum size of {source.group.group.listed.max_size}"
+            node = self.layout.nodes[source.row]
+            passed = next((limit for limit, left in by_limit.items() if limit.taken_by(node) > left), None)
+            return f"would take the cluster past {passed.flag}" if passed else None
+
+        return {source: obstacle(source) for source in self.sources}
+
+    def open_sources(self) -> list[Source]:
+        return [source for source, obstacle in self.obstacles().items() if obstacle is None]
+
+    @cached_property
+    def taken(self) -> dict[Limit, int]:
+        return {limit: sum(map(limit.taken_by, self.layout.nodes[: self._paid_for])) for limit in self.limits}
+
+    def rows_where(self, rows: Iterable[int]) -> Mask:
+        mask = ~self.layout.table.everywhere()
+        mask[list(rows)] = True
+        return mask
+
+    def stand_in(self, pod: Pod) -> Pod:
+        """The pod that would replace an evicted one. It comes from its owner's template, which may ask for more."""
+        shape, controller = pod.shape, self.cluster.controller_of(pod)
+        wanted = controller.template.requests if controller and controller.template else {}
+        if larger := {name: amount for name, amount in wanted.items() if amount > shape.requests.get(name, 0)}:
+            shape = replace(shape, requests=FrozenMap({**shape.requests, **larger}))
+        node = self.cluster.nodes.get(pod.node or "")
+        if pod.claims and node and ZONE in node.labels and not self._knows_volumes(pod):
+            shape = replace(shape, node_selector=FrozenMap({**shape.node_selector, ZONE: node.labels[ZONE]}))
+        return replace(pod, shape=shape, node=None, nominated_node=None, running=True)
+
+    def _knows_volumes(self, pod: Pod) -> bool:
+        claims = [self.cluster.claims.get(f"{pod.namespace}/{name}") for name in pod.claims]
+        return all(claim and claim.volume in self.cluster.volumes for claim in claims)
+
+    def _once_started(self, name: str) -> Node | None:
+        node = self.cluster.nodes[name]
+        if self.fleet.states[name] is not State.STARTING and marks.HOLD not in node.annotations:
+            return None
+        state = self.fleet.group_of(name)
+        if state is None or self.fleet.states[name] not in (State.STARTING, State.READY):
+            return None
+        return once_started(node, state.template.node if state.template else None, state.group, self.settings)
+
+    def _prepare_rows(self, starting: dict[str, Node]) -> None:
+        layout, cutoff = self.layout, self.settings.expendable_pods_priority_cutoff
+        for name, row in layout.rows.items():
+            load = self.cluster.load(name)
+            if load.lowest_priority < cutoff:
+                for pod in load.pods:
+                    if pod.shape.priority < cutoff and not (pod.rules.daemon or pod.rules.mirror):
+                        layout.lift(pod, row)
+            if name in starting:
+                self.arriving[row] = self.fleet.groups[self.fleet.members[name].group.name]
+                there = {owner_key(pod) for pod in load.pods if pod.rules.daemon}
+                for pod in daemon_pods(starting[name], self._daemon_sets):
+                    if owner_key(pod) not in there:
+                        layout.place(pod, row)
+            elif self.fleet.states[name] is not State.READY:
+                layout.close(row)
+        for key, reservation in sorted(self.fleet.history.reservations.items()):
+            if reservation.node in layout.rows:
+                self.reserved[layout.rows[reservation.node]] = key
+
+    def _add_awaited(self, state: GroupState) -> None:
+        zones, reservations = _zones(state), self.fleet.history.reservations
+        waiting = sorted(key for key, r in reservations.items() if r.group == state.name and r.node is None)
+        # A node may have registered since the controller last handed out reservations.
+        for row in [row for row, owner in self.arriving.items() if owner is state and row not in self.reserved]:
+            if waiting:
+                self.reserved[row] = waiting.pop(0)
+        for index, known_zone in enumerate(sorted(state.awaited, reverse=True) if zones else ()):
+            key = next((k for k in waiting if reservations[k].zone == known_zone), waiting[0] if waiting else None)
+            guess = reservations[key].zone if key else zones[index % len(zones)]
+            zone = zones[0] if len(zones) == 1 else known_zone or guess
+            row = self._add(state, zone, f"{state.name} (booting, {index + 1})")
+            self.arriving[row] = state
+            if key:
+                waiting.remove(key)
+                self.reserved[row] = key
+
+    def _add(self, state: GroupState, zone: str, name: str, *, present: bool = True) -> int:
+        assert state.template is not None
+        node = named(state.template.node, name)
+        if zone and node.labels.get(ZONE) != zone:
+            node = in_zone(node, zone)
+        pods = overhead_pods(node, state.template.sample, self.cluster, self._daemon_sets)
+        return self.layout.add_node(node, pods, present=present)
+
+
+def _zones(state: GroupState) -> list[str]:
+    if state.template is None:
+        return []
+    # One node's zone says little about its group, so every zone that is listed or seen counts.
+    seen = {node.labels[ZONE] for node in state.nodes if ZONE in node.labels}
+    return sorted(state.group.listed.template.zones or seen) or [state.template.node.labels.get(ZONE, "")]

@@ -1,0 +1,74 @@
+"""Why no group can take a pod."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from trimtab.model.plan import Unschedulable
+from trimtab.model.pods import Pod, PodShape
+from trimtab.model.quantity import describe
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import Snapshot
+from trimtab.planning.board import Board, Source
+from trimtab.planning.fleet import Clock, Fleet
+
+# Wording takes time, so with very many different pods each is explained against fewer groups.
+_MOST_EXPLANATIONS = 20_000
+_REASONS_IN_SUMMARY = 3
+
+
+def misfits_by_group(pod: Pod, snapshot: Snapshot, settings: Settings, now: float) -> dict[str, str | None]:
+    """For each group, the first thing that keeps a new node of it from running the pod; None if nothing does."""
+    board = Board(Fleet(snapshot, settings, Clock(now)))
+    if pod.node in board.layout.rows and pod in board.layout.pods_on(board.layout.rows[pod.node]):
+        board.layout.lift(pod, board.layout.rows[pod.node])
+    return _by_group(board, board.stand_in(pod) if pod.node else pod, board.obstacles())
+
+
+def why_unplaced(board: Board, pods: Sequence[Pod]) -> dict[str, Unschedulable]:
+    if not pods:
+        return {}
+    alike = {(pod.shape, pod.claims): pod for pod in pods}
+    obstacles = dict(list(board.obstacles().items())[: max(_MOST_EXPLANATIONS // len(alike), _REASONS_IN_SUMMARY)])
+    explained = {}
+    for key, pod in alike.items():
+        by_group = {
+            group: reason or "could take it alone, but not beside the pods and nodes planned before it"
+            for group, reason in _by_group(board, pod, obstacles).items()
+        }
+        explained[key] = Unschedulable(_too_large(board, pod.shape) or _summary(by_group), by_group)
+    return {pod.key: explained[pod.shape, pod.claims] for pod in pods}
+
+
+def _by_group(board: Board, pod: Pod, obstacles: Mapping[Source, str | None]) -> dict[str, str | None]:
+    reasons = {name: state.barred for name, state in board.fleet.groups.items() if state.template is None}
+    objections = board.layout.objections(pod, [source.row for source in obstacles])
+    misfits: dict[str, str] = {}
+    for (source, obstacle), objection in zip(obstacles.items(), objections, strict=True):
+        if objection:
+            misfits.setdefault(source.group.name, f"a new node {objection}")
+        else:
+            reasons[source.group.name] = obstacle and f"the group {obstacle}"
+    return dict(sorted({**misfits, **reasons}.items()))
+
+
+def _too_large(board: Board, shape: PodShape) -> str | None:
+    rows = [source.row for source in board.sources]
+    for resource, amount in shape.requests.items() if rows else ():
+        largest = int(board.layout.free(resource)[rows].max())
+        if amount > largest:
+            offer = f"the largest group offers {describe(resource, largest)}" if largest > 0 else "no group offers any"
+            return f"needs {describe(resource, amount)}; {offer}"
+    return None
+
+
+def _summary(by_group: Mapping[str, str]) -> str:
+    if not by_group:
+        return "fits no node, and there is no node group to grow"
+    # A group that would do but cannot grow is the more useful thing to know.
+    ranked = sorted(Counter(by_group.values()).most_common(), key=lambda item: item[0].startswith("a new node"))
+    parts = [
+        f"{next(g for g in by_group if by_group[g] == reason)}{f' and {count - 1} more' if count > 1 else ''}: {reason}"
+        for reason, count in ranked[:_REASONS_IN_SUMMARY]
+    ]
+    others = sum(count for _, count in ranked[_REASONS_IN_SUMMARY:])
+    return "; ".join(parts) + (f"; {others} more for other reasons" if others else "")

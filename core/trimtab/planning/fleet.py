@@ -1,0 +1,184 @@
+"""The state of every node and group: what is there, what is coming, and what has failed to come."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from trimtab.model.groups import Group, Instance, InstanceState
+from trimtab.model.nodes import INSTANCE_TYPE, Node
+from trimtab.model.plan import Cleanup, NodeCounts
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import Backoff, Snapshot, Timers
+from trimtab.model.times import format_duration, format_time
+from trimtab.planning.membership import members
+from trimtab.planning.readiness import State, lacks_labelled_gpu, startup_deadline, state_of
+from trimtab.planning.templates import SETTLING_SECONDS, Template, estimated_price, template_of
+
+
+class Clock:
+    """The time of a decision. It notes the earliest moment that the decision is waiting for."""
+
+    def __init__(self, now: float) -> None:
+        self.now = now
+        self.next_change = math.inf
+
+    def before(self, moment: float) -> bool:
+        if self.now < moment:
+            self.next_change = min(self.next_change, moment)
+        return self.now < moment
+
+
+@dataclass(eq=False)
+class GroupState:
+    group: Group
+    nodes: list[Node]
+    template: Template | None = None
+    price: float = 0.0
+    counts: NodeCounts = field(default_factory=NodeCounts)
+    # The zone, where known, of each node that was asked for, has not registered and can still be counted on.
+    awaited: list[str] = field(default_factory=list)
+    # The target, less the nodes that are being removed and still count in it.
+    size: int = 0
+    healthy: bool = True
+    backoff: Backoff | None = None
+    cleanup: Cleanup | None = None
+    # Why it cannot grow.
+    barred: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.group.name
+
+
+class Fleet:
+    def __init__(self, snapshot: Snapshot, settings: Settings, clock: Clock) -> None:
+        self.snapshot, self.cluster, self.history = snapshot, snapshot.cluster, snapshot.history
+        self.settings, self.clock = settings, clock
+        self.members = members(snapshot.groups, self.cluster.nodes)
+        self.states = {name: self._state(node) for name, node in self.cluster.nodes.items()}
+        by_group: dict[str, list[Node]] = defaultdict(list)
+        for name in sorted(self.members):
+            by_group[self.members[name].group.name].append(self.cluster.nodes[name])
+        ordered = sorted(snapshot.groups, key=lambda group: group.name)
+        self.groups = {group.name: self._assess(group, by_group[group.name]) for group in ordered}
+        self.counts = self._count(
+            list(self.cluster.nodes.values()),
+            unregistered=sum(state.counts.unregistered for state in self.groups.values()),
+            long_unregistered=sum(state.counts.long_unregistered for state in self.groups.values()),
+        )
+        self.healthy = not self._too_many(self.counts.unready, self.counts.registered)
+        self.prices = {name: self._price(name) for name in self.members}
+
+    def group_of(self, node: str) -> GroupState | None:
+        member = self.members.get(node)
+        return self.groups[member.group.name] if member else None
+
+    def _state(self, node: Node) -> State:
+        if node.name in self.history.departing:
+            return State.LEAVING
+        member = self.members.get(node.name)
+        state = state_of(node, member, self.settings, self.clock.now)
+        if state is State.STARTING:
+            self.clock.before(startup_deadline(node, member.group if member else None, self.settings))
+        self.clock.before(node.created + SETTLING_SECONDS)
+        return state
+
+    def _assess(self, group: Group, nodes: list[Node]) -> GroupState:
+        listed, state = group.listed, GroupState(group, nodes)
+        ready = [node for node in nodes if self.states[node.name] is State.READY]
+        samples = [node for node in ready if not self.members[node.name].instance.drift]
+        for chosen in (samples, ready or nodes):
+            learned = self.history.learned_sizes
+            state.template = state.template or template_of(
+                group, chosen, self.cluster, learned, self.settings, self.clock.now
+            )
+        if state.template:
+            size = state.template.node.capacity or state.template.node.allocatable
+            state.price = estimated_price(size) if group.hourly_price is None else group.hourly_price
+        backoff = self.history.backoffs.get(group.name)
+        state.backoff = backoff if backoff and self.clock.before(backoff.until) else None
+        state.size = listed.target - sum(
+            self.states[node.name] is State.LEAVING and self.members[node.name].instance.state != InstanceState.DELETING
+            for node in nodes
+        )
+        self._assess_launches(state)
+        state.healthy = not self._too_many(state.counts.unready, state.counts.registered)
+        state.barred = self._why_barred(state)
+        return state
+
+    def _assess_launches(self, state: GroupState) -> None:
+        group, listed = state.group, state.group.listed
+        timers = self.history.timers or Timers()
+        own = group.options.max_provision_time
+        allowed = self.settings.max_node_provision_time if own is None else own
+
+        def overdue(since: float | None) -> bool:
+            return since is not None and not self.clock.before(since + allowed)
+
+        registered = {self.members[node.name].instance.id for node in state.nodes}
+        alive = [instance for instance in listed.instances if instance.state != InstanceState.DELETING]
+        unregistered = [instance for instance in alive if instance.id not in registered]
+        late = [i for i in unregistered if overdue(timers.unregistered_since.get(i.id))]
+        lost: list[Instance] = [i for i in unregistered if i.failure or i in late]
+        state.awaited = [instance.zone for instance in unregistered if instance not in lost]
+        state.counts = self._count(state.nodes, len(unregistered) - len(late), len(late))
+        unfilled = max(listed.target - len(alive), 0)
+        if not (unfilled and (listed.failure or overdue(timers.launching_since.get(group.name)))):
+            state.awaited += [""] * unfilled
+            unfilled = 0
+        if lost or unfilled:
+            failure = next((i.failure for i in lost if i.failure), listed.failure if unfilled else None)
+            spare = max(state.size - listed.min_size, 0)
+            instances = tuple(instance.id for instance in lost if not instance.protected)[:spare]
+            state.cleanup = Cleanup(
+                group=group.name,
+                backoff_message=failure.message if failure else f"no node came within {format_duration(allowed)}",
+                code=(failure.code or "cloudProviderError") if failure else "timeout",
+                instances=instances,
+                unfilled=min(unfilled, spare - len(instances)),
+            )
+
+    def _why_barred(self, state: GroupState) -> str | None:
+        listed = state.group.listed
+        if listed.unknown:
+            return f"is in an unknown state: {listed.unknown}"
+        if listed.cannot_grow:
+            return f"cannot grow: {listed.cannot_grow}"
+        if state.backoff:
+            return f"is backed off until {format_time(state.backoff.until)}: {state.backoff.message}"
+        if state.cleanup:
+            return f"has not filled its last request: {state.cleanup.backoff_message}"
+        if not state.healthy:
+            return f"is unhealthy: {state.counts.unready} of its {state.counts.registered} nodes are not ready"
+        if state.template is None:
+            return "has no node to learn from, and its template gives no CPU and memory"
+        if listed.target >= listed.max_size:
+            return f"is at its maximum size of {listed.max_size}"
+        return None
+
+    def _count(self, nodes: list[Node], unregistered: int, long_unregistered: int) -> NodeCounts:
+        states = Counter(self.states[node.name] for node in nodes)
+        unready = (node for node in nodes if self.states[node.name] is State.UNREADY and node.name in self.members)
+        return NodeCounts(
+            ready=states[State.READY],
+            unready=states[State.UNREADY],
+            resource_unready=sum(lacks_labelled_gpu(node, self.members[node.name].group) for node in unready),
+            not_started=states[State.STARTING],
+            suspended=states[State.SUSPENDED],
+            being_deleted=states[State.LEAVING],
+            unregistered=unregistered,
+            long_unregistered=long_unregistered,
+        )
+
+    def _too_many(self, unready: int, total: int) -> bool:
+        settings = self.settings
+        return (
+            unready > settings.ok_total_unready_count and unready * 100 > settings.max_total_unready_percentage * total
+        )
+
+    def _price(self, name: str) -> float:
+        (group, instance), node = self.members[name], self.cluster.nodes[name]
+        price = group.prices_by_type.get(
+            instance.instance_type or node.labels.get(INSTANCE_TYPE, ""), group.hourly_price
+        )
+        return estimated_price(node.capacity or node.allocatable) if price is None else price

@@ -1,0 +1,147 @@
+"""Places pods one at a time, asking the scheduler's model about each. Slower than packing, but it knows every rule."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from trimtab.model.pods import Pod, PodShape
+from trimtab.model.quantity import CPU, GIB, MEMORY, PODS, Resources, total
+from trimtab.planning.board import Board, Source
+from trimtab.scheduling.table import Mask
+
+# Pod key to row.
+Placed = dict[str, int]
+
+_CHEAPER_SOURCES_TRIED = 4
+
+
+def in_order(pods: Iterable[Pod]) -> list[Pod]:
+    """Highest priority first, as the scheduler takes them; then largest first, which packs best."""
+
+    def size(requests: Resources) -> float:
+        return requests.get(CPU, 0) / 1000 + requests.get(MEMORY, 0) / (4 * GIB)
+
+    return sorted(pods, key=lambda pod: (-pod.shape.priority, -size(pod.shape.requests), pod.key))
+
+
+def into_free_room(board: Board, pods: Iterable[Pod], avoid: Iterable[int] = ()) -> Placed:
+    """Each pod goes to the node that it leaves with the least CPU to spare."""
+    layout, placed = board.layout, Placed()
+    allowed = layout.present & ~board.rows_where(avoid)
+    hopeless: set[PodShape] = set()
+    for pod in pods:
+        if pod.shape not in hopeless:
+            if (row := _tightest(board, layout.would_fit(pod) & allowed)) is not None:
+                layout.place(pod, row)
+                placed[pod.key] = row
+            elif not pod.claims:
+                hopeless.add(pod.shape)
+    return placed
+
+
+def buying_as_needed(board: Board, pods: Sequence[Pod], sources: Sequence[Source]) -> Placed:
+    """Kinds take turns, so that a pod with affinity finds room beside the pod that it follows."""
+    by_shape: dict[PodShape, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        by_shape[pod.shape].append(pod)
+    turns = zip_longest(*sorted(by_shape.values(), key=lambda alike: bool(alike[0].shape.affinity)))
+    waiting = sorted((pod for turn in turns for pod in turn if pod), key=lambda pod: -pod.shape.priority)
+    placed = Placed()
+    # A pod that fails may succeed once others are placed.
+    while progress := _one_pass(board, waiting, sources):
+        placed |= progress
+        waiting = [pod for pod in waiting if pod.key not in placed]
+    return placed
+
+
+def shrink(board: Board, rows: Iterable[int], pods: Sequence[Pod], placed: Placed) -> None:
+    """Give up bought nodes that got no pod, and trade the others for the cheapest that their pods fit."""
+    guests: dict[int, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        if pod.key in placed:
+            guests[placed[pod.key]].append(pod)
+    purchases = board.purchases()
+    for row in rows:
+        if not guests[row]:
+            board.layout.set_present(row, False)
+            continue
+        for source in _cheaper(board, purchases[row], guests[row]):
+            if (new := _trade(board, row, source, guests[row])) is not None:
+                placed |= dict.fromkeys((pod.key for pod in guests[row]), new)
+                break
+
+
+def _one_pass(board: Board, pods: Sequence[Pod], sources: Sequence[Source]) -> Placed:
+    layout, placed = board.layout, Placed()
+    wanted = dict(total(pod.shape.requests for pod in pods))
+    failed: set[tuple[PodShape, tuple[str, ...]]] = set()
+    for pod in pods:
+        if (pod.shape, pod.claims) in failed:
+            continue
+        fits = layout.would_fit(pod)
+        row = _tightest(board, fits & layout.present)
+        if row is None and (source := _best_buy(board, [s for s in sources if fits[s.row]], wanted)):
+            mark, row = layout.mark(), board.buy(source)
+            # The new node is a topology domain too, which can change the answer.
+            if not layout.would_fit(pod)[row]:
+                layout.revert(mark)
+                row = None
+        if row is None:
+            failed.add((pod.shape, pod.claims))
+            continue
+        layout.place(pod, row)
+        placed[pod.key] = row
+        for name, amount in pod.shape.requests.items():
+            wanted[name] -= amount
+    return placed
+
+
+def _tightest(board: Board, fits: Mask) -> int | None:
+    rows = np.flatnonzero(fits)
+    return int(rows[board.layout.free(CPU)[rows].argmin()]) if len(rows) else None
+
+
+def _best_buy(board: Board, sources: list[Source], wanted: Resources) -> Source | None:
+    """The lowest price for the share of the remaining pods that a node could take."""
+
+    def rank(source: Source) -> tuple[bool, float, float]:
+        shares = (board.layout.free(name)[source.row] / amount for name, amount in wanted.items() if amount)
+        share = min(max(min(shares, default=1), 1e-6), 1)
+        return not source.zone_is_certain, source.group.price / share, -share
+
+    obstacles = board.obstacles() if sources else {}
+    return min((source for source in sources if not obstacles[source]), key=rank, default=None)
+
+
+def _cheaper(board: Board, current: Source, pods: list[Pod]) -> list[Source]:
+    needs = {**total(pod.shape.requests for pod in pods), PODS: len(pods)}
+    roomy = np.all([board.layout.free(name) >= amount for name, amount in needs.items()], axis=0)
+    found = [
+        source
+        for source in board.sources
+        if roomy[source.row]
+        and source.group.price < current.group.price
+        and (source.zone, source.zone_is_certain) == (current.zone, current.zone_is_certain)
+        and not source.group.barred
+    ]
+    return sorted(found, key=lambda source: source.group.price)[:_CHEAPER_SOURCES_TRIED]
+
+
+def _trade(board: Board, row: int, source: Source, pods: list[Pod]) -> int | None:
+    layout = board.layout
+    mark = layout.mark()
+    for pod in pods:
+        layout.lift(pod, row)
+    layout.set_present(row, False)
+    if board.obstacles()[source] is None:
+        new = board.buy(source)
+        for pod in sorted(pods, key=lambda pod: bool(pod.shape.affinity)):
+            if not layout.would_fit(pod)[new]:
+                break
+            layout.place(pod, new)
+        else:
+            return new
+    layout.revert(mark)
+    return None

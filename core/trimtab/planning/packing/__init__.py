@@ -1,0 +1,1 @@
+"""Cheapest bin packing over arrays. Nothing here knows about Kubernetes."""

@@ -1,0 +1,71 @@
+"""The joint packer: a greedy packing, then as much of it solved again by column generation as the effort allows."""
+
+import contextlib
+
+import numpy as np
+
+from trimtab.planning.packing.columns import dive
+from trimtab.planning.packing.effort import Effort, OutOfTimeError
+from trimtab.planning.packing.greedy import best_value_first
+from trimtab.planning.packing.linear import SolverError, fair_values
+from trimtab.planning.packing.polish import polish
+from trimtab.planning.packing.problem import Bin, Floats, Problem, stack
+
+_WORK = 2.4e8
+_SECONDS = 30
+# Column generation slows with the square of the classes, so it is given no more than this at a time.
+_MOST_CLASSES = 150
+# Retries each repack a few bins. They stop after so many failures, or once this share of the work is spent.
+_RETRIES = 4
+_RETRY_BINS = 10
+_RETRY_SHARE = 0.4
+
+
+def pack(problem: Problem) -> list[Bin]:
+    """Bins for as much of the demand as can be placed, at the least cost found."""
+    offers = np.arange(len(problem.price))
+    classes = np.flatnonzero(problem.covers(offers, problem.admits().astype(np.int64)).any(axis=0))
+    if not len(classes):
+        return []
+    return [problem.widened(each, classes) for each in _search(problem.narrowed(classes))]
+
+
+def _search(problem: Problem) -> list[Bin]:
+    rng, effort = np.random.default_rng(0), Effort(_WORK, _SECONDS)
+    try:
+        values = fair_values(problem)
+    except SolverError:
+        values = problem.shares()
+    best = _as_it_stands(problem)
+    best = polish(problem, best + best_value_first(problem.after(best), values, rng))
+    most_bins, failures = len(best), 0
+    # If the solver fails or overruns, the best packing so far stands.
+    with contextlib.suppress(SolverError, OutOfTimeError):
+        while best and failures < min(_RETRIES, len(best)):
+            redone, kept = _split(problem, best, values, most_bins, rng)
+            kept += dive(problem.after(kept), values, redone, rng, effort)
+            found = polish(problem, kept + best_value_first(problem.after(kept), values, rng))
+            failures += problem.rank(found) >= problem.rank(best)
+            best, most_bins = min(best, found, key=problem.rank), _RETRY_BINS
+            if effort.left < _WORK * (1 - _RETRY_SHARE):
+                break
+    return best
+
+
+def _as_it_stands(problem: Problem) -> list[Bin]:
+    occupied = () if problem.residents is None else np.flatnonzero(problem.residents.any(axis=1))
+    return [Bin(int(offer), np.zeros_like(problem.demand)) for offer in occupied]
+
+
+def _split(
+    problem: Problem, bins: list[Bin], values: Floats, most: int, rng: np.random.Generator
+) -> tuple[list[Bin], list[Bin]]:
+    """Bins to solve again, wasteful ones more likely, and the rest."""
+    offers, counts = stack(bins)
+    covered = problem.covers(offers, counts)
+    waste = problem.price[offers] - covered @ values
+    waste -= waste.min()
+    order = np.argsort(-(waste + 0.3 * waste.mean()) * rng.random(len(bins)) ** 2, kind="stable")
+    classes_so_far = np.logical_or.accumulate(covered[order] > 0).sum(axis=1)
+    cut = max(min(int((classes_so_far <= _MOST_CLASSES).sum()), most), 1)
+    return [bins[i] for i in order[:cut]], [bins[i] for i in order[cut:]]

@@ -1,0 +1,113 @@
+"""Finds nodes for a set of pods. The packer proposes; the scheduler's model has the last word on every pod."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from trimtab.model.expanders import Expander
+from trimtab.model.nodes import ZONE
+from trimtab.model.pods import Pod
+from trimtab.model.quantity import CPU
+from trimtab.planning.balancing import balanced, families
+from trimtab.planning.board import Board
+from trimtab.planning.choice import choose
+from trimtab.planning.demand import Demand, Offer
+from trimtab.planning.expanders import CHEAPEST
+from trimtab.planning.kinds import Kind, kinds_of
+from trimtab.planning.one_by_one import Placed, buying_as_needed, shrink
+from trimtab.planning.packing.problem import Bin
+from trimtab.planning.packing.solve import pack
+
+# Nodes with room to spare that the packer is told of. The roomiest are; the others are still tried pod by pod.
+_MOST_SPARE_NODES = 60
+
+
+def place(board: Board, pods: Sequence[Pod], expanders: Sequence[Expander], idle: Iterable[int] = ()) -> Placed:
+    """Place as many as can be, buying nodes for them. `idle` rows are booting nodes that have no pods yet."""
+    sources = board.open_sources()
+    kinds, _ = kinds_of(pods, board.layout)
+    offers = [*spare_room(board, kinds, idle=idle), *(Offer(s.row, s.group.price, s) for s in sources)]
+    bins: list[Bin] = []
+    demand = Demand(board, kinds, offers) if kinds and offers else None
+    if demand and len(demand.problem.demand):
+        bins = pack(demand.problem) if expanders[0] is CHEAPEST else choose(board, demand, expanders)
+    return carry_out(board, demand, bins, pods, group_sizes(board))
+
+
+def carry_out(
+    board: Board, demand: Demand | None, bins: list[Bin], pods: Sequence[Pod], sizes: Mapping[str, int]
+) -> Placed:
+    """Buy the bins and fill them. Pods for which that fails are placed one by one."""
+    placed, planned = Placed(), Counter[int]()
+    if demand and bins:
+        if family := families(board):
+            bins = balanced(demand.problem, demand.offers, bins, family, sizes)
+        slots = _open(board, demand, bins)
+        planned.update(row for rows in slots.values() for row in rows.elements())
+        placed = _fill(board, slots, {pod.key for pod in pods})
+    known = set(board.purchases())
+    if rest := [pod for pod in pods if pod.key not in placed]:
+        placed |= buying_as_needed(board, rest, board.open_sources())
+    got = Counter(placed.values())
+    changed = [row for row in board.purchases() if row not in known or got[row] < planned[row]]
+    shrink(board, changed, pods, placed)
+    return placed
+
+
+def group_sizes(board: Board) -> Counter[str]:
+    sizes = Counter(source.group.name for source in board.purchases().values())
+    sizes.update({name: state.size for name, state in board.fleet.groups.items()})
+    return sizes
+
+
+def spare_room(
+    board: Board, kinds: Sequence[Kind], *, idle: Iterable[int] = (), avoid: Iterable[int] = ()
+) -> list[Offer]:
+    layout = board.layout
+    alike: dict[tuple[str, str | None, int], list[int]] = defaultdict(list)
+    for row in idle:
+        alike[board.arriving[row].name, layout.nodes[row].labels.get(ZONE), int(layout.free(CPU)[row])].append(row)
+    useful = layout.present & ~board.rows_where([*avoid, *(row for rows in alike.values() for row in rows)])
+    useful &= np.any([kind.allowed for kind in kinds], axis=0)
+    rows = np.flatnonzero(useful)
+    roomiest = rows[np.argsort(-layout.free(CPU)[rows], kind="stable")[:_MOST_SPARE_NODES]]
+    return [Offer(rows[0], rows=tuple(rows)) for rows in (*alike.values(), *([int(row)] for row in roomiest))]
+
+
+def _open(board: Board, demand: Demand, bins: list[Bin]) -> dict[Kind, Counter[int]]:
+    """All nodes are added before any pod, since they may boot in any order. Rows that cost nothing come first."""
+    slots: dict[Kind, Counter[int]] = defaultdict(Counter)
+    unused = [list(offer.rows) for offer in demand.offers]
+    for index, counts in sorted(bins, key=lambda each: (demand.offers[each.offer].source is not None, each.offer)):
+        source = demand.offers[index].source
+        row = board.buy(source) if source else unused[index].pop(0)
+        for k in np.flatnonzero(counts):
+            slots[demand.kinds[k]][row] += int(counts[k])
+    return slots
+
+
+def _fill(board: Board, slots: dict[Kind, Counter[int]], wanted: set[str]) -> Placed:
+    layout, placed = board.layout, Placed()
+    # Pods with rules of their own go before those that merely count toward others'.
+    kinds = sorted(slots, key=lambda kind: not (kind.shape.spread or kind.shape.anti_affinity))
+    waiting = [(kind, pod) for kind in kinds for pod in kind.pods if pod.key in wanted]
+    while waiting:
+        refused: set[Kind] = set()
+        for kind, pod in waiting:
+            rows = slots[kind]
+            if not rows or kind in refused:
+                continue
+            fits = None if kind.is_plain else layout.would_fit(pod)
+            row = next((row for row in rows if fits is None or fits[row]), None)
+            if row is None:
+                refused.update(() if pod.claims else [kind])
+                continue
+            layout.place(pod, row)
+            placed[pod.key] = row
+            rows[row] -= 1
+            if not rows[row]:
+                del rows[row]
+        left = [(kind, pod) for kind, pod in waiting if pod.key not in placed and slots[kind]]
+        waiting = left if any(pod.key in placed for _, pod in waiting) else []
+    return placed

@@ -1,0 +1,97 @@
+"""The removals that a decision has settled on so far, and trying further ones on the board."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from trimtab.model.plan import Cause, Kept
+from trimtab.model.pods import Pod
+from trimtab.planning.allowance import Allowance
+from trimtab.planning.board import Board
+from trimtab.planning.candidates import Candidate
+from trimtab.planning.one_by_one import Placed, in_order
+from trimtab.planning.packing.problem import Floats
+
+
+@dataclass
+class Change:
+    """A step of the plan, in rows of the board."""
+
+    leaving: Sequence[Candidate]
+    moves: Placed = field(default_factory=dict)
+    bought: Sequence[int] = ()
+
+
+class Removals:
+    def __init__(self, board: Board, allowance: Allowance) -> None:
+        self.board, self.allowance = board, allowance
+        self.changes: list[Change] = []
+        self.kept: dict[str, Kept] = {}
+        self.unneeded: set[str] = set()
+        # Rows that pods have been moved to. They stay, so that a pod moves once.
+        self.receiving: set[int] = set()
+
+    def keep(self, candidates: Iterable[Candidate], kept: Kept) -> None:
+        for candidate in candidates:
+            self.kept[candidate.name] = replace(kept, disruption_cost=candidate.disruption_cost)
+
+    def refusal(self, candidate: Candidate) -> Kept | None:
+        return self.allowance.refusal(candidate.group, candidate.reason, drains=bool(candidate.movers))
+
+    def affordable(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Those that budgets and minimum sizes would let go together. The others are given their reasons."""
+        allowance, chosen = self.allowance.copy(), []
+        for candidate in candidates:
+            node, group, drains = candidate.node, candidate.group, bool(candidate.movers)
+            too_few = None if candidate.must_go else allowance.below_minimum(node, group)
+            if kept := too_few or allowance.refusal(group, candidate.reason, drains=drains):
+                self.keep([candidate], kept)
+            else:
+                allowance.set_aside(node, group)
+                allowance.spend(group, candidate.reason, drains=drains)
+                chosen.append(candidate)
+        return chosen
+
+    def commit(self, change: Change) -> None:
+        for candidate in change.leaving:
+            self.allowance.set_aside(candidate.node, candidate.group)
+            self.allowance.spend(candidate.group, candidate.reason, drains=bool(candidate.movers))
+            self.kept.pop(candidate.name, None)
+        self.receiving.update(change.moves.values())
+        self.changes.append(change)
+
+    def lift(self, candidates: Iterable[Candidate]) -> list[Pod]:
+        """Take their pods off the board, and return the pods that would replace them."""
+        stand_ins = []
+        for candidate in candidates:
+            for pod in candidate.movers:
+                self.board.layout.lift(pod, candidate.row)
+                stand_ins.append(self.board.stand_in(pod))
+        return in_order(stand_ins)
+
+    def empty_out(self, candidate: Candidate, preference: Floats) -> Placed | None:
+        """Move its pods to the most preferred nodes with room. If one finds none, undo that and record why."""
+        layout, moves = self.board.layout, Placed()
+        if candidate.row in self.receiving:
+            self.keep([candidate], Kept(Cause.BUSY, "it takes pods from nodes that are unneeded"))
+            return None
+        mark = layout.mark()
+        # Closed, not gone: while it drains it is still a topology domain, and with no pods it may be the emptiest.
+        layout.close(candidate.row)
+        for pod in self.lift([candidate]):
+            rows = np.flatnonzero((layout.would_fit(pod) & layout.present)[: len(preference)])
+            if not len(rows):
+                layout.revert(mark)
+                self.keep([candidate], Kept(Cause.NO_PLACE, f"pod {pod.key} fits on no other node"))
+                return None
+            moves[pod.key] = int(rows[preference[rows].argmax()])
+            layout.place(pod, moves[pod.key])
+        return moves
+
+    def preference(self, worst_first: Sequence[Candidate]) -> Floats:
+        """Among the cluster's real nodes: those that are no candidates, then the candidates least likely to go."""
+        preference = np.full(len(self.board.cluster.nodes), float(len(worst_first)))
+        preference[[candidate.row for candidate in worst_first]] = range(len(worst_first))
+        return preference

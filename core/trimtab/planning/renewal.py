@@ -1,0 +1,73 @@
+"""Replacing nodes that have drifted or expired."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from trimtab.model.expanders import Expander
+from trimtab.model.plan import Cause, Kept
+from trimtab.planning.board import Board
+from trimtab.planning.candidates import Candidate
+from trimtab.planning.explain import why_unplaced
+from trimtab.planning.one_by_one import into_free_room
+from trimtab.planning.placing import place
+from trimtab.planning.removals import Change, Removals
+
+_ATTEMPTS = 4
+_MOST_AT_ONCE = 100
+
+
+def renew(removals: Removals, candidates: Sequence[Candidate], expanders: Sequence[Expander]) -> None:
+    """Empty nodes first, then the oldest. A node that cannot be replaced gives its turn to the next."""
+    waiting = sorted(candidates, key=lambda c: (bool(c.movers), c.node.created, c.name))
+    removals.keep(waiting, Kept(Cause.WAITING, "it will be replaced after older nodes"))
+    for _ in range(_ATTEMPTS):
+        chosen = removals.affordable(waiting)[:_MOST_AT_ONCE]
+        stuck = _replace(removals, chosen, expanders) if chosen else []
+        if not stuck:
+            return
+        waiting = [candidate for candidate in waiting if candidate not in stuck]
+
+
+def _replace(removals: Removals, chosen: list[Candidate], expanders: Sequence[Expander]) -> list[Candidate]:
+    """Commits the change, or returns the nodes that prevent it."""
+    board = removals.board
+    mark, before = board.layout.mark(), set(board.purchases())
+    stuck = _keep_min_sizes(removals, chosen)
+    if not stuck:
+        pods = removals.lift(chosen)
+        moves = into_free_room(board, pods, avoid=board.arriving.keys() | before)
+        moves |= place(board, [pod for pod in pods if pod.key not in moves], expanders)
+        reasons = why_unplaced(board, [pod for pod in pods if pod.key not in moves])
+        for candidate in chosen:
+            if key := next((pod.key for pod in candidate.movers if pod.key in reasons), None):
+                message = f"it is {candidate.reason.lower()}, but pod {key} has nowhere to go: {reasons[key].message}"
+                removals.keep([candidate], Kept(Cause.NO_PLACE, message))
+                stuck.append(candidate)
+    if stuck:
+        board.layout.revert(mark)
+    else:
+        removals.commit(Change(chosen, moves, [row for row in board.purchases() if row not in before]))
+    return stuck
+
+
+def _keep_min_sizes(removals: Removals, chosen: list[Candidate]) -> list[Candidate]:
+    """A group that would fall below its minimum gets a node for each that goes, needed or not."""
+    lost, stuck = Counter[str](), []
+    for candidate in chosen:
+        group = candidate.group
+        if removals.allowance.size_of(group) - lost[group.name] > group.group.listed.min_size:
+            lost[group.name] += 1
+        elif obstacle := _buy_one(removals.board, group.name):
+            message = f"it is {candidate.reason.lower()}, but its group needs a replacement first and {obstacle}"
+            removals.keep([candidate], Kept(Cause.MIN_SIZE, message))
+            stuck.append(candidate)
+    return stuck
+
+
+def _buy_one(board: Board, group: str) -> str | None:
+    for source, obstacle in board.obstacles().items():
+        if source.group.name == group:
+            if obstacle is None:
+                board.buy(source)
+            return obstacle
+    return board.fleet.groups[group].barred

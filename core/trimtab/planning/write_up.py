@@ -1,0 +1,142 @@
+"""Turns the board, once all is settled, into a plan."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+from trimtab.model.nodes import ZONE
+from trimtab.model.plan import GroupStatus, NewNode, Plan, Step
+from trimtab.model.snapshot import Reservation
+from trimtab.planning.board import Board
+from trimtab.planning.choice import priorities
+from trimtab.planning.expanders import parse_priorities
+from trimtab.planning.removals import Change, Removals
+from trimtab.planning.scale_up import ScaleUp
+from trimtab.planning.templates import named, overhead_pods
+from trimtab.planning.waiting import in_cooldown
+
+
+def write_up(board: Board, growth: ScaleUp, launched: Sequence[int], removals: Removals) -> Plan:
+    fleet = board.fleet
+    writer = _Writer(board, [*launched, *(row for change in removals.changes for row in change.bought)])
+    launches = tuple(
+        writer.new_node(row, "MinSize" if row in growth.for_min_size else "PendingPods") for row in launched
+    )
+    steps = tuple(map(writer.step, removals.changes))
+    cooling_down = in_cooldown(fleet)
+    return Plan(
+        now=fleet.clock.now,
+        launches=launches,
+        steps=steps,
+        cleanups=tuple(s.cleanup for s in fleet.groups.values() if s.cleanup and not s.group.listed.unknown),
+        pending_placements={key: writer.name(row) for key, row in sorted(growth.placed.items())},
+        reservations=writer.reservations(growth, launched),
+        unschedulable=dict(sorted(growth.unschedulable.items())),
+        kept=dict(sorted(removals.kept.items())),
+        unneeded=frozenset(removals.unneeded),
+        budgets=removals.allowance.in_force,
+        groups=_group_statuses(board, steps),
+        node_prices=dict(sorted(fleet.prices.items())),
+        counts=fleet.counts,
+        healthy=fleet.healthy,
+        in_cooldown=cooling_down,
+        assumptions=tuple(dict.fromkeys(_assumptions(board, growth))),
+        valid_until=fleet.clock.next_change,
+    )
+
+
+class _Writer:
+    def __init__(self, board: Board, bought: Sequence[int]) -> None:
+        self._board, self._sources = board, board.purchases()
+        unused = (name for number in count(1) if (name := f"new-{number}") not in board.cluster.nodes)
+        self._names = dict(zip(bought, unused, strict=False))
+
+    def name(self, row: int) -> str:
+        return self._names.get(row) or self._board.layout.nodes[row].name
+
+    def new_node(self, row: int, reason: str) -> NewNode:
+        layout, group = self._board.layout, self._sources[row].group
+        # Planned pods have no node yet; its own daemons do.
+        daemons = tuple(pod for pod in layout.pods_on(row) if pod.node is not None)
+        node = named(layout.nodes[row], self.name(row))
+        return NewNode(node=node, group=group.name, hourly_price=group.price, reason=reason, daemons=daemons)
+
+    def step(self, change: Change) -> Step:
+        add = tuple(self.new_node(row, change.leaving[0].reason) for row in change.bought)
+        paid, freed = sum(node.hourly_price for node in add), sum(candidate.price for candidate in change.leaving)
+        remove = tuple(
+            c.removal(c.price * (1 - paid / freed) if freed else -paid / len(change.leaving)) for c in change.leaving
+        )
+        return Step(remove=remove, add=add, moves={key: self.name(row) for key, row in sorted(change.moves.items())})
+
+    def reservations(self, growth: ScaleUp, launched: Sequence[int]) -> dict[str, Reservation]:
+        board = self._board
+        pods: dict[int, list[str]] = defaultdict(list)
+        for key, row in sorted(growth.placed.items()):
+            pods[row].append(key)
+        groups = {**board.arriving, **{row: self._sources[row].group for row in launched}}
+        return {
+            board.reserved.get(row) or self.name(row): Reservation(
+                group=group.name,
+                zone=board.layout.nodes[row].labels.get(ZONE, ""),
+                node=self.name(row) if self.name(row) in board.cluster.nodes else None,
+                pods=tuple(pods[row]),
+            )
+            for row, group in groups.items()
+            if pods[row] or row in board.reserved
+        }
+
+
+def _group_statuses(board: Board, steps: Sequence[Step]) -> dict[str, GroupStatus]:
+    fleet, daemon_sets = board.fleet, board.cluster.daemon_sets()
+    change: dict[str, float] = defaultdict(float)
+    for source in board.purchases().values():
+        change[source.group.name] += source.group.price
+    for removal in (removal for step in steps for removal in step.remove):
+        change[removal.group] -= removal.hourly_price
+    upcoming = Counter(state.name for state in board.arriving.values())
+    statuses = {}
+    for name, state in fleet.groups.items():
+        template, priced = state.template, state.group.hourly_price is not None
+        cost = sum(fleet.prices[node.name] for node in state.nodes) + len(state.awaited) * state.price
+        statuses[name] = GroupStatus(
+            nodes=tuple(node.name for node in state.nodes),
+            counts=state.counts,
+            healthy=state.healthy,
+            upcoming=upcoming[name],
+            backoff=state.backoff,
+            barred=state.barred,
+            template=template.node if template else None,
+            daemons=overhead_pods(template.node, template.sample, board.cluster, daemon_sets) if template else (),
+            size_source=template.size_source if template else "",
+            hourly_price=state.price,
+            price_source=state.group.price_source if priced else "an estimate from its size",
+            cost_before=cost,
+            cost_after=max(cost + change[name], 0),
+        )
+    return statuses
+
+
+def _assumptions(board: Board, growth: ScaleUp) -> Iterator[str]:
+    yield from board.fleet.snapshot.assumptions
+    for state in board.fleet.groups.values():
+        yield from state.group.listed.assumptions
+        if state.group.hourly_price is None and state.template:
+            yield f"no price for {state.group.instance_type or state.name}: estimated from its size"
+    for row, source in board.purchases().items():
+        zonal = (
+            pod
+            for pod in board.layout.pods_on(row)
+            if pod.claims or pod.shape.spread or ZONE in pod.shape.node_selector
+        )
+        if not source.zone_is_certain and any(pod.node is None for pod in zonal):
+            yield f"group {source.group.name} spans several zones and the cloud picks one, so a new node may miss"
+    for key in growth.placed:
+        if unmodelled := board.cluster.unbound[key].shape.unmodelled:
+            yield f"a pending pod {unmodelled}, which was left out of its placement"
+    if "priority" in board.settings.expander:
+        try:
+            parse_priorities(priorities(board) or "")
+        except ValueError as error:
+            problem = "is missing" if priorities(board) is None else f"is invalid ({error})"
+            yield f"the priority expander's ConfigMap {problem}, so all groups rank alike"
