@@ -81,9 +81,12 @@ def test_consolidate_covers_the_groups_that_no_policy_names(load):
 
 MISTAKES = [
     ("disruptions: []", "disruptions: unknown field. Did you mean disruption?"),
-    ("budgets: []", "budgets: unknown field. Check its indentation"),
+    ("budgets: []", "budgets: unknown field. The fields here are apiVersion"),
     ("disruption: {groups: [a]}", "disruption: must be a list, not a mapping"),
     ("disruption: [web]", "disruption[0]: must be a mapping"),
+    ("disruption:\n- groups:", "disruption[0].groups: has no value"),
+    ("disruption:\n- budgets:", "disruption[0].budgets: must be a list, not nothing"),
+    ("flags: {max-nodes-total: }", "flags.max-nodes-total: has no value"),
     ("disruption:\n- groups: []", "disruption[0].groups: is empty"),
     ("disruption:\n- expireAfter: 30d", "disruption[0].expireAfter: '30d' is not a duration"),
     ("disruption:\n- expireAfter: 0", "To turn it off, write Never"),
@@ -126,7 +129,7 @@ def test_a_mistake_is_refused_with_its_place_and_fix(load, text, message):
 WRONG_FILES = {
     "": "holds no Config",
     "apiVersion: trimtab.dev/v2\nkind: Config": "Use trimtab.dev/v1alpha1",
-    "apiVersion: v1\nkind: ConfigMap": "holds a ConfigMap, but no Config",
+    "apiVersion: v1\nkind: ConfigMap": "has the kind 'ConfigMap'",
     "apiVersion: v1\nkind: Config\nclusters: []\ncontexts: []": "Give it to --kubeconfig",
 }
 

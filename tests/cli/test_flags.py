@@ -28,6 +28,7 @@ SYNTAX = [
     ("--ignore-taint=a --startup-taint=b", "startup-taint", ("a", "b")),
     ("--max-empty-bulk-delete=3", "max-scale-down-parallelism", 3),
     ("--expander=priority,least-waste", "expander", ("priority", "least-waste")),
+    ("--expander=price", "expander", ("cheapest",)),
     ("--cores-total=2:8", "cores-total", (2000, 8000)),
     ("--memory-total=0:1", "memory-total", (0, 2**30)),
     ("--address=[::1]:80", "address", ("::1", 80)),

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from tests.outputs.serving import PLAN, REMOVAL, serving
-from tests.support.builders import NOW, pod, pods
+from tests.support.builders import NOW, pod, pods, snapshot
 from tests.support.objects import rule
 from tests.support.waiting import consistently, eventually
 from trimtab.control import happenings
 from trimtab.control.outputs import event_sink, status
 from trimtab.kube.client import connect
+from trimtab.model.objects import ConfigMap
+from trimtab.planning.expanders import PRIORITY_CONFIG_MAP
 
 STATUS = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"
 RIGHTS = [
@@ -133,6 +135,25 @@ def test_events_have_cluster_autoscalers_reasons(api, client, monkeypatch):
     messages = {event["reason"]: event["message"] for event in events}
     assert messages["TriggeredScaleUp"] == "pod triggered scale-up: [{web 1->3 (max: 9)}]"
     assert messages["NotTriggerScaleUp"] == "pod didn't trigger scale-up: needs 200 CPUs"
+
+
+@pytest.mark.parametrize(
+    ("priorities", "reason", "message"),
+    [
+        ("10: ['(']", "PriorityConfigMapInvalid", "lists of regular expressions"),
+        ("10: [web]", "PriorityConfigMapNotMatchedGroup", "No priority matches gpus"),
+        ("10: [spot]", "PriorityConfigMapNoGroupMatched", "No priority matches gpus, web"),
+    ],
+)
+def test_a_scale_up_reports_mistaken_priorities(api, client, priorities, reason, message):
+    table = ConfigMap(name=PRIORITY_CONFIG_MAP, namespace="kube-system", data={"priorities": priorities})
+    with serving("--write-status-configmap=false --expander=priority") as outputs:
+        outputs.lead(client)
+        outputs.decide(snapshot([], table))
+        outputs.tell(scaled_up())
+        (event,) = eventually(lambda: [event for event in events_in(api) if event["reason"].startswith("Priority")])
+    assert (event["reason"], event["involvedObject"]["name"]) == (reason, PRIORITY_CONFIG_MAP)
+    assert event["message"].endswith(message)
 
 
 def test_a_repeat_waits_and_is_then_counted(api, client, monkeypatch):

@@ -36,7 +36,7 @@ def load_config(path: str, settable: Vocabulary) -> Config:
     if len(configs) > 1:
         raise InputError(f"{path}: holds {len(configs)} Config documents. Merge them into one.")
     if not configs:
-        held = f"holds a {objects[0].kind}, but no Config" if objects else "holds no Config"
+        held = f"has the kind {objects[0].kind!r}" if objects else "holds no Config"
         raise InputError(f"{path}: {held}. Begin it with {_HEADER}.")
     root = Field(configs[0].json(), configs[0].source)
     if "clusters" in root.value and "contexts" in root.value:
@@ -45,7 +45,9 @@ def load_config(path: str, settable: Vocabulary) -> Config:
         raise root.error(
             f"apiVersion: {configs[0].api_version!r} is not one that this release reads. Use {API_VERSION}"
         )
-    fields = root.fields("apiVersion", "kind", "metadata", "disruption", "discounts", "flags")
+    sections = root.fields("apiVersion", "kind", "metadata", "disruption", "discounts", "flags")
+    # A section whose entries are all commented out.
+    fields = {name: section for name, section in sections.items() if section.value is not None}
     listed = fields["disruption"].items() if "disruption" in fields else []
     policies = tuple(map(read_policy, listed))
     strangers = [f"{other.where} is ignored: only the Config is read." for other in objects if other.kind != "Config"]

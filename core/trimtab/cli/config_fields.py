@@ -25,19 +25,18 @@ class Field:
         return InputError(f"{self.place}: {message}{'' if message.endswith(('.', '?')) else '.'}")
 
     def entries(self) -> dict[str, "Field"]:
-        """Those of a mapping. A key with nothing after it counts as absent, as in Kubernetes."""
         if not isinstance(self.value, dict):
             raise self.error(
                 f"must be a mapping of `name: value` lines, not {self._described()}. Check the indentation"
             )
-        return {key: self.child(key) for key, value in self.value.items() if value is not None}
+        return {key: self._child(key) for key in self.value}
 
     def fields(self, *known: str) -> dict[str, "Field"]:
         entries = self.entries()
-        for key in self.value:
+        for key, child in entries.items():
             if key not in known:
-                hint = did_you_mean(key, known) or f" Check its indentation; the fields here are {', '.join(known)}"
-                raise self.child(key).error(f"unknown field.{hint}")
+                hint = did_you_mean(key, known) or f" The fields here are {', '.join(known)}. Check its indentation"
+                raise child.error(f"unknown field.{hint}")
         return entries
 
     def items(self) -> list["Field"]:
@@ -50,14 +49,17 @@ class Field:
 
     def parsed(self, parse: Callable[[str], T]) -> T:
         """Reads a scalar as the text that was typed, so that 5 and "5" mean the same."""
-        if self.value is None or isinstance(self.value, dict | list):
+        # A template that left a limit or a list of groups blank must not pass for one that sets none.
+        if self.value is None:
+            raise self.error("has no value. Give it one, or remove it")
+        if isinstance(self.value, dict | list):
             raise self.error(f"must be a single value, not {self._described()}")
         try:
             return parse(self.value.strip() if isinstance(self.value, str) else json.dumps(self.value))
         except ValueError as error:
             raise self.error(str(error)) from None
 
-    def child(self, key: str) -> "Field":
+    def _child(self, key: str) -> "Field":
         return Field(self.value[key], self.file, f"{self.path}.{key}".removeprefix("."))
 
     def _described(self) -> str:

@@ -79,9 +79,6 @@ def _budget(field: Field) -> Budget:
     }
     values = _read(field, readers)
     given = field.entries()
-    # A template that left `nodes` or `otherwise` blank must not pass for a looser budget.
-    if blank := next((key for key in field.value if key not in given), None):
-        raise field.child(blank).error("has no value. Give it one, or remove it")
     if "schedule" in given and "duration" not in given:
         raise given["schedule"].error("needs a duration, such as `duration: 8h`")
     for key in ("duration", "timeZone", "otherwise"):
@@ -123,7 +120,7 @@ def _or_never(parse: Callable[[str], float]) -> Callable[[str], float]:
 
 def _schedule(text: str) -> str:
     check_schedule(text)
-    return text
+    return " ".join(text.split())
 
 
 def _window_length(text: str) -> float:

@@ -9,6 +9,7 @@ from trimtab.model.plan import Plan, Removal
 from trimtab.model.pods import Pod
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
+from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, parse_priorities
 
 
 class Events:
@@ -54,6 +55,26 @@ class Events:
         self._sink.send(Event(self._status, "ScaledUpGroup", f"Scale-up: group {up.group} {sizes}"))
         message = f"pod triggered scale-up: [{{{up.group} {up.old_target}->{up.new_target} (max: {up.max_size})}}]"
         self._sink.send_later(Event(_pod(pod), "TriggeredScaleUp", message) for pod in up.pods)
+        if "priority" in self._settings().expander:
+            self._sink.send_later(self._priority_events())
+
+    def _priority_events(self) -> Iterator[Event]:
+        """The expander passes over a mistake in silence, so that pods never wait for it to be mended."""
+        (cluster, plan), namespace = self._latest, self._settings().namespace
+        subject = Subject("ConfigMap", PRIORITY_CONFIG_MAP, namespace)
+        found = cluster.config_maps.get(f"{namespace}/{PRIORITY_CONFIG_MAP}")
+        try:
+            tiers = parse_priorities(found.data.get("priorities", "") if found else "")
+        except ValueError as error:
+            message = f"The key `priorities` is ignored: {error if found else 'the ConfigMap does not exist'}"
+            yield Event(subject, "PriorityConfigMapInvalid", message, warning=True)
+            return
+        unmatched = sorted(name for name in plan.groups if not any(p.search(name) for tier in tiers for p in tier))
+        if unmatched:
+            reason = "NoGroupMatched" if len(unmatched) == len(plan.groups) else "NotMatchedGroup"
+            yield Event(
+                subject, f"PriorityConfigMap{reason}", f"No priority matches {', '.join(unmatched)}", warning=True
+            )
 
     def _removal_started(self, removal: Removal) -> None:
         why = f"{removal.reason}: {removal.detail}" if removal.detail else removal.reason
