@@ -20,6 +20,10 @@ def group(*objects):
     return only
 
 
+def id_of(machine_name):
+    return f"default/{machine_name}"
+
+
 def merged(obj, changes):
     """A copy of an object with changes merged in at any depth."""
     if not (isinstance(obj, dict) and isinstance(changes, dict)):

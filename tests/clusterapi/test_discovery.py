@@ -71,6 +71,13 @@ def test_discovery_flags(api_server, capi, connect):
     }
     assert {flags: "".join(sorted(names(connect(*flags)))) for flags in cases} == cases
 
+    with capture_logs() as logs:
+        connect("clusterapi:namespace=west").groups()
+        connect("clusterapi:namespace=east").groups()
+    assert [log["error"].partition(" with ")[0] for log in logs if "error" in log] == [
+        "choose one of east/one, east/two"
+    ]
+
 
 def test_a_role_in_the_named_namespace_suffices(api_server, capi, connect):
     capi.add("workers")

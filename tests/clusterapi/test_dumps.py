@@ -29,7 +29,7 @@ def test_a_machine_without_a_status_is_found_by_its_nodes_annotations():
         for namespace in ("default", "other")
     )
     assert group(owner, CAPI.machine(owner, "m"), ours, namesake).instances == (
-        Instance(id="m", node_name="node-in-default"),
+        Instance(id="default/m", node_name="node-in-default"),
     )
 
 

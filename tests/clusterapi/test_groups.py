@@ -81,15 +81,18 @@ def test_a_machine_keeps_its_id_through_its_life(dialect):
     failure = {"status": dialect.failure("no quota", "CreateError")}
     known = {"provider_id": "cloud:///zone/m", "node_name": "node-m"}
     life = [
-        (new, Instance(id="m", state=CREATING)),
+        (new, Instance(id="default/m", state=CREATING)),
         (
             merged(new, failure),
-            Instance(id="m", state=CREATING, failure=LaunchFailure(message="no quota", code="CreateError")),
+            Instance(id="default/m", state=CREATING, failure=LaunchFailure(message="no quota", code="CreateError")),
         ),
-        (merged(new, {"spec": joined["spec"]}), Instance(id="m", state=CREATING, provider_id="cloud:///zone/m")),
-        (joined, Instance(id="m", **known)),
-        (merged(joined, failure), Instance(id="m", **known)),
-        (merged(joined, {"metadata": DELETED}), Instance(id="m", state=DELETING, **known)),
+        (
+            merged(new, {"spec": joined["spec"]}),
+            Instance(id="default/m", state=CREATING, provider_id="cloud:///zone/m"),
+        ),
+        (joined, Instance(id="default/m", **known)),
+        (merged(joined, failure), Instance(id="default/m", **known)),
+        (merged(joined, {"metadata": DELETED}), Instance(id="default/m", state=DELETING, **known)),
     ]
     assert [group(owner, machine).instances for machine, _ in life] == [(instance,) for _, instance in life]
 
@@ -99,7 +102,7 @@ def test_machines_are_found_by_owner_within_their_namespace():
     seen, not_seen_yet = CAPI.machine_set(here, 1), CAPI.machine_set(here, 1, revision=2)
     other = CAPI.machine_set(there, 2)
     found = groups(here, there, seen, other, running(seen, "a"), running(not_seen_yet, "b"), running(other, "c"))
-    assert [[instance.id for instance in each.instances] for each in found] == [["a", "b"], ["c"]]
+    assert [[instance.id for instance in each.instances] for each in found] == [["here/a", "here/b"], ["there/c"]]
 
 
 # Changes to the older set (revision 9, empty), to the Machine of revision 10, and to the MachineDeployment.
@@ -154,4 +157,4 @@ def test_a_pool_can_shrink_only_if_every_instance_has_a_machine():
     assert "no Machines" in bare.cannot_shrink
     assert "no Machines" in group(pool, running(pool, "a"), another).cannot_shrink
     whole = group(pool, running(pool, "a"), same)
-    assert ([instance.id for instance in whole.instances], whole.cannot_shrink) == (["a", "b"], None)
+    assert ([instance.id for instance in whole.instances], whole.cannot_shrink) == (["default/a", "default/b"], None)

@@ -9,6 +9,7 @@ from contextlib import suppress
 import pytest
 
 from tests.clusterapi.meddling import Killed, Meddling, raising
+from tests.clusterapi.reading import id_of
 from tests.support.objects import rule
 from tests.support.waiting import eventually
 from trimtab.plugin import DeniedError, GoneError, InstanceState, KubeError, ProviderError, ThrottledError
@@ -50,7 +51,7 @@ def annotate(capi, workers, name, value):
 def crash_after_marking(connect, name):
     provider = connect(meddling=Meddling(before_scale=raising(Killed())))
     with pytest.raises(Killed):
-        provider.remove(listed(provider), name)
+        provider.remove(listed(provider), id_of(name))
 
 
 def test_a_removal_is_one_mark_and_then_one_decrement(capi, connect, workers, names):
@@ -59,7 +60,7 @@ def test_a_removal_is_one_mark_and_then_one_decrement(capi, connect, workers, na
     meddling = Meddling(before_scale=lambda: seen.append(capi.api.get(before)))
     provider = connect(meddling=meddling)
 
-    provider.remove(listed(provider), names[1])
+    provider.remove(listed(provider), id_of(names[1]))
 
     assert meddling.writes == ["mark", "scale"]
     assert seen[0]["metadata"]["annotations"][capi.dialect.mark].startswith("trimtab.dev/v1 ")
@@ -71,13 +72,13 @@ def test_retries_before_the_controller_acts_do_not_decrement_again(capi, connect
     provider = connect()
     group = listed(provider)
     with capi.frozen():
-        provider.remove(group, names[1])
-        provider.remove(group, names[1])
+        provider.remove(group, id_of(names[1]))
+        provider.remove(group, id_of(names[1]))
         restarted = connect()
-        restarted.remove(listed(restarted), names[1])
+        restarted.remove(listed(restarted), id_of(names[1]))
 
         assert capi.replicas(workers) == 2
-        assert states(provider)[names[1]] is states(restarted)[names[1]] is InstanceState.DELETING
+        assert states(provider)[id_of(names[1])] is states(restarted)[id_of(names[1])] is InstanceState.DELETING
     assert capi.wait_for(workers, 2) == [names[0], names[2]]
 
 
@@ -87,12 +88,12 @@ def test_an_interrupted_removal_is_finished_exactly_once(capi, connect, workers,
     with capi.frozen():
         first = connect(meddling=Meddling(**{moment: raising(fault)}))
         with pytest.raises((Killed, ProviderError)):
-            first.remove(listed(first), names[1])
+            first.remove(listed(first), id_of(names[1]))
         second = connect()
         expected = InstanceState.DELETING if moment == "after_scale" else InstanceState.RUNNING
-        assert states(second)[names[1]] is expected
+        assert states(second)[id_of(names[1])] is expected
 
-        second.remove(listed(second), names[1])
+        second.remove(listed(second), id_of(names[1]))
         assert capi.replicas(workers) == 2
     assert capi.wait_for(workers, 2) == [names[0], names[2]]
 
@@ -110,7 +111,7 @@ def test_a_decrement_that_arrives_after_its_timeout_still_finds_its_mark(capi, c
 
     monkeypatch.setattr(meddling, "write", time_out)
     with pytest.raises(ProviderError):
-        provider.remove(listed(provider), names[1])
+        provider.remove(listed(provider), id_of(names[1]))
     send(*delayed[0])
 
     assert capi.wait_for(workers, 2) == [names[0], names[2]]
@@ -121,7 +122,7 @@ def test_a_mark_left_by_a_crash_does_not_take_the_next_removal(capi, connect, wo
     assert capi.marked(workers) == [names[1]]
 
     provider = connect()
-    provider.remove(listed(provider), names[2])
+    provider.remove(listed(provider), id_of(names[2]))
 
     assert capi.wait_for(workers, 2) == names[:2]
     assert capi.marked(workers) == []
@@ -144,17 +145,17 @@ def test_somebody_elses_mark_is_neither_lifted_nor_allowed_to_take_a_decrement(c
     assert [names[1] in (i.protected or "") for i in listed(provider).instances] == [True, False, True]
 
     with pytest.raises(ProviderError, match=f"would delete Machine {names[1]} in its place"):
-        provider.remove(listed(provider), names[2])
+        provider.remove(listed(provider), id_of(names[2]))
     assert (capi.replicas(workers), capi.marked(workers)) == (3, [names[1]])
 
-    provider.remove(listed(provider), names[1])
+    provider.remove(listed(provider), id_of(names[1]))
     assert capi.wait_for(workers, 2) == [names[0], names[2]]
 
 
 def test_a_mark_that_somebody_adds_in_the_meantime_stops_the_removal(capi, connect, workers, names):
     provider = connect(meddling=Meddling(after_mark=lambda: annotate(capi, workers, names[0], "")))
     with pytest.raises(ProviderError):
-        provider.remove(listed(provider), names[1])
+        provider.remove(listed(provider), id_of(names[1]))
     assert (capi.replicas(workers), capi.marked(workers)) == (3, [names[0]])
 
 
@@ -165,7 +166,7 @@ def test_replicas_are_not_lowered_until_a_watch_has_shown_the_mark(capi, connect
     meddling.lagging = True
 
     with pytest.raises(ThrottledError, match="the mark on"):
-        provider.remove(group, names[1])
+        provider.remove(group, id_of(names[1]))
 
     assert (capi.replicas(workers), capi.marked(workers)) == (3, [])
 
@@ -174,16 +175,16 @@ def test_a_removal_loses_no_other_writers_increase(capi, connect, workers, names
     provider = connect(meddling=Meddling(before_scale=lambda: capi.api.scale(workers, 5)))
 
     with pytest.raises(ThrottledError):
-        provider.remove(listed(provider), names[1])
+        provider.remove(listed(provider), id_of(names[1]))
     assert (capi.replicas(workers), capi.marked(workers)) == (5, [])
 
-    provider.remove(listed(provider), names[1])
+    provider.remove(listed(provider), id_of(names[1]))
     assert set(names) - set(capi.wait_for(workers, 4)) == {names[1]}
 
 
 def test_another_writers_decrease_takes_the_drained_machine_and_no_second_one(capi, connect, workers, names):
     provider = connect(meddling=Meddling(after_mark=lambda: capi.api.scale(workers, 2)))
-    provider.remove(listed(provider), names[1])
+    provider.remove(listed(provider), id_of(names[1]))
     assert (capi.wait_for(workers, 2), capi.replicas(workers)) == ([names[0], names[2]], 2)
 
 
@@ -195,7 +196,7 @@ def test_status_updates_do_not_stop_a_removal_and_are_not_lost(capi, connect, wo
     )
     provider = connect(meddling=meddling)
     with capi.frozen():
-        provider.remove(listed(provider), names[1])
+        provider.remove(listed(provider), id_of(names[1]))
         assert meddling.writes == ["mark", "mark", "scale", "scale"]
         assert (capi.replicas(workers), capi.api.get(machine)["metadata"]["labels"]["team"]) == (2, "shop")
 
@@ -204,7 +205,7 @@ def test_a_machine_that_somebody_is_deleting_is_not_decremented_for(capi, connec
     provider = connect()
     with capi.frozen():
         capi.api.delete(capi.machines(workers)[1])
-        provider.remove(listed(provider), names[1])
+        provider.remove(listed(provider), id_of(names[1]))
         assert capi.replicas(workers) == 3
 
 
@@ -214,14 +215,14 @@ def test_nothing_is_removed_while_a_decrement_would_only_cancel_a_launch(capi, c
         provider.grow(listed(provider), 1)
         assert "yet to create 1" in listed(provider).cannot_shrink
         with pytest.raises(ThrottledError):
-            provider.remove(listed(provider), names[1])
+            provider.remove(listed(provider), id_of(names[1]))
         assert (capi.replicas(workers), capi.marked(workers)) == (4, [])
 
 
 def test_growth_does_not_cancel_a_removal(capi, connect, workers, names):
     provider = connect()
     with capi.frozen():
-        provider.remove(listed(provider), names[1])
+        provider.remove(listed(provider), id_of(names[1]))
         with pytest.raises(ThrottledError, match="an earlier removal"):
             provider.grow(listed(provider), 1)
     provider.grow(listed(provider), 1)
@@ -233,7 +234,7 @@ def test_growth_does_not_cancel_a_removal(capi, connect, workers, names):
 def test_a_refused_decrement_names_the_right_and_leaves_no_mark(capi, connect, workers, names):
     provider = connect(rights=[*capi.dialect.rights()[:-1], rule("", "nodes", "get")])
     with pytest.raises(DeniedError, match="patch machinedeployments/scale"):
-        provider.remove(listed(provider), names[1])
+        provider.remove(listed(provider), id_of(names[1]))
     assert capi.marked(workers) == []
 
 
@@ -271,7 +272,7 @@ def test_pitfall_8_a_rolling_deployment_is_not_shrunk_and_others_are(capi, conne
     *_, newest = capi.wait_for(workers, 3)
 
     with pytest.raises(ProviderError, match="rolling it out"):
-        provider.remove(before_the_rollout, newest)
+        provider.remove(before_the_rollout, id_of(newest))
     assert (capi.replicas(workers), capi.marked(workers)) == (3, [])
     other, rolling = provider.groups()
     assert "older MachineSet workers-r1 still has replicas" in rolling.rollout
@@ -280,7 +281,7 @@ def test_pitfall_8_a_rolling_deployment_is_not_shrunk_and_others_are(capi, conne
 
     capi.roll(workers, still_old=0)
     eventually(lambda: not provider.groups()[1].rollout and len(capi.launched) == 7)
-    provider.remove(provider.groups()[1], capi.launched[-1])
+    provider.remove(provider.groups()[1], id_of(capi.launched[-1]))
     assert capi.wait_for(workers, 2) == capi.launched[-3:-1]
 
 
@@ -288,7 +289,7 @@ def test_a_rollout_that_starts_after_the_mark_stops_the_removal(capi, connect, w
     change = {"spec": {"template": {"spec": {"version": "v1.35.0"}}}}
     provider = connect(meddling=Meddling(before_scale=lambda: capi.api.patch(workers, change)))
     with pytest.raises(ThrottledError):
-        provider.remove(listed(provider), names[1])
+        provider.remove(listed(provider), id_of(names[1]))
     assert (capi.replicas(workers), capi.marked(workers)) == (3, [])
 
 
@@ -299,13 +300,13 @@ def test_bounds_and_pauses_are_checked_afresh(capi, connect, workers, names):
 
     capi.api.patch(workers, {"metadata": {"annotations": {f"{size}-min-size": "3", f"{size}-max-size": "3"}}})
     with pytest.raises(ProviderError, match="minimum of 3"):
-        provider.remove(group, names[1])
+        provider.remove(group, id_of(names[1]))
     with pytest.raises(ProviderError, match="maximum of 3"):
         provider.grow(group, 1)
 
     capi.api.patch(workers, {"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}})
     with pytest.raises(ProviderError, match="paused"):
-        provider.remove(group, names[1])
+        provider.remove(group, id_of(names[1]))
     with pytest.raises(ProviderError, match="paused"):
         provider.grow(group, 1)
     assert (capi.replicas(workers), capi.marked(workers)) == (3, [])
@@ -361,5 +362,5 @@ def test_a_pool_grows_but_shrinks_only_once_its_instances_have_machines(capi, co
         machine = capi.api.create(capi.dialect.machine(pool, f"pool-{number}"))
         capi.api.patch(machine, {"spec": {"providerID": f"loopback://i-{number}"}})
     eventually(lambda: not listed(provider).cannot_shrink)
-    provider.remove(listed(provider), "pool-2")
+    provider.remove(listed(provider), id_of("pool-2"))
     assert (capi.replicas(pool), capi.marked(pool)) == (1, ["pool-2"])

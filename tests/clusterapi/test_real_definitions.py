@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.clusterapi.meddling import Meddling
+from tests.clusterapi.reading import id_of
 from tests.support.cluster_api.objects import Dialect
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
@@ -40,9 +41,9 @@ def test_a_group_grows_from_zero_and_shrinks_to_zero(capi, connect, dialect, mon
 
     provider.grow(group, 2)
     oldest, newest = capi.wait_for(workers, 2)
-    provider.remove(group, newest)
+    provider.remove(group, id_of(newest))
     assert capi.wait_for(workers, 1) == [oldest]
-    provider.remove(group, oldest)
+    provider.remove(group, id_of(oldest))
     assert (capi.wait_for(workers, 0), capi.replicas(workers)) == ([], 0)
 
     capi.sold_out.add("workers")

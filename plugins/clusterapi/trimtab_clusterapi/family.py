@@ -28,6 +28,10 @@ class Family:
         return self.head.metadata.namespace
 
     @property
+    def cluster_name(self) -> str:
+        return self.head.spec.cluster_name or self.head.metadata.labels.get(self.keys.cluster_name, "")
+
+    @property
     def replicas(self) -> int:
         return self.head.spec.replicas or 0
 

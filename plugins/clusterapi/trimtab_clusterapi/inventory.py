@@ -87,6 +87,13 @@ class Inventory:
             found = filter(self._scope.includes, families(scalables, self._machines.items, self._environment.keys))
             self._families = {family.name: self._caught_up(family) for family in found}
             self._outdated = False
+            self._warn_of_several_clusters()
+
+    def _warn_of_several_clusters(self) -> None:
+        scaled = (f for f in self._families.values() if f.keys.max_size in f.head.metadata.annotations)
+        clusters = sorted({f"{family.namespace}/{family.cluster_name}" for family in scaled})
+        advice = f"choose one of {', '.join(clusters)} with --node-group-auto-discovery=clusterapi:clusterName=NAME"
+        self._warn_once("The node groups belong to several clusters", "*", (advice,) if len(clusters) > 1 else ())
 
     def _caught_up(self, family: Family) -> Family:
         newer, watched = self._ahead_of_watch.pop(family.name, None), family.head.metadata

@@ -71,7 +71,7 @@ def _instance(machine: Machine, family: Family) -> Instance:
     else:
         state = InstanceState.RUNNING if node_name else InstanceState.CREATING
     return Instance(
-        id=machine.name,
+        id=f"{family.namespace}/{machine.name}",
         state=state,
         provider_id=machine.spec.provider_id,
         node_name=node_name,

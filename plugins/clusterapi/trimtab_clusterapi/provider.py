@@ -50,15 +50,17 @@ class ClusterApi:
             self._tidy(group.name)
 
     def remove(self, group: NodeGroup, instance_id: str) -> None:
-        self._inventory.wait_until(group.name, lambda f: f.settled or instance_id not in f.staying, PATIENCE_SECONDS)
+        _, namespace, _ = group.name.split("/")
+        name = instance_id.removeprefix(f"{namespace}/")
+        self._inventory.wait_until(group.name, lambda f: f.settled or name not in f.staying, PATIENCE_SECONDS)
         family = self._management.read(group.name)
-        if not (machine := self._to_remove(family, instance_id)):
+        if not (machine := self._to_remove(family, name)):
             return
         try:
             self._mark_alone(family, machine)
             family = self._management.read(group.name)
-            if self._to_remove(family, instance_id):
-                if [marked.name for marked in family.marked] != [instance_id]:
+            if self._to_remove(family, name):
+                if [marked.name for marked in family.marked] != [name]:
                     raise ThrottledError(f"somebody else changed the marks in {family.name}", code="Conflict")
                 self._set_replicas(family, family.replicas - 1)
         except UnansweredError:
@@ -77,19 +79,19 @@ class ClusterApi:
             _refuse(family, "lower", family.paused or family.rollout or _endangered(family))
             self._set_replicas(family, wanted)
 
-    def _to_remove(self, family: Family, instance_id: str) -> Machine | None:
+    def _to_remove(self, family: Family, name: str) -> Machine | None:
         """The Machine, if lowering the replicas is both needed and safe. None if it is gone or going."""
         self._inventory.remember(family.name, family.head)
-        if instance_id not in family.staying and instance_id not in family.without_machines:
+        if name not in family.staying and name not in family.without_machines:
             return None
-        _refuse(family, "shrink", family.paused or family.rollout or marks.rival(family, instance_id))
+        _refuse(family, "shrink", family.paused or family.rollout or marks.rival(family, name))
         if family.without_machines:
             _refuse(family, "shrink", family.cannot_choose)
         if not family.settled:
             raise ThrottledError(f"Cluster API has yet to act on the last change to {family.name}")
         if family.replicas <= _bounds(family)[0]:
             _refuse(family, "shrink", f"it is at its minimum of {_bounds(family)[0]}")
-        return next(machine for machine in family.live if machine.name == instance_id)
+        return next(machine for machine in family.live if machine.name == name)
 
     def _mark_alone(self, family: Family, machine: Machine) -> None:
         """Leave this Machine the only one marked, and give the controller time to see that."""

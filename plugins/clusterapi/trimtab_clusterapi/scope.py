@@ -39,7 +39,7 @@ class Rule:
         labels = family.head.metadata.labels
         return (
             self.namespace in ("", family.namespace)
-            and self.cluster_name in ("", family.head.spec.cluster_name or labels.get(family.keys.cluster_name))
+            and self.cluster_name in ("", family.cluster_name)
             and all(labels.get(key) == value for key, value in self.labels)
         )
 
