@@ -13,6 +13,15 @@ EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 
 
 class Dice(random.Random):
+    """Some rules matter only where a cluster has much of one thing, so most seeds have a theme."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self._theme = (None, "spread", "resizes", "storage")[seed % 4]
+
+    def themed(self, usually, **by_theme):
+        return by_theme.get(self._theme, usually)
+
     def chance(self, probability):
         return self.random() < probability
 
@@ -30,7 +39,7 @@ class Dice(random.Random):
         return {key: self.choice(values) for key, values in vocabulary.items() if self.chance(probability)}
 
     def namespace(self):
-        return self.choices(list(NAMESPACES), (6, 2, 1))[0]
+        return self.choices(list(NAMESPACES), self.themed((6, 2, 1), spread=(20, 1, 1)))[0]
 
     def expression(self, vocabulary, operators=("In", "In", "NotIn", "Exists", "DoesNotExist")):
         key, operator = self.choice(list(vocabulary)), self.choice(operators)

@@ -35,7 +35,7 @@ def random_trial(seed):
     newcomers = [random_pods.newcomer(dice, f"new-{number}", dice.namespace()) for number in range(PODS_JUDGED)]
     storage = Storage(dice, names)
     for pod in settled + newcomers:
-        if dice.chance(0.27):
+        if dice.chance(dice.themed(0.22, resizes=0.05, spread=0.05, storage=0.8)):
             storage.mount(pod)
     return Trial([*(_node(dice, name) for name in names), *settled, *storage.objects], newcomers)
 
@@ -52,7 +52,7 @@ def _node(dice, name):
     taints = [
         {"key": key, "value": dice.choice(("x", "y", "")), "effect": dice.choice(EFFECTS)}
         for key in ("team", "spot")
-        if dice.chance(0.13)
+        if dice.chance(dice.themed(0.1, spread=0.2))
     ]
     size = {"cpu": dice.choice(("1500m", "2", "3", "4", "8")), "memory": dice.choice(("2Gi", "3Gi", "4Gi", "16Gi"))}
     node = objects.node(name, labels=labels, resources=resources, taints=taints, **size)

@@ -11,27 +11,29 @@ MEMORIES = ("0", "128Mi", "500M", "0.5Gi", "1Gi", "1073741825")
 
 def newcomer(dice, name, namespace):
     """A pod to be judged."""
-    spec = _sizes(dice)
+    spec = _sizes(dice, scale=dice.themed(1, spread=0.3, storage=0.3))
     spec |= dice.maybe(0.15, nodeSelector=dice.labels(NODE_LABELS, 0.4))
-    spec |= dice.maybe(0.6, tolerations=dice.several(lambda: _toleration(dice), 3))
+    spec |= dice.maybe(dice.themed(0.6, spread=0.2), tolerations=dice.several(lambda: _toleration(dice), 3))
     spreads = {key: _spread(dice, key) for key in dice.some(TOPOLOGY_KEYS)}
-    spec |= dice.maybe(0.35, topologySpreadConstraints=list(spreads.values()))
+    spec |= dice.maybe(dice.themed(0.3, spread=0.9, storage=0.1), topologySpreadConstraints=list(spreads.values()))
     spec["affinity"] = (
         dice.maybe(0.22, nodeAffinity={REQUIRED: {"nodeSelectorTerms": dice.several(dice.node_term)}})
-        | dice.maybe(0.15, podAffinity=_terms(dice))
-        | dice.maybe(0.15, podAntiAffinity=_terms(dice))
+        | dice.maybe(dice.themed(0.2, resizes=0.05, storage=0.05), podAffinity=_terms(dice))
+        | dice.maybe(dice.themed(0.3, resizes=0.1, spread=0.05, storage=0.05), podAntiAffinity=_terms(dice))
     )
     return _pod(dice, name, namespace, spec)
 
 
 def resident(dice, name, namespace, node):
     """A pod that is bound to a node, perhaps in the middle of a resize, or finished."""
-    spec = _sizes(dice, scale=0.4) | {"nodeName": node}
-    spec["affinity"] = dice.maybe(0.1, podAntiAffinity=_terms(dice, most=1)) | dice.maybe(0.1, podAffinity=_terms(dice))
+    spec = _sizes(dice, scale=dice.themed(0.4, resizes=0.8, spread=0.2, storage=0.2)) | {"nodeName": node}
+    spec["affinity"] = dice.maybe(dice.themed(0.1, spread=0.02), podAntiAffinity=_terms(dice, most=1)) | dice.maybe(
+        0.1, podAffinity=_terms(dice)
+    )
     pod = _pod(dice, name, namespace, spec)
     if dice.chance(0.08):
         return pod | {"status": {"phase": dice.choice(("Succeeded", "Failed"))}}
-    return pod | dice.maybe(0.25, status=_resizing(dice, spec))
+    return pod | dice.maybe(dice.themed(0.1, resizes=0.7, spread=0, storage=0), status=_resizing(dice, spec))
 
 
 def nominee(dice, name, namespace, node):
@@ -45,7 +47,7 @@ def _pod(dice, name, namespace, spec):
     spec["priority"] = dice.choice((0, 0, 0, 10, -5))
     if dice.chance(0.2):
         _add_host_port(dice, spec)
-    return resource("v1", "Pod", name, spec, namespace=namespace, labels=dice.labels(POD_LABELS, 0.85))
+    return resource("v1", "Pod", name, spec, namespace=namespace, labels=dice.labels(POD_LABELS | _apps(dice), 0.85))
 
 
 def _sizes(dice, scale=1.0):
@@ -109,13 +111,17 @@ def _toleration(dice):
     return {"key": key, **match, **dice.maybe(0.4, effect=dice.choice(EFFECTS))}
 
 
+def _apps(dice):
+    return {"app": dice.themed(POD_LABELS["app"], spread=("web",))}
+
+
 def _selection(dice, *key_fields):
     """A selector of pods. Label keys need one, and may not repeat a key that it names."""
     if dice.chance(0.04):
         return {}
     if dice.chance(0.08):
         return {"labelSelector": {}}
-    apps = {"app": POD_LABELS["app"]}
+    apps = _apps(dice)
     selector = (
         {"matchLabels": dice.labels(apps, 1)} if dice.chance(0.6) else {"matchExpressions": [dice.expression(apps)]}
     )

@@ -20,7 +20,7 @@ class Storage:
         self._claims = {}
         self.objects = [*self._classes(), *self._capacities(), *self._limits()]
         self.objects += [resource(STORAGE, "CSIDriver", POOLS, {"storageCapacity": dice.chance(0.85)})]
-        self.objects += [self._free_volume(f"free-{number}") for number in range(dice.randint(2, 6))]
+        self.objects += [self._free_volume(f"free-{number}") for number in range(dice.randint(3, 8))]
 
     def mount(self, pod):
         dice, metadata = self._dice, pod["metadata"]
@@ -84,7 +84,7 @@ class Storage:
             "accessModes": dice.choices(("ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"), (8, 1, 1.5)),
             "resources": {"requests": {"storage": dice.choice(SIZES)}},
             "storageClassName": dice.choices(
-                ("anywhere", "fenced", "pooled", "local", "eager", "absent"), (2, 3, 4, 7, 0.5, 0.2)
+                ("anywhere", "fenced", "pooled", "local", "eager", "absent"), (2, 3, 6, 7, 0.5, 0.2)
             )[0],
         }
         claim = resource("v1", "PersistentVolumeClaim", name, spec, namespace=namespace)
@@ -96,8 +96,8 @@ class Storage:
         elif dice.chance(0.1):
             self._volume_for(claim)["status"] = {"phase": dice.choice(("Available", "Bound"))}
         else:
-            spec |= dice.maybe(0.15, selector={"matchLabels": {"speed": "fast"}}) | dice.maybe(0.08, volumeMode="Block")
-        claim["metadata"] |= dice.maybe(0.02, **LINGERING)
+            spec |= dice.maybe(0.35, selector={"matchLabels": {"speed": "fast"}}) | dice.maybe(0.2, volumeMode="Block")
+        claim["metadata"] |= dice.maybe(0.03, **LINGERING)
         return claim
 
     def _bind(self, claim):
@@ -126,7 +126,7 @@ class Storage:
         volume = self._volume(name, dice.choice(("local", "local", "local", "fenced", "pooled")), modes, pinned=0.85)
         # No two are of one size, since the scheduler chooses among equals at random.
         volume["spec"]["capacity"] = {"storage": f"{dice.choice((1, 5, 10, 10)) * 1024 + int(name[-1])}Mi"}
-        volume["spec"] |= dice.maybe(0.1, volumeMode="Block")
+        volume["spec"] |= dice.maybe(0.2, volumeMode="Block")
         volume["metadata"] |= dice.maybe(0.4, labels={"speed": "fast"}) | dice.maybe(0.06, **LINGERING)
         return volume | {"status": {"phase": "Available" if dice.chance(0.9) else "Released"}}
 

@@ -54,6 +54,7 @@ class RealScheduler:
         stored = {}
         for listing in self._each(self._api.items, [_NAMESPACES, *collections]):
             for obj in listing:
+                obj["metadata"].pop("managedFields", None)
                 if not (obj["kind"] == "Pod" and obj["metadata"]["name"] in names):
                     stored.setdefault(obj["kind"], []).append(obj)
         passing = {pod["metadata"]["name"]: self._passing.pop(pod["metadata"]["uid"], set()) for pod in newcomers}

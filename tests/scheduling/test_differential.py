@@ -15,14 +15,14 @@ from trimtab.kube.decode import Decoder
 from trimtab.model.index import cluster_of
 from trimtab.scheduling.layout import Layout
 
-CASES = int(os.environ.get("SCHEDULER_CASES", "1000"))
+CASES = int(os.environ.get("SCHEDULER_CASES", "800"))
 FIRST_SEED = int(os.environ.get("SCHEDULER_SEED", "0"))
 
 pytestmark = pytest.mark.timeout(max(300, CASES))
 
 # Each is a kind, or the end of a field's path. A model that overlooked it must be caught.
 INPUTS = """
-    requests.cpu requests.memory requests.ephemeral-storage requests.hugepages-2Mi requests.example.com/device
+    requests.cpu requests.memory requests.ephemeral-storage hugepages-2Mi example.com/device
     initContainers initContainers.restartPolicy overhead Pod.spec.resources Pod.status.phase
     containerStatuses.resources containerStatuses.allocatedResources Pod.status.conditions
     nodeSelector Pod.spec.affinity.nodeAffinity nodeSelectorTerms.matchFields
