@@ -29,6 +29,14 @@ def is_long_terminating(pod: Pod, now: float) -> bool:
     return pod.deleted is not None and now > pod.deleted + pod.rules.grace_seconds + _GRACE_MARGIN
 
 
+def opts_out(pod: Pod, settings: Settings, now: float) -> str | None:
+    """Whether an annotation forbids evicting the pod at this moment."""
+    rules = pod.rules
+    by_karpenter = rules.do_not_disrupt and (pod.started is None or now < pod.started + rules.do_not_disrupt)
+    by_autoscaler = rules.safe_to_evict in ("false", "on-completion") and must_move(pod, settings)
+    return "it has opted out of eviction" if by_karpenter or by_autoscaler else None
+
+
 class Blockers:
     def __init__(self, cluster: Cluster, settings: Settings, clock: Clock) -> None:
         self._cluster, self._settings, self._clock = cluster, settings, clock

@@ -68,7 +68,7 @@ class Screen:
         group = self._fleet.group_of(node.name)
         if group is None:
             return Kept(Cause.UNMANAGED, "it belongs to no node group")
-        if kept := self._by_its_state(node, group) or self._by_its_group(group) or self._by_its_annotations(node):
+        if kept := self._by_its_state(node, group) or self._by_its_group(group) or by_annotations(node):
             return kept
         policy, pods = self._allowance.policies[group.name], self._board.cluster.load(node.name).pods
         reason, detail = self._why_it_must_go(node, group, policy)
@@ -133,12 +133,6 @@ class Screen:
             return Kept(Cause.GROUP, f"group {group.name} only grows: {listed.cannot_shrink}", f"Group {group.name}")
         return None
 
-    def _by_its_annotations(self, node: Node) -> Kept | None:
-        for key in (marks.SCALE_DOWN_DISABLED, marks.DO_NOT_DISRUPT):
-            if node.annotations.get(key) == "true":
-                return Kept(Cause.ANNOTATION, f"it is annotated {key}", f"The node annotation {key}", "remove it")
-        return None
-
     def _why_it_must_go(self, node: Node, group: GroupState, policy: Policy | None) -> tuple[Reason | None, str]:
         """While a budget of zero freezes one reason, the node is judged as if that reason did not exist."""
         if policy is None or self._fleet.states[node.name] is not State.READY:
@@ -172,3 +166,10 @@ class Screen:
         if threshold is None or used <= threshold:
             return None, detail
         return Kept(Cause.BUSY, f"{detail}, above the threshold of {threshold:.0%}"), detail
+
+
+def by_annotations(node: Node) -> Kept | None:
+    for key in (marks.SCALE_DOWN_DISABLED, marks.DO_NOT_DISRUPT):
+        if node.annotations.get(key) == "true":
+            return Kept(Cause.ANNOTATION, f"it is annotated {key}", f"The node annotation {key}", "remove it")
+    return None

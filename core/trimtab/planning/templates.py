@@ -11,7 +11,7 @@ from trimtab.model.groups import Group
 from trimtab.model.nodes import HOSTNAME, INSTANCE_TYPE, ZONE, Node
 from trimtab.model.objects import Controller
 from trimtab.model.pods import Pod
-from trimtab.model.quantity import CPU, GIB, MEMORY, Resources, is_extended, is_gpu
+from trimtab.model.quantity import CPU, GIB, MEMORY, Resources, is_gpu
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import LearnedSize
 from trimtab.planning.readiness import lasting_taints
@@ -118,9 +118,7 @@ def _corrected(group: Group, learned: Mapping[str, LearnedSize]) -> tuple[Node, 
     own, shared = size_keys(group)
     if size := learned.get(own):
         capacity = FrozenMap({**estimate.capacity, **size.capacity})
-        # Devices stay as promised: one node whose plugin failed must not rule the group out for good.
-        real = {name: amount for name, amount in size.allocatable.items() if amount or not is_extended(name)}
-        allocatable = FrozenMap({**estimate.allocatable, **real})
+        allocatable = FrozenMap({**estimate.allocatable, **size.allocatable})
         return replace(estimate, capacity=capacity, allocatable=allocatable), "a node that the group once had"
     size = learned.get(shared or "")
     if size and MEMORY in size.capacity and MEMORY in estimate.capacity and MEMORY not in group.listed.template.stated:

@@ -1,0 +1,142 @@
+"""Follows each node that was bought from the request until its pods have reached it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+
+from msgspec.structs import replace
+
+from trimtab.control.inventory import Inventory
+from trimtab.control.launching import Launcher
+from trimtab.control.ledger import next_backoff
+from trimtab.control.site import Site
+from trimtab.model.cluster import Cluster
+from trimtab.model.groups import Group
+from trimtab.model.nodes import ZONE
+from trimtab.model.plan import Plan
+from trimtab.model.snapshot import Backoff, Reservation, Snapshot
+from trimtab.model.times import format_time
+from trimtab.planning.membership import members
+from trimtab.planning.readiness import is_booted, startup_deadline
+
+# A pod that so many nodes came for in vain gets no more for a while.
+_MOST_FUTILE_LAUNCHES = 3
+
+
+@dataclass(eq=False)
+class Arrival:
+    reservation: Reservation
+    # Whether a removal is waiting for it, and will end it.
+    replaces: bool = False
+    claimed_at: float = 0.0
+    # Steering's progress: when the node could take its pods, when its daemons were there too, and when it was let go.
+    booted_at: float | None = None
+    usable_at: float | None = None
+    released_at: float | None = None
+    nominees: dict[str, None] = field(default_factory=dict)
+
+
+class Arrivals:
+    def __init__(self, site: Site, inventory: Inventory, launcher: Launcher) -> None:
+        self._site, self._inventory, self._launcher = site, inventory, launcher
+        self.by_key: dict[str, Arrival] = {}
+        self._serial = count(1)
+        self._known_nodes: Iterable[str] = ()
+        self._looked_at: tuple[object, object] = (None, None)
+        self._futile = Counter[str]()
+        self._abandoned: dict[str, Backoff] = {}
+
+    def reservations(self) -> dict[str, Reservation]:
+        return {key: arrival.reservation for key, arrival in self.by_key.items()}
+
+    def add(self, reservation: Reservation, *, replaces: bool = False) -> str:
+        if not self._unclaimed():
+            self._known_nodes = set(self._site.cluster.view().nodes)
+        key = f"reservation-{next(self._serial):09}"
+        self.by_key[key] = Arrival(reservation, replaces, claimed_at=self._site.now())
+        return key
+
+    def adopt(self, snapshot: Snapshot, plan: Plan) -> None:
+        """Take over a plan's reservations. Nodes may have registered or been released since its snapshot."""
+        for key, old in snapshot.history.reservations.items():
+            arrival = self.by_key.get(key)
+            if arrival and old.node is None and arrival.reservation.node is None and key not in plan.reservations:
+                del self.by_key[key]
+        taken = {arrival.reservation.node for arrival in self.by_key.values()} - {None}
+        for key, planned in plan.reservations.items():
+            node = None if planned.node in taken else planned.node
+            if key not in snapshot.history.reservations:
+                if node == planned.node:
+                    self.add(planned)
+            elif (arrival := self.by_key.get(key)) and arrival.released_at is None:
+                if arrival.reservation.node is None:
+                    arrival.reservation, arrival.claimed_at = replace(arrival.reservation, node=node), self._site.now()
+                arrival.reservation = replace(arrival.reservation, pods=planned.pods)
+
+    def follow(self, view: Cluster) -> None:
+        """Give new nodes their reservations, and drop those whose nodes are gone or never started."""
+        groups = self._inventory.groups()
+        if self._looked_at[0] is not view.nodes or self._looked_at[1] is not groups:
+            self._claim(view, groups)
+            self._looked_at = view.nodes, groups
+        by_name = {group.name: group for group in groups} if self.by_key else {}
+        for key, arrival in list(self.by_key.items()):
+            name, group = arrival.reservation.node, arrival.reservation.group
+            if name is None or arrival.released_at is not None:
+                continue
+            node, settings = view.nodes.get(name), self._site.settings
+            if node and is_booted(node, settings):
+                self._launcher.note_joined(group)
+            elif node is None:
+                del self.by_key[key]
+            elif self._site.now() >= startup_deadline(node, by_name.get(group), settings):
+                del self.by_key[key]
+                self._launcher.back_off(group, f"node {name} never became ready", "timeout", never_joined=True)
+
+    def end(self, key: str, view: Cluster) -> None:
+        """The node has had its chance. Pods that are still pending count it as a launch that did not help."""
+        now, settings = self._site.now(), self._site.settings
+        arrival = self.by_key.pop(key)
+        if arrival.replaces:
+            self.by_key[key] = Arrival(replace(arrival.reservation, pods=()), replaces=True)
+        pending = [view.unbound[pod].uid for pod in arrival.reservation.pods if pod in view.unbound]
+        for uid in pending:
+            self._futile[uid] += 1
+            if self._futile[uid] >= _MOST_FUTILE_LAUNCHES:
+                message = f"{self._futile[uid]} nodes were bought for it, and it was scheduled on none"
+                self._abandoned[uid] = next_backoff(self._abandoned.get(uid), now, settings, message)
+        self._site.wake(urgent=bool(pending))
+
+    def abandoned(self, view: Cluster) -> Mapping[str, str]:
+        if not self._futile:
+            return {}
+        keys, now = {pod.uid: key for key, pod in view.unbound.items()}, self._site.now()
+        self._futile = Counter({uid: n for uid, n in self._futile.items() if uid in keys})
+        self._abandoned = {uid: backoff for uid, backoff in self._abandoned.items() if uid in keys}
+        return {
+            keys[uid]: f"{backoff.message}; the next try is at {format_time(backoff.until)}"
+            for uid, backoff in self._abandoned.items()
+            if now < backoff.until
+        }
+
+    def _unclaimed(self) -> list[Arrival]:
+        return [arrival for arrival in self.by_key.values() if arrival.reservation.node is None]
+
+    def _claim(self, view: Cluster, groups: tuple[Group, ...]) -> None:
+        waiting = self._unclaimed()
+        new = {name: node for name, node in view.nodes.items() if name not in self._known_nodes} if waiting else {}
+        for arrival in self.by_key.values():
+            new.pop(arrival.reservation.node or "", None)
+        found = members(groups, new) if new else {}
+        if len(found) < len(new) and self._looked_at[0] is not view.nodes:
+            self._inventory.want_listing()
+        for name in sorted(found):
+            own = [arrival for arrival in waiting if arrival.reservation.group == found[name].group.name]
+            zone = new[name].labels.get(ZONE, found[name].instance.zone)
+            # Pending pods come before those that are only to be moved.
+            if own:
+                arrival = min(own, key=lambda a: (a.reservation.zone != zone, a.replaces))
+                arrival.reservation, arrival.claimed_at = replace(arrival.reservation, node=name), self._site.now()
+                waiting.remove(arrival)
+        self._known_nodes = {*self._known_nodes, *found}

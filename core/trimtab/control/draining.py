@@ -1,0 +1,175 @@
+"""Takes one tainted node from its last pods to the end of its instance."""
+
+import asyncio
+import math
+from collections.abc import Collection, Sequence
+
+from trimtab.control.happenings import Evicted
+from trimtab.control.inventory import Inventory, NoAnswerError
+from trimtab.control.site import Site
+from trimtab.model import marks
+from trimtab.model.errors import KubeError, ProviderError
+from trimtab.model.eviction import Eviction
+from trimtab.model.groups import InstanceState
+from trimtab.model.plan import Removal
+from trimtab.model.pods import Pod
+from trimtab.planning.blockers import is_long_terminating, opts_out
+from trimtab.planning.membership import members
+
+_RETRY_SECONDS = 2
+_DAEMON_SECONDS = 30
+_CONCURRENT_EVICTIONS = 16
+
+
+class CalledOffError(Exception):
+    """The node stays, because things changed."""
+
+
+class FailedError(CalledOffError):
+    """The node stays, because something went wrong."""
+
+
+class UnsettledError(Exception):
+    """The instance may be terminating, so the node keeps its marks until that is known."""
+
+
+class Evictor:
+    """Shared by all drains, so that together they leave the API server time for a scale-up."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._turns = asyncio.Semaphore(_CONCURRENT_EVICTIONS)
+
+    async def evict(self, pod: Pod) -> str | None:
+        """Returns why the pod is not on its way out, if it is not."""
+        site = self._site
+        async with self._turns:
+            # A pod may opt out in the middle of a drain, and under a terminationGracePeriod it may have all along.
+            if objection := site.removals_stopped() or opts_out(pod, site.settings, site.now()):
+                return objection
+            grace = min(pod.rules.grace_seconds, site.settings.max_graceful_termination_sec)
+            try:
+                answer = await site.write(site.cluster.evict, pod, grace)
+            except KubeError as error:
+                return str(error)
+        if answer is Eviction.STARTED:
+            site.report(Evicted(pod=pod))
+        return "a PodDisruptionBudget forbids it" if answer is Eviction.BLOCKED else None
+
+
+class Drain:
+    """`known` are the uids of the pods that the removal was checked against."""
+
+    def __init__(
+        self, site: Site, inventory: Inventory, evictor: Evictor, removal: Removal, known: Collection[str]
+    ) -> None:
+        self._site, self._inventory, self._evictor, self._removal, self._known = (
+            site,
+            inventory,
+            evictor,
+            removal,
+            known,
+        )
+        self._name = removal.name
+        self._force_at = math.inf if removal.force_after is None else site.now() + removal.force_after
+        self._asked: set[str] = set()
+
+    async def run(self) -> None:
+        await self._evict_all()
+        await self._evict_daemons()
+        await self._site.until(self._is_undelayed, self._site.settings.node_deletion_delay_timeout)
+        # The cache may be behind, and this is the last moment at which that would do no harm.
+        if left := self._occupants(await self._site.runtime.call(self._site.cluster.pods_on, self._name)):
+            raise FailedError(f"pod {left[0].key} is still on it")
+        await self._site.edit(self._name, marks.drained)
+        await self._terminate()
+
+    async def _evict_all(self) -> None:
+        site, settings = self._site, self._site.settings
+        deadline = site.now() + settings.max_pod_eviction_time
+        while pods := self._occupants(self._cached()):
+            if stopped := site.removals_stopped():
+                raise CalledOffError(stopped)
+            # A pod that tolerates every taint can come back for ever.
+            if stranger := next((pod for pod in pods if pod.uid not in self._known and pod.deleted is None), None):
+                raise FailedError(f"pod {stranger.key} was scheduled onto it during the drain")
+            staying = [pod for pod in pods if pod.deleted is None and pod.uid not in self._asked]
+            refusals = await asyncio.gather(*map(self._send_off, staying))
+            if not all(refusals):
+                deadline = site.now() + settings.max_pod_eviction_time
+            elif staying and site.now() >= deadline and self._force_at == math.inf:
+                site.report(Evicted(pod=staying[0], error=refusals[0]))
+                raise FailedError(f"pod {staying[0].key} could not be evicted: {refusals[0]}")
+            elif not staying and site.now() >= deadline + 2 * settings.max_graceful_termination_sec:
+                raise FailedError(f"pod {pods[0].key} has not stopped")
+            await site.until(lambda: not self._occupants(self._cached()), _RETRY_SECONDS)
+
+    async def _send_off(self, pod: Pod) -> str | None:
+        site = self._site
+        refusal: str | None = None
+        left = self._force_at - site.now()
+        if left <= pod.rules.grace_seconds:
+            try:
+                await site.write(site.cluster.delete_pod, pod, int(max(left, 1)))
+            except KubeError as error:
+                raise FailedError(
+                    f"pod {pod.key} could not be deleted at the terminationGracePeriod: {error}"
+                ) from error
+        else:
+            refusal = await self._evictor.evict(pod)
+        if refusal is None:
+            self._asked.add(pod.uid)
+        return refusal
+
+    async def _evict_daemons(self) -> None:
+        """A courtesy, so that they can shut down cleanly. It never holds the removal up for long."""
+        settings = self._site.settings
+        default = (
+            settings.daemonset_eviction_for_occupied_nodes
+            if self._removal.pods
+            else settings.daemonset_eviction_for_empty_nodes
+        )
+        daemons = [pod for pod in self._cached() if pod.rules.daemon and not pod.rules.mirror and pod.deleted is None]
+        chosen = [pod for pod in daemons if (default if pod.rules.evict_daemon is None else pod.rules.evict_daemon)]
+        refusals = await asyncio.gather(*map(self._evictor.evict, chosen))
+        going = {pod.uid for pod, refusal in zip(chosen, refusals, strict=True) if refusal is None}
+        await self._site.until(lambda: going.isdisjoint(pod.uid for pod in self._cached()), _DAEMON_SECONDS)
+
+    async def _terminate(self) -> None:
+        site, inventory = self._site, self._inventory
+        member = members(inventory.groups(), site.cluster.view().nodes).get(self._name)
+        if member is None:
+            raise CalledOffError("it is no longer a node of its group")
+        group, instance = member.group.name, member.instance.id
+        try:
+            await inventory.remove(group, instance, self._veto)
+        except NoAnswerError as error:
+            raise UnsettledError(str(error)) from error
+        except ProviderError as error:
+            # A call can fail after it has taken effect. Pods must not come back to a machine that is terminating.
+            listed = inventory.listed(group) if await inventory.relist() else None
+            if listed is None or listed.unknown:
+                raise UnsettledError(str(error)) from error
+            if any(i.id == instance and i.state is not InstanceState.DELETING for i in listed.instances):
+                raise FailedError(f"its instance could not be removed: {error}") from error
+
+    def _veto(self) -> str | None:
+        left = self._occupants(self._cached())
+        arrived = next((pod for pod in left if pod.uid not in self._known), None)
+        return f"pod {arrived.key} has arrived on it" if arrived else self._site.removals_stopped()
+
+    def _cached(self) -> Sequence[Pod]:
+        return self._site.cluster.view().load(self._name).pods
+
+    def _occupants(self, pods: Sequence[Pod]) -> list[Pod]:
+        now = self._site.now()
+        return [
+            pod
+            for pod in pods
+            if not (pod.rules.daemon or pod.rules.mirror or is_long_terminating(pod, now))
+            and not (pod.deleted is not None and now >= self._force_at)
+        ]
+
+    def _is_undelayed(self) -> bool:
+        node = self._site.cluster.view().nodes.get(self._name)
+        return not (node and any(key.startswith(marks.DELAY_DELETION_PREFIX) for key in node.annotations))

@@ -1,0 +1,123 @@
+"""Growing groups, backing off those that fail, and clearing up after them."""
+
+import contextlib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from trimtab.control.happenings import GiveUpFailed, ScaledUp, ScaleUpFailed, UnregisteredRemoved
+from trimtab.control.inventory import Inventory
+from trimtab.control.ledger import Ledger, next_backoff
+from trimtab.control.site import Site
+from trimtab.model.errors import KubeError, ProviderError
+from trimtab.model.plan import Cleanup
+from trimtab.model.pods import Pod
+from trimtab.planning.membership import members
+
+# After so many launches in a row whose instances never joined, the group rests until failures are forgotten.
+_STRIKES = 3
+_CLEANUP_RETRY_SECONDS = 60
+
+
+class Launcher:
+    def __init__(self, site: Site, inventory: Inventory, ledger: Ledger) -> None:
+        self._site, self._inventory, self._ledger = site, inventory, ledger
+        self._cleaning: set[str] = set()
+        self._clean_again_at: dict[str, float] = {}
+
+    def launch(self, group: str, count: int, reason: str, pods: Sequence[Pod] = ()) -> None:
+        """The nodes count as capacity from this moment, although the provider is asked in the background."""
+        state, now = self._ledger.state, self._site.now()
+        state.launching_since[group] = now
+        if pods:
+            state.last_scale_up[group] = now
+        self._inventory.expect_growth(group, count)
+        self._site.spawn(self._grow(group, count, reason, tuple(pods)))
+
+    def back_off(self, group: str, message: str, code: str, *, never_joined: bool = False) -> None:
+        state, settings, now = self._ledger.state, self._site.settings, self._site.now()
+        last = state.backoffs.get(group)
+        if last and now < last.until:
+            return
+        backoff = next_backoff(last, now, settings, message, code)
+        if never_joined:
+            strikes = state.strikes[group] = state.strikes.get(group, 0) + 1
+            if strikes >= _STRIKES:
+                message = f"its instances have failed to join {strikes} times in a row ({message})"
+                backoff = replace(backoff, until=now + settings.node_group_backoff_reset_timeout, message=message)
+        state.backoffs[group] = backoff
+        self._site.report(ScaleUpFailed(group=group, message=message, code=code, until=backoff.until))
+        self._site.wake(urgent=True)
+
+    def note_joined(self, group: str) -> None:
+        self._ledger.state.strikes.pop(group, None)
+
+    def clean_up(self, cleanup: Cleanup) -> None:
+        group = cleanup.group
+        if group in self._cleaning:
+            return
+        never_joined = cleanup.code == "timeout" and bool(cleanup.instances)
+        self.back_off(group, cleanup.backoff_message, cleanup.code, never_joined=never_joined)
+        if (cleanup.instances or cleanup.unfilled) and self._site.now() >= self._clean_again_at.get(group, 0):
+            self._cleaning.add(group)
+            self._site.spawn(self._clean(cleanup))
+
+    async def _grow(self, name: str, count: int, reason: str, pods: tuple[Pod, ...]) -> None:
+        # The target itself records the launch. The ledger adds only its deadline, which is no reason to wait.
+        self._site.spawn(self._save())
+        try:
+            group = await self._inventory.grow(name, count)
+        except ProviderError as error:
+            self.back_off(name, str(error), error.code or "cloudProviderError")
+            self._site.wake(urgent=True)
+            return
+        new_target = group.target + count
+        self._site.report(
+            ScaledUp(
+                group=name,
+                old_target=group.target,
+                new_target=new_target,
+                max_size=group.max_size,
+                reason=reason,
+                pods=pods,
+            )
+        )
+
+    async def _save(self) -> None:
+        with contextlib.suppress(KubeError):
+            await self._ledger.save()
+
+    async def _clean(self, cleanup: Cleanup) -> None:
+        try:
+            done = [await self._remove_unregistered(cleanup.group, instance) for instance in cleanup.instances]
+            if cleanup.unfilled:
+                done.append(await self._give_up(cleanup))
+            await self._inventory.relist()
+            # Even a call that succeeded may have changed nothing, so there is always some pause.
+            self._clean_again_at[cleanup.group] = self._site.now() + (5 if all(done) else _CLEANUP_RETRY_SECONDS)
+        finally:
+            self._cleaning.discard(cleanup.group)
+            self._site.wake(urgent=True)
+
+    async def _remove_unregistered(self, group: str, instance: str) -> bool:
+        def veto() -> str | None:
+            joined = members(self._inventory.groups(), self._site.cluster.view().nodes).values()
+            if any(member.instance.id == instance and member.group.name == group for member in joined):
+                return "it has joined after all"
+            return self._site.cluster.stale()
+
+        error = None
+        try:
+            await self._inventory.remove(group, instance, veto)
+        except ProviderError as failure:
+            error = str(failure)
+        self._site.report(UnregisteredRemoved(group=group, instance=instance, error=error))
+        return error is None
+
+    async def _give_up(self, cleanup: Cleanup) -> bool:
+        try:
+            await self._inventory.give_up(cleanup.group, cleanup.unfilled)
+        except ProviderError as error:
+            self._site.report(GiveUpFailed(group=cleanup.group, error=str(error)))
+            return False
+        return True

@@ -1,0 +1,204 @@
+"""Observe, decide, act."""
+
+import asyncio
+import contextlib
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from trimtab.control.arrivals import Arrivals
+from trimtab.control.happenings import Trouble
+from trimtab.control.inventory import Inventory
+from trimtab.control.janitor import Janitor
+from trimtab.control.launching import Launcher
+from trimtab.control.ledger import Ledger
+from trimtab.control.memory import Memory
+from trimtab.control.pacing import Pacer
+from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime
+from trimtab.control.removing import Remover
+from trimtab.control.searching import Searcher
+from trimtab.control.site import LeaseLostError, Site
+from trimtab.control.steering import Steering
+from trimtab.model.errors import KubeError
+from trimtab.model.expanders import Expander
+from trimtab.model.groups import Group, NodeGroup
+from trimtab.model.plan import Plan
+from trimtab.model.pods import Pod
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import History, Snapshot
+from trimtab.planning.decide import decide
+from trimtab.plugin.provider import Provider
+
+__all__ = ["Controller", "LeaseLostError"]
+
+# Changes are taken in together, at most this often.
+_TICK_SECONDS = 0.02
+_SHUTDOWN_SECONDS = 10
+
+
+class Controller:
+    """Start it once the caches have synced and the lease is held. With `dry_run` it decides, and does nothing."""
+
+    def __init__(
+        self,
+        *,
+        cluster: ClusterPort,
+        provider: Provider,
+        describe: Callable[[NodeGroup], Group],
+        lease: LeasePort,
+        runtime: Runtime,
+        settings: Callable[[], Settings],
+        expanders: Sequence[Expander],
+        observers: Sequence[Observer],
+        dry_run: bool = False,
+    ) -> None:
+        self._site = site = Site(cluster, lease, runtime, settings, observers)
+        self._expanders, self._dry_run = expanders, dry_run
+        self._inventory = inventory = Inventory(site, provider, describe)
+        self._ledger = ledger = Ledger(site)
+        self._memory = Memory(site, ledger)
+        self._launcher = Launcher(site, inventory, ledger)
+        self._arrivals = Arrivals(site, inventory, self._launcher)
+        self._steering = Steering(site, self._arrivals)
+        self._remover = Remover(site, inventory, ledger, self._launcher, self._arrivals, self._memory, self._snapshot)
+        self._janitor = Janitor(site, inventory, self._steering, self._remover, self._memory)
+        self._searcher = Searcher(site, self._memory, self._remover, expanders)
+        self._pacer = Pacer()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._change_noted = self._deciding = self._stopping = False
+        self._next_scan = 0.0
+
+    async def run(self) -> None:
+        site, self._loop = self._site, asyncio.get_running_loop()
+        site.cluster.subscribe(self._cluster_changed)
+        site.spawn(self._inventory.keep_listing())
+        try:
+            while not self._stopping:
+                if not (self._dry_run or site.lease.held()):
+                    raise LeaseLostError
+                await site.change(self._tick())
+                await asyncio.sleep(0)
+        finally:
+            self._loop = None
+            site.cancel_work()
+        if not self._dry_run:
+            with contextlib.suppress(TimeoutError, LeaseLostError, KubeError):
+                async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                    await site.settle(_SHUTDOWN_SECONDS / 2)
+                    await self._janitor.lift_all()
+                    await self._ledger.save()
+
+    def stop(self) -> None:
+        """Have `run` undo the work in progress and return."""
+        self._stopping = True
+        self._site.wake()
+
+    def provider_changed(self) -> None:
+        """May be called from any thread."""
+        if loop := self._loop:
+            loop.call_soon_threadsafe(self._inventory.want_listing)
+
+    def _cluster_changed(self) -> None:
+        if (loop := self._loop) and not self._change_noted:
+            self._change_noted = True
+            loop.call_soon_threadsafe(loop.call_later, _TICK_SECONDS, self._take_in_change)
+
+    def _take_in_change(self) -> None:
+        self._change_noted = False
+        self._site.wake()
+
+    def _tick(self) -> float:
+        """The quick work that follows any change. Returns when to look again, should nothing change."""
+        site = self._site
+        view, now = site.cluster.view(), site.now()
+        self._memory.watch(view)
+        self._pacer.watch(view, now)
+        wake_at = now + site.settings.scan_interval
+        if not self._inventory.has_listed:
+            return wake_at
+        if not self._dry_run:
+            self._arrivals.follow(view)
+            wake_at = min(wake_at, self._steering.step(view))
+            self._janitor.sweep(view)
+        if self._deciding:
+            return wake_at
+        settling = self._steering.settling
+        # A scan gives way to a batch that is still filling, and for a while to a release.
+        scan = math.inf if self._pacer.batching else self._next_scan + settling * site.settings.scan_interval
+        due = min(self._pacer.due(urgent=site.urgent, settling=settling), scan)
+        if now < due:
+            return min(wake_at, due, self._searcher.step())
+        self._deciding, site.urgent = True, False
+        self._pacer.starting()
+        site.spawn(self._decide())
+        return wake_at
+
+    def _snapshot(self) -> Snapshot:
+        view, groups, state = self._site.cluster.view(), self._inventory.groups(), self._ledger.state
+        self._memory.watch(view)
+        self._memory.match(groups, view.nodes)
+        history = History(
+            timers=self._memory.timers(),
+            backoffs=dict(state.backoffs),
+            learned_sizes=dict(state.learned_sizes),
+            disruptions=tuple(state.disruptions),
+            reservations=self._arrivals.reservations(),
+            departing=dict(self._remover.departing),
+            abandoned_pods=self._arrivals.abandoned(view),
+            removals_stopped=self._site.removals_stopped(),
+            consolidation_stopped=self._memory.consolidation_stopped(),
+        )
+        return Snapshot(cluster=view, groups=groups, history=history)
+
+    async def _decide(self) -> None:
+        site = self._site
+        settings, now = site.settings, site.now()
+        try:
+            snapshot = self._snapshot()
+            plan = self._pacer.stands(snapshot, settings, now)
+            if is_new := plan is None:
+                # A dry run has no scale-up to keep quick, so it shows the whole plan.
+                plan = await site.runtime.call(
+                    partial(decide, search=self._dry_run), snapshot, settings, now, self._expanders
+                )
+                self._pacer.decided(snapshot, settings, plan, site.now())
+            assert plan is not None
+            for observer in site.observers:
+                observer.decided(snapshot, self._searcher.completed(plan), site.now() - now)
+            self._memory.note_plan(plan)
+            if not self._dry_run:
+                self._act(snapshot, plan if is_new else replace(plan, launches=(), steps=()))
+        except Exception:
+            await asyncio.sleep(settings.scan_interval)  # Or the same fault would repeat at full speed.
+            raise
+        finally:
+            self._deciding, self._next_scan = False, site.now() + settings.scan_interval
+            site.wake()
+
+    def _act(self, snapshot: Snapshot, plan: Plan) -> None:
+        site = self._site
+        self._arrivals.adopt(snapshot, plan)
+        pods: dict[str, list[Pod]] = defaultdict(list)
+        for new in plan.launches:
+            reserved = plan.reservations[new.name].pods if new.name in plan.reservations else ()
+            pods[new.group] += (snapshot.cluster.unbound[key] for key in reserved)
+        for group, count in Counter(new.group for new in plan.launches).items():
+            self._launcher.launch(group, count, "PendingPods" if pods[group] else "MinSize", pods[group])
+            self._memory.note_purchase_for(pods[group])
+        for cleanup in plan.cleanups:
+            self._launcher.clean_up(cleanup)
+        if plan.steps and snapshot.history.departing.keys() >= self._remover.departing.keys():
+            self._remover.start(plan.steps)
+        self._searcher.note_plan(plan)
+        self._janitor.sync_soft_taints(site.cluster.view(), plan)
+        if self._ledger.unsaved:
+            site.spawn(self._save())
+
+    async def _save(self) -> None:
+        try:
+            await self._ledger.save()
+        except KubeError as error:
+            self._site.report(Trouble(source="apiCallError", message=f"could not store state on the Lease: {error}"))

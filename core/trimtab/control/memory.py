@@ -1,0 +1,148 @@
+"""What the loop learns by watching: when things were first seen or last happened, and the true sizes of nodes."""
+
+from collections.abc import Mapping, Sequence
+
+from trimtab.control.ledger import Ledger, next_backoff
+from trimtab.control.site import Site
+from trimtab.model.cluster import Cluster, Load
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.groups import Group, InstanceState
+from trimtab.model.nodes import Node
+from trimtab.model.plan import Plan, Removal
+from trimtab.model.pods import Owner, Pod
+from trimtab.model.policy import Reason
+from trimtab.model.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources
+from trimtab.model.snapshot import LearnedSize, Timers
+from trimtab.model.times import format_time
+from trimtab.planning.membership import Member, members
+from trimtab.planning.templates import is_of_type, size_keys
+
+_CALLED_OFF_SECONDS = 30
+# A pod that needs a new node this soon after its workload was moved shows that the move saved nothing.
+_REGRET_SECONDS = 120
+_DAY = 86400
+
+
+class Memory:
+    def __init__(self, site: Site, ledger: Ledger) -> None:
+        self._site, self._ledger = site, ledger
+        self._view = Cluster()
+        self._matched: tuple[object, object] = (None, None)
+        self.last_pod_change = site.now()
+        self._pod_changes: dict[str, float] = {}
+        self._unneeded_since: dict[str, float] = {}
+        self._unregistered_since: dict[str, float] = {}
+        self._retry_at: dict[str, float] = {}
+        self._removed: dict[str, float] = {}
+        self._failed: dict[str, float] = {}
+        self._moved_until: dict[tuple[str, Owner | None], float] = {}
+
+    def timers(self) -> Timers:
+        return Timers(
+            unneeded_since=dict(self._unneeded_since),
+            last_pod_change=dict(self._pod_changes),
+            retry_removal_at=dict(self._retry_at),
+            unregistered_since=dict(self._unregistered_since),
+            launching_since=dict(self._ledger.state.launching_since),
+            last_scale_up=dict(self._ledger.state.last_scale_up),
+            last_removal=dict(self._removed),
+            last_removal_failure=dict(self._failed),
+        )
+
+    def retry_at(self, node: str) -> float:
+        return self._retry_at.get(node, 0)
+
+    def consolidation_stopped(self) -> str | None:
+        backoff = self._ledger.state.consolidation_backoff
+        if backoff and self._site.now() < backoff.until:
+            return f"consolidation rests until {format_time(backoff.until)}: {backoff.message}"
+        return None
+
+    def watch(self, view: Cluster) -> None:
+        old, now, self._view = self._view, self._site.now(), view
+        if view.nodes is not old.nodes:
+            # A node's wait starts when it is first seen ready.
+            self._pod_changes = {
+                name: self._pod_changes.get(name, now) if name in old.nodes and old.nodes[name].ready else now
+                for name in view.nodes
+            }
+        if view.loads is not old.loads:
+            for name in self._pod_changes:
+                before, after = old.load(name), view.load(name)
+                if before is not after and _residents(before) != _residents(after):
+                    self._pod_changes[name] = self.last_pod_change = now
+
+    def match(self, groups: Sequence[Group], nodes: Mapping[str, Node]) -> None:
+        if self._matched[0] is groups and self._matched[1] is nodes:
+            return
+        self._matched, now, state = (groups, nodes), self._site.now(), self._ledger.state
+        found = members(groups, nodes)
+        registered = {member.instance.id for member in found.values()}
+        alive = {g.name: [i.id for i in g.listed.instances if i.state is not InstanceState.DELETING] for g in groups}
+        unregistered = (instance for ids in alive.values() for instance in ids if instance not in registered)
+        self._unregistered_since = {instance: self._unregistered_since.get(instance, now) for instance in unregistered}
+        unfilled = (group.name for group in groups if group.listed.target > len(alive[group.name]))
+        if groups:
+            state.launching_since = {name: state.launching_since.get(name, now) for name in unfilled}
+            state.last_scale_up = {name: at for name, at in state.last_scale_up.items() if name in alive}
+        self._learn_sizes(found, nodes)
+
+    def note_plan(self, plan: Plan) -> None:
+        now = self._site.now()
+        self._unneeded_since = {name: self._unneeded_since.get(name, plan.now) for name in sorted(plan.unneeded)}
+        self._retry_at = {name: at for name, at in self._retry_at.items() if at > now}
+        self._moved_until = {owner: until for owner, until in self._moved_until.items() if until > now}
+
+    def note_removal(self, removal: Removal, *, failed: bool, called_off: bool) -> None:
+        now, settings = self._site.now(), self._site.settings
+        if not called_off:
+            self.note_moves(removal)
+        if failed:
+            self._failed[removal.group] = now
+            self._retry_at[removal.name] = now + settings.unremovable_node_recheck_timeout
+        elif called_off:
+            self._retry_at[removal.name] = now + _CALLED_OFF_SECONDS
+        else:
+            self._removed[removal.group] = now
+
+    def note_moves(self, removal: Removal) -> None:
+        for pod in removal.pods if removal.reason is Reason.UNDERUTILIZED else ():
+            self._moved_until[pod.namespace, pod.rules.owner] = self._site.now() + _REGRET_SECONDS
+
+    def note_purchase_for(self, pods: Sequence[Pod]) -> None:
+        if regretted := next((p for p in pods if (p.namespace, p.rules.owner) in self._moved_until), None):
+            self.rest_consolidation(f"after the last moves, pod {regretted.key} needed a new node")
+
+    def rest_consolidation(self, message: str) -> None:
+        state = self._ledger.state
+        if not self.consolidation_stopped():
+            state.consolidation_backoff = next_backoff(
+                state.consolidation_backoff, self._site.now(), self._site.settings, message
+            )
+
+    def _learn_sizes(self, found: Mapping[str, Member], nodes: Mapping[str, Node]) -> None:
+        smallest: dict[str, tuple[Group, Node]] = {}
+        for name, (group, instance) in found.items():
+            node = nodes[name]
+            if not instance.drift and node.allocatable.get(MEMORY) and is_of_type(node, group):
+                known = smallest.get(group.name)
+                if known is None or node.allocatable[MEMORY] < known[1].allocatable[MEMORY]:
+                    smallest[group.name] = group, node
+        sizes: dict[str, tuple[Resources, Resources]] = {}
+        for group, node in sorted(smallest.values(), key=lambda each: (each[1].capacity.get(MEMORY, 0), each[0].name)):
+            for key in filter(None, size_keys(group)):
+                sizes.setdefault(key, (_core(node.capacity), _core(node.allocatable)))
+        learned, now = self._ledger.state.learned_sizes, self._site.now()
+        for key, (capacity, allocatable) in sizes.items():
+            old = learned.get(key)
+            if old is None or (old.capacity, old.allocatable) != (capacity, allocatable) or now > old.seen + _DAY:
+                learned[key] = LearnedSize(capacity=capacity, allocatable=allocatable, seen=int(now))
+
+
+def _residents(load: Load) -> list[str]:
+    return [pod.uid for pod in load.pods if pod.deleted is None and not pod.rules.daemon]
+
+
+def _core(resources: Resources) -> Resources:
+    """Devices are not learned: one node whose plugin failed must not rule its group out for good."""
+    return FrozenMap({name: resources[name] for name in (CPU, MEMORY, PODS, EPHEMERAL_STORAGE) if name in resources})

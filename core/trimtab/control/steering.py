@@ -1,0 +1,190 @@
+"""Gets pending pods onto the nodes that were bought for them, since kube-scheduler would spread them otherwise.
+
+A new node is held under a cordon. Once it could take its pods, they are nominated to it and it is released. Nodes
+are released in waves: a release makes the scheduler retry every pending pod, and a pod whose own node is still held
+then loses its nomination and takes any room that it finds.
+"""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from trimtab.control.arrivals import Arrival, Arrivals
+from trimtab.control.happenings import Steered, Trouble
+from trimtab.control.site import Site
+from trimtab.model import marks
+from trimtab.model.cluster import Cluster
+from trimtab.model.errors import KubeError
+from trimtab.model.nodes import HOSTNAME, Marks, Node
+from trimtab.model.pods import Pod
+from trimtab.planning.readiness import is_booted
+from trimtab.scheduling.daemons import daemon_pods
+from trimtab.scheduling.node_filter import why_unsuited
+
+LONGEST_HOLD = 120
+# A node that is ready waits at most this long for its DaemonSet pods, and this long for the rest of its wave.
+_DAEMON_SECONDS = 1.5
+_WAVE_SECONDS = 6
+# After a release, the scheduler is done once nothing has been bound for a moment, or at the latest after this long.
+_QUIET_SECONDS = 2
+_SETTLE_SECONDS = 15
+_CONCURRENT_WRITES = 16
+_MOST_NOMINATIONS = 4
+
+
+class Steering:
+    """With steering off, nodes are not held, and reservations simply last until the scheduler has had its turn."""
+
+    def __init__(self, site: Site, arrivals: Arrivals) -> None:
+        self._site, self._arrivals = site, arrivals
+        self._permitted = True
+        self._writes = asyncio.Semaphore(_CONCURRENT_WRITES)
+        # Nodes whose holds are ours to lift. The janitor lifts any other.
+        self.holding: set[str] = set()
+        self._nominating: set[str] = set()
+        self._nominations = Counter[str]()
+        self._releasing = False
+        self._pending, self._last_bound = 0, 0.0
+
+    @property
+    def settling(self) -> bool:
+        """Whether the scheduler is still working through a release, so that a decision would see half of it."""
+        return self._releasing or any(arrival.released_at for arrival in self._arrivals.by_key.values())
+
+    def step(self, view: Cluster) -> float:
+        """Returns when to be called again, should nothing change."""
+        now, wake_at = self._site.now(), [math.inf]
+        if len(view.unbound) < self._pending:
+            self._last_bound = now
+        self._pending = len(view.unbound)
+        booting, usable = list[Arrival](), list[Arrival]()
+        for key, arrival in list(self._arrivals.by_key.items()):
+            node = view.nodes.get(arrival.reservation.node or "")
+            if arrival.released_at is not None:
+                wake_at.append(self._settle(key, arrival, arrival.released_at, view))
+            elif node and (arrival.reservation.pods or not arrival.replaces):
+                wake_at.append(self._prepare(arrival, node, view))
+                (booting if arrival.usable_at is None else usable).append(arrival)
+        self.holding &= {arrival.reservation.node for arrival in self._arrivals.by_key.values()}
+        if usable and not self._releasing:
+            waiting = any(arrival.reservation.node in self.holding for arrival in booting)
+            due = min(arrival.usable_at or now for arrival in usable) + (_WAVE_SECONDS if waiting else 0)
+            if now >= due:
+                self._releasing = True
+                self._site.spawn(self._release(usable))
+            else:
+                wake_at.append(due)
+        return min(wake_at)
+
+    def _prepare(self, arrival: Arrival, node: Node, view: Cluster) -> float:
+        now, deadline = self._site.now(), arrival.claimed_at + LONGEST_HOLD
+        pods = _pending(arrival, view)
+        wanted = bool(pods) and self._permitted and self._site.settings.steer and now < deadline
+        if wanted and node.name not in self.holding and arrival.usable_at is None:
+            self.holding.add(node.name)
+            self._site.spawn(self._edit(node.name, hold=True))
+        elif not wanted and node.name in self.holding:
+            self.holding.discard(node.name)
+            self._site.spawn(self._edit(node.name, hold=False))
+        if arrival.usable_at is None and is_booted(node, self._site.settings):
+            open_node = _without_hold(node)
+            # A label or a device may still be on its way; the scheduler would then just clear the nomination.
+            if all(_suits(pod, open_node) for pod in pods) or now >= deadline:
+                since = arrival.booted_at = arrival.booted_at or now
+                daemons = sum(pod.rules.daemon for pod in view.load(node.name).pods)
+                # DaemonSet pods have no nomination to keep their room, so they go first.
+                if now < since + _DAEMON_SECONDS and daemons < len(daemon_pods(open_node, view.daemon_sets())):
+                    return since + _DAEMON_SECONDS
+                arrival.usable_at = since
+        if arrival.usable_at is not None and node.name in self.holding:
+            self._keep_nominated(arrival, view)
+        return deadline if now < deadline else math.inf
+
+    def _keep_nominated(self, arrival: Arrival, view: Cluster) -> None:
+        name = arrival.reservation.node or ""
+        for pod in _pending(arrival, view):
+            fresh = pod.nominated_node is None and pod.key not in self._nominating
+            if fresh and self._nominations[pod.key] < _MOST_NOMINATIONS and not self._is_loose(pod, arrival, view):
+                self._nominating.add(pod.key)
+                self._nominations[pod.key] += 1
+                arrival.nominees[pod.key] = None
+                self._site.spawn(self._nominate(pod, name))
+
+    def _is_loose(self, pod: Pod, arrival: Arrival, view: Cluster) -> bool:
+        """Pods that must take turns across zones cannot be nominated: those that come too early lose their places."""
+        skew = min((spread.max_skew for spread in pod.shape.spread if spread.topology_key != HOSTNAME), default=None)
+        if skew is None:
+            return False
+        in_zone = (
+            other for other in self._arrivals.by_key.values() if other.reservation.zone == arrival.reservation.zone
+        )
+        return sum(peer.shape.spread == pod.shape.spread for other in in_zone for peer in _pending(other, view)) > skew
+
+    async def _nominate(self, pod: Pod, node: str) -> None:
+        try:
+            async with self._writes:
+                if self._permitted:
+                    await self._site.write(self._site.cluster.nominate, pod, node)
+        except KubeError as error:
+            if error.status == 403 and self._permitted:
+                self._permitted = False
+                message = "steering is off: it needs the RBAC rule `update` on `pods/status`. Pods still get nodes"
+                self._site.report(Trouble(source="apiCallError", message=message))
+        finally:
+            self._nominating.discard(pod.key)
+            self._site.wake()
+
+    async def _edit(self, node: str, *, hold: bool) -> None:
+        def edit(current: Marks) -> Marks:
+            # Judged at the moment of writing, so that a slow hold cannot land after its release.
+            return marks.held(current, self._site.now()) if hold and node in self.holding else marks.released(current)
+
+        await self._site.try_edit(node, edit)
+
+    async def _release(self, wave: Sequence[Arrival]) -> None:
+        try:
+            nominees = [key for arrival in wave for key in arrival.nominees]
+            await self._site.until(lambda: self._nominating.isdisjoint(nominees), _WAVE_SECONDS)
+            # The fullest first, since a pod that is retried before its node is open loses its nomination.
+            held = [a.reservation.node or "" for a in sorted(wave, key=lambda a: -len(a.nominees))]
+            held = [name for name in held if name in self.holding]
+            self.holding.difference_update(held)
+            for arrival in wave:
+                arrival.released_at = self._site.now()
+            await asyncio.gather(*map(partial(self._edit, hold=False), held))
+        finally:
+            self._releasing = False
+            self._site.wake()
+
+    def _settle(self, key: str, arrival: Arrival, released_at: float, view: Cluster) -> float:
+        name = arrival.reservation.node or ""
+        deadline = min(max(released_at, self._last_bound) + _QUIET_SECONDS, released_at + _SETTLE_SECONDS)
+        if _pending(arrival, view) and self._site.now() < deadline:
+            if arrival.nominees:
+                self._keep_nominated(arrival, view)
+            return deadline
+        if arrival.nominees:
+            hits = sum(pod.key in arrival.nominees for pod in view.load(name).pods)
+            self._site.report(Steered(node=name, hits=hits, misses=len(arrival.nominees) - hits))
+        for pod in arrival.reservation.pods:
+            self._nominations.pop(pod, None)
+        self._arrivals.end(key, view)
+        return math.inf
+
+
+def _pending(arrival: Arrival, view: Cluster) -> list[Pod]:
+    return [pod for key in arrival.reservation.pods if (pod := view.unbound.get(key)) and pod.deleted is None]
+
+
+def _without_hold(node: Node) -> Node:
+    lifted = marks.released(node.marks)
+    return replace(node, cordoned=lifted.cordoned, taints=lifted.taints)
+
+
+def _suits(pod: Pod, node: Node) -> bool:
+    advertised = all(node.allocatable.get(resource) for resource in pod.shape.requests)
+    return advertised and why_unsuited(pod.shape, node) is None

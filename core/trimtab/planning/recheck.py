@@ -1,0 +1,88 @@
+"""Whether removals that were planned still hold on fresh state."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from trimtab.model.plan import Removal
+from trimtab.model.pods import Pod
+from trimtab.model.policy import Reason
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import Snapshot
+from trimtab.planning.blockers import Blockers, must_move
+from trimtab.planning.board import Board
+from trimtab.planning.candidates import by_annotations
+from trimtab.planning.fleet import Clock, Fleet
+from trimtab.planning.one_by_one import in_order, into_free_room
+
+
+class Rechecked(NamedTuple):
+    # Pod key to node name, for the nodes that may still go.
+    moves: dict[str, str]
+    # Why each of the others must stay.
+    objections: dict[str, str]
+
+
+def recheck(
+    snapshot: Snapshot,
+    settings: Settings,
+    now: float,
+    removals: Sequence[Removal],
+    pods: Mapping[str, Sequence[Pod]],
+    moves: Mapping[str, str],
+) -> Rechecked:
+    """`pods` are those on each node just now. They keep their planned destinations where they can."""
+    board = Board(Fleet(snapshot, settings, Clock(now)))
+    blockers = Blockers(board.cluster, settings, board.fleet.clock)
+    objections = {r.name: why for r in removals if (why := _objection(board, blockers, r, pods[r.name]))}
+    for row in board.arriving:
+        board.layout.close(row)
+    while True:
+        going = [removal.name for removal in removals if removal.name not in objections]
+        mark = board.layout.mark()
+        found = _place(board, going, pods, moves)
+        board.layout.revert(mark)
+        homeless = (
+            (name, p.key) for name in going for p in pods[name] if must_move(p, settings) and p.key not in found
+        )
+        if stuck := next(homeless, None):
+            objections[stuck[0]] = f"pod {stuck[1]} no longer fits on another node"
+        else:
+            return Rechecked(found, objections)
+
+
+def _objection(board: Board, blockers: Blockers, removal: Removal, pods: Sequence[Pod]) -> str | None:
+    node, group = board.cluster.nodes.get(removal.name), board.fleet.group_of(removal.name)
+    if node is None or group is None:
+        return "it is no longer a node of its group"
+    if trouble := group.group.listed.unknown or group.group.listed.rollout:
+        return f"group {group.name} is to be left alone: {trouble}"
+    if not removal.pods and (arrived := next((pod for pod in pods if must_move(pod, board.settings)), None)):
+        return f"pod {arrived.key} has arrived on it"
+    overridden = removal.force_after is not None and removal.reason in (Reason.DRIFTED, Reason.EXPIRED)
+    kept = by_annotations(node) or (None if overridden else blockers.first(pods, budgets=False))
+    return kept.message if kept else None
+
+
+def _place(
+    board: Board, going: list[str], pods: Mapping[str, Sequence[Pod]], moves: Mapping[str, str]
+) -> dict[str, str]:
+    layout, settings = board.layout, board.settings
+    for row in (layout.rows[name] for name in going):
+        layout.close(row)
+        for pod in [pod for pod in layout.pods_on(row) if must_move(pod, settings)]:
+            layout.lift(pod, row)
+    waiting = in_order(board.stand_in(pod) for name in going for pod in pods[name] if must_move(pod, settings))
+    placed: dict[str, int] = {}
+    # A pod with topology spread may fit its destination only once others have reached theirs.
+    while True:
+        for pod in waiting:
+            row = layout.rows.get(moves.get(pod.key, ""), -1)
+            if row >= 0 and layout.would_fit(pod)[row]:
+                layout.place(pod, row)
+                placed[pod.key] = row
+        left = [pod for pod in waiting if pod.key not in placed]
+        if len(left) == len(waiting):
+            break
+        waiting = left
+    placed |= into_free_room(board, waiting)
+    return {key: layout.nodes[row].name for key, row in placed.items()}
