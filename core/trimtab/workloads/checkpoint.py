@@ -69,7 +69,7 @@ class Checkpoint:
 
 def save(history: UsageHistory, row: int, now: float) -> Checkpoint:
     def saved(histograms: Histograms) -> SavedHistogram:
-        return SavedHistogram.of(histograms.weights[row].astype(np.float64), histograms.references[row])
+        return SavedHistogram.of(histograms.weights([row])[0], histograms.references[row])
 
     facts = history.facts.records[row]
     status = _Status(

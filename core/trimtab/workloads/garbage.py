@@ -23,10 +23,10 @@ def collect_garbage(
     garbage: list[tuple[Ref, str]] = []
     active: set[str] = set()
     for workload in history.workloads():
-        pods = [pod.uid for pod in inventory.pods(workload) if pod.active]
-        active.update(pods)
+        pods = inventory.active_pods(workload)
+        active.update([pod.uid for pod in pods])
         over = not pods and exists(workload) is False
-        garbage += ((workload, name) for name, row in history.rows(workload).items() if over or expired[row])
+        garbage += [(workload, name) for name, row in history.rows(workload).items() if over or expired[row]]
     history.keep_pods(active)
     history.forget(garbage)
     return garbage

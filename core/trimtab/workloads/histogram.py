@@ -34,8 +34,9 @@ class Buckets:
         first = filled.argmax(axis=1)
         last = self.count - 1 - filled[:, ::-1].argmax(axis=1)
         running = weights.cumsum(axis=1)
-        reached = [(running < share * running[:, -1:]).sum(axis=1) for share in shares]
-        return [self.ends[np.clip(bucket, first, last)] * filled.any(axis=1) for bucket in reached]
+        reached = [(running >= share * running[:, -1:]).argmax(axis=1) for share in np.minimum(shares, 1)]
+        any_filled = filled[np.arange(len(weights)), first]
+        return [self.ends[np.clip(bucket, first, last)] * any_filled for bucket in reached]
 
     def _position(self, values: Floats) -> Floats:
         if self._ratio == 1:
@@ -53,28 +54,40 @@ class Histograms:
 
     def __init__(self, buckets: Buckets, half_life: float, rows: int = 0) -> None:
         self.buckets, self.half_life = buckets, half_life
-        # Single precision halves the recommender's memory. Sums are made in double precision first.
-        self.weights = np.zeros((rows, buckets.count), np.float32)
+        # Single precision, and no column past the highest bucket in use: these are most of the recommender's memory.
+        self._weights = np.zeros((rows, 0), np.float32)
         self.references: Floats = np.zeros(rows)
 
-    def grow(self, rows: int) -> None:
-        if (more := rows - len(self.references)) > 0:
-            self.weights = np.pad(self.weights, ((0, more), (0, 0)))
-            self.references = np.pad(self.references, (0, more))
+    def weights(self, rows: Integers | list[int]) -> Floats:
+        weights = np.zeros((len(rows), self.buckets.count))
+        weights[:, : self._weights.shape[1]] = self._weights[rows]
+        return weights
+
+    def grow(self, rows: int = 0, columns: int = 0) -> None:
+        more_rows, more_columns = np.maximum(np.subtract((rows, columns), self._weights.shape), 0)
+        if more_rows or more_columns:
+            # In row order, so that `add` can write through a flat view.
+            self._weights = np.ascontiguousarray(np.pad(self._weights, ((0, more_rows), (0, more_columns))))
+            self.references = np.pad(self.references, (0, more_rows))
 
     def clear(self, row: int) -> None:
-        self.weights[row] = self.references[row] = 0
+        self._weights[row] = self.references[row] = 0
 
     def add(self, rows: Integers, values: Floats, times: Floats, weight: float | Floats = 1.0) -> None:
+        buckets = self.buckets.index(values)
+        self.grow(columns=int(buckets.max(initial=0)) + 1)
         self.make_room(rows, times)
-        cells, which = np.unique(rows * self.buckets.count + self.buckets.index(values), return_inverse=True)
-        self.weights.reshape(-1)[cells] += np.bincount(which, weight * self.weight_at(rows, times))
+        # Summed in double precision first, or the samples of many replicas would be rounded away one by one.
+        cells, which = np.unique(rows * self._weights.shape[1] + buckets, return_inverse=True)
+        self._weights.reshape(-1)[cells] += np.bincount(which, weight * self.weight_at(rows, times))
 
     def merge(self, row: int, weights: Floats, reference: float) -> None:
         later = max(reference, self.references[row])
-        own = self.weights[row] * np.exp2((self.references[row] - later) / self.half_life)
-        self.weights[row] = own + weights * np.exp2((reference - later) / self.half_life)
-        self.references[row] = later
+        own = self.weights([row])[0] * np.exp2((self.references[row] - later) / self.half_life)
+        merged = np.trim_zeros(own + weights * np.exp2((reference - later) / self.half_life), "b")
+        self.grow(columns=len(merged))
+        self.clear(row)
+        self._weights[row, : len(merged)], self.references[row] = merged, later
 
     def weight_at(self, rows: Integers, times: Floats) -> Floats:
         weights: Floats = np.exp2((times - self.references[rows]) / self.half_life)
@@ -86,5 +99,5 @@ class Histograms:
         moving, which = np.unique(rows[ahead], return_inverse=True)
         references = np.zeros(len(moving))
         np.maximum.at(references, which, np.floor(times[ahead] / self.half_life + 0.5) * self.half_life)
-        self.weights[moving] *= np.exp2((self.references[moving] - references) / self.half_life)[:, None]
+        self._weights[moving] *= np.exp2((self.references[moving] - references) / self.half_life)[:, None]
         self.references[moving] = references

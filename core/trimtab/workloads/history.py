@@ -155,10 +155,12 @@ class UsageHistory:
     def infer_extras(self, row: int) -> None:
         """Fill in a row that holds only what VPA keeps, so that the next few samples do not speak for a whole day."""
         facts = self.facts.records[row]
-        cpu = self.cpu.weights[row] * np.exp2(min(self.cpu.references[row] - facts["last"], DAY) / self.cpu.half_life)
+        cpu = self.cpu.weights([row])[0] * np.exp2(
+            min(self.cpu.references[row] - facts["last"], DAY) / self.cpu.half_life
+        )
         self.recent_cpu.merge(row, cpu * self.recent_cpu.half_life / self.cpu.half_life, facts["last"])
         facts["day"], facts["kills_counted_until"] = facts["last"] // DAY, facts["last"]
-        facts["peak"] = MEMORY_BUCKETS.percentiles(self.memory.weights[[row]].astype(np.float64), 0.75)[0][0]
+        facts["peak"] = MEMORY_BUCKETS.percentiles(self.memory.weights([row]), 0.75)[0][0]
 
     def keep_pods(self, uids: Collection[str]) -> None:
         """Close the windows of all other pods."""
@@ -186,9 +188,9 @@ class UsageHistory:
         """The rows must be distinct."""
         facts = self.facts.records[rows]
         return Usage(
-            cpu=self.cpu.weights[rows].astype(np.float64),
-            recent_cpu=self.recent_cpu.weights[rows].astype(np.float64),
-            memory=self.memory.weights[rows] + self.open_peaks(rows),
+            cpu=self.cpu.weights(rows),
+            recent_cpu=self.recent_cpu.weights(rows),
+            memory=self.memory.weights(rows) + self.open_peaks(rows),
             confidence=confidence(facts["last"] - facts["first"], facts["samples"]),
             too_little_memory=facts["too_little"] * (now - facts["too_little_at"] < self.window),
         )
@@ -198,7 +200,7 @@ class UsageHistory:
         positions = np.full(len(self.facts.records), -1)
         positions[rows] = np.arange(len(rows))
         windows = self._windows.records
-        windows = windows[(windows["end"] > 0) & (positions[windows["row"]] >= 0)]
+        windows = windows[np.flatnonzero((windows["end"] > 0) & (positions[windows["row"]] >= 0))]
         buckets = MEMORY_BUCKETS.index(np.maximum(windows["peak"], windows["bump"]))
         weights = np.zeros((len(rows), MEMORY_BUCKETS.count))
         np.add.at(weights, (positions[windows["row"]], buckets), self.memory.weight_at(windows["row"], windows["end"]))

@@ -9,9 +9,6 @@ from trimtab.workloads.objects import BUILT_IN_KINDS, Hpa, LimitRange, Ref, Size
 
 WorkloadObject: TypeAlias = SizedPod | Workload | Hpa | LimitRange | Vpa
 
-# Owner references can form a cycle.
-_MAX_OWNERS = 5
-
 
 class Inventory:
     """A pod belongs to every controller above it: to its ReplicaSet, and to that one's Deployment."""
@@ -19,13 +16,13 @@ class Inventory:
     def __init__(self, objects: Iterable[WorkloadObject]) -> None:
         self.workloads: dict[Ref, Workload] = {}
         self.vpas: list[Vpa] = []
-        self._owned: dict[Ref, list[SizedPod]] = defaultdict(list)
+        owned: dict[Ref, list[SizedPod]] = defaultdict(list)
         self._hpas: dict[Ref, list[Hpa]] = defaultdict(list)
         self._limit_ranges: dict[str, list[LimitRange]] = defaultdict(list)
         for obj in objects:
             if isinstance(obj, SizedPod):
                 if obj.owner:
-                    self._owned[obj.owner].append(obj)
+                    owned[obj.owner].append(obj)
             elif isinstance(obj, Workload):
                 self.workloads[obj.ref] = obj
             elif isinstance(obj, Vpa):
@@ -34,28 +31,33 @@ class Inventory:
                 self._hpas[obj.target].append(obj)
             else:
                 self._limit_ranges[obj.namespace].append(obj)
-        self._pods: dict[Ref, list[SizedPod]] = defaultdict(list)
-        for owner, pods in self._owned.items():
+        self._pods: dict[Ref, tuple[SizedPod, ...]] = {}
+        self._active: dict[Ref, tuple[SizedPod, ...]] = {}
+        while owned:
+            owner, listed = owned.popitem()
+            pods, active = tuple(listed), tuple([pod for pod in listed if pod.active])
             for ref in self.lineage(owner):
-                self._pods[ref] += pods
+                self._pods[ref] = self._pods.get(ref, ()) + pods
+                self._active[ref] = self._active.get(ref, ()) + (pods if len(active) == len(pods) else active)
 
     def lineage(self, ref: Ref) -> list[Ref]:
         """The controller and those above it, the topmost last."""
         refs = [ref]
-        while len(refs) < _MAX_OWNERS and (known := self.workloads.get(refs[-1])) and known.owner:
+        # Owner references can form a cycle.
+        while (known := self.workloads.get(refs[-1])) and known.owner and known.owner not in refs:
             refs.append(known.owner)
         return refs
 
     def topmost(self) -> set[Ref]:
         """Every workload that has or could have pods. Static pods are owned by their node, which is no workload."""
-        return {self.lineage(ref)[-1] for ref in (*self._owned, *self.workloads) if ref.kind != "Node"}
+        return {self.lineage(ref)[-1] for ref in (*self._pods, *self.workloads) if ref.kind != "Node"}
 
     def pods(self, ref: Ref) -> Sequence[SizedPod]:
         """Finished ones included."""
         return self._pods.get(ref, ())
 
-    def active_pods(self, ref: Ref) -> list[SizedPod]:
-        return [pod for pod in self.pods(ref) if pod.active]
+    def active_pods(self, ref: Ref) -> Sequence[SizedPod]:
+        return self._active.get(ref, ())
 
     def exists(self, ref: Ref) -> bool | None:
         """None for a custom kind, of which the inventory knows nothing."""

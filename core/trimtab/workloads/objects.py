@@ -1,5 +1,6 @@
 """The objects that right-sizing reads. Unlike the planner, it looks inside pods, at each container."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Ref(NamedTuple):
     @classmethod
     def of(cls, namespace: str, api_version: str, kind: str, name: str) -> "Ref":
         group = api_version.rpartition("/")[0]
-        return cls(namespace, f"{kind}.{group}" if "." in group else kind, name)
+        return cls(*map(sys.intern, (namespace, f"{kind}.{group}" if "." in group else kind, name)))
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"
@@ -121,13 +122,32 @@ class ContainerPolicy(Struct, frozen=True, kw_only=True, gc=False):
         return min(amount, self.max_allowed.get(resource, amount))
 
 
-class Advice(Struct, frozen=True, gc=False):
-    """For one container. A request between `lower` and `upper` is not worth changing at once."""
+class Bounds(Struct, frozen=True, gc=False):
+    """A request between `lower` and `upper` is not worth changing at once."""
 
-    target: Resources
-    lower: Resources = EMPTY
-    upper: Resources = EMPTY
-    uncapped: Resources = EMPTY
+    lower: int
+    target: int
+    upper: int
+    # The target before policies and the size of nodes.
+    uncapped: int
+
+
+class Advice(Struct, frozen=True, gc=False):
+    """For one container. None for a resource that is to be left alone."""
+
+    cpu: Bounds | None = None
+    memory: Bounds | None = None
+
+    def by_resource(self) -> dict[str, Bounds]:
+        return {resource: bounds for resource, bounds in ((CPU, self.cpu), (MEMORY, self.memory)) if bounds}
+
+    @property
+    def target(self) -> Resources:
+        return {resource: bounds.target for resource, bounds in self.by_resource().items()}
+
+    @property
+    def uncapped(self) -> Resources:
+        return {resource: bounds.uncapped for resource, bounds in self.by_resource().items()}
 
 
 class EvictionRequirement(Struct, frozen=True, gc=False):

@@ -14,10 +14,12 @@ from trimtab.model.times import format_duration, format_time
 from trimtab.workloads.histogram import DAY, MEMORY_BUCKETS
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.objects import RESOURCES, Advice, ContainerPolicy, SizedPod, Vpa
+from trimtab.workloads.objects import RESOURCES, Advice, Bounds, ContainerPolicy, SizedPod, Vpa
 from trimtab.workloads.strategies import Strategy, estimate_rows
 
 OffersTo: TypeAlias = Callable[[SizedPod], Sequence[Resources]]
+
+_NO_ADVICE = Advice()
 
 
 class Note(StrEnum):
@@ -60,8 +62,9 @@ def recommend(
         result = Recommendation(vpa, {}, {}, bool(active))
         held = inventory.hpa_held(vpa.target)
         for name, row in by_name.items():
-            advice = _within_policy(next(estimates).tolist(), vpa.policy(name), name, held)
-            if advice.target:
+            (cpu, memory), policy = next(estimates).tolist(), vpa.policy(name)
+            advice = Advice(_bounds(cpu, CPU, policy, name, held), _bounds(memory, MEMORY, policy, name, held))
+            if advice.cpu or advice.memory:
                 result.advice[name] = advice
             if killed[row]:
                 _add_note(result, Note.KILLED, _kill_note(name, history, row, now))
@@ -87,21 +90,21 @@ def is_held(held: Mapping[tuple[str, str], str], container: str, resource: str) 
 def _rows_to_advise(vpa: Vpa, history: UsageHistory, pods: Sequence[SizedPod]) -> Mapping[str, int]:
     """A container that has been taken out of the template gets no advice. With no pod to go by, every one does."""
     running = {container.name for pod in pods for container in pod.containers}
-    rows = sorted(history.rows(vpa.target).items())
-    return {name: row for name, row in rows if (name in running or not pods) and vpa.policy(name).resources}
+    rows = history.rows(vpa.target)
+    if not vpa.policies and rows.keys() == running:
+        return rows
+    return {name: row for name, row in rows.items() if (name in running or not pods) and vpa.policy(name).resources}
 
 
-def _within_policy(
-    estimate: list[list[int]], policy: ContainerPolicy, name: str, held: Mapping[tuple[str, str], str]
-) -> Advice:
-    target, lower, upper, uncapped = {}, {}, {}, {}
-    bounded = policy.min_allowed or policy.max_allowed
-    for resource, amounts in zip(RESOURCES, estimate, strict=True):
-        if resource in policy.resources and not (held and is_held(held, name, resource)):
-            uncapped[resource] = amounts[1]
-            allowed = [policy.allowed(resource, amount) for amount in amounts] if bounded else amounts
-            lower[resource], target[resource], upper[resource] = allowed
-    return Advice(target, lower, upper, uncapped)
+def _bounds(
+    estimate: list[int], resource: str, policy: ContainerPolicy, container: str, held: Mapping[tuple[str, str], str]
+) -> Bounds | None:
+    if resource not in policy.resources or (held and is_held(held, container, resource)):
+        return None
+    lower, target, upper = estimate
+    if policy.min_allowed or policy.max_allowed:
+        lower, target, upper = (policy.allowed(resource, amount) for amount in estimate)
+    return Bounds(lower, target, upper, estimate[1])
 
 
 def _add_note(result: Recommendation, note: Note, text: str) -> None:
@@ -120,16 +123,16 @@ def _kill_note(container: str, history: UsageHistory, row: int, now: float) -> s
 
 def _cap_to_nodes(result: Recommendation, pod: SizedPod, offers: Sequence[Resources]) -> None:
     """Shrink the advice for all containers alike, until the pod fits the offer that needs the least shrinking."""
-    advised = dict.fromkeys(RESOURCES, 0)
-    fixed = {resource: pod.overhead.get(resource, 0) for resource in RESOURCES}
+    advised = {CPU: 0, MEMORY: 0}
+    fixed = {CPU: pod.overhead.get(CPU, 0), MEMORY: pod.overhead.get(MEMORY, 0)}
     for container in pod.containers:
-        target = advice.target if (advice := result.advice.get(container.name)) else {}
-        for resource in RESOURCES:
-            if resource in target:
-                advised[resource] += target[resource]
+        advice = result.advice.get(container.name, _NO_ADVICE)
+        for resource, bounds in ((CPU, advice.cpu), (MEMORY, advice.memory)):
+            if bounds:
+                advised[resource] += bounds.target
             else:
                 fixed[resource] += container.requests.get(resource, 0)
-    cpu, memory = (advised[resource] + fixed[resource] for resource in RESOURCES)
+    cpu, memory = advised[CPU] + fixed[CPU], advised[MEMORY] + fixed[MEMORY]
     if any(offer[CPU] >= cpu and offer[MEMORY] >= memory for offer in offers):
         return
 
@@ -149,11 +152,8 @@ def _cap_to_nodes(result: Recommendation, pod: SizedPod, offers: Sequence[Resour
 
 def _shrink(result: Recommendation, resource: str, available: int, advised: int) -> None:
     for name, advice in result.advice.items():
-        if resource in advice.target:
-            most = max(advice.target[resource] * available // advised, 1)
+        if bounds := advice.by_resource().get(resource):
+            most = max(bounds.target * available // advised, 1)
             result.advice[name] = replace(
-                advice,
-                target={**advice.target, resource: most},
-                lower={**advice.lower, resource: min(advice.lower[resource], most)},
-                upper={**advice.upper, resource: most},
+                advice, **{resource: Bounds(min(bounds.lower, most), most, most, bounds.uncapped)}
             )

@@ -15,8 +15,9 @@ MAX_AMOUNT = 1e14
 # For a pod, shared evenly among its containers.
 POD_FLOOR = {CPU: 25, MEMORY: 250 * MIB}
 _MARGIN = 0.15
+_MOST_HEADROOM = 1.12
 # Bounds the temporary arrays, each of which has a column for every bucket.
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 512
 
 
 class Estimate(NamedTuple):
@@ -86,12 +87,12 @@ class _Tradeoff:
         costs = ends + penalties[:, None] * (shares @ self._exceeds)
         # However large a container is, its usual load is never what gets saved on.
         costs[ends < usual[:, None]] = np.inf
-        target = np.minimum(np.ceil(ends[costs.argmin(axis=1)]), _with_margin(highest))
+        target = np.ceil(np.minimum(ends[costs.argmin(axis=1)], highest * _MOST_HEADROOM))
         return _widened(usual, target, _with_margin(np.maximum(target, high)), confidence)
 
 
 _CPU = _Tradeoff(buckets=CPU_BUCKETS, unit=1000, penalty=20, drift=0.015)
-_MEMORY = _Tradeoff(buckets=MEMORY_BUCKETS, unit=GIB, penalty=16, drift=0.06)
+_MEMORY = _Tradeoff(buckets=MEMORY_BUCKETS, unit=GIB, penalty=16, drift=0.1)
 
 
 def _shares(weights: Floats) -> Floats:
@@ -104,7 +105,8 @@ def cost(usage: Usage) -> tuple[Estimate, Estimate]:
     cpu = _CPU.estimate(_shares(_shares(usage.cpu) + _shares(usage.recent_cpu)), usage.confidence)
     memory = _MEMORY.estimate(_shares(usage.memory), usage.confidence)
     needed = np.array([bumped(amount) if amount else 0 for amount in usage.too_little_memory.tolist()])
-    return cpu, Estimate(*(np.maximum(bound, needed) for bound in memory))
+    # In whole mebibytes, which people can read.
+    return cpu, Estimate(*(np.ceil(np.maximum(bound, needed) / MIB) * MIB for bound in memory))
 
 
 STRATEGIES: Mapping[str, Strategy] = {"cost": cost, "vpa": vpa}

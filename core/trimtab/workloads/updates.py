@@ -1,8 +1,7 @@
 """Which pods to resize or evict, and why the others stay as they are."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -113,9 +112,7 @@ class Updater:
             return True
         if any(c.killed_at > since and c.killed_after < _QUICK_KILL for c in pod.containers):
             return True
-        unsure = any(c.type == Note.LITTLE_HISTORY and c.status == "True" for c in vpa.conditions)
-        settled = pod.phase != "Pending" and now - since >= _SETTLED_AFTER
-        return settled and difference >= _WORTHWHILE_CHANGE and not (unsure and _shrinks(change))
+        return pod.phase != "Pending" and now - since >= _SETTLED_AFTER and difference >= _WORTHWHILE_CHANGE
 
     def _update(self, change: Resize, vpa: Vpa, tolerance: "_Tolerance", situation: Situation) -> Update | None:
         pod = change.pod
@@ -191,19 +188,24 @@ def controlling(inventory: Inventory) -> list[Vpa]:
     return list(chosen.values())
 
 
-def _targets(vpa: Vpa, inventory: Inventory) -> Mapping[str, Resources]:
-    """Less what an HPA scales on, since the advice may be older than the HPA, or another recommender's."""
-    held = inventory.hpa_held(vpa.target)
-    return {
-        name: {resource: amount for resource, amount in advice.target.items() if not is_held(held, name, resource)}
-        for name, advice in vpa.advice.items()
-    }
-
-
 def _resizes(vpa: Vpa, pods: Sequence[SizedPod], situation: Situation) -> Iterator[Resize]:
-    targets = _targets(vpa, situation.inventory)
-    bounds, recent = situation.inventory.limit_range(vpa.namespace), situation.history.recent_memory(vpa.target)
-    return (Resize(pod, resized(pod, targets, vpa, bounds, recent)) for pod in pods)
+    held = situation.inventory.hpa_held(vpa.target)
+    unsure = any(c.type == Note.LITTLE_HISTORY and c.status == "True" for c in vpa.conditions)
+    ranges, recent = situation.inventory.limit_range(vpa.namespace), situation.history.recent_memory(vpa.target)
+
+    def target(container: Container) -> Resources:
+        return {
+            resource: bounds.target
+            for resource, bounds in vpa.advice[container.name].by_resource().items()
+            # The advice may be older than the HPA, or another recommender's.
+            if not is_held(held, container.name, resource)
+            # A quiet hour says little about the rest of the day.
+            and not (unsure and bounds.target < container.requests.get(resource, 0) <= bounds.upper)
+        }
+
+    for pod in pods:
+        targets = {container.name: target(container) for container in pod.containers if container.name in vpa.advice}
+        yield Resize(pod, resized(pod, targets, vpa, ranges, recent))
 
 
 def _requests(change: Resize) -> Iterator[tuple[str, str, int, int]]:
@@ -218,10 +220,6 @@ def _grows(change: Resize) -> bool:
     return any(new > old for _, _, old, new in _requests(change))
 
 
-def _shrinks(change: Resize) -> bool:
-    return any(new < old for _, _, old, new in _requests(change))
-
-
 def _difference(change: Resize) -> float:
     """The sum, over CPU and memory, of the share of the pod's request that changes."""
     totals = {r: sum(c.requests.get(r, 0) for c in change.pod.containers) or 1 for r in RESOURCES}
@@ -229,10 +227,8 @@ def _difference(change: Resize) -> float:
 
 
 def _out_of_bounds(change: Resize, vpa: Vpa) -> bool:
-    return any(
-        not old or not vpa.advice[name].lower.get(resource, 0) <= old <= vpa.advice[name].upper.get(resource, math.inf)
-        for name, resource, old, _ in _requests(change)
-    )
+    requests = ((old, vpa.advice[name].by_resource()[resource]) for name, resource, old, _ in _requests(change))
+    return any(not old or not bounds.lower <= old <= bounds.upper for old, bounds in requests)
 
 
 def _meets_requirements(change: Resize, vpa: Vpa) -> bool:

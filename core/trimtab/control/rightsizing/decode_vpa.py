@@ -9,7 +9,17 @@ from trimtab.control.rightsizing.amounts import amounts
 from trimtab.control.rightsizing.decode_pod import OwnedMetadata
 from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire, seconds
 from trimtab.model.frozen import EMPTY
-from trimtab.workloads.objects import RESOURCES, Advice, Condition, ContainerPolicy, EvictionRequirement, Ref, Vpa
+from trimtab.workloads.objects import (
+    RESOURCES,
+    Advice,
+    Bounds,
+    Condition,
+    ContainerPolicy,
+    EvictionRequirement,
+    Ref,
+    Vpa,
+)
+from trimtab.workloads.strategies import MAX_AMOUNT
 from trimtab.workloads.updates import APPLYING_MODES
 
 _MODES = ("Off", "Initial", *APPLYING_MODES)
@@ -137,5 +147,9 @@ def _policy(given: _ContainerPolicy, index: int) -> ContainerPolicy:
 
 
 def _advice(given: _Advice) -> Advice:
-    bounds = (given.target, given.lower_bound, given.upper_bound, given.uncapped_target)
-    return Advice(*(amounts(each, "$.status.recommendation") for each in bounds))
+    stated = (given.lower_bound, given.target, given.upper_bound, given.uncapped_target)
+    lower, target, upper, uncapped = (amounts(each, "$.status.recommendation") for each in stated)
+    unbounded = int(MAX_AMOUNT)
+    return Advice(
+        **{r: Bounds(lower.get(r, 0), target[r], upper.get(r, unbounded), uncapped.get(r, target[r])) for r in target}
+    )

@@ -15,6 +15,11 @@ from trimtab.workloads.inventory import WorkloadObject
 from trimtab.workloads.objects import Hpa, LimitRange, Ref, Workload
 
 VPA_API = "autoscaling.k8s.io/v1"
+CONTROLLER_APIS = {
+    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps/v1"),
+    **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
+    "ReplicationController": "v1",
+}
 
 
 class _WorkloadSpec(Wire):
@@ -78,7 +83,7 @@ _read_workload, _read_hpa, _read_limit_range = Reader(_Workload), Reader(_Hpa), 
 def _decode_workload(kind: str, raw: RawJson) -> Workload:
     given = _read_workload(raw)
     replicas = given.status.desired_number_scheduled if kind == "DaemonSet" else given.spec.replicas
-    return Workload(Ref(given.metadata.namespace, kind, given.metadata.name), given.metadata.owner, replicas)
+    return Workload(Ref.of(given.metadata.namespace, "", kind, given.metadata.name), given.metadata.owner, replicas)
 
 
 def _decode_hpa(raw: RawJson) -> Hpa:
@@ -133,11 +138,6 @@ def hpas(api_version: str) -> Resource:
 
 
 def kinds(hpa_version: str) -> list[Kind]:
-    controllers = {
-        "apps/v1": ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"),
-        "batch/v1": ("Job", "CronJob"),
-        "v1": ("ReplicationController",),
-    }
     return [
         Kind("VerticalPodAutoscaler", Resource(VPA_API, "verticalpodautoscalers"), decode_vpa),
         Kind("Pod", Resource("v1", "pods"), decode_pod),
@@ -145,7 +145,6 @@ def kinds(hpa_version: str) -> list[Kind]:
         Kind("HorizontalPodAutoscaler", hpas(hpa_version), _decode_hpa),
         *(
             Kind(name, Resource(api_version, f"{name.lower()}s"), partial(_decode_workload, name))
-            for api_version, names in controllers.items()
-            for name in names
+            for name, api_version in CONTROLLER_APIS.items()
         ),
     ]

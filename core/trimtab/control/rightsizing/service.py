@@ -12,6 +12,7 @@ from trimtab.control.rightsizing.access import Complaints
 from trimtab.control.rightsizing.policies import PolicyController
 from trimtab.control.rightsizing.settings import RightsizingSettings
 from trimtab.control.rightsizing.vertical import VerticalController
+from trimtab.control.site import PAUSE
 from trimtab.kube.client import Client
 from trimtab.model.cluster import Cluster
 from trimtab.model.plan import Plan
@@ -20,7 +21,6 @@ from trimtab.workloads.offers import Offers
 
 log = structlog.get_logger()
 
-PAUSE = "trimtab.dev/paused"
 _POLICY_RESYNC = 10
 # Every HPA's status changes every 15 seconds, and each change asks for a pass.
 _POLICY_PACE = 1

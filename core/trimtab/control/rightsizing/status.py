@@ -1,19 +1,22 @@
 """A recommendation as the status of its VerticalPodAutoscaler, where VPA's webhook and updater read it too."""
 
+import math
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
 
 from trimtab.control.rightsizing.amounts import quantities
-from trimtab.kube.client import Json
-from trimtab.model.quantity import Resources
 from trimtab.model.times import format_time
-from trimtab.workloads.objects import Advice, Condition, Vpa
+from trimtab.plugin.provider import Json
+from trimtab.workloads.objects import Advice, Bounds, Condition, Vpa
 from trimtab.workloads.recommender import Recommendation
 
 # Bounds narrow a little with every sample. Writing each step would be a write for every VPA, every minute.
 _BOUND_TOLERANCE = 0.02
+# Most VPAs of a pass get the same conditions, at the same time.
+_condition, _time = lru_cache(256)(Condition), lru_cache(1)(format_time)
 
 
 def with_status(result: Recommendation, problem: str | None, now: float) -> Vpa | None:
@@ -23,7 +26,7 @@ def with_status(result: Recommendation, problem: str | None, now: float) -> Vpa 
     if unchanged and _alike(result.advice, vpa.advice):
         return None
     since = {(c.type, c.status): c.last_transition_time for c in vpa.conditions}
-    stamped = tuple(Condition(*each, since.get(each[:2]) or format_time(now)) for each in conditions)
+    stamped = tuple(_condition(*each, since.get(each[:2]) or _time(now)) for each in conditions)
     return replace(vpa, advice=result.advice, conditions=stamped)
 
 
@@ -32,8 +35,8 @@ def status_patch(vpa: Vpa) -> Json:
         {
             "containerName": name,
             "target": quantities(advice.target),
-            "lowerBound": quantities(advice.lower),
-            "upperBound": quantities(advice.upper),
+            "lowerBound": quantities({r: bounds.lower for r, bounds in advice.by_resource().items()}),
+            "upperBound": quantities({r: bounds.upper for r, bounds in advice.by_resource().items()}),
             "uncappedTarget": quantities(advice.uncapped),
         }
         for name, advice in vpa.advice.items()
@@ -61,12 +64,15 @@ def _conditions(result: Recommendation, problem: str | None) -> Iterator[tuple[s
 
 def _alike(new: Mapping[str, Advice], old: Mapping[str, Advice]) -> bool:
     return new.keys() == old.keys() and all(
-        (advice.target, advice.uncapped) == (old[name].target, old[name].uncapped)
-        and _near(advice.lower, old[name].lower)
-        and _near(advice.upper, old[name].upper)
-        for name, advice in new.items()
+        _near(advice.cpu, old[name].cpu) and _near(advice.memory, old[name].memory) for name, advice in new.items()
     )
 
 
-def _near(new: Resources, old: Resources) -> bool:
-    return new == old or all(abs(amount - old.get(r, 0)) <= amount * _BOUND_TOLERANCE for r, amount in new.items())
+def _near(new: Bounds | None, old: Bounds | None) -> bool:
+    if new is None or old is None:
+        return new is old
+    return (
+        (new.target, new.uncapped) == (old.target, old.uncapped)
+        and math.isclose(new.lower, old.lower, rel_tol=_BOUND_TOLERANCE)
+        and math.isclose(new.upper, old.upper, rel_tol=_BOUND_TOLERANCE)
+    )

@@ -1,7 +1,7 @@
 """What containers use just now, from the metrics API, and when they last ran out of memory."""
 
 import math
-import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
@@ -17,20 +17,19 @@ from trimtab.model.errors import KubeError
 from trimtab.model.quantity import MEMORY, parse_quantity
 from trimtab.workloads.history import Kill, Sample
 from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.objects import Ref
+from trimtab.workloads.objects import Ref, SizedPod
 
 POD_METRICS = Resource("metrics.k8s.io/v1beta1", "pods")
 EVENTS = Resource("v1", "events")
 EVICTION_EVENTS = {"fieldSelector": "reason=Evicted"}
 
 # How metrics-server writes usage. No two readings are alike, so exact fractions would take most of a pass.
-_PLAIN = re.compile(r"(\d{1,18})(n|u|m|Ki|Mi|)")
 _UNITS = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "Ki": 2**10, "Mi": 2**20, "": 1}
 
 
 class _Use(Wire):
-    cpu: str | None = None
-    memory: str | None = None
+    cpu: str = ""
+    memory: str = ""
 
 
 class _ContainerMetrics(Wire):
@@ -43,49 +42,57 @@ class _Name(Wire):
     namespace: str = "default"
 
 
-class PodMetrics(Wire):
+class _PodMetrics(Wire):
     metadata: _Name
     timestamp: datetime
     containers: list[_ContainerMetrics] | None = None
 
 
 class _PodMetricsList(Wire):
-    items: list[PodMetrics] | None = None
+    items: list[msgspec.Raw] | None = None
 
 
-def read_metrics(client: Client) -> list[PodMetrics]:
+_decode_list, _decode_pod = msgspec.json.Decoder(_PodMetricsList).decode, msgspec.json.Decoder(_PodMetrics).decode
+
+
+def read_metrics(client: Client) -> bytes:
     with listing(POD_METRICS, "list"):
-        return decode_metrics(client.read(POD_METRICS.path()))
+        return client.read(POD_METRICS.path())
 
 
-def decode_metrics(raw: bytes) -> list[PodMetrics]:
+def samples(metrics: bytes, workloads: Iterable[Ref], inventory: Inventory) -> list[Sample]:
+    """From a PodMetricsList, whose items are decoded one at a time to save memory. Raises KubeError."""
+    pods: dict[tuple[str, str], list[tuple[Ref, SizedPod]]] = defaultdict(list)
+    for workload in workloads:
+        for pod in inventory.active_pods(workload):
+            pods[pod.namespace, pod.name].append((workload, pod))
     try:
-        return msgspec.json.decode(raw, type=_PodMetricsList).items or []
+        return [
+            sample
+            for measured in map(_decode_pod, _decode_list(metrics).items or ())
+            for workload, pod in pods.get((measured.metadata.namespace, measured.metadata.name), ())
+            for sample in _samples(measured, workload, pod)
+        ]
     except msgspec.DecodeError as error:
         raise KubeError(f"{POD_METRICS.path()}: the answer cannot be read: {error}") from None
 
 
-def samples(metrics: Iterable[PodMetrics], workloads: Iterable[Ref], inventory: Inventory) -> list[Sample]:
-    by_pod = {(each.metadata.namespace, each.metadata.name): each for each in metrics}
-    found = []
-    for workload in workloads:
-        for pod in inventory.pods(workload):
-            if not pod.active or not (measured := by_pod.get((pod.namespace, pod.name))):
-                continue
-            time, running = measured.timestamp.timestamp(), [container.name for container in pod.containers]
-            for each in measured.containers or ():
-                cpu, memory = _number(each.usage.cpu), _number(each.usage.memory)
-                if each.name in running and cpu is not None and memory is not None:
-                    found.append(Sample(workload, each.name, pod.uid, time, math.ceil(round(cpu * 1e9) / 1e6), memory))
-    return found
+def _samples(measured: _PodMetrics, workload: Ref, pod: SizedPod) -> Iterator[Sample]:
+    time, uses = measured.timestamp.timestamp(), {each.name: each.usage for each in measured.containers or ()}
+    for container in pod.containers:
+        if use := uses.get(container.name):
+            cores, memory = _number(use.cpu), _number(use.memory)
+            if cores is not None and memory is not None:
+                yield Sample(workload, container.name, pod.uid, time, math.ceil(round(cores * 1e9) / 1e6), memory)
 
 
-def _number(text: str | None) -> float | None:
+def _number(text: str) -> float | None:
     """None for a reading that is missing or senseless."""
-    if match := _PLAIN.fullmatch(text or ""):
-        return int(match[1]) * _UNITS[match[2]]
+    digits = text.rstrip("numKMi")
+    if digits.isdecimal() and len(digits) < 19 and (unit := _UNITS.get(text[len(digits) :])):
+        return int(digits) * unit
     try:
-        amount = float(parse_quantity(text or ""))
+        amount = float(parse_quantity(text))
     except ValueError:
         return None
     return amount if amount >= 0 else None

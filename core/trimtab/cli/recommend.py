@@ -1,0 +1,97 @@
+"""`trimtab recommend`: requests from usage, and what they would save. It changes nothing."""
+
+import json
+
+import structlog
+import yaml
+
+from trimtab.cli import inputs, rightsizing
+from trimtab.cli.deciding import terminal_page
+from trimtab.cli.flag import DURATION, PATH, SWITCH, Flag, one_of
+from trimtab.cli.options import Options
+from trimtab.cli.progress import progress
+from trimtab.cli.usage_csv import UsageFile, read_usage
+from trimtab.kube.sources import STDIN
+from trimtab.model.errors import InputError
+from trimtab.report.advice import Findings, advice_json, advice_text
+from trimtab.report.backtest import backtest_json, backtest_text
+from trimtab.report.wording import counted, some_of
+from trimtab.workloads.backtest import TRIAL_DAYS, backtest
+from trimtab.workloads.review import series_reviews
+from trimtab.workloads.strategies import STRATEGIES, Strategy
+
+log = structlog.get_logger()
+
+FLAGS = (
+    *inputs.FLAGS,
+    Flag("usage", "A CSV with the columns series, unix_seconds, cpu_cores and memory_bytes; - for stdin.", PATH),
+    Flag("backtest", "Score the advice that --usage would have given on each of its days 7 to 13.", SWITCH),
+    Flag("min-history", "Advice on less history is shown, but not patched or counted as saved.", DURATION, 86400),
+    Flag("output", "The format. `patch` is for kustomize.", one_of("text", "json", "patch"), "text", short="o"),
+    *rightsizing.ADVICE_FLAGS,
+)
+
+
+def main(options: Options) -> int:
+    _check(options)
+    strategy, output = STRATEGIES[options["recommender-strategy"]], options["output"]
+    file = _usage_file(options["usage"]) if options["usage"] else None
+    if file and options["backtest"]:
+        return _backtest(file, strategy, output)
+    if file and not _names_cluster(options):
+        findings = Findings(series_reviews(file.traces, file.requests, strategy, options["min-history"]))
+    else:
+        # Imported here because the Kubernetes client takes longer to load than most files take to read.
+        from trimtab.cli.recommend_cluster import cluster_findings
+
+        findings = cluster_findings(options, file, strategy)
+    if output == "patch":
+        for review in findings.reviews:
+            if not review.enough_history:
+                log.warning("There is too little history for a patch", workload=str(review.workload))
+        print(yaml.safe_dump_all(findings.patches, sort_keys=False), end="")
+    elif output == "json":
+        print(json.dumps(advice_json(findings), indent=2))
+    else:
+        print(advice_text(findings, terminal_page()))
+    return 0
+
+
+def _names_cluster(options: Options) -> bool:
+    return bool(options["filename"] or options["kubeconfig"])
+
+
+def _check(options: Options) -> None:
+    if options["backtest"] and not options["usage"]:
+        raise InputError("--backtest scores the series in a file. Name it with --usage CSV.")
+    if options["usage"] and options["prometheus-address"]:
+        raise InputError("--usage and --prometheus-address are both sources of history. Keep one.")
+    if options["usage"] == STDIN and STDIN in options["filename"]:
+        raise InputError("-f and --usage cannot both read standard input. Put one of them in a file.")
+    if options["output"] == "patch" and (options["backtest"] or (options["usage"] and not _names_cluster(options))):
+        raise InputError("-o patch needs workloads to patch. Give -f or --kubeconfig, and leave out --backtest.")
+
+
+def _usage_file(path: str) -> UsageFile:
+    with progress("Reading the usage"):
+        file = read_usage(path)
+    if file.gaps:
+        left_out = f"{counted(len(file.gaps), 'row')} with no CPU or memory reading"
+        log.warning(f"Left out {left_out}", file=file.source, lines=some_of([str(line) for line in file.gaps]))
+    return file
+
+
+def _backtest(file: UsageFile, strategy: Strategy, output: str) -> int:
+    score = backtest(file.traces, strategy)
+    if not score.trials:
+        raise InputError(
+            f"{file.source}: too little history for --backtest: no series has a sample from {TRIAL_DAYS.start} to "
+            f"{TRIAL_DAYS.stop} days after its first. Export {TRIAL_DAYS.start + 1} days or more."
+        )
+    if short := sorted(file.traces.keys() - {trial.series for trial in score.trials}):
+        log.warning("Some series have too little history to be scored", series=some_of(short))
+    if output == "json":
+        print(json.dumps(backtest_json(score), indent=2))
+    else:
+        print(backtest_text({name: backtest(file.traces, each) for name, each in STRATEGIES.items()}, terminal_page()))
+    return 0

@@ -1,0 +1,60 @@
+"""Advice for every workload of a cluster, live or dumped."""
+
+from trimtab.cli import rightsizing
+from trimtab.cli.options import Options
+from trimtab.cli.progress import progress
+from trimtab.cli.recommend_sources import replay_series, restore_checkpoints, survey_cluster, survey_files
+from trimtab.cli.usage_csv import UsageFile
+from trimtab.control.rightsizing import usage
+from trimtab.control.rightsizing.templates import patch_for
+from trimtab.model.errors import InputError, TrimtabError
+from trimtab.planning.decide import decide
+from trimtab.report.advice import Findings
+from trimtab.report.wording import some_of
+from trimtab.workloads.garbage import collect_garbage
+from trimtab.workloads.history import UsageHistory
+from trimtab.workloads.inventory import Inventory
+from trimtab.workloads.offers import Offers
+from trimtab.workloads.recommender import recommend
+from trimtab.workloads.review import reviews, vpas_for_all
+from trimtab.workloads.savings import savings, without_pacing
+from trimtab.workloads.strategies import Strategy
+
+
+def cluster_findings(options: Options, file: UsageFile | None, strategy: Strategy) -> Findings:
+    settings, prometheus = without_pacing(options.settings), rightsizing.prometheus(options)
+    expanders = options.plugins.expanders(settings.expander)
+    with progress("Reading the cluster"):
+        survey = survey_files(options) if options["filename"] else survey_cluster(options)
+    snapshot, now, inventory = survey.seen.snapshot, survey.seen.now, Inventory(survey.objects)
+    vpas = vpas_for_all(inventory)
+    workloads = [vpa.target for vpa in vpas]
+
+    history = UsageHistory(options["history-window"])
+    if file:
+        replay_series(file, workloads, survey, inventory, history)
+    elif prometheus:
+        with progress("Reading history from Prometheus"):
+            for ref in workloads:
+                prometheus.load(history, ref, inventory.pods(ref), now - history.window, now)
+    else:
+        restore_checkpoints(survey, inventory, history)
+        collect_garbage(history, inventory, inventory.exists, now)
+    if survey.metrics and not file:
+        history.record(usage.samples(survey.metrics, workloads, inventory))
+    if not history.workloads():
+        problem = "; ".join(["there is no usage to advise from", *survey.assumptions])
+        fix = "Check that it scrapes the kubelets' cAdvisor" if prometheus else "Give --prometheus-address or --usage"
+        raise (InputError if options["filename"] and not prometheus else TrimtabError)(f"{problem}. {fix}.")
+    if unmeasured := [str(ref) for ref in workloads if inventory.active_pods(ref) and not history.rows(ref)]:
+        survey.assumptions.append(f"there is no usage for {some_of(unmeasured)}, so no advice")
+    history.record_kills(list(usage.kills(history.workloads(), inventory)), now)
+
+    with progress("Planning"):
+        baseline = decide(snapshot, settings, now, expanders)
+        offers = Offers(snapshot.cluster, baseline).to
+        results = recommend(vpas, history, inventory, offers, strategy, now, options["min-history"])
+        found = list(reviews(results, history, inventory, survey.templates))
+        saved = savings(found, inventory, snapshot, baseline, settings, expanders) if baseline.groups else None
+    patches = (patch_for(review.workload, review.template) for review in found if review.template)
+    return Findings(found, saved, list(filter(None, patches)), [*survey.assumptions, *baseline.assumptions])

@@ -1,0 +1,128 @@
+"""What `trimtab recommend` reads about a cluster: its workloads, and what they have used."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from trimtab.cli import inputs
+from trimtab.cli.connect import connected
+from trimtab.cli.options import Options
+from trimtab.cli.usage_csv import UsageFile
+from trimtab.control.rightsizing import checkpoints, usage
+from trimtab.control.rightsizing.access import hpa_version, listing
+from trimtab.control.rightsizing.kinds import VPA_API, Kind, kinds
+from trimtab.control.rightsizing.templates import decode_template
+from trimtab.kube.client import Client
+from trimtab.kube.decode.wire import RawJson
+from trimtab.kube.dump import Dump, field_error
+from trimtab.kube.files import FileObject
+from trimtab.model.errors import InputError, KubeError
+from trimtab.report.wording import some_of
+from trimtab.workloads.history import UsageHistory
+from trimtab.workloads.hpa import HPA_VERSIONS
+from trimtab.workloads.inventory import Inventory, WorkloadObject
+from trimtab.workloads.objects import Ref, SizedPod, Workload
+
+T = TypeVar("T")
+
+
+@dataclass
+class Survey:
+    seen: inputs.Observation
+    objects: list[WorkloadObject] = field(default_factory=list)
+    templates: dict[Ref, SizedPod] = field(default_factory=dict)
+    saved: list[checkpoints.Stored] = field(default_factory=list)
+    metrics: bytes | None = None
+    assumptions: list[str] = field(default_factory=list)
+
+    def add(self, kind: Kind, raw: RawJson) -> None:
+        """Raises ValueError."""
+        obj = kind.decode(raw)
+        self.objects.append(obj)
+        if isinstance(obj, Workload) and not obj.owner and (template := decode_template(obj.ref, raw)):
+            self.templates[obj.ref] = template
+
+
+def survey_files(options: Options) -> Survey:
+    dump = Dump.read(options["filename"])
+    survey = Survey(inputs.observe_dump(dump, options))
+    for kind in kinds(HPA_VERSIONS[0]):
+        for obj in dump.of_kind(kind.name):
+            if obj.built_in:
+                _decoded(obj, partial(survey.add, kind))
+    survey.saved += (_decoded(obj, checkpoints.decode_checkpoint) for obj in dump.of_kind(checkpoints.KIND))
+    if "HorizontalPodAutoscaler" not in {*dump.kinds, *dump.listed_kinds}:
+        survey.assumptions.append("the files hold no HPA; if the cluster has any, add them, or advice may fight them")
+    return survey
+
+
+def survey_cluster(options: Options) -> Survey:
+    with connected(options) as reading:
+        survey, client = Survey(inputs.observed(reading.snapshot(), options)), reading.client
+        for kind in kinds(hpa_version(client)):
+            for raw in _items(client, kind):
+                survey.add(kind, raw)
+        try:
+            survey.saved += map(checkpoints.decode_checkpoint, checkpoints.list_checkpoints(client))
+        except KubeError as error:
+            if error.status != 404:
+                survey.assumptions.append(f"checkpoints were not read: {error}")
+        try:
+            survey.metrics = usage.read_metrics(client)
+        except KubeError as error:
+            survey.assumptions.append(f"present usage was not read: {error}")
+    return survey
+
+
+def _items(client: Client, kind: Kind) -> Iterable[RawJson]:
+    try:
+        with listing(kind.resource, "list"):
+            yield from client.items(kind.resource.path())
+    except KubeError as error:
+        if error.status != 404 or kind.resource.api_version != VPA_API:
+            raise
+
+
+def _decoded(obj: FileObject, decode: Callable[[RawJson], T]) -> T:
+    try:
+        return decode(obj.raw)
+    except (ValueError, RecursionError) as error:
+        raise field_error(obj, error) from None
+
+
+def restore_checkpoints(survey: Survey, inventory: Inventory, history: UsageHistory) -> None:
+    targets = {vpa.key: vpa.target for vpa in inventory.vpas}
+    for stored in survey.saved:
+        if stored.vpa_key in targets:
+            try:
+                stored.restore(history, targets[stored.vpa_key])
+            except ValueError as error:
+                survey.assumptions.append(f"the checkpoint {stored.metadata.name} was not used: {error}")
+
+
+def replay_series(
+    file: UsageFile, workloads: Iterable[Ref], survey: Survey, inventory: Inventory, history: UsageHistory
+) -> None:
+    """A series is named NAMESPACE/KIND/NAME/CONTAINER. The kind and the container may be left out if that is clear."""
+    meanings: dict[str, set[tuple[Ref, str]]] = defaultdict(set)
+    for ref in workloads:
+        pods = filter(None, [survey.templates.get(ref), *inventory.active_pods(ref)])
+        for container in {container.name for pod in pods for container in pod.containers}:
+            for name in (f"{ref.namespace}/{ref.name}", "/".join(ref)):
+                meanings[name].add((ref, container))
+                meanings[f"{name}/{container}"].add((ref, container))
+    unknown = [series for series in file.traces if series not in meanings]
+    if len(unknown) == len(file.traces):
+        example = max(meanings, key=lambda name: name.count("/"), default="shop/Deployment/cart/main")
+        raise InputError(f"{file.source}: no series names a workload of the cluster. Name them like {example}.")
+    if unknown:
+        survey.assumptions.append(f"series that name no workload were left out: {some_of(unknown)}")
+    for series, trace in file.traces.items():
+        found = sorted(meanings.get(series, ()))
+        if len(found) > 1:
+            choices = " or ".join("/".join([*ref, container]) for ref, container in found[:3])
+            raise InputError(f"{file.source}: the series {series} could be {choices}. Name it in full.")
+        if found:
+            trace.replay(history, history.row(*found[0]))

@@ -1,0 +1,178 @@
+"""`trimtab recommend`, from files."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.support import objects, rightsizing
+from tests.support.sized import DAY, NOW
+from trimtab.cli import usage_csv
+from trimtab.cli.main import main
+
+HEADER = "series,unix_seconds,cpu_cores,memory_bytes"
+CLEAN = f"{HEADER}\nweb,1767225600,1.234,268435456\nweb,1767225900,0.5,536870912\n"
+
+
+@pytest.fixture
+def recommend(tmp_path, capsys):
+    def run(usage, *flags, cluster=None):
+        (tmp_path / "usage.csv").write_bytes(usage.encode() if isinstance(usage, str) else usage)
+        if cluster:
+            (tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": cluster}))
+            flags += ("-f", str(tmp_path / "cluster.json"))
+        return main(["recommend", "--usage", str(tmp_path / "usage.csv"), *flags]), *capsys.readouterr()
+
+    return run
+
+
+SAME = {
+    "clean": CLEAN,
+    "Excel's UTF-8": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "a European spreadsheet": "sep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("268435456", "268.435.456"),
+    "thousands commas": CLEAN.replace("268435456", '"268,435,456.00"'),
+    "a title, and padding": f"Usage,,,\n,,,\n{CLEAN},,,\n \n",
+    "headers in words": CLEAN.replace(HEADER, "Series, Unix seconds ,CPU (cores),Memory bytes"),
+    "other columns and orders": "memory_bytes,x,cpu_cores,unix_seconds,series\n"
+    "536870912,,5e-1,1767225900.0, web \n268435456,,1.234,1767225600,web",
+    "gaps": f"{CLEAN}web,1767226200,,1\nweb,1767226500,1,NaN\n",
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_files_as_people_save_them(tmp_path, content):
+    (tmp_path / "usage.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    traces = usage_csv.read_usage(str(tmp_path / "usage.csv")).traces
+    assert {name: [column.tolist() for column in trace] for name, trace in traces.items()} == {
+        "web": [[1767225600, 1767225900], [1234, 500], [2**28, 2**29]]
+    }
+
+
+REFUSED = {
+    "has no header": "",
+    "has no memory_bytes column": CLEAN.replace("memory_bytes", "memory_mib"),
+    "has no row": HEADER,
+    "line 2: unix_seconds cannot be '1767225600000'": CLEAN.replace("1767225600", "1767225600000"),
+    "line 2: unix_seconds cannot be '2026-01-01'": CLEAN.replace("1767225600", "2026-01-01"),
+    "line 2: unix_seconds is 1.76723E+09, which has lost": CLEAN.replace("1767225600", "1.76723E+09"),
+    "line 3: cpu_cores cannot be '500m'": CLEAN.replace("0.5", "500m"),
+    "line 3: cpu_cores cannot be '-1'": CLEAN.replace("0.5", "-1"),
+    "line 3: cpu_cores cannot be 'inf'": CLEAN.replace("0.5", "inf"),
+    "line 3: it has 5 fields": CLEAN.replace("0.5", "0,5"),
+    "line 4: it has 2 fields": f"{CLEAN}web,17672",
+    "ends in a 'Total' row": f"{CLEAN}Total,3534451500,1.734,805306368\n",
+    "is not CSV": CLEAN.replace("web", '"web', 1),
+    "is not UTF-8": CLEAN.replace("web", "café").encode("cp1252"),
+}
+
+
+@pytest.mark.parametrize(("message", "content"), REFUSED.items(), ids=REFUSED)
+def test_a_file_that_cannot_be_trusted_is_refused_with_its_cause(recommend, message, content):
+    status, out, err = recommend(content)
+    assert (status, out) == (2, "")
+    assert f"usage.csv: {message}" in err
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path, capsys):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(usage_csv.MAX_BYTES + 1)
+    assert main(["recommend", "--usage", str(tmp_path / "huge.csv")]) == 2
+    assert "limit of 512 MiB" in capsys.readouterr().err
+
+
+def test_little_history_is_said_and_names_stay_text(recommend):
+    _, out, _ = recommend(CLEAN.replace("web", "\x1b[2J[bold]web"))
+    assert "\\x1b[2J[bold]web" in out
+    assert "too little history" in out
+    assert "too little history for --backtest" in recommend(CLEAN, "--backtest")[2]
+
+
+def test_backtest_on_real_series(shared, capsys):
+    series = shared / "data/usage/bitbrains-rnd.csv.gz"
+    assert main(["recommend", f"--usage={series}", "--backtest", "-o", "json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["meanCpuCores"] <= 0.95
+    assert result["cpuExceededShare"] <= 0.034
+    assert result["meanMemoryGiB"] <= 4.60
+    assert result["memoryExceededDayShare"] <= 0.06
+    assert len(result["advice"]) == 80 * 7
+    assert sum(advice["cpuCores"] for advice in result["advice"]) / 560 == pytest.approx(result["meanCpuCores"])
+
+
+def steady(series, cores, memory=2**30, days=2):
+    return "\n".join(
+        [HEADER, *(f"{series},{at},{cores},{memory}" for at in range(int(NOW - days * DAY), int(NOW), 600))]
+    )
+
+
+def shop(*, cpu="3", sidecars=()):
+    """Six pods of one Deployment, each alone on an m5.xlarge."""
+    deployment = objects.deployment("web", 6, cpu=cpu, memory="2Gi", initContainers=list(sidecars))
+    deployment["metadata"]["uid"] = "d"
+    deployment["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] = {"memory": "3Gi"}
+    template, meta = deployment["spec"]["template"], {"namespace": "default", "uid": "r"}
+    owners = objects.owned_by(deployment)
+    replica_set = objects.resource("apps/v1", "ReplicaSet", "web-1", deployment["spec"], ownerReferences=owners, **meta)
+    found = [deployment, replica_set]
+    for index in range(6):
+        found.append(objects.node(f"n{index}", labels={"node.kubernetes.io/instance-type": "m5.xlarge"}))
+        spec, owners = template["spec"] | {"nodeName": f"n{index}"}, objects.owned_by(replica_set)
+        pod = objects.resource("v1", "Pod", f"web-{index}", spec, ownerReferences=owners, **template["metadata"])
+        found.append(pod | {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}})
+    return found
+
+
+def nodes_in(out):
+    return {name: bill["nodes"] for name, bill in json.loads(out)["cost"].items()}
+
+
+def test_savings_come_from_the_planner_and_say_that_they_need_the_patches(recommend):
+    usage = steady("default/web", 0.5)
+    _, out, _ = recommend(usage, "-o", "json", cluster=shop())
+    nodes, cost = nodes_in(out), json.loads(out)["cost"]
+    assert (nodes["now"], nodes["consolidated"], nodes["patched"]) == (6, 6, 1)
+    assert nodes["patched"] < nodes["resized"]
+    assert (cost["now"]["hourly"], cost["patched"]["hourly"]) == pytest.approx((6 * 0.192, 0.192))
+    _, text, _ = recommend(usage, cluster=shop())
+    assert "The advice saves $701 a month, with 5 nodes fewer." in text
+    assert "of that needs the patches" in text
+
+
+def test_a_patch_keeps_the_ratio_of_limits_and_puts_a_sidecar_in_its_own_list(recommend):
+    proxy = {"name": "proxy", "restartPolicy": "Always", "resources": {"requests": {"cpu": "500m"}}}
+    usage = steady("default/web/main", 0.5) + steady("default/Deployment/web/proxy", 0.1, 2**20).removeprefix(HEADER)
+    _, out, _ = recommend(usage, "-o", "patch", "--strategy=vpa", cluster=shop(sidecars=[proxy]))
+    patch = yaml.safe_load(out)
+    assert (patch["kind"], patch["metadata"]) == ("Deployment", {"name": "web", "namespace": "default"})
+    main_size = {"requests": {"cpu": "587m", "memory": "1238659775"}, "limits": {"memory": "1857989662"}}
+    assert patch["spec"]["template"]["spec"] == {
+        "containers": [{"name": "main", "resources": main_size}],
+        "initContainers": [{"name": "proxy", "resources": {"requests": {"cpu": "126m", "memory": "125Mi"}}}],
+    }
+    assert "Name it in full" in recommend(steady("default/web", 1), cluster=shop(sidecars=[proxy]))[2]
+
+
+def test_little_history_saves_nothing_and_patches_nothing(recommend):
+    _, out, _ = recommend(steady("default/web", 0.5, days=0.5), "-o", "json", cluster=shop())
+    assert set(nodes_in(out).values()) == {6}
+    assert json.loads(out)["patches"] == []
+
+
+def test_an_hpas_request_is_left_alone_and_that_is_said(recommend):
+    spec = {"scaleTargetRef": rightsizing.target("web"), "maxReplicas": 9}
+    hpa = objects.resource("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec)
+    _, out, _ = recommend(steady("default/web", 0.5), "-o", "json", cluster=[*shop(), hpa])
+    (advice,) = json.loads(out)["advice"]
+    assert (advice["cpuCores"], advice["notes"]) == (None, ["HPA web scales on its cpu request, which is left alone."])
+    assert nodes_in(out)["patched"] == 6
+
+
+def test_advice_to_grow_is_capped_and_costs_nodes(recommend):
+    cluster = shop(cpu="500m")
+    for pod in (each for each in cluster if each["kind"] == "Pod"):
+        pod["spec"]["nodeName"] = "n0"
+    _, out, _ = recommend(steady("default/web", 6), "-o", "json", cluster=cluster)
+    (advice,) = json.loads(out)["advice"]
+    assert (advice["cpuCores"], advice["uncapped"]["cpuCores"] > 6) == (4, True)
+    assert (nodes_in(out)["consolidated"], nodes_in(out)["patched"]) == (1, 6)
