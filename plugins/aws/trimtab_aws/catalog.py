@@ -13,10 +13,19 @@ FORMAT_VERSION = 1
 
 
 def source(path: Path = BUILT_IN) -> str:
-    """Reads only the header, so that a command which needs no type does not pay for the list."""
-    with path.open(encoding="utf-8") as file:
-        header = json.loads(file.readline())
+    header = _header(path)
     return f"{header['credit']}, as of {header['date']}; on-demand Linux prices in {header['region']}"
+
+
+def priced_region() -> str:
+    return _header(BUILT_IN)["region"]
+
+
+def _header(path: Path) -> Mapping[str, str]:
+    """Read by itself, so that a command which needs no type does not pay for the list."""
+    with path.open(encoding="utf-8") as file:
+        header: Mapping[str, str] = json.loads(file.readline())
+    return header
 
 
 def read(path: Path = BUILT_IN) -> list[TypeFacts]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimtab.plugin import Instance, NodeGroup, NodeTemplate, Taint
-from trimtab_aws import keys
+from trimtab_aws import catalog, keys
 
 _GROUP_LABELS = (keys.EKS_NODEGROUP, keys.EKSCTL_NODEGROUP, "kops.k8s.io/instancegroup")
 _POOL_LABELS = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
@@ -92,8 +92,8 @@ def _group(name: str, nodes: Sequence[_Node]) -> NodeGroup:
         f"a dump does not show the bounds of AWS groups: each may shrink to 0 or grow by {_ROOM_TO_GROW} nodes, "
         "in the zones where it has nodes now"
     ]
-    if region := nodes[0].label(*_REGION_LABELS):
-        assumptions.append(f"nodes in {region} are priced from the catalog (`trimtab catalog aws` names its region)")
+    if (region := nodes[0].label(*_REGION_LABELS)) != (priced := catalog.priced_region()):
+        assumptions.append(f"AWS nodes in {region or 'an unknown region'} cost what they would in {priced}")
     if len(types) > 1:
         assumptions.append(f"group {name}: it mixes instance types; its next node is taken to be {usual_type}")
     return NodeGroup(

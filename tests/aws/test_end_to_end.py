@@ -1,0 +1,141 @@
+"""`trimtab run` on a real control plane, with boto3 talking to the stand-in under Cluster Autoscaler's IAM policy."""
+
+import threading
+from collections import Counter
+
+import pytest
+
+from tests.aws.cloud import ENABLED, STOCKOUT, TEMPLATE_TAG, Cloud, refuse
+from tests.support import objects
+from tests.support.api import NODES
+from tests.support.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.waiting import consistently, eventually
+
+ZONE, EBS_ZONE = "topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"
+SIZES = {"m5.large": ("1930m", "7000Mi"), "m5.xlarge": ("3920m", "14500Mi")}
+
+
+@pytest.fixture
+def cloud(kubelets):
+    """A cloud on the real clock, whose instances become nodes that are named by their ids."""
+    cloud, stopping = Cloud(), threading.Event()
+
+    def boot(group, instance):
+        name, zone, instance_type = (instance[key] for key in ("InstanceId", "AvailabilityZone", "InstanceType"))
+        tags = {tag["Key"]: tag["Value"] for tag in group["Tags"]}
+        labels = {key.removeprefix(f"{TEMPLATE_TAG}label/"): tags[key] for key in tags if "/label/" in key}
+        labels |= {ZONE: zone, EBS_ZONE: zone, "node.kubernetes.io/instance-type": instance_type}
+        cpu, memory = SIZES[instance_type]
+        node = objects.node(name, cpu=cpu, memory=memory, labels=labels, provider_id=f"aws:///{zone}/{name}")
+        kubelets.boot(node, register_after=0.5)
+
+    def keep_settling():
+        while not stopping.wait(0.2):
+            cloud.settle()
+
+    cloud.on_launch, cloud.on_terminate = boot, lambda instance: kubelets.terminate(instance["InstanceId"])
+    settling = threading.Thread(target=keep_settling)
+    settling.start()
+    yield cloud
+    stopping.set()
+    settling.join()
+
+
+@pytest.fixture
+def start(server, control_plane, run_trimtab, monkeypatch):
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS")
+    kubeconfig = control_plane.user("trimtab", AUTOSCALER_RIGHTS)
+    usual = ("--cloud-provider=aws", f"--node-group-auto-discovery=asg:tag={ENABLED}", f"--kubeconfig={kubeconfig}")
+    return lambda *flags: run_trimtab(*usual, *flags)
+
+
+def pool(name, **options):
+    tags = {f"autoscaling-options/{option}": value for option, value in options.items()} | {"label/pool": name}
+    return {TEMPLATE_TAG + key: value for key, value in tags.items()}
+
+
+def sizes(cloud, *names):
+    return [len(cloud.ids(name)) for name in names]
+
+
+def test_up_from_zero_across_zones_past_a_stockout_and_down_again(cloud, control_plane, kubelets, start):
+    api = control_plane.api
+    with cloud.lock:
+        for zone in "abc":
+            cloud.add_group(f"web-{zone}", zones=zone, tags=pool("web"))
+        cloud.add_group("batch-cheap", tags=pool("batch"))
+        cloud.add_group("batch-dear", instance_type="m5.xlarge", tags=pool("batch", scaledownunneededtime="1h"))
+        cloud.failing["batch-cheap"] = STOCKOUT
+    cloud.page_size = 2
+    for action in ("DescribeAutoScalingGroups", "SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup"):
+        cloud.before[action] = refuse("Throttling", times=1)
+    web = api.create(objects.deployment("web", 6, cpu="1500m", nodeSelector={"pool": "web"}))
+    batch = api.create(objects.deployment("batch", 1, cpu="1500m", nodeSelector={"pool": "batch"}))
+    trimtab = start("--balance-similar-node-groups", "--leader-elect=false")
+
+    eventually(lambda: len(kubelets.running()) == 7, "every pod to run", timeout=60)
+    assert sizes(cloud, "web-a", "web-b", "web-c", "batch-cheap", "batch-dear") == [2, 2, 2, 0, 1]
+    assert trimtab.events("We currently do not have sufficient")
+
+    api.scale(batch, 0)
+    api.scale(web, 0)
+    eventually(lambda: sizes(cloud, "web-a", "web-b", "web-c") == [0, 0, 0], "the empty nodes to go", timeout=60)
+    consistently(lambda: sizes(cloud, "batch-dear") == [1], "the group's own unneeded time keeps its node")
+    # Nothing protects this group's instances from scale-in, so its unfilled place must be left.
+    assert cloud.groups["batch-cheap"]["DesiredCapacity"] == 1
+    assert (cloud.victims, len(kubelets.booted)) == ([], 7)
+
+
+def test_a_drifted_node_is_replaced_after_a_drain(cloud, control_plane, kubelets, start, tmp_path):
+    api = control_plane.api
+    with cloud.lock:
+        asg = cloud.add_group("web", 1)
+        asg["LaunchTemplate"] = cloud.add_version("web", ImageId="ami-2")
+    [old] = cloud.ids("web")
+    api.create(objects.deployment("web", 2, cpu="800m"))
+    api.create(objects.disruption_budget("web", maxUnavailable=1))
+    eventually(lambda: len(kubelets.running()) == 2, timeout=60)
+    config = tmp_path / "config.yaml"
+    config.write_text("{apiVersion: trimtab.dev/v1alpha1, kind: Config, disruption: [{groups: [web]}]}")
+    start(f"--config={config}")
+
+    eventually(lambda: old in kubelets.terminated and len(kubelets.running()) == 2, "the replacement", timeout=60)
+    [new] = asg["Instances"]
+    assert (new["LaunchTemplate"]["Version"], asg["DesiredCapacity"]) == ("2", 1)
+    assert (kubelets.killed_undrained, cloud.victims, len(kubelets.booted)) == ([], [], 2)
+
+
+def test_a_pod_bound_to_one_zone_goes_to_the_group_that_is_pinned_there(cloud, control_plane, kubelets, start):
+    api = control_plane.api
+    with cloud.lock:
+        cloud.add_group("spanning", 1, zones="abc")
+        # Dearer, so that only its zone speaks for it.
+        cloud.add_group("pinned", instance_type="m5.xlarge", zones="b")
+    eventually(lambda: api.items(NODES))
+    for name, zone in {"in-b": "us-east-1b", "in-d": "us-east-1d"}.items():
+        for each in claim_in(name, zone):
+            api.create(each)
+        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
+        api.create(objects.deployment(name, 1, volumes=volumes))
+    start("--scale-down-enabled=false")
+
+    eventually(lambda: kubelets.running("in-b"), timeout=60)
+    consistently(lambda: sizes(cloud, "spanning", "pinned") == [1, 1], "nothing is bought for the other zone's pod")
+    assert Counter(request["AutoScalingGroupName"] for request in cloud.requests("SetDesiredCapacity")) == {"pinned": 1}
+
+
+def claim_in(name, zone):
+    """An EBS volume in this zone, and a claim that is bound to it."""
+    common = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+    there = {"matchExpressions": [{"key": EBS_ZONE, "operator": "In", "values": [zone]}]}
+    volume = {
+        "capacity": {"storage": "1Gi"},
+        "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": name},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [there]}},
+    }
+    claim = {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
+    bound = {"pv.kubernetes.io/bind-completed": "yes"}
+    return [
+        objects.resource("v1", "PersistentVolume", name, common | volume),
+        objects.resource("v1", "PersistentVolumeClaim", name, common | claim, namespace="default", annotations=bound),
+    ]
