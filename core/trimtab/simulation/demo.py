@@ -24,17 +24,18 @@ STORY = (
     "trained on GPUs from 13:00 to 16:00. The cheapest group is sold out from 17:00 to 20:00."
 )
 
+# By the hour at which it changes, as a multiple of the night's.
+_TRAFFIC = {7: 1.5, 9: 2.2, 11: 3, 14: 2.5, 18: 4, 19: 5, 21: 2.5, 22.5: 1}
+
 DAY = Timeline(
     duration=24 * HOUR,
     changes=(
         Scaling(at=2 * HOUR, workloads=("batch/reports",), replicas=12),
         Scaling(at=4 * HOUR, workloads=("batch/reports",), replicas=0),
-        Scaling(at=8 * HOUR, workloads=("shop/*",), factor=3, over=3 * HOUR),
+        *(Scaling(at=hour * HOUR, workloads=("shop/*",), factor=factor) for hour, factor in _TRAFFIC.items()),
         Scaling(at=13 * HOUR, workloads=("batch/training",), replicas=2),
         Scaling(at=16 * HOUR, workloads=("batch/training",), replicas=0),
         SellOut(at=17 * HOUR, groups=("compute-16",), seconds=3 * HOUR),
-        Scaling(at=18 * HOUR, workloads=("shop/*",), factor=5, over=HOUR / 2),
-        Scaling(at=21 * HOUR, workloads=("shop/*",), factor=1, over=HOUR),
     ),
 )
 

@@ -61,8 +61,7 @@ class Process:
 
     def lose_lease(self) -> None:
         """It runs on until it notices."""
-        if self.lease.held():
-            self.lease.lost_at = self._world.clock.now()
+        self.lease.lost_at = self.lease.lost_at or self._world.clock.now()
 
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         for observer in self._observers if self.running else ():

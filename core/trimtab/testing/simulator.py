@@ -9,6 +9,7 @@ from trimtab.plugin import expanders as built_in_expanders
 from trimtab.plugin.describe import describe
 from trimtab.plugin.manager import Plugins
 from trimtab.plugin.provider import Provider
+from trimtab.simulation.process import Process
 from trimtab.simulation.workloads import Workload
 from trimtab.simulation.world import World
 
@@ -35,8 +36,6 @@ def simulate(
 
     `plugins` are modules or objects with hooks. Settings are the defaults, so idle nodes go after ten minutes.
     """
-    from trimtab.simulation.process import Process
-
     loaded, settings = Plugins([built_in_expanders, *plugins]), Settings(expander=tuple(expanders))
     with World(describe=lambda group: describe(group, loaded, settings)) as world:
         world.use_provider(provider)

@@ -1,0 +1,38 @@
+"""`trimtab simulate`: a snapshot and a timeline of load, through the real loop on a virtual clock."""
+
+from trimtab.cli import comparing, inputs
+from trimtab.cli.flag import PATH, Flag
+from trimtab.cli.options import Options
+from trimtab.cli.timeline import read_timeline
+from trimtab.kube.sources import STDIN
+from trimtab.model.errors import InputError
+from trimtab.report.simulation import Comparison, elapsed
+from trimtab.report.wording import counted
+from trimtab.simulation.populate import first_plan
+from trimtab.simulation.timeline import Timeline
+
+FLAGS = (
+    *inputs.FLAGS,
+    Flag("timeline", "How the load changes. Without one it stays as it is for two hours.", PATH),
+    *comparing.FLAGS,
+)
+_STEADY = Timeline(duration=2 * 3600)
+
+
+def main(options: Options) -> int:
+    if options["timeline"] == STDIN and STDIN in options["filename"]:
+        raise InputError("-f and --timeline cannot both read standard input. Put one of them in a file.")
+    timeline = read_timeline(options["timeline"]) if options["timeline"] else _STEADY
+    variants = comparing.variants(options, ["", *options["compare"]])
+    seen = inputs.observe(options)
+    snapshot = seen.snapshot
+    if snapshot.history.removals_stopped:
+        raise InputError(f"cannot simulate: {snapshot.history.removals_stopped}. Dump the pods too.")
+    nodes, groups = counted(len(snapshot.cluster.nodes), "node"), counted(len(snapshot.groups), "group")
+    comparison = Comparison(
+        title=f"{elapsed(timeline.duration)} on a virtual clock, from {nodes} and {groups}",
+        runs=comparing.runs(variants, snapshot, timeline, seen.now),
+        assumptions=first_plan(snapshot, seen.now).assumptions,
+    )
+    comparing.show(comparison, options)
+    return 0
