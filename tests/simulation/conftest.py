@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.simulated import Simulation
 from trimtab.simulation.world import World
 
 
@@ -7,3 +8,9 @@ from trimtab.simulation.world import World
 def world():
     with World() as world:
         yield world
+
+
+@pytest.fixture
+def sim():
+    with Simulation() as sim:
+        yield sim

@@ -1,0 +1,141 @@
+"""Seeded storms of faults. TRIMTAB_TEST_SEEDS=1000 runs more of them, and `-k seed-417` replays one."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests.support.faults import Storm
+from tests.support.safety import BrokenRuleError
+from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
+from trimtab.control.draining import Drain
+from trimtab.model import marks
+from trimtab.model.nodes import HOSTNAME, ZONE
+from trimtab.model.pods import PodTerm, Spread
+from trimtab.model.policy import Budget, NodeCount
+from trimtab.model.selectors import Selector
+from trimtab.planning.allowance import Allowance
+from trimtab.planning.blockers import Blockers
+from trimtab.planning.board import Board
+from trimtab.planning.fleet import Fleet
+from trimtab.simulation.ports import VirtualLease
+
+SEEDS = range(int(os.environ.get("TRIMTAB_TEST_SEEDS", "12")))
+
+
+def weather(seed):
+    with Storm(seed) as storm:
+        storm.rage()
+        storm.calm()
+        return storm.journal
+
+
+@pytest.mark.parametrize("seed", SEEDS, ids="seed-{}-".format)
+def test_no_rule_is_broken_in_a_storm(seed):
+    assert weather(seed)
+
+
+def ignores_its_lease(patch):
+    patch.setattr(VirtualLease, "held", lambda self: True)
+
+
+def skips_the_drain(patch):
+    patch.setattr(Drain, "_occupants", lambda self, pods: [])
+
+
+def moves_what_it_does_not_understand(patch):
+    patch.setattr(Blockers, "first", lambda self, pods: None)
+
+
+def forgets_what_is_booting(patch):
+    patch.setattr(Board, "_add_awaited", lambda self, state: None)
+
+
+def lifts_every_cordon(patch):
+    patch.setattr(marks, "_lifted", lambda current, key: marks.uncordoned(current))
+
+
+def never_backs_off(patch):
+    patch.setattr(Fleet, "_why_barred", lambda self, state: state.group.listed.unknown)
+
+
+def stops_for_one_bad_group(patch):
+    patch.setattr(Fleet, "_why_barred", lambda self, state: next(iter(self.history.backoffs), None))
+
+
+def ignores_budgets(patch):
+    patch.setattr(Allowance, "refusal", lambda self, group, reason, drains: None)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "complaint"),
+    [
+        (skips_the_drain, "rule 1.*was removed under"),
+        (ignores_its_lease, "rule 2.*without the lease"),
+        (moves_what_it_does_not_understand, "rule 3"),
+        (forgets_what_is_booting, "rule 4.*on their way"),
+        (lifts_every_cordon, "rule 4.*uncordoned"),
+        (never_backs_off, "rule 5.*backed off"),
+        (stops_for_one_bad_group, "rule 6.*too little is coming"),
+        (ignores_budgets, "rule of budgets"),
+    ],
+)
+def test_the_checks_catch_a_controller_that(sabotage, complaint, monkeypatch):
+    sabotage(monkeypatch)
+    for seed in range(40):
+        with Storm(seed) as storm:
+            try:
+                storm.rage()
+            except BrokenRuleError as error:
+                if re.match(complaint, str(error)):
+                    return
+    pytest.fail("no check noticed")
+
+
+def test_a_seed_replays_exactly_even_in_another_process():
+    program = "from tests.simulation.test_faults import weather; print(*weather(3), sep='\\n')"
+    journals = [
+        subprocess.run(
+            [sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": salt}, capture_output=True, check=True
+        ).stdout.splitlines()
+        for salt in ("1", "2")
+    ]
+    assert len(journals[0]) > 50
+    assert journals[0] == journals[1]
+
+
+@pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 6, 1)], ids="seed-{}-".format)
+def test_under_constant_load_it_comes_to_rest_and_stays_there_for_a_day(seed):
+    with Simulation(seed=seed) as sim:
+        dice = sim.random("load")
+        for zone in "abc":
+            for cpu, price in ((2, 0.1), (8, 0.37), (16, 0.77)):
+                sim.group(
+                    f"{cpu}-{zone}", cpu=cpu, memory=f"{4 * cpu}Gi", zone=zone, price=price, target=dice.randrange(2)
+                )
+        for app in map("app{}".format, range(8)):
+            own = Selector.of({"app": app})
+            rule = dice.choice(
+                [{}, {}, {"spread": (Spread(ZONE, own),)}, {"anti_affinity": (PodTerm(HOSTNAME, own, ("default",)),)}]
+            )
+            sim.deploy(
+                app, dice.randint(1, 9), cpu=f"{dice.randint(1, 18)}00m", memory=f"{dice.randint(1, 6)}Gi", **rule
+            )
+            sim.protect(app)
+        sim.start(policies=(replace(CONSOLIDATING, budgets=(Budget(nodes=NodeCount(30, percent=True)),)),))
+        for _ in range(3):
+            sim.run(dice.uniform(MINUTE, 10 * MINUTE))
+            sim.workloads.scale(dice.choice(list(sim.workloads)), dice.randint(0, 12))
+            sim.restart()
+        sim.run(2 * HOUR)
+        sim.settings = replace(sim.settings, scan_interval=2 * MINUTE)
+        rested = sim.clock.now()
+        sim.restart()
+        for _ in range(4):
+            sim.run(6 * HOUR)
+            sim.restart()
+        assert sim.churn(since=rested) == []
+        assert sim.all_running()

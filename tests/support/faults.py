@@ -1,0 +1,217 @@
+"""Random histories of load and faults, each made from a seed, with the rules that need a whole history to judge."""
+
+import math
+from collections import deque
+from dataclasses import replace
+
+from tests.support.builders import pod
+from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
+from trimtab.control.happenings import ScaledUp
+from trimtab.model.groups import InstanceState
+from trimtab.model.marks import REMOVAL, record_in
+from trimtab.model.policy import Budget, NodeCount, Reason
+from trimtab.simulation.journal import Verb
+from trimtab.simulation.traits import Stockout, Traits
+
+STORM_SECONDS = 40 * MINUTE
+# Every pod takes one CPU, so that capacity can be counted without packing anything.
+SLOTS = {"small": 2, "medium": 4, "large": 8, "steady": 4}
+PRICES = {"small": 0.10, "medium": 0.19, "large": 0.36, "steady": 0.30}
+FICKLE = ("small", "medium", "large")
+PROVISION_SECONDS = 5 * MINUTE
+
+
+class Storm(Simulation):
+    """Faults strike everything but the group `steady`, which is the dearest."""
+
+    def __init__(self, seed):
+        super().__init__(seed=seed)
+        self.dice = dice = self.random("storm")
+        self.upset_until = dict.fromkeys([*SLOTS, "control"], 0.0)
+        self.recent_demand = deque(maxlen=24)
+        self.recent_totals = deque(maxlen=240)
+        self.replacements = []
+        self.garbage = None
+        self.short_since = None
+        for name, slots in SLOTS.items():
+            traits = Traits(boot_seconds=dice.uniform(20, 90), termination_seconds=dice.choice([5, 30, 300]))
+            self.group(name, traits, cpu=f"{slots}100m", memory="64Gi", price=PRICES[name], target=dice.randrange(3))
+        self.provider = Unreliable(self)
+        self.daemon_sets.add("agent", pod("agent-0", cpu="100m").shape)
+        for app in ("web", "api", "db"):
+            timing = {"startup_seconds": dice.choice([1, 20]), "shutdown_seconds": dice.choice([1, 25])}
+            self.deploy(
+                app, dice.randrange(8), workload={"kind": "StatefulSet" if app == "db" else "ReplicaSet", **timing}
+            )
+        self.deploy("exotic", dice.randrange(2), unmodelled="has DRA resource claims")
+        self.protect("db")
+        self.budget = Budget(nodes=dice.choice([NodeCount(1), NodeCount(2), NodeCount(30, percent=True)]))
+        self.journal.listeners.append(self.check_budget)
+        self.clock.every(5, self.check_progress)
+        self.start(
+            steer=dice.random() < 0.7,
+            policies=dice.choice([(), (replace(CONSOLIDATING, budgets=(self.budget,)),)]),
+            max_node_provision_time=PROVISION_SECONDS,
+            max_drain_parallelism=3,
+            scale_down_unneeded_time=MINUTE,
+            scale_down_delay_after_add=MINUTE,
+            scale_down_unready_time=5 * MINUTE,
+        )
+
+    def rage(self):
+        events = [self.change_load] * 4 + [self.end_process] * 3 + [self.upset_group] * 3
+        events += [self.upset_api, self.upset_listing, self.lose_machine, self.meddle, self.drift]
+        while self.clock.now() < self.clock.start + STORM_SECONDS:
+            self.wait_for_a_bad_moment()
+            self.dice.choice(events)()
+
+    def calm(self):
+        """Once the faults are over, everything must come right, and then to rest."""
+        self.run(15 * MINUTE)
+        self.process.settings = replace(self.settings, scan_interval=MINUTE)  # Idle scans only take time.
+        self.run(HOUR)
+        require = self.safety.require
+        require(self.all_running(), 6, f"{self.pending()} pods still wait: {dict(self.plan.unschedulable)}")
+        require(not self.marked(), 4, f"marks are left on {self.marked()}")
+        require(set(self.cordoned()) <= self.safety.operator_cordons, 4, f"cordons are left on {self.cordoned()}")
+        targets = sum(self.cloud[name].target for name in SLOTS)
+        require(targets == len(self.nodes()) == len(list(self.machines)), 4, "capacity is left that has no node")
+        require(not (churn := self.churn_over(20 * MINUTE)), 5, f"it does not come to rest: {churn[:3]}")
+        self.run(0)
+
+    def wait_for_a_bad_moment(self):
+        """Half the faults strike within a second of a write, when work is half done."""
+        if self.dice.random() < 0.5:
+            self.run(self.dice.expovariate(1 / 90))
+            return
+        writes, deadline = len(self.journal), self.clock.now() + 2 * MINUTE
+        while len(self.journal) == writes and self.clock.now() < deadline:
+            self.run(self.dice.uniform(0, 1))
+
+    def upset(self, what, seconds):
+        self.upset_until[what] = max(self.upset_until[what], self.clock.now() + seconds)
+
+    def change_load(self):
+        self.workloads.scale(self.dice.choice(list(self.workloads)[:3]), self.dice.choice([0, 1, 3, 6, 12, 20]))
+
+    def end_process(self):
+        process = self.process
+        self.upset("control", MINUTE)
+        self.dice.choice([process.kill, process.kill, process.terminate, process.lose_lease])()
+        self.run(self.dice.uniform(5, 30))
+        # One that lost its lease may still be running beside its successor. Otherwise the kubelet has had enough.
+        if process.lease.lost_at is None:
+            process.kill()
+        self.start()
+
+    def upset_group(self):
+        name, seconds = self.dice.choice(FICKLE), self.dice.uniform(10, 8 * MINUTE)
+        self.upset(name, seconds)
+        link, traits = self.cloud.links[name], self.traits[name]
+        match self.dice.choice(["link", "stockout", "never joins"]):
+            case "link":
+                self.dice.choice([link.cut, link.hang, link.lose_replies])(seconds)
+            case "stockout":
+                traits.stockout = self.dice.choice(list(Stockout))
+                self.clock.after(seconds, setattr, traits, "stockout", None)
+            case "never joins" if traits.boot_seconds < math.inf:
+                self.clock.after(seconds, setattr, traits, "boot_seconds", traits.boot_seconds)
+                traits.boot_seconds = math.inf
+
+    def upset_api(self):
+        seconds = self.dice.uniform(2, 2 * MINUTE)
+        self.upset("control", seconds)
+        self.dice.choice([self.api.restart, self.api.freeze_watch, self.api.link.lose_replies])(seconds)
+
+    def upset_listing(self):
+        seconds = self.dice.uniform(5, 3 * MINUTE)
+        self.upset("control", seconds)
+        self.dice.choice([self.cloud.link.cut, self.cloud.link.hang, self.provider.garble])(seconds)
+
+    def lose_machine(self):
+        if machines := [machine for machine in self.machines if machine.group in FICKLE]:
+            machine = self.dice.choice(machines)
+            self.upset(machine.group, 0)
+            self.safety.removed_nodes.discard(machine.node)
+            self.cloud.reclaim(machine.group, machine.instance)
+
+    def meddle(self):
+        if nodes := [name for name in self.nodes() if not self.store.node(name).cordoned]:
+            self.safety.cordon_by_hand(self.dice.choice(nodes))
+
+    def drift(self):
+        self.cloud.drift(self.dice.choice(list(SLOTS)), "a new image")
+
+    def coming(self, name):
+        """Slots that have been asked for, and that no pod can take yet."""
+        nodes = filter(None, (self.store.node(machine.node) for machine in self.staying(name)))
+        return (self.cloud[name].target - sum(node.ready for node in nodes)) * SLOTS[name]
+
+    def staying(self, name):
+        kept = {i.id for i in self.cloud[name].instances if i.state is not InstanceState.DELETING}
+        return [machine for machine in self.machines if machine.instance in kept]
+
+    def demand(self):
+        cluster = self.api.cached()
+        leaving = [name for name, node in cluster.nodes.items() if REMOVAL in node.annotations]
+        return len(cluster.unbound) + sum(not pod.rules.daemon for name in leaving for pod in cluster.load(name).pods)
+
+    def happened(self, happening):
+        super().happened(happening)
+        if not isinstance(happening, ScaledUp):
+            return
+        now = self.clock.now()
+        bought = (happening.new_target - happening.old_target) * SLOTS[happening.group]
+        if happening.reason != "PendingPods":
+            self.replacements.append((now, bought))
+            return
+        trusted = [name for name in SLOTS if now > self.upset_until[name] + 2 * PROVISION_SECONDS]
+        spoken_for = sum(slots for at, slots in self.replacements if now < at + PROVISION_SECONDS)
+        coming = sum(map(self.coming, trusted)) - (bought if happening.group in trusted else 0) - spoken_for
+        demand = max(len(happening.pods), self.demand(), *self.recent_demand)
+        self.safety.require(coming < demand, 4, f"bought {bought} slots for {demand} pods, with {coming} on their way")
+
+    def check_progress(self):
+        now = self.clock.now()
+        self.recent_demand.append(self.demand())
+        self.recent_totals.append(len(self.nodes()))
+        waiting = sum(not pod.shape.unmodelled for pod in self.store.view().unbound.values())
+        excused = now < self.upset_until["control"] or not (self.plan and self.plan.healthy)
+        if excused or waiting <= sum(map(self.coming, SLOTS)):
+            self.short_since = now
+        self.safety.require(now - self.short_since < 3 * MINUTE, 6, f"{waiting} pods wait, and too little is coming")
+
+    def check_budget(self, write):
+        if write.verb is not Verb.EDIT_NODE or not self.settings.policies:
+            return
+        record = record_in(write.detail, REMOVAL)
+        if record and record.reason != Reason.UNREADY and REMOVAL not in self.store.node(write.subject).annotations:
+            nodes = filter(None, (self.store.node(m.node) for name in SLOTS for m in self.staying(name)))
+            going = 1 + sum(REMOVAL in node.annotations for node in nodes)
+            limit = self.budget.nodes.of(max(len(self.nodes()), *self.recent_totals))
+            self.safety.require(going <= limit, "of budgets", f"{going} nodes are going at once; the limit is {limit}")
+
+
+class Unreliable:
+    """The cloud, behind a plugin that has bugs."""
+
+    def __init__(self, sim):
+        self.sim = sim
+        self.until = 0
+        self.grow, self.remove, self.give_up = sim.cloud.grow, sim.cloud.remove, sim.cloud.give_up
+
+    def garble(self, seconds):
+        self.until = self.sim.clock.now() + seconds
+        self.nonsense = self.sim.dice.choice(
+            [
+                lambda groups: None,
+                lambda groups: ["a group"],
+                lambda groups: groups["no such key"],
+                lambda groups: [*groups, *groups],
+                lambda groups: [replace(group, target=-1) for group in groups],
+            ]
+        )
+
+    def groups(self):
+        groups = self.sim.cloud.groups()
+        return self.nonsense(groups) if self.sim.clock.now() < self.until else groups

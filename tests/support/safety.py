@@ -1,0 +1,103 @@
+"""The safety rules, checked against the simulated world's own state at every write and every change to a node."""
+
+from trimtab.control.happenings import ScaleUpFailed
+from trimtab.model.groups import InstanceState
+from trimtab.model.marks import DELETION_CANDIDATE, HOLD, REMOVAL, RESERVED, TO_BE_DELETED, has_taint, record_in
+from trimtab.model.nodes import CORDON_TAINT, Node
+from trimtab.simulation.api import STALE_AFTER_SECONDS
+from trimtab.simulation.journal import Verb
+
+OWN_TAINTS = {TO_BE_DELETED, DELETION_CANDIDATE, RESERVED, CORDON_TAINT}
+
+
+class BrokenRuleError(AssertionError):
+    pass
+
+
+class Safety:
+    def __init__(self, sim):
+        self.sim = sim
+        self.removed_nodes = set()
+        self.operator_cordons = set()
+        self.backoffs = {}
+        sim.journal.listeners.append(self.check)
+        sim.store.watch(Node, self.node_changed)
+
+    def require(self, holds, rule, message):
+        if not holds:
+            error = BrokenRuleError(f"rule {rule}, at {self.sim.clock.now() - self.sim.clock.start:.2f} s: {message}")
+            # From a timer, since trimtab would take an error raised into its call for the server's, and carry on.
+            self.sim.clock.after(0, _raise, error)
+
+    def decided(self, snapshot, plan, seconds):
+        pass
+
+    def happened(self, happening):
+        if isinstance(happening, ScaleUpFailed):
+            self.backoffs[happening.group] = (self.sim.process.number, self.sim.clock.now(), happening.until)
+
+    def check(self, write):
+        lost_at = self.sim.processes[write.process].lease.lost_at
+        self.require(lost_at is None or write.sent <= lost_at, 2, f"{write.verb} {write.subject} without the lease")
+        match write.verb:
+            case Verb.REMOVE:
+                self.check_removal(write.subject, write.detail)
+            case Verb.EVICT | Verb.DELETE_POD:
+                self.check_eviction(write)
+            case Verb.EDIT_NODE:
+                self.check_edit(self.sim.store.node(write.subject), write)
+            case Verb.GROW:
+                process, since, until = self.backoffs.get(write.subject, (None, 0, 0))
+                early = process == write.process and since < write.sent < until
+                self.require(not early, 5, f"grew {write.subject} while it was backed off")
+
+    def check_removal(self, group, instance):
+        listed = self.sim.cloud[group]
+        self.require(not listed.cannot_shrink, 1, f"removed from {group}, which cannot shrink")
+        going = any(i.id == instance and i.state is InstanceState.DELETING for i in listed.instances)
+        node = next((self.sim.store.node(m.node) for m in self.sim.machines if m.instance == instance), None)
+        if node and not going:
+            self.removed_nodes.add(node.name)
+            self.check_drained(node.name)
+
+    def check_drained(self, node):
+        now = self.sim.clock.now()
+        for pod in self.sim.store.view().load(node).pods:
+            spared = pod.rules.daemon or pod.rules.mirror or (pod.deleted is not None and pod.deleted <= now)
+            self.require(spared, 1, f"{node} was removed under {pod.key}")
+
+    def check_eviction(self, write):
+        pod = self.sim.store.current(write.detail)
+        if not pod or not (node := self.sim.store.node(pod.node)):
+            return
+        self.require(not pod.shape.unmodelled, 3, f"evicted {pod.key}, which {pod.shape.unmodelled}")
+        on_time = write.at - write.sent < 1
+        self.require(REMOVAL in node.annotations or not on_time, 4, f"evicted {pod.key} with nothing recorded")
+        if write.verb is Verb.DELETE_POD:
+            policy = self.sim.settings.policy_for(next(m.group for m in self.sim.machines if m.node == node.name))
+            self.require(policy and policy.termination_grace_period is not None, 1, f"deleted {pod.key}")
+
+    def check_edit(self, node, write):
+        marks = write.detail
+        others = [{taint for taint in each.taints if taint.key not in OWN_TAINTS} for each in (node, marks)]
+        self.require(others[0] == others[1], 4, f"changed others' taints on {node.name}")
+        self.require(marks.cordoned or node.name not in self.operator_cordons, 4, f"uncordoned {node.name}")
+        if marks.cordoned and not node.cordoned:
+            records = [record_in(marks, key) for key in (HOLD, REMOVAL)]
+            self.require(any(r and r.cordoned for r in records), 4, f"cordoned {node.name} with nothing recorded")
+        if has_taint(marks, TO_BE_DELETED) and not has_taint(node.marks, TO_BE_DELETED):
+            # A second's allowance, for the time between looking and writing.
+            silence = self.sim.api.silent_for() - (write.at - write.sent) - 1
+            self.require(silence <= STALE_AFTER_SECONDS, 2, f"began to remove {node.name} on a stale cache")
+
+    def node_changed(self, old, new):
+        if old and not new and old.name in self.removed_nodes:
+            self.check_drained(old.name)
+
+    def cordon_by_hand(self, node):
+        self.operator_cordons.add(node)
+        self.sim.store.update_node(node, cordoned=True)
+
+
+def _raise(error):
+    raise error
