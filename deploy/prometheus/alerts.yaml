@@ -42,9 +42,11 @@ groups:
     labels: {severity: warning}
     annotations: {summary: "{{ $value }} node groups cannot be read from the provider."}
   - alert: TrimtabRemovalsFailing
-    expr: increase(trimtab_failed_removals_total[1h]) > 3
+    expr: |
+      increase(trimtab_failed_removals_total[1h]) > 3
+      > on (job, instance) sum by (job, instance) (increase(cluster_autoscaler_scaled_down_nodes_total[1h]))
     labels: {severity: warning}
-    annotations: {summary: Removals keep being undone.}
+    annotations: {summary: More removals are undone than finished.}
   - alert: TrimtabErrors
     expr: increase(cluster_autoscaler_errors_total[10m]) > 0 and on (job, instance) trimtab_leader == 1
     for: 30m

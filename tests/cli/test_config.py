@@ -198,6 +198,8 @@ def test_a_bad_edit_keeps_the_last_good_config(mount):
     assert settle(reloader) is good
     mount.update(budgets("{nodes: many}"))
     assert (settle(reloader), reloader.is_current()) == (good, False)
+    mount.update("flags: {expander: cheepest}")
+    assert (settle(reloader), reloader.is_current()) == (good, False)
     mount.file.resolve().unlink()
     assert (settle(reloader), reloader.is_current()) == (good, False)
     mount.update(budgets("{nodes: 1}"))

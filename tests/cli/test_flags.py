@@ -71,7 +71,7 @@ MISTAKES = {
     "--balancing-label=a --balancing-ignore-label=b": "remove --balancing-ignore-label",
     "--initial-node-group-backoff-duration=1h": "raise it to 1h",
     "--gpu-total=a100:0:8": "--gpu-total is not supported",
-    "--force-ds": "--force-ds is not supported",
+    "--capacity-quotas-enabled": "--capacity-quotas-enabled is not supported",
     "--memory-difference-ratio=0.1": "--memory-difference-ratio is not supported",
 }
 
@@ -113,7 +113,7 @@ def test_started_as_cluster_autoscaler_it_keeps_those_defaults():
 
 
 def test_flags_with_no_effect_are_warned_about():
-    options = parse("--profiling --estimator binpacking --logtostderr=true --stderrthreshold=info --force-ds=false")
+    options = parse("--profiling --estimator binpacking --logtostderr=true --stderrthreshold=info --feature-gates=")
     assert [warning.split()[0] for warning in options.warnings()] == ["--profiling", "--estimator"]
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.cli.parsing import HEADER
 from trimtab import __version__
 from trimtab.cli.commands import COMMANDS
 from trimtab.cli.main import main
@@ -86,8 +85,7 @@ def test_ctrl_c_is_silent(tmp_path):
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    with pipe.open("w") as config:
-        config.write(HEADER)
+    with pipe.open("w"):
         process.send_signal(signal.SIGINT)
         assert (process.communicate()[1], process.returncode) == (b"", 130)
 

@@ -11,6 +11,7 @@ from tests.support import objects
 from tests.support.api import NODES, PODS
 from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.programs import conda_program
+from tests.support.rightsizing import RIGHTS
 from tests.support.waiting import eventually
 from trimtab import __version__
 from trimtab.cli.main import main
@@ -95,6 +96,13 @@ def test_rights_come_only_with_their_features():
     assert {verb for verb, _ in rights(**EVERYTHING, dryRun=True)} == READS
 
 
+@pytest.mark.parametrize(("flag", "value"), list(zip(RIGHTS, EVERYTHING["rightsizing"], strict=True)))
+def test_each_right_sizing_feature_has_the_rights_that_its_own_tests_run_with(flag, value):
+    assert flag.replace("-", "") == value.lower()
+    needed = {(verb, resource) for rule in RIGHTS[flag] for verb in rule["verbs"] for resource in rule["resources"]}
+    assert rights(rightsizing={value: True}) == rights() | needed
+
+
 @pytest.fixture
 def install(control_plane, run_trimtab, tmp_path):
     """Installs a release with Helm, and runs trimtab as its pod would: same flags, config and service account."""
@@ -166,7 +174,9 @@ def test_a_dry_run_reports_and_only_reads(control_plane, kubelets, install):
         trimtab = install("trimtab-shadow", dryRun=True)
         eventually(lambda: scrape(trimtab).get("trimtab_planned_removals Empty") == 2, timeout=60)
         assert scrape(trimtab)["trimtab_planned_hourly_saving_dollars"] == 0.5
+        eventually(lambda: scrape(trimtab)["trimtab_dry_run_saving_dollars_total"] > 0)
         assert trimtab.terminate() == 0
+    assert sorted(record["node"] for record in trimtab.events("Would remove a node")) == sorted(capi.launched)
     requests = control_plane.requests_by("trimtab-shadow")
     assert {request["verb"] for request in requests} == READS
     assert refused(requests) == set()

@@ -18,6 +18,8 @@ def test_the_install_steps_give_both_programs(tmp_path):
 
     python = Path(sys.base_prefix) / "bin"
     building = INSTALLER_ENVIRONMENT | {"PATH": f"{python}:/usr/bin:/bin", "EXTRAS": "aws"}
+    # Compiling every module of every library would take most of the time.
+    building["PIP_COMPILE"] = "0"
     for step, rest in re.findall(
         r"^(COPY|RUN) (?!--from)(.*)", (ROOT / "deploy/Containerfile").read_text(), re.MULTILINE
     ):

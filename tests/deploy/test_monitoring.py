@@ -67,7 +67,10 @@ def test_each_alert_fires_for_its_own_trouble_and_no_other(tmp_path):
         "TrimtabPodsUnplaceable": {"trimtab_unplaceable_pods{%s}": "2+0x400"},
         "TrimtabScaleUpsFailing": {f'{ca}failed_scale_ups_total{{reason="timeout",%s}}': "0+0.1x400"},
         "TrimtabGroupsUnknown": {'trimtab_troubled_groups{state="unknown",%s}': "1+0x400"},
-        "TrimtabRemovalsFailing": {"trimtab_failed_removals_total{%s}": "0+0.1x400"},
+        "TrimtabRemovalsFailing": {
+            "trimtab_failed_removals_total{%s}": "0+0.1x400",
+            f'{ca}scaled_down_nodes_total{{reason="empty",%s}}': "0+0.05x400",
+        },
         "TrimtabErrors": {f'{ca}errors_total{{type="apiCallError",%s}}': "0+1x400"},
         "TrimtabConfigRefused": {"trimtab_config_current{%s}": "0+0x400"},
         "TrimtabRemovalsStopped": {"trimtab_removals_stopped{%s}": "1+0x400"},

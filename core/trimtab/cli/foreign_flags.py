@@ -65,10 +65,13 @@ IGNORED = Section(
         ),
         *_flags("The Lease is in --namespace.", others="leader-elect-resource-namespace"),
         *_flags(
-            "A pod with resource claims gets no new node, and keeps the one it is on.",
+            "Resource claims are not modelled: they are left out of a scale-up, and keep their pod's node.",
             switches="enable-dynamic-resource-allocation",
         ),
-        *_flags("Attach limits are always respected.", switches="enable-csi-node-aware-scheduling"),
+        *_flags(
+            "A new node is always planned uncordoned, with its attach limits and every DaemonSet that would run there.",
+            switches="scale-from-unschedulable enable-csi-node-aware-scheduling force-ds",
+        ),
         *_flags(
             "It tunes a feature that is not supported.",
             switches="capacity-buffer-pod-dry-run-enabled check-capacity-batch-processing",
@@ -92,8 +95,6 @@ REFUSED = Section(
         _only("feature-gates", TEXT, "", "Only the scheduler's default filters are modelled."),
         _only("drain-priority-config", TEXT, "", "Drains are not staged by priority."),
         _only("startup-taint-prefix", TEXT, "", "Name each taint with --startup-taint."),
-        _only("scale-from-unschedulable", SWITCH, False, "A cordon on a group's template is not overridden."),
-        _only("force-ds", SWITCH, False, "Which DaemonSets a new node runs is worked out, not set."),
         _only("force-delete-unregistered-nodes", SWITCH, False, "A group is never taken below its minimum."),
         _only("force-delete-failed-nodes", SWITCH, False, "A group is never taken below its minimum."),
         _only("dynamic-node-delete-delay-after-taint-enabled", SWITCH, False, "Set --node-delete-delay-after-taint."),

@@ -27,6 +27,8 @@ def cluster_autoscaler() -> int:
 
 
 def main(words: Sequence[str], *, drop_in: bool = False) -> int:
+    # OpenBLAS would spin a thread for each of the host's cores, and use up a pod's CPU limit. Set before numpy loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

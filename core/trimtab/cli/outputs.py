@@ -13,6 +13,7 @@ from trimtab.control.outputs.health import Health
 from trimtab.control.outputs.lower_bound import LowerBound
 from trimtab.control.outputs.metrics import Metrics
 from trimtab.control.outputs.server import Server
+from trimtab.control.outputs.shadow import ShadowLog
 from trimtab.control.outputs.status import StatusConfigMap
 from trimtab.control.ports import Observer
 from trimtab.plugin.provider import KubeClient
@@ -62,7 +63,7 @@ class Outputs:
         self._metrics.leading = True
         observers: list[Observer] = [self._health, self._metrics, self._lower_bound]
         if self._options["dry-run"]:
-            return observers
+            return [*observers, ShadowLog()]
         namespace, name = self._options["namespace"], self._options["status-config-map-name"]
         self._sink = EventSink(client)
         observers.append(Events(self._sink, Subject("ConfigMap", name, namespace), self._settings))

@@ -56,7 +56,10 @@ class ConfigReloader:
         if self._seen == previous and self._seen != self._read:
             self._read = self._seen
             try:
-                self._adopt(self._options.reloaded())
+                fresh = self._options.reloaded()
+                # Expanders take effect only at a restart, which is too late to hear of a mistake.
+                fresh.plugins.expanders(fresh.config.flags.get("expander", ()))
+                self._adopt(fresh)
             except TrimtabError as error:
                 self._good = False
                 log.error("The config file is refused, so the last good one stays in force", error=str(error))

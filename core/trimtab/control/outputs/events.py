@@ -1,4 +1,4 @@
-"""Which events to record, with Cluster Autoscaler's reasons and wording."""
+"""Which events to record, with Cluster Autoscaler's reasons."""
 
 from collections.abc import Callable, Iterator
 
@@ -80,7 +80,7 @@ class Events:
         why = f"{removal.reason}: {removal.detail}" if removal.detail else removal.reason
         reason, what = ("ScaleDown", "node") if removal.pods else ("ScaleDownEmpty", "empty node")
         self._sink.send(
-            Event(self._node(removal.name), "ScaleDown", f"marked the node as toBeDeleted/unschedulable ({why})"),
+            Event(self._node(removal.name), "ScaleDown", f"chose the node for removal ({why})"),
             Event(self._status, reason, f"Scale-down: removing {what} {removal.name} ({why})"),
         )
 

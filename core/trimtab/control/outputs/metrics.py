@@ -65,7 +65,7 @@ class Metrics:
         previous, now = self._latest, time.time()
         self._latest = snapshot, plan, now
         self._passes.labels("main").observe(seconds)
-        if previous is None or previous[1] is not plan:
+        if previous is None or previous[1].now != plan.now:
             self._decisions.observe(seconds)
             for key in _stopped_by_limits(plan, self._settings()):
                 self._skipped[key] += 1
