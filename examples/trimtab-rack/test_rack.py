@@ -1,0 +1,25 @@
+import pytest
+import trimtab_rack
+
+from trimtab.testing import ProviderContract, a_workload, simulate
+
+
+@pytest.fixture
+def provider(tmp_path):
+    for model in ("rack-1u", "rack-2u"):
+        (tmp_path / model).mkdir()
+        for slot in range(4):
+            (tmp_path / model / f"{model}-{slot}").write_text("off")
+    return trimtab_rack.Rack(tmp_path)
+
+
+class TestRack(ProviderContract):
+    pass
+
+
+def test_it_switches_on_the_cheapest_servers_and_keeps_idle_ones_for_an_hour(provider):
+    busy = simulate(provider, [a_workload(replicas=38, cpu="1")], plugins=[trimtab_rack])
+    assert busy.pending_pods == 0
+    assert busy.nodes == {"rack-1u": 1, "rack-2u": 1}
+    assert simulate(provider, [], plugins=[trimtab_rack], minutes=55).nodes == busy.nodes
+    assert simulate(provider, [], plugins=[trimtab_rack], minutes=65).nodes == {}
