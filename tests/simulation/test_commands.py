@@ -38,7 +38,7 @@ def runs(simulate):
 
 def test_a_cluster_at_rest_pays_for_its_nodes_and_nothing_happens(runs):
     (run,) = runs("duration: 5h")
-    assert run["groups"] == {"MachineSet/default/small": {"added": 0, "removed": 0, "paid": 2.0}}
+    assert run["groups"] == {"MachineSet/infra/small": {"added": 0, "removed": 0, "paid": 2.0}}
     assert (run["paid"], run["evictions"], run["waitSeconds"]) == (2.0, 0, {"mean": 0, "p99": 0})
 
 
@@ -87,7 +87,7 @@ def test_names_stay_text_in_the_terminal_and_the_page(simulate):
     parser, tags, texts = HTMLParser(), [], []
     parser.handle_starttag, parser.handle_data = lambda tag, attributes: tags.append((tag, attributes)), texts.append
     parser.feed(page)
-    assert "MachineSet/default/<img src=x>\\x1b[2J" in texts
+    assert "MachineSet/infra/<img src=x>\\x1b[2J" in texts
     assert [tag for tag, attributes in tags if tag == "script" or {"src", "href"} & dict(attributes).keys()] == []
     assert sum(tag == "path" for tag, _ in tags) == 1 + 4 * 2
 
@@ -111,7 +111,7 @@ BAD_TIMELINES = {
         changed("at: 1m, workloads: shop/wbe, replicas: 1"),
         "changes[0].workloads: the snapshot has no workload that matches 'shop/wbe'. Did you mean shop/web?",
     ),
-    "an unknown group": (changed("at: 1m, groups: spot, soldOutFor: 1h"), "Choose from: MachineSet/default/small"),
+    "an unknown group": (changed("at: 1m, groups: spot, soldOutFor: 1h"), "Choose from: MachineSet/infra/small"),
 }
 
 

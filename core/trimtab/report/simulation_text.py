@@ -50,10 +50,9 @@ def _plot(page: Page, plot: Plot, runs: Sequence[Run], *, height: int, named: bo
     top = max(map(max, series))
     page.heading(f"{plot.title}, up to {plot.show(top)}" if top else f"{plot.title}: none")
     for position, values in enumerate(series if top else ()):
-        *upper, lowest = _bars(values, top, height)
-        style = _colour(position) if named else ""
-        name = _named(position) if named else " "
-        page.table([*([" ", (row, style), ""] for row in upper), [name, (lowest, style), ""]])
+        names: list[Cell] = [*" " * (height - 1), _named(position) if named else " "]
+        rows = [(row, _colour(position) if named else "") for row in _bars(values, top, height)]
+        page.table([name, row, ""] for name, row in zip(names, rows, strict=True))
 
 
 def _squeezed(values: list[float], *, add: bool) -> list[float]:
