@@ -141,6 +141,12 @@ def test_the_memory_overhead_variables(variable):
         parse(**{variable: "7.5"})
 
 
+def test_a_misspelt_variable_is_warned_about():
+    service_links = dict.fromkeys(["TRIMTAB_PORT", "TRIMTAB_SERVICE_HOST", "TRIMTAB_PORT_8085_TCP_ADDR"], "x")
+    options = parse(TRIMTAB_DRYRUN="true", TRIMTAB_STEER="true", **service_links)
+    assert list(options.warnings()) == ["TRIMTAB_DRYRUN sets no flag. Did you mean TRIMTAB_DRY_RUN?"]
+
+
 def test_a_variant_changes_only_what_it_names():
     base = parse("--max-nodes-total=9")
     varied = base.variant("--steer=false --consolidate").settings

@@ -28,7 +28,7 @@ class Command:
         return flags
 
 
-# Whatever decides takes Cluster Autoscaler's flags too, so that a Deployment's arguments can be pasted in.
+# Whatever decides warns about, or refuses, Cluster Autoscaler's other flags just as `run` does.
 _DECIDING = (CLUSTER, *DECISION, LOGGING, IGNORED, REFUSED)
 
 COMMANDS = {

@@ -11,6 +11,8 @@ from typing import Any
 from trimtab.model.errors import InputError
 from trimtab.model.times import format_duration, parse_duration
 
+VARIABLE_PREFIX = "TRIMTAB_"
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -148,7 +150,7 @@ class Flag:
 
     @property
     def all_variables(self) -> tuple[str, ...]:
-        return (*(f"TRIMTAB_{name.upper().replace('-', '_')}" for name in self.names), *self.variables)
+        return (*(VARIABLE_PREFIX + name.upper().replace("-", "_") for name in self.names), *self.variables)
 
     @property
     def unset(self) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from trimtab.cli.commands import Command
 from trimtab.cli.config import Config, load_config
-from trimtab.cli.flag import SWITCH, TEXT, Flag, Section
+from trimtab.cli.flag import SWITCH, TEXT, VARIABLE_PREFIX, Flag, Section, did_you_mean
 from trimtab.cli.flags import CLUSTER, DECISION, DROP_IN_DEFAULTS, SETTING_FLAGS, SHARED
 from trimtab.cli.foreign_flags import IGNORED, REFUSED
 from trimtab.cli.words import Vocabulary
@@ -34,6 +34,8 @@ class Options:
     vocabulary: Vocabulary
     # From the command line and the environment.
     given: Mapping[str, Any] = EMPTY
+    # Names in the environment that start with TRIMTAB_.
+    variables: tuple[str, ...] = ()
     load_plugins: Callable[[], Plugins]
 
     def __getitem__(self, name: str) -> Any:
@@ -104,10 +106,19 @@ class Options:
         yield from self.config.warnings
         for flag in self._foreign(IGNORED):
             yield f"--{flag.name} has no effect. {flag.help}"
+        yield from self._misspelt_variables()
         if self.drop_in and self.arguments:
             yield f"Ignoring {' '.join(self.arguments)!r}. A switch takes its value only after =, as in --x=false."
         if self["consolidate"] and any("*" in policy.groups for policy in self.config.policies):
             yield "--consolidate has no effect, because a policy covers every group. Set its consolidationPolicy."
+
+    def _misspelt_variables(self) -> Iterator[str]:
+        """Only near misses: Kubernetes itself sets TRIMTAB_PORT and the like beside a Service of that name."""
+        flags = (*self.vocabulary.flags.values(), *_SHARED_FLAGS.values())
+        known = {name.removeprefix(VARIABLE_PREFIX) for flag in flags for name in flag.all_variables}
+        for name in sorted({variable.removeprefix(VARIABLE_PREFIX) for variable in self.variables} - known):
+            if hint := did_you_mean(name, known, prefix=VARIABLE_PREFIX):
+                yield f"{VARIABLE_PREFIX}{name} sets no flag.{hint}"
 
     def _foreign(self, section: Section) -> Iterator[Flag]:
         """Those of a section's flags that were given a value other than their default."""
@@ -190,5 +201,6 @@ def parse_options(
         config=Config(),
         vocabulary=vocabulary,
         given=_from_environment(untyped, environment) | typed,
+        variables=tuple(name for name in environment if name.startswith(VARIABLE_PREFIX)),
         load_plugins=load_plugins,
     ).reloaded()
