@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+from trimtab.plugin import KubeError
+
 
 class Killed(BaseException):
     """Stands for kill -9: no handler of the provider's catches it."""
@@ -17,20 +19,23 @@ def raising(error):
 class Meddling:
     """Each action runs once: before or after the first write of a Machine (`mark`) or of the replicas (`scale`).
 
-    `writes` lists those that were sent. While `lagging` is set, watches show what they showed last.
+    `writes` lists those that were sent. While `lagging` is set, watches show what they showed last. While
+    `unreachable` is, reads fail.
     """
 
     def __init__(self, **actions):
         self.actions = actions
         self.writes = []
         self.reads = []
-        self.lagging = False
+        self.lagging = self.unreachable = False
 
     def around(self, client):
         self._client = client
         return self
 
     def get(self, path, params=None):
+        if self.unreachable:
+            raise KubeError("no route to the server")
         self.reads.append(path)
         return self._client.get(path, params)
 

@@ -117,6 +117,20 @@ def test_a_decrement_that_arrives_after_its_timeout_still_finds_its_mark(capi, c
     assert capi.wait_for(workers, 2) == [names[0], names[2]]
 
 
+def test_after_a_lost_reply_a_machine_that_is_going_is_never_listed_as_staying(capi, connect, workers, names):
+    def cut_off():
+        meddling.lagging = meddling.unreachable = True
+
+    meddling = Meddling(before_scale=cut_off, after_scale=raising(NO_ANSWER))
+    provider = connect(meddling=meddling)
+    with pytest.raises(ProviderError):
+        provider.remove(listed(provider), id_of(names[1]))
+    assert "got no answer" in listed(provider).unknown
+
+    meddling.unreachable = False
+    assert (listed(provider).unknown, states(provider)[id_of(names[1])]) == (None, InstanceState.DELETING)
+
+
 def test_a_mark_left_by_a_crash_does_not_take_the_next_removal(capi, connect, workers, names):
     crash_after_marking(connect, names[1])
     assert capi.marked(workers) == [names[1]]

@@ -60,8 +60,11 @@ class Inventory:
     def remember(self, group_name: str, head: Scalable) -> None:
         """Show a head that was just written or read, until the watch has caught up with it."""
         with self._lock:
-            self._ahead_of_watch[group_name] = head
-            self._outdated = True
+            known = self._ahead_of_watch.get(group_name)
+            # A slow read can be overtaken by a write.
+            if not (known and _is_newer(known, head)):
+                self._ahead_of_watch[group_name] = head
+                self._outdated = True
 
     def wait_until(self, group_name: str, holds: Callable[[Family], bool], seconds: float) -> Family:
         """The group as the watches show it, once something holds of it or time is up."""
@@ -96,8 +99,8 @@ class Inventory:
         self._warn_once("The node groups belong to several clusters", "*", (advice,) if len(clusters) > 1 else ())
 
     def _caught_up(self, family: Family) -> Family:
-        newer, watched = self._ahead_of_watch.pop(family.name, None), family.head.metadata
-        if newer and newer.metadata.uid == watched.uid and newer.metadata.generation > watched.generation:
+        newer = self._ahead_of_watch.pop(family.name, None)
+        if newer and _is_newer(newer, family.head):
             self._ahead_of_watch[family.name] = newer
             family = replace(family, head=newer)
         # An unchanged family keeps its identity, and with it all that was worked out from it.
@@ -121,3 +124,7 @@ class Inventory:
             if error not in self._warned.get(group_name, ()):
                 log.warning(event, group=group_name, error=error)
         self._warned[group_name] = errors
+
+
+def _is_newer(head: Scalable, other: Scalable) -> bool:
+    return head.metadata.uid == other.metadata.uid and head.metadata.generation > other.metadata.generation

@@ -9,6 +9,7 @@ conditional on that read. Every other state either already removes the Machine, 
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from trimtab.plugin import GoneError, NodeGroup, ProviderError, ThrottledError
 from trimtab_clusterapi import marks
@@ -28,9 +29,19 @@ class ClusterApi:
     def __init__(self, management: Management, inventory: Inventory) -> None:
         self._management = management
         self._inventory = inventory
+        # Groups whose replicas we may or may not have changed. A watch that lags cannot tell us which.
+        self._in_doubt: set[str] = set()
 
     def groups(self) -> list[NodeGroup]:
-        return self._inventory.groups()
+        for name in self._in_doubt.copy():
+            with suppress(ProviderError):
+                with suppress(GoneError):
+                    self._inventory.remember(name, self._management.read_head(name).head)
+                self._in_doubt.discard(name)
+        return [
+            replace(group, unknown="a write of its replicas got no answer") if group.name in self._in_doubt else group
+            for group in self._inventory.groups()
+        ]
 
     def grow(self, group: NodeGroup, by: int) -> None:
         wanted = group.target + by
@@ -114,7 +125,11 @@ class ClusterApi:
                 self._management.unmark(machine)
 
     def _set_replicas(self, family: Family, replicas: int) -> None:
-        self._inventory.remember(family.name, self._management.set_replicas(family, replicas))
+        try:
+            self._inventory.remember(family.name, self._management.set_replicas(family, replicas))
+        except UnansweredError:
+            self._in_doubt.add(family.name)
+            raise
 
     def _await(self, group_name: str, holds: Callable[[Family], bool], what: str) -> Family:
         watched = self._inventory.wait_until(group_name, holds, PATIENCE_SECONDS)
