@@ -20,8 +20,8 @@ from trimtab.model.times import format_time
 from trimtab.planning.membership import members
 from trimtab.planning.readiness import is_booted, startup_deadline
 
-# A pod that so many nodes came for in vain gets no more for a while.
-_MOST_FUTILE_LAUNCHES = 3
+# A pod that is still pending after so many nodes gets further ones ever more rarely.
+_MOST_PURCHASES = 3
 
 
 @dataclass(eq=False)
@@ -44,8 +44,9 @@ class Arrivals:
         self._serial = count(1)
         self._known_nodes: Iterable[str] = ()
         self._looked_at: tuple[object, object] = (None, None)
-        self._futile = Counter[str]()
-        self._abandoned: dict[str, Backoff] = {}
+        # By pod uid.
+        self._purchases = Counter[str]()
+        self._rests: dict[str, Backoff] = {}
 
     def reservations(self) -> dict[str, Reservation]:
         return {key: arrival.reservation for key, arrival in self.by_key.items()}
@@ -63,6 +64,13 @@ class Arrivals:
             arrival = self.by_key.get(key)
             if arrival and old.node is None and arrival.reservation.node is None and key not in plan.reservations:
                 del self.by_key[key]
+                # The node never came, which is its group's failure and not these pods'.
+                self._purchases.subtract(
+                    snapshot.cluster.unbound[p].uid for p in old.pods if p in snapshot.cluster.unbound
+                )
+        for new in plan.launches:
+            for key in plan.reservations[new.name].pods if new.name in plan.reservations else ():
+                self._note_purchase(snapshot.cluster.unbound[key].uid)
         taken = {arrival.reservation.node for arrival in self.by_key.values()} - {None}
         for key, planned in plan.reservations.items():
             node = None if planned.node in taken else planned.node
@@ -94,31 +102,29 @@ class Arrivals:
                 del self.by_key[key]
                 self._launcher.back_off(group, f"node {name} never became ready", "timeout", never_joined=True)
 
-    def end(self, key: str, view: Cluster) -> None:
-        """The node has had its chance. Pods that are still pending count it as a launch that did not help."""
-        now, settings = self._site.now(), self._site.settings
+    def end(self, key: str) -> None:
         arrival = self.by_key.pop(key)
         if arrival.replaces:
             self.by_key[key] = Arrival(replace(arrival.reservation, pods=()), replaces=True)
-        pending = [view.unbound[pod].uid for pod in arrival.reservation.pods if pod in view.unbound]
-        for uid in pending:
-            self._futile[uid] += 1
-            if self._futile[uid] >= _MOST_FUTILE_LAUNCHES:
-                message = f"{self._futile[uid]} nodes were bought for it, and it was scheduled on none"
-                self._abandoned[uid] = next_backoff(self._abandoned.get(uid), now, settings, message)
-        self._site.wake(urgent=bool(pending))
 
     def abandoned(self, view: Cluster) -> Mapping[str, str]:
-        if not self._futile:
+        """Pending pods that nothing more is to be bought for just now, with the reasons."""
+        if not self._purchases:
             return {}
         keys, now = {pod.uid: key for key, pod in view.unbound.items()}, self._site.now()
-        self._futile = Counter({uid: n for uid, n in self._futile.items() if uid in keys})
-        self._abandoned = {uid: backoff for uid, backoff in self._abandoned.items() if uid in keys}
+        self._purchases = Counter({uid: n for uid, n in self._purchases.items() if uid in keys})
+        self._rests = {uid: backoff for uid, backoff in self._rests.items() if uid in keys}
         return {
-            keys[uid]: f"{backoff.message}; the next try is at {format_time(backoff.until)}"
-            for uid, backoff in self._abandoned.items()
-            if now < backoff.until
+            keys[uid]: f"{rest.message}; the next try is at {format_time(rest.until)}"
+            for uid, rest in self._rests.items()
+            if now < rest.until and self._purchases[uid] >= _MOST_PURCHASES
         }
+
+    def _note_purchase(self, uid: str) -> None:
+        self._purchases[uid] += 1
+        if self._purchases[uid] >= _MOST_PURCHASES:
+            message = f"{self._purchases[uid]} nodes were bought for it, and it was scheduled on none"
+            self._rests[uid] = next_backoff(self._rests.get(uid), self._site.now(), self._site.settings, message)
 
     def _unclaimed(self) -> list[Arrival]:
         return [arrival for arrival in self.by_key.values() if arrival.reservation.node is None]

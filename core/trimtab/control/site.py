@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import structlog
@@ -20,6 +20,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 PAUSE = "trimtab.dev/paused"
+
+
+def is_paused(annotations: Mapping[str, str]) -> bool:
+    """In an incident, any value but a plain no is taken as a yes."""
+    return annotations.get(PAUSE, "false").lower() not in ("false", "no", "off", "0")
 
 
 class LeaseLostError(TrimtabError):
@@ -50,7 +55,7 @@ class Site:
         return self._settings()
 
     def removals_stopped(self) -> str | None:
-        if self.lease.annotations().get(PAUSE, "false").lower() not in ("false", "no", "off", "0"):
+        if is_paused(self.lease.annotations()):
             return f"disruption is paused by the annotation {PAUSE} on the Lease"
         return self.cluster.stale()
 

@@ -19,8 +19,9 @@ from trimtab.control.site import Site
 from trimtab.model import marks
 from trimtab.model.cluster import Cluster
 from trimtab.model.errors import KubeError
-from trimtab.model.nodes import HOSTNAME, Marks, Node
+from trimtab.model.nodes import Marks, Node
 from trimtab.model.pods import Pod
+from trimtab.planning.margin import is_loose
 from trimtab.planning.readiness import is_booted
 from trimtab.scheduling.daemons import daemon_pods
 from trimtab.scheduling.node_filter import why_unsuited
@@ -32,6 +33,8 @@ _WAVE_SECONDS = 6
 # After a release, the scheduler is done once nothing has been bound for a moment, or at the latest after this long.
 _QUIET_SECONDS = 2
 _SETTLE_SECONDS = 15
+# A busy scheduler can be silent for longer, so pods that would still fit keep their places for this long.
+_RESERVED_SECONDS = 30
 _CONCURRENT_WRITES = 16
 _MOST_NOMINATIONS = 4
 
@@ -48,12 +51,16 @@ class Steering:
         self._nominating: set[str] = set()
         self._nominations = Counter[str]()
         self._releasing = False
-        self._pending, self._last_bound = 0, 0.0
+        self._pending, self._last_bound, self._settled_at = 0, 0.0, 0.0
+
+    @property
+    def is_on(self) -> bool:
+        return self._permitted and self._site.settings.steer
 
     @property
     def settling(self) -> bool:
         """Whether the scheduler is still working through a release, so that a decision would see half of it."""
-        return self._releasing or any(arrival.released_at for arrival in self._arrivals.by_key.values())
+        return self._releasing or self._site.now() < self._settled_at
 
     def step(self, view: Cluster) -> float:
         """Returns when to be called again, should nothing change."""
@@ -78,12 +85,12 @@ class Steering:
                 self._site.spawn(self._release(usable))
             else:
                 wake_at.append(due)
-        return min(wake_at)
+        return min(*wake_at, self._settled_at if now < self._settled_at else math.inf)
 
     def _prepare(self, arrival: Arrival, node: Node, view: Cluster) -> float:
         now, deadline = self._site.now(), arrival.claimed_at + LONGEST_HOLD
         pods = _pending(arrival, view)
-        wanted = bool(pods) and self._permitted and self._site.settings.steer and now < deadline
+        wanted = bool(pods) and self.is_on and now < deadline
         if wanted and node.name not in self.holding and arrival.usable_at is None:
             self.holding.add(node.name)
             self._site.spawn(self._edit(node.name, hold=True))
@@ -115,14 +122,12 @@ class Steering:
                 self._site.spawn(self._nominate(pod, name))
 
     def _is_loose(self, pod: Pod, arrival: Arrival, view: Cluster) -> bool:
-        """Pods that must take turns across zones cannot be nominated: those that come too early lose their places."""
-        skew = min((spread.max_skew for spread in pod.shape.spread if spread.topology_key != HOSTNAME), default=None)
-        if skew is None:
+        if not pod.shape.spread:
             return False
-        in_zone = (
-            other for other in self._arrivals.by_key.values() if other.reservation.zone == arrival.reservation.zone
+        in_zone = (a for a in self._arrivals.by_key.values() if a.reservation.zone == arrival.reservation.zone)
+        return is_loose(
+            pod.shape, sum(peer.shape.spread == pod.shape.spread for a in in_zone for peer in _pending(a, view))
         )
-        return sum(peer.shape.spread == pod.shape.spread for other in in_zone for peer in _pending(other, view)) > skew
 
     async def _nominate(self, pod: Pod, node: str) -> None:
         try:
@@ -157,22 +162,24 @@ class Steering:
                 arrival.released_at = self._site.now()
             await asyncio.gather(*map(partial(self._edit, hold=False), held))
         finally:
-            self._releasing = False
-            self._site.wake()
+            self._releasing, self._settled_at = False, self._site.now() + _QUIET_SECONDS
+            self._site.wake(urgent=True)
 
     def _settle(self, key: str, arrival: Arrival, released_at: float, view: Cluster) -> float:
         name = arrival.reservation.node or ""
-        deadline = min(max(released_at, self._last_bound) + _QUIET_SECONDS, released_at + _SETTLE_SECONDS)
-        if _pending(arrival, view) and self._site.now() < deadline:
+        if _pending(arrival, view) and self._site.now() < released_at + _RESERVED_SECONDS:
             if arrival.nominees:
                 self._keep_nominated(arrival, view)
-            return deadline
+            quiet = min(max(released_at, self._last_bound) + _QUIET_SECONDS, released_at + _SETTLE_SECONDS)
+            self._settled_at = max(self._settled_at, quiet)
+            return quiet if self._site.now() < quiet else released_at + _RESERVED_SECONDS
         if arrival.nominees:
             hits = sum(pod.key in arrival.nominees for pod in view.load(name).pods)
             self._site.report(Steered(node=name, hits=hits, misses=len(arrival.nominees) - hits))
         for pod in arrival.reservation.pods:
             self._nominations.pop(pod, None)
-        self._arrivals.end(key, view)
+        self._arrivals.end(key)
+        self._site.urgent |= bool(_pending(arrival, view))
         return math.inf
 
 

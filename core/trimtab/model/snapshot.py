@@ -80,6 +80,8 @@ class History(Struct, frozen=True, kw_only=True):
     abandoned_pods: Mapping[str, str] = EMPTY
     # Why nothing may be removed just now: the pause switch, or a stale cache.
     removals_stopped: str | None = None
+    # Whether new nodes will be held and their pods nominated, which calls for some room to spare.
+    steering: bool = False
     # Why consolidation is resting: its last moves saved nothing.
     consolidation_stopped: str | None = None
 

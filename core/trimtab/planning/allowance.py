@@ -73,13 +73,12 @@ class Allowance:
             status = self._status(policy, reason)
             if status.allowed == 0:
                 message = f"no more nodes may go as {reason} just now ({status.source})"
-                return Kept(Cause.BUDGET, message, until=status.next_change)
+                subject = f"The disruption budget for {reason} nodes"
+                return Kept(Cause.BUDGET, message, subject, "wait for their turn, or raise it", status.next_change)
         elif self._removing >= settings.max_scale_down_parallelism:
-            return Kept(Cause.BUDGET, f"it waits its turn under --max-scale-down-parallelism={self._removing}")
+            return _waits_under(f"--max-scale-down-parallelism={settings.max_scale_down_parallelism}")
         elif drains and self._draining >= settings.max_drain_parallelism:
-            return Kept(
-                Cause.BUDGET, f"it waits its turn under --max-drain-parallelism={settings.max_drain_parallelism}"
-            )
+            return _waits_under(f"--max-drain-parallelism={settings.max_drain_parallelism}")
         return None
 
     def spend(self, group: GroupState, reason: Reason, *, drains: bool) -> None:
@@ -120,6 +119,10 @@ class Allowance:
                 now=self._fleet.clock.now,
             )
         return self._statuses[policy, reason]
+
+
+def _waits_under(flag: str) -> Kept:
+    return Kept(Cause.BUDGET, f"it waits its turn under {flag}", flag, "wait for their turn, or raise it")
 
 
 def _size(node: Node, resource: str) -> int:

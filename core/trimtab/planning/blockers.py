@@ -88,7 +88,7 @@ class Blockers:
             return None
         controller = self._cluster.controller_of(pod)
         if controller is None and owner.kind not in self._cluster.unseen_kinds:
-            message = f"pod {pod.key} belongs to {_workload(pod)}, which does not exist"
+            message = f"pod {pod.key} belongs to {owner.kind} {owner.name}, which does not exist"
             return Kept(Cause.NO_CONTROLLER, message, _workload(pod), "delete the pods that it left behind")
         replicas = controller.replicas if controller and owner.kind in _KNOWN_CONTROLLERS[:2] else None
         if replicas is not None and replicas < settings.min_replica_count:
@@ -138,5 +138,7 @@ class Blockers:
 
 
 def _workload(pod: Pod) -> str:
-    owner = pod.rules.owner
+    owner, revision = pod.rules.owner, pod.shape.labels.get("pod-template-hash")
+    if owner and owner.kind == "ReplicaSet" and owner.name.endswith(f"-{revision}"):
+        return f"Deployment {pod.namespace}/{owner.name.removesuffix(f'-{revision}')}"
     return f"{owner.kind} {pod.namespace}/{owner.name}" if owner else f"Pod {pod.key}"

@@ -42,14 +42,14 @@ class Candidate:
         """Whether its policy, rather than Cluster Autoscaler's rules, decides."""
         return bool(self.policy and self.policy.consolidation) and self.reason is not Reason.UNREADY
 
-    def removal(self, hourly_saving: float | None = None, detail: str = "") -> Removal:
+    def removal(self, hourly_saving: float) -> Removal:
         return Removal(
             name=self.name,
             group=self.group.name,
             reason=self.reason,
-            detail=detail or self.detail,
+            detail=self.detail,
             hourly_price=self.price,
-            hourly_saving=self.price if hourly_saving is None else hourly_saving,
+            hourly_saving=hourly_saving,
             disruption_cost=self.disruption_cost,
             pods=self.movers,
             force_after=self.policy.termination_grace_period if self.policy else None,
@@ -163,7 +163,9 @@ class Screen:
         )
         detail = f"{used:.0%} of it is requested"
         threshold = own if own is not None else None if policy and policy.consolidation else default
-        if threshold is None or used <= threshold:
+        if threshold is None:
+            return None, f"its pods cost less elsewhere; {detail}"
+        if used <= threshold:
             return None, detail
         return Kept(Cause.BUSY, f"{detail}, above the threshold of {threshold:.0%}"), detail
 

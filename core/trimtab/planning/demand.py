@@ -71,6 +71,7 @@ class Demand:
         """Volume attachments are resources like any other."""
         resources = sorted({name for kind in self._kinds for name in kind.shape.requests})
         drivers = sorted({driver for kind in self._kinds for driver, _ in kind.attachments})
+        self.resources = [PODS, *resources, *drivers]
         sizes = np.array(
             [
                 [

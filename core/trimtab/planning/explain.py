@@ -35,7 +35,8 @@ def why_unplaced(board: Board, pods: Sequence[Pod]) -> dict[str, Unschedulable]:
             group: reason or "could take it alone, but not beside the pods and nodes planned before it"
             for group, reason in _by_group(board, pod, obstacles).items()
         }
-        explained[key] = Unschedulable(_too_large(board, pod.shape) or _summary(by_group), by_group)
+        summary = _summary(by_group) if by_group else _without_groups(board, pod)
+        explained[key] = Unschedulable(_too_large(board, pod.shape) or summary, by_group)
     return {pod.key: explained[pod.shape, pod.claims] for pod in pods}
 
 
@@ -61,9 +62,17 @@ def _too_large(board: Board, shape: PodShape) -> str | None:
     return None
 
 
+def _without_groups(board: Board, pod: Pod) -> str:
+    rows = range(min(len(board.cluster.nodes), _REASONS_IN_SUMMARY))
+    examples = [
+        f"node {board.layout.nodes[row].name} {why}"
+        for row, why in enumerate(board.layout.objections(pod, rows))
+        if why
+    ]
+    return "; ".join(["fits no node, and there is no node group to grow", *examples])
+
+
 def _summary(by_group: Mapping[str, str]) -> str:
-    if not by_group:
-        return "fits no node, and there is no node group to grow"
     # A group that would do but cannot grow is the more useful thing to know.
     ranked = sorted(Counter(by_group.values()).most_common(), key=lambda item: item[0].startswith("a new node"))
     parts = [

@@ -129,7 +129,10 @@ class Fleet:
         if lost or unfilled:
             failure = next((i.failure for i in lost if i.failure), listed.failure if unfilled else None)
             spare = max(state.size - listed.min_size, 0)
-            instances = tuple(instance.id for instance in lost if not instance.protected)[:spare]
+            # One that names a node has joined some cluster, if not this one, and may be running pods there.
+            instances = tuple(instance.id for instance in lost if not (instance.protected or instance.node_name))[
+                :spare
+            ]
             state.cleanup = Cleanup(
                 group=group.name,
                 backoff_message=failure.message if failure else f"no node came within {format_duration(allowed)}",

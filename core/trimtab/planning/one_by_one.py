@@ -1,8 +1,9 @@
 """Places pods one at a time, asking the scheduler's model about each. Slower than packing, but it knows every rule."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,6 +40,49 @@ def into_free_room(board: Board, pods: Iterable[Pod], avoid: Iterable[int] = ())
             elif not pod.claims:
                 hopeless.add(pod.shape)
     return placed
+
+
+class Slots(NamedTuple):
+    """Interchangeable pods, and how many of them each row is meant to take."""
+
+    pods: list[Pod]
+    rows: Counter[int]
+    # They are known to fit, so the model need not be asked.
+    certain: bool = False
+
+
+def into_slots(board: Board, slots: Iterable[Slots]) -> Placed:
+    """A pod with spread or affinity may fit only once others are in place, so this goes round until nothing does."""
+    layout, placed = board.layout, Placed()
+    # Pods with rules of their own go before those that merely count toward others'.
+    waiting = sorted(
+        (s for s in slots if s.pods), key=lambda s: not (s.pods[0].shape.spread or s.pods[0].shape.anti_affinity)
+    )
+    while True:
+        count = len(placed)
+        for pods, rows, certain in waiting:
+            for pod in (pod for pod in pods if rows and pod.key not in placed):
+                fits = None if certain else layout.would_fit(pod)
+                row = next((row for row in rows if fits is None or fits[row]), None)
+                if row is not None:
+                    layout.place(pod, row)
+                    placed[pod.key] = row
+                    rows[row] -= 1
+                    if not rows[row]:
+                        del rows[row]
+                elif not pod.claims:
+                    break
+        if len(placed) == count:
+            return placed
+
+
+def as_planned(board: Board, planned: Iterable[tuple[Pod, int]]) -> Placed:
+    """Put pods where an earlier plan meant them, as far as they still fit. Replicas may trade places."""
+    slots: dict[tuple[PodShape, tuple[str, ...]], Slots] = defaultdict(lambda: Slots([], Counter()))
+    for pod, row in planned:
+        slots[pod.shape, pod.claims].pods.append(pod)
+        slots[pod.shape, pod.claims].rows[row] += 1
+    return into_slots(board, slots.values())
 
 
 def buying_as_needed(board: Board, pods: Sequence[Pod], sources: Sequence[Source]) -> Placed:

@@ -15,7 +15,8 @@ from trimtab.planning.choice import choose
 from trimtab.planning.demand import Demand, Offer
 from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.kinds import Kind, kinds_of
-from trimtab.planning.one_by_one import Placed, buying_as_needed, shrink
+from trimtab.planning.margin import with_margin
+from trimtab.planning.one_by_one import Placed, Slots, buying_as_needed, into_slots, shrink
 from trimtab.planning.packing.problem import Bin
 from trimtab.planning.packing.solve import pack
 
@@ -25,12 +26,15 @@ _MOST_SPARE_NODES = 60
 
 def place(board: Board, pods: Sequence[Pod], expanders: Sequence[Expander], idle: Iterable[int] = ()) -> Placed:
     """Place as many as can be, buying nodes for them. `idle` rows are booting nodes that have no pods yet."""
+    margin = board.fleet.history.steering and all(pod.key in board.cluster.unbound for pod in pods)
     sources = board.open_sources()
     kinds, _ = kinds_of(pods, board.layout)
     offers = [*spare_room(board, kinds, idle=idle), *(Offer(s.row, s.group.price, s) for s in sources)]
     bins: list[Bin] = []
     demand = Demand(board, kinds, offers) if kinds and offers else None
     if demand and len(demand.problem.demand):
+        if margin and expanders[0] is CHEAPEST:
+            demand = with_margin(demand)
         bins = pack(demand.problem) if expanders[0] is CHEAPEST else choose(board, demand, expanders)
     return carry_out(board, demand, bins, pods, group_sizes(board))
 
@@ -43,9 +47,10 @@ def carry_out(
     if demand and bins:
         if family := families(board):
             bins = balanced(demand.problem, demand.offers, bins, family, sizes)
-        slots = _open(board, demand, bins)
-        planned.update(row for rows in slots.values() for row in rows.elements())
-        placed = _fill(board, slots, {pod.key for pod in pods})
+        rows, wanted = _open(board, demand, bins), {pod.key for pod in pods}
+        planned.update(row for each in rows.values() for row in each.elements())
+        slots = [Slots([p for p in kind.pods if p.key in wanted], rows[kind], kind.is_plain) for kind in rows]
+        placed = into_slots(board, slots)
     known = set(board.purchases())
     if rest := [pod for pod in pods if pod.key not in placed]:
         placed |= buying_as_needed(board, rest, board.open_sources())
@@ -77,37 +82,11 @@ def spare_room(
 
 def _open(board: Board, demand: Demand, bins: list[Bin]) -> dict[Kind, Counter[int]]:
     """All nodes are added before any pod, since they may boot in any order. Rows that cost nothing come first."""
-    slots: dict[Kind, Counter[int]] = defaultdict(Counter)
+    rows: dict[Kind, Counter[int]] = defaultdict(Counter)
     unused = [list(offer.rows) for offer in demand.offers]
     for index, counts in sorted(bins, key=lambda each: (demand.offers[each.offer].source is not None, each.offer)):
         source = demand.offers[index].source
         row = board.buy(source) if source else unused[index].pop(0)
         for k in np.flatnonzero(counts):
-            slots[demand.kinds[k]][row] += int(counts[k])
-    return slots
-
-
-def _fill(board: Board, slots: dict[Kind, Counter[int]], wanted: set[str]) -> Placed:
-    layout, placed = board.layout, Placed()
-    # Pods with rules of their own go before those that merely count toward others'.
-    kinds = sorted(slots, key=lambda kind: not (kind.shape.spread or kind.shape.anti_affinity))
-    waiting = [(kind, pod) for kind in kinds for pod in kind.pods if pod.key in wanted]
-    while waiting:
-        refused: set[Kind] = set()
-        for kind, pod in waiting:
-            rows = slots[kind]
-            if not rows or kind in refused:
-                continue
-            fits = None if kind.is_plain else layout.would_fit(pod)
-            row = next((row for row in rows if fits is None or fits[row]), None)
-            if row is None:
-                refused.update(() if pod.claims else [kind])
-                continue
-            layout.place(pod, row)
-            placed[pod.key] = row
-            rows[row] -= 1
-            if not rows[row]:
-                del rows[row]
-        left = [(kind, pod) for kind, pod in waiting if pod.key not in placed and slots[kind]]
-        waiting = left if any(pod.key in placed for _, pod in waiting) else []
-    return placed
+            rows[demand.kinds[k]][row] += int(counts[k])
+    return rows

@@ -12,7 +12,7 @@ from trimtab.planning.blockers import Blockers, must_move
 from trimtab.planning.board import Board
 from trimtab.planning.candidates import by_annotations
 from trimtab.planning.fleet import Clock, Fleet
-from trimtab.planning.one_by_one import in_order, into_free_room
+from trimtab.planning.one_by_one import as_planned, in_order, into_free_room
 
 
 class Rechecked(NamedTuple):
@@ -72,17 +72,8 @@ def _place(
         for pod in [pod for pod in layout.pods_on(row) if must_move(pod, settings)]:
             layout.lift(pod, row)
     waiting = in_order(board.stand_in(pod) for name in going for pod in pods[name] if must_move(pod, settings))
-    placed: dict[str, int] = {}
-    # A pod with topology spread may fit its destination only once others have reached theirs.
-    while True:
-        for pod in waiting:
-            row = layout.rows.get(moves.get(pod.key, ""), -1)
-            if row >= 0 and layout.would_fit(pod)[row]:
-                layout.place(pod, row)
-                placed[pod.key] = row
-        left = [pod for pod in waiting if pod.key not in placed]
-        if len(left) == len(waiting):
-            break
-        waiting = left
-    placed |= into_free_room(board, waiting)
+    placed = as_planned(
+        board, ((pod, layout.rows[moves[pod.key]]) for pod in waiting if moves.get(pod.key) in layout.rows)
+    )
+    placed |= into_free_room(board, [pod for pod in waiting if pod.key not in placed])
     return {key: layout.nodes[row].name for key, row in placed.items()}

@@ -12,7 +12,7 @@ from trimtab.model.times import format_duration
 from trimtab.planning.blockers import must_move
 from trimtab.planning.board import Board
 from trimtab.planning.explain import why_unplaced
-from trimtab.planning.one_by_one import Placed, in_order, into_free_room
+from trimtab.planning.one_by_one import Placed, as_planned, in_order, into_free_room
 from trimtab.planning.placing import place
 from trimtab.planning.readiness import State
 
@@ -40,13 +40,14 @@ def scale_up(board: Board, expanders: Sequence[Expander]) -> ScaleUp:
     others = into_free_room(board, in_order(p for p in (*untried, *movers) if p.key not in reserved), avoid=idle)
 
     homeless = in_order(pod for pod in waiting if pod.key not in result.placed)
-    if stopped := _why_stopped(board):
-        result.placed |= into_free_room(board, homeless)
-        result.unschedulable |= {pod.key: Unschedulable(stopped) for pod in homeless if pod.key not in result.placed}
-    else:
-        if homeless:
-            result.placed |= _by_priority(board, homeless, expanders, idle)
-            result.unschedulable |= why_unplaced(board, [pod for pod in homeless if pod.key not in result.placed])
+    stopped, abandoned = _why_stopped(board), board.fleet.history.abandoned_pods
+    refused = {pod.key: reason for pod in homeless if (reason := stopped or abandoned.get(pod.key))}
+    if deserving := [pod for pod in homeless if pod.key not in refused]:
+        result.placed |= _by_priority(board, deserving, expanders, idle)
+        result.unschedulable |= why_unplaced(board, [pod for pod in deserving if pod.key not in result.placed])
+    result.placed |= into_free_room(board, [pod for pod in homeless if pod.key in refused])
+    result.unschedulable |= {key: Unschedulable(reason) for key, reason in refused.items() if key not in result.placed}
+    if not stopped:
         result.for_min_size = _reach_min_sizes(board)
     result.expecting = {*result.placed.values(), *reserved.values(), *others.values(), *board.reserved}
     return result
@@ -80,7 +81,7 @@ def _why_ignored(board: Board, pod: Pod) -> str | None:
         )
     if delay and board.fleet.history.timers and board.fleet.clock.before(pod.created + delay):
         return f"is younger than its scale-up delay of {format_duration(delay)}"
-    return board.fleet.history.abandoned_pods.get(pod.key)
+    return None
 
 
 def _lift_movers(board: Board) -> list[Pod]:
@@ -95,16 +96,11 @@ def _lift_movers(board: Board) -> list[Pod]:
 
 def _honour_reservations(board: Board, pods: dict[str, Pod]) -> Placed:
     """A tight packing cannot be found again pod by pod, so what was planned stands for as long as it fits."""
-    layout, placed = board.layout, Placed()
+    planned = Placed()
     for row, name in board.reserved.items():
         reservation = board.fleet.history.reservations[name]
-        keys = [*reservation.pods, *(mover.key for mover in reservation.movers)]
-        for pod in sorted((pods[key] for key in keys if key in pods), key=lambda pod: bool(pod.shape.affinity)):
-            # Spread was checked over all the reservations together, and would fail for one alone.
-            if pod.key not in placed and layout.would_fit(pod, spread=False)[row]:
-                layout.place(pod, row)
-                placed[pod.key] = row
-    return placed
+        planned |= dict.fromkeys((*reservation.pods, *(mover.key for mover in reservation.movers)), row)
+    return as_planned(board, ((pods[key], row) for key, row in planned.items() if key in pods))
 
 
 def _why_stopped(board: Board) -> str | None:

@@ -10,6 +10,7 @@ from trimtab.model.snapshot import Reservation
 from trimtab.planning.board import Board
 from trimtab.planning.choice import priorities
 from trimtab.planning.expanders import parse_priorities
+from trimtab.planning.margin import is_loose
 from trimtab.planning.removals import Change, Removals
 from trimtab.planning.scale_up import ScaleUp
 from trimtab.planning.templates import named, overhead_pods
@@ -110,7 +111,7 @@ def _group_statuses(board: Board, steps: Sequence[Step]) -> dict[str, GroupStatu
             daemons=overhead_pods(template.node, template.sample, board.cluster, daemon_sets) if template else (),
             size_source=template.size_source if template else "",
             hourly_price=state.price,
-            price_source=state.group.price_source if priced else "an estimate from its size",
+            price_source=state.group.price_source if priced else "an estimate by size",
             cost_before=cost,
             cost_after=max(cost + change[name], 0),
         )
@@ -131,6 +132,12 @@ def _assumptions(board: Board, growth: ScaleUp) -> Iterator[str]:
         )
         if not source.zone_is_certain and any(pod.node is None for pod in zonal):
             yield f"group {source.group.name} spans several zones and the cloud picks one, so a new node may miss"
+    if board.settings.steer and not board.fleet.history.timers and board.purchases():
+        by_zone = Counter(
+            (board.cluster.unbound[k].shape, board.layout.nodes[r].labels.get(ZONE)) for k, r in growth.placed.items()
+        )
+        if len({shape.requests for (shape, _), replicas in by_zone.items() if is_loose(shape, replicas)}) > 1:
+            yield "pods with zone spread cannot be steered, so `trimtab run` may buy a little room to spare for them"
     for key in growth.placed:
         if unmodelled := board.cluster.unbound[key].shape.unmodelled:
             yield f"a pending pod {unmodelled}, which was left out of its placement"

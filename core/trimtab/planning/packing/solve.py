@@ -15,8 +15,8 @@ _WORK = 2.4e8
 _SECONDS = 30
 # Column generation slows with the square of the classes, so it is given no more than this at a time.
 _MOST_CLASSES = 150
-# Retries each repack a few bins. They stop after so many failures, or once this share of the work is spent.
-_RETRIES = 4
+# Retries repack a few bins and all bins in turn. They stop after so many failures, or once this share of the work is spent.
+_RETRIES = 6
 _RETRY_BINS = 10
 _RETRY_SHARE = 0.4
 
@@ -46,7 +46,8 @@ def _search(problem: Problem) -> list[Bin]:
             kept += dive(problem.after(kept), values, redone, rng, effort)
             found = polish(problem, kept + best_value_first(problem.after(kept), values, rng))
             failures += problem.rank(found) >= problem.rank(best)
-            best, most_bins = min(best, found, key=problem.rank), _RETRY_BINS
+            best = min(best, found, key=problem.rank)
+            most_bins = _RETRY_BINS if most_bins > _RETRY_BINS else len(best)
             if effort.left < _WORK * (1 - _RETRY_SHARE):
                 break
     return best
