@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from tests.plan.dumps import NOW, group, shop
+from tests.plan.dumps import NOW, shop
 from tests.support import objects
 from trimtab.cli.main import main
 from trimtab.kube.capture import capture_in, capture_lines, captured_snapshot
@@ -147,18 +147,3 @@ def test_a_capture_that_cannot_be_read_says_why(refusal, write, old, new, cause)
 def test_two_captures_are_not_mixed(refusal, write):
     later = write(SAMPLE.read_text().replace(NOW, "2027-01-01T00:00:00Z"))
     assert "are different captures" in refusal("plan", "-f", SAMPLE, "-f", later)
-
-
-def test_a_live_cluster_its_capture_and_its_plan_agree_and_nothing_is_written(api_server, trimtab, plan):
-    nodes = [obj for obj in group("small", ["a", "b"]) if obj["kind"] == "Node"]
-    pods = [objects.pod("running", nodeName="a", cpu="3"), objects.pod("waiting", cpu="3500m")]
-    pods[0]["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "value": SECRET}]
-    for obj in (*nodes, *pods):
-        api_server.api.create(obj)
-    reader = ["--kubeconfig", api_server.user("reader", [objects.rule("*", "*", "get list watch")])]
-    capture = trimtab("capture", *reader)
-    live = json.loads(trimtab("plan", "-o", "json", *reader))
-    assert SECRET not in capture
-    assert "default/waiting" in live["placements"]
-    assert plan(capture) == live
-    assert {request["verb"] for request in api_server.requests_by("reader")} <= {"get", "list", "watch"}

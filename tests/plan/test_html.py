@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.plan.dumps import group, replicas, shop
+from tests.plan.dumps import NOT_SAFE, group, replicas, shop
 from tests.support.programs import system_program
 
 MARKUP = '</script><img src=x onerror="document.title=1"><!--'
@@ -71,8 +71,13 @@ def test_the_table_is_searched_and_shows_a_large_cluster_in_parts(browse):
     assert '<button type="button" id="more">' in page
 
 
+def test_a_quoted_name_finds_no_longer_one(browse):
+    page = browse(group("small", ["node-1", "node-10"]), "#nodes=%22node-1%22")
+    assert [row[0] for row in rows_of(page, "rows")] == ["node-1"]
+
+
 def test_markup_in_names_stays_text(browse):
-    page = browse([*group(MARKUP, [MARKUP]), *replicas(MARKUP, [MARKUP], kind=MARKUP)])
+    page = browse([*group(MARKUP, [MARKUP]), *replicas(MARKUP, [MARKUP], annotations=NOT_SAFE)])
     assert "<img" not in re.sub(r'="[^"]*"', "", page)
     assert rows_of(page, "rows")[0][:2] == [MARKUP, f"MachineSet/infra/{MARKUP}"]
     assert MARKUP in rows_of(page, "blockers")[0][1]

@@ -112,6 +112,10 @@ def test_a_missing_owner_kind_does_not_make_its_pods_ownerless(plan):
 REFUSED = {
     "a bad quantity": ([objects.pod("a", memory="1GB")], "Pod default/a: spec.containers[0].resources.requests.memory"),
     "an unquoted label": ([objects.node("a", labels={"spot": True})], "Node a: metadata.labels[...]: Expected `str"),
+    "a kind in lower case": ([objects.resource("v1", "node", "a")], "no kind 'node'. Did you mean Node?"),
+    "a misspelt kind": ([objects.resource("apps/v1", "Deploymnet", "a")], "Did you mean Deployment?"),
+    "a custom kind's twin": ([*group("a"), group("b")[0] | {"kind": "machineset"}], "Did you mean MachineSet?"),
+    "a kind with a stop": ([group("a")[0] | {"kind": "MachineSet."}], "Write it in plain letters"),
     "an empty file": ("", "holds no objects, and no nodes, pods or node groups. Dump the cluster with `kubectl"),
     "manifests": ([objects.deployment("web", 1)], "give them to --add"),
 }

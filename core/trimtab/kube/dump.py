@@ -1,7 +1,9 @@
 """A cluster as files describe it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import msgspec
@@ -14,6 +16,9 @@ from trimtab.model.errors import InputError
 from trimtab.model.index import ClusterObject, cluster_of
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP
 
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
+_USED_KINDS = {kind.lower(): kind for kind in (*KINDS, "CronJob", "Deployment")}
+
 
 class Dump:
     """Each object once. It keeps its files in memory, so let go of it before planning."""
@@ -24,6 +29,8 @@ class Dump:
             if obj.built_in or obj.kind not in KINDS:
                 self._put(obj)
         self.listed_kinds = frozenset(listed_kinds)
+        for of_kind in self._by_kind.values():
+            _check_spelling(next(iter(of_kind.values())), self._by_kind)
 
     @classmethod
     def read(cls, paths: Iterable[str]) -> "Dump":
@@ -83,9 +90,25 @@ def field_error(obj: FileObject, error: ValueError | RecursionError, within: str
     field = f"{within}{path.strip('.`')}".rstrip(".")
     if problem.startswith("Expected `str") and problem.endswith(("`int`", "`float`", "`bool`")):
         problem += "; put the value in quotes"
+    elif problem.startswith("Expected `int") and problem.endswith(("`str`", "`float`")):
+        problem += "; write a whole number, without quotes"
     elif ";" not in problem:
         problem += "; correct it as the Kubernetes API reference describes"
     return InputError(f"{obj.where}: {field}{': ' if field else ''}{problem}.")
+
+
+def _check_spelling(obj: FileObject, kinds: Iterable[str]) -> None:
+    """Unknown kinds are ignored, so a misspelt one would otherwise vanish from the plan without a word."""
+    kind = obj.kind
+    if obj.built_in:
+        near = get_close_matches(kind.lower()[:100], _USED_KINDS, n=1, cutoff=0.85)
+        meant = _USED_KINDS[near[0]] if near else kind
+    else:
+        twins = (each for each in kinds if each.lower() == kind.lower() and each[0].isupper() and not each.isupper())
+        meant = next(twins, kind) if kind.islower() or kind.isupper() else kind
+    if meant != kind or not _KIND.fullmatch(kind):
+        fix = "Write it in plain letters, as in Deployment." if meant == kind else f"Did you mean {meant}?"
+        raise InputError(f"{obj.where}: there is no kind {kind!r}. {fix}")
 
 
 def _is_older(obj: FileObject, other: FileObject) -> bool:

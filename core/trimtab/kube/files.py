@@ -66,6 +66,8 @@ class _Header(Struct, rename="camel", gc=False):
 _HEADER: msgspec.json.Decoder[Any] = msgspec.json.Decoder(_Header | list[Raw] | str | float | bool | None)
 # A List of Lists is real, as from `jq -s`. Each level reads its contents once more.
 _MAX_LIST_DEPTH = 5
+# Ten times the objects of the largest cluster that Kubernetes supports.
+MAX_OBJECTS = 2_000_000
 
 
 def read_objects(paths: Iterable[str | Path], listed_kinds: set[str] | None = None) -> Iterator[FileObject]:
@@ -78,6 +80,7 @@ def read_objects(paths: Iterable[str | Path], listed_kinds: set[str] | None = No
         for file in files_under(path) if in_folder else [path]:
             reader = _Reader(source_name(file), in_folder, set() if listed_kinds is None else listed_kinds)
             for number, document in enumerate(documents(reader.source, read_utf8(file)), 1):
+                reader.admit(1)
                 yield from reader.objects(document, (number,))
 
 
@@ -91,6 +94,12 @@ class _Reader(Struct):
     # Folders hold other JSON and YAML too, such as a chart's values.
     skip_strangers: bool
     listed_kinds: set[str]
+    count: int = 0
+
+    def admit(self, count: int) -> None:
+        self.count += count
+        if self.count > MAX_OBJECTS:
+            raise InputError(f"{self.source}: holds more than the limit of {MAX_OBJECTS:,} objects. Dump fewer kinds.")
 
     def objects(self, raw: Raw, place: tuple[int, ...], api_version: str = "", kind: str = "") -> Iterator[FileObject]:
         header = self._header(raw, place)
@@ -113,6 +122,7 @@ class _Reader(Struct):
     def _items(self, items: list[Raw], place: tuple[int, ...], api_version: str, kind: str) -> Iterator[FileObject]:
         if len(place) > _MAX_LIST_DEPTH:
             raise self._error(place[:1], f"has lists within lists, past the limit of {_MAX_LIST_DEPTH}. Flatten them.")
+        self.admit(len(items))
         self.listed_kinds.add(kind)
         for number, item in enumerate(items, 1):
             yield from self.objects(item, (*place, number), api_version if kind else "", kind)

@@ -31,6 +31,8 @@ _FLOAT = re.compile(r"[-+]?(?:(?:\d{1,20}\.\d*|\.\d+)(?:[eE][-+]?\d\d?)?|\d{1,20
 _MERGE_KEY = "<<"
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels. Is it a Kubernetes object?"
 _HINTS = {
+    "```": "Remove the Markdown fence around it.",
+    "\n//": "JSON has no comments, and YAML's start with #: remove the // line.",
     "\t": "Indent with spaces, not tabs.",
     "{{": "This looks like a template: render it first, as with `helm template`.",
     "\N{NO-BREAK SPACE}": "The line holds a no-break space, as text copied from a web page does: retype it.",
@@ -64,7 +66,7 @@ def _syntax_message(error: yaml.MarkedYAMLError, data: bytes) -> str:
     # The parser looks ahead, and so can meet a limit of its own before the builder meets ours.
     if "nesting depth" in str(error.problem):
         return f"line {line + 1}: {_TOO_DEEP}"
-    nearby = b"".join(data.split(b"\n", line + 1)[max(line - 1, 0) : line + 1]).decode(errors="replace")
+    nearby = b"\n".join([b"", *data.split(b"\n", line + 1)[max(line - 2, 0) : line + 1]]).decode(errors="replace")
     hint = next((hint for sign, hint in _HINTS.items() if sign in nearby), "Check the indentation and quotes there.")
     return f"line {line + 1}: is not valid YAML: {error.problem}. {hint}"
 
@@ -75,7 +77,10 @@ def _plain_value(text: str) -> Any:
         return _WORDS[text]
     if match := _INTEGER.fullmatch(text):
         return int(text.replace("_", ""), 8 if match["octal"] else 0)
-    return float(text) if _FLOAT.fullmatch(text) else text
+    if _FLOAT.fullmatch(text):
+        # On its way through Go's JSON, 3.0 becomes 3.
+        return int(number) if (number := float(text)).is_integer() and abs(number) < 2**53 else number
+    return text
 
 
 class _RefusalError(Exception):

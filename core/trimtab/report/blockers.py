@@ -7,14 +7,14 @@ from trimtab.model.plan import Cause, Kept, Plan
 
 # These need no fix: the node earns its keep, or is in the middle of something, or is not trimtab's.
 _ORDINARY = {
-    Cause.BUSY: "well used",
+    Cause.BUSY: "in use",
     Cause.NO_PLACE: "running pods that fit nowhere else",
     Cause.NO_SAVING: "not worth replacing",
     Cause.WAITING: "waiting their turn",
     Cause.DEFERRED: "to be weighed later",
     Cause.STARTING: "starting",
     Cause.LEAVING: "already leaving",
-    Cause.UNMANAGED: "in no group",
+    Cause.UNMANAGED: "in no group, so not costed",
 }
 # For reasons that name no one thing.
 _SUBJECTS = {

@@ -74,7 +74,10 @@ def _on_present_nodes(findings: Findings, pod: Pod, page: Page) -> None:
         names.setdefault(objection, []).append(layout.nodes[row].name)
     page.heading(f"On the {'other ' if pod.node else ''}nodes, as they are now")
     verdicts = sorted(names.items(), key=lambda each: (each[0] is not None, -len(each[1])))
-    page.table([some_of(nodes, 1), objection or ("has room", "green")] for objection, nodes in verdicts[:10])
+    page.table(
+        [some_of(nodes, 1), (f"{'each ' if len(nodes) > 1 else ''}{why or 'has room'}", "" if why else "green")]
+        for why, nodes in verdicts[:10]
+    )
     if rest := sum(len(nodes) for _, nodes in verdicts[10:]):
         page.line((f"... and {counted(rest, 'more node')} with no place for it.", "dim"))
 
@@ -111,10 +114,9 @@ def _removal(findings: Findings, removal: Removal, page: Page) -> None:
     page.heading(f"Node {removal.name} is removed: {removal.reason}")
     if removal.detail:
         page.line(sentence(removal.detail))
-    page.line(
-        f"That changes the bill by {monthly(-removal.hourly_saving, signed=True)} a month, and moves "
-        f"{counted(len(removal.pods), 'pod')} at a disruption cost of {removal.disruption_cost:.3g}."
-    )
+    moves = f", and moves {counted(len(removal.pods), 'pod')} at a disruption cost of {removal.disruption_cost:.3g}"
+    bill = monthly(-removal.hourly_saving, signed=True)
+    page.line(f"That changes the bill by {bill} a month{moves if removal.pods else ''}.")
     after = f", once {some_of([new.name for new in step.add])} can take pods" if step.add else ""
     page.line(f"It goes in step {number:,} of {len(findings.plan.steps):,}{after}.")
 
@@ -169,8 +171,10 @@ def _pods(title: str, pods: Iterable[tuple[Pod, str]], page: Page) -> None:
 def explain_group(findings: Findings, name: str, page: Page) -> None:
     change = findings.groups[name]
     listed, status, template = change.group.listed, change.status, change.status.template
-    changes = f"gains {change.added:,} and loses {change.removed:,}" if change.added or change.removed else "stays so"
-    page.heading(f"Group {name} has {counted(change.before, 'node')}, and {changes}")
+    changes = (
+        f"adds {change.added:,} and removes {change.removed:,}" if change.added or change.removed else "keeps it so"
+    )
+    page.heading(f"Group {name} has {counted(change.before, 'node')}; the plan {changes}")
     daemons = total(pod.shape.requests for pod in status.daemons)
     policy = findings.settings.policy_for(name)
     _facts(

@@ -8,7 +8,7 @@ from trimtab.model.plan import Cause, GroupStatus, Plan
 from trimtab.model.pods import Pod
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
-from trimtab.report.wording import counted, monthly
+from trimtab.report.wording import budget_in_words, counted, monthly, some_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,20 +67,6 @@ class Findings:
         return {change.group.name: change for change in changes}
 
     @property
-    def headline(self) -> str:
-        plan = self.plan
-        parts = [
-            f"{counted(len(nodes), 'node')} to {verb}"
-            for nodes, verb in ((plan.add, "add"), (plan.remove, "remove"))
-            if nodes
-        ] or ["no changes"]
-        if moved := sum(len(removal.pods) for removal in plan.remove):
-            parts.append(f"{counted(moved, 'pod')} to move")
-        if plan.unschedulable:
-            parts.append(f"{counted(len(plan.unschedulable), 'pod')} with no place")
-        return ", ".join(parts)
-
-    @property
     def addition_headline(self) -> str:
         nodes, cost = self.added_nodes, self.added_cost
         pods = [pod for each in self.addition.pods.values() for pod in each] if self.addition else []
@@ -89,6 +75,15 @@ class Findings:
         if nodes:
             words += f", {counted(abs(nodes), 'node')} {'more' if nodes > 0 else 'fewer'} than without them"
         return words + (f", not counting {counted(stuck, 'pod')} with no place" if stuck else "")
+
+    @property
+    def budget_lines(self) -> list[str]:
+        """None without a policy: then there are only the parallelism flags, which show as blockers when they bind."""
+        reasons: dict[tuple[str, str], list[str]] = {}
+        for budget in self.plan.budgets if self.settings.policies else ():
+            scope = "" if budget.groups == ("*",) else f" in {some_of(budget.groups)}"
+            reasons.setdefault((scope, budget_in_words(budget)), []).append(budget.reason)
+        return [f"{', '.join(names)}{scope}: {words}" for (scope, words), names in reasons.items()]
 
     @property
     def assumptions(self) -> list[str]:

@@ -31,12 +31,11 @@ def plan_html(findings: Findings) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {
-        "budget": wording.budget_in_words,
         "counted": wording.counted,
+        "headline": wording.headline,
         "hourly": wording.hourly,
         "monthly": wording.monthly,
         "sentence": wording.sentence,
-        "some_of": wording.some_of,
         "time": format_time,
     }
     script = _asset("plan.js")

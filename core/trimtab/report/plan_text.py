@@ -11,7 +11,7 @@ from trimtab.model.quantity import total
 from trimtab.report.blockers import blockers, ordinary_stays
 from trimtab.report.findings import Addition, Findings, GroupChange
 from trimtab.report.page import Cell, Page
-from trimtab.report.wording import budget_in_words, counted, hourly, monthly, removal_in_words, sentence, size, some_of
+from trimtab.report.wording import counted, headline, hourly, monthly, removal_in_words, sentence, size, some_of
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -22,7 +22,7 @@ _ENDS_IN_COMMAND = re.compile(r"(.*) `(kubectl [^`]+)`")
 
 
 def plan_text(findings: Findings, page: Page) -> str:
-    page.heading(f"Plan: {findings.headline}.")
+    page.heading(f"Plan: {headline(findings.plan)}.")
     _costs(findings, page)
     if findings.addition:
         _addition(findings, findings.addition, page)
@@ -69,7 +69,7 @@ def _costs(findings: Findings, page: Page) -> None:
             (change, "bold green" if after < before - 1e-6 else "bold"),
         ],
     ]
-    if bound is not None:
+    if bound:
         rows.append(["Lower bound", "", hourly(bound), monthly(bound), ("no packing of these pods costs less", "dim")])
     page.blank()
     page.table(rows, right=(1, 2, 3))
@@ -79,6 +79,7 @@ def _addition(findings: Findings, addition: Addition, page: Page) -> None:
     everyone = [pod for pods in addition.pods.values() for pod in pods]
     page.heading(f"The manifests: {findings.addition_headline}")
     page.line(f"{counted(len(everyone), 'new pod')}, asking for {size(total(pod.shape.requests for pod in everyone))}.")
+    page.line(f"Without them: {headline(addition.baseline)}.")
     rows: list[list[Cell]] = []
     for workload, pods in addition.pods.items():
         stuck = sum(pod.key in findings.plan.unschedulable for pod in pods)
@@ -218,15 +219,11 @@ def _group_row(change: GroupChange) -> list[Cell]:
 
 
 def _budgets(findings: Findings, page: Page) -> None:
-    # With no policy there are only the parallelism flags, which show as blockers when they bind.
-    if not (findings.settings.policies and findings.plan.budgets):
-        return
-    page.heading("Disruption budgets")
-    rows = _grouped(findings.plan.budgets, lambda budget: (budget.groups, budget_in_words(budget)))
-    for (groups, words), budgets in rows[:_MOST]:
-        scope = "" if groups == ("*",) else f" in {some_of(groups)}"
-        page.line(f"{', '.join(budget.reason for budget in budgets)}{scope}: {words}", hang=2)
-    page.left_out(len(rows) - _MOST, "budgets")
+    if lines := findings.budget_lines:
+        page.heading("Disruption budgets")
+        for line in lines[:_MOST]:
+            page.line(line, hang=2)
+        page.left_out(len(lines) - _MOST, "budgets")
 
 
 def _assumptions(findings: Findings, page: Page) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from trimtab.model.plan import BudgetStatus, Removal
+from trimtab.model.plan import BudgetStatus, Plan, Removal
 from trimtab.model.quantity import CPU, MEMORY, Resources, describe, is_gpu
 from trimtab.model.times import format_time
 
@@ -35,8 +35,8 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
 
 
 def size(resources: Resources) -> str:
-    names = [CPU, MEMORY, *sorted(name for name, amount in resources.items() if amount and is_gpu(name))]
-    return ", ".join(describe(name, resources.get(name, 0)) for name in names)
+    names = [CPU, MEMORY, *sorted(filter(is_gpu, resources))]
+    return ", ".join(describe(name, resources[name]) for name in names if resources.get(name)) or "no CPU or memory"
 
 
 def sentence(text: str, *, stop: str = ".") -> str:
@@ -55,6 +55,16 @@ def budget_in_words(budget: BudgetStatus) -> str:
     if budget.next_change is not None and math.isfinite(budget.next_change):
         words += f"; changes at {format_time(budget.next_change)}"
     return words
+
+
+def headline(plan: Plan) -> str:
+    changes = {"add": plan.add, "remove": plan.remove}
+    parts = [f"{counted(len(nodes), 'node')} to {verb}" for verb, nodes in changes.items() if nodes] or ["no changes"]
+    if moved := sum(len(removal.pods) for removal in plan.remove):
+        parts.append(f"{counted(moved, 'pod')} to move")
+    if plan.unschedulable:
+        parts.append(f"{counted(len(plan.unschedulable), 'pod')} with no place")
+    return ", ".join(parts)
 
 
 def purpose(reason: str) -> str:

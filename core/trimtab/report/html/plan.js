@@ -42,12 +42,13 @@ const SIDES = { now: "added", after: "removed" };
 
 function tileGeometry(width) {
   const largest = nodes.reduce((most, node) => Math.max(most, node.cpu), 1);
-  const widest = Math.min(width, nodes.length <= 24 ? 230 : nodes.length <= 200 ? 130 : nodes.length <= 1000 ? 56 : 30);
   const roomy = nodes.length <= 200;
+  const gap = roomy ? 5 : 2;
+  const largestToARow = nodes.length <= 24 ? 2 : roomy ? 3 : nodes.length <= 1000 ? 7 : 14;
   return {
-    width: (node) => Math.max(roomy ? 16 : 6, Math.round((widest * node.cpu) / largest)),
+    width: (node) => Math.max(roomy ? 16 : 6, Math.floor((((width + gap) / largestToARow) * node.cpu) / largest - gap)),
     height: roomy ? 28 : nodes.length <= 1000 ? 14 : 10,
-    gap: roomy ? 5 : 2,
+    gap,
     inset: roomy ? 3 : 1,
   };
 }
@@ -68,12 +69,15 @@ function drawBar(pen, colours, tile, resource, y, height, inset) {
   const room = tile.w - 2 * inset;
   const end = tile.x + inset + room;
   let x = tile.x + inset;
-  for (const pod of tile.pods) {
-    const width = Math.min((room * pod[resource]) / (tile.node[resource] || 1), end - x);
+  let width = 0;
+  tile.pods.forEach((pod, index) => {
+    width = Math.min(width + (room * pod[resource]) / (tile.node[resource] || 1), end - x);
+    // Pods too thin to tell apart are drawn as one, or they would fade to a smudge.
+    if (width <= 3 && tile.pods[index + 1]?.kind === pod.kind) return;
     pen.fillStyle = colours[pod.kind];
-    pen.fillRect(x, y, width > 3 ? width - 0.75 : width, height);
-    x += width;
-  }
+    pen.fillRect(x, y, width > 3 && room > 30 ? width - 0.75 : width, height);
+    [x, width] = [x + width, 0];
+  });
 }
 
 function drawTile(pen, colours, tile, inset) {
@@ -109,7 +113,7 @@ function paint(canvas, members, side, colours, width) {
   canvas.onmouseleave = (event) => showTip(event);
   canvas.onclick = (event) => {
     const node = nodeAt(event);
-    if (node) location.hash = `pods=${encodeURIComponent(node.name)}`;
+    if (node) location.hash = `pods=${encodeURIComponent(`"${node.name}"`)}`;
   };
 }
 
@@ -138,8 +142,10 @@ function layOutGroups() {
   const order = ([a, inA], [b, inB]) => !a - !b || changes(inB) - changes(inA) || a.localeCompare(b, "en");
   return [...groups].sort(order).map(([name, members]) => {
     const [now, after] = Object.values(SIDES).map((absent) => members.filter((node) => node.fate !== absent).length);
+    const title = element("b");
+    title.append(...(name || "In no group").split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]));
     const label = element("div");
-    label.append(element("b", name || "In no group"), element("span", `${now} \u2192 ${counted(after, "node")}`, "note"));
+    label.append(title, element("span", `${now} \u2192 ${counted(after, "node")}`, "note"));
     const canvases = { now: element("canvas"), after: element("canvas") };
     const row = element("div", "", "row");
     row.append(label, canvases.now, canvases.after);
@@ -198,7 +204,7 @@ function entriesOf(view) {
     .map((cells) => {
       const fate = cells.at(-2);
       cells[cells.length - 2] = FATE_WORDS[view][fate] ?? fate;
-      return { cells, fate, text: cells.join(" ").toLowerCase() };
+      return { cells, fate, text: ` ${cells.join(" ")} `.toLowerCase() };
     })
     .sort((a, b) => FATES.indexOf(a.fate) - FATES.indexOf(b.fate)));
 }
@@ -212,7 +218,8 @@ function tableRow(cells, numbers, tagAt, fate = "") {
 
 function fillTable() {
   const { noun, columns, numbers } = VIEWS[table.view];
-  const words = byId("search").value.toLowerCase().split(/\s+/);
+  // A word in quotes must stand whole, so that "node-1" does not find node-10.
+  const words = byId("search").value.toLowerCase().split(/\s+/).map((word) => word.replace(/^"|"$/g, " "));
   const all = entriesOf(table.view);
   const found = all.filter((entry) => words.every((word) => entry.text.includes(word)));
   const shown = found.slice(0, table.limit);

@@ -1,0 +1,31 @@
+"""One real cluster, read in every way that there is."""
+
+import json
+import shlex
+import subprocess
+
+from tests.support import objects
+from tests.support.programs import kubernetes_program
+from trimtab.kube.gaps import DUMP_COMMAND
+
+
+def test_the_cluster_its_capture_and_kubectls_dumps_give_one_plan(api_server, trimtab, plan, tmp_path):
+    running = objects.pod("running", nodeName="a", cpu="3")
+    running["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "value": "hunter2"}]
+    for obj in (objects.node("a"), running, objects.pod("waiting", cpu="3500m")):
+        api_server.api.create(obj)
+    api_server.api.patch("/api/v1/nodes/a", {"spec": {"taints": None}})
+    reader = ["--kubeconfig", api_server.user("reader", [objects.rule("*", "*", "get list watch")])]
+
+    live = json.loads(trimtab("plan", "-o", "json", *reader))
+    capture = trimtab("capture", *reader)
+    assert live["placements"] == {"default/waiting": "new-1"}
+    assert plan(capture) == live
+    assert "hunter2" not in capture
+    assert {request["verb"] for request in api_server.requests_by("reader")} <= {"get", "list", "watch"}
+
+    advised = shlex.split(DUMP_COMMAND.partition(">")[0])[1:]
+    for words in (advised, ["cluster-info", "dump", "-A"], ["cluster-info", "dump", "-A", "-o", "yaml"]):
+        command = [kubernetes_program("kubectl"), *reader, f"--cache-dir={tmp_path / 'cache'}", *words]
+        dumped = plan(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+        assert dumped | {"assumptions": []} == live | {"assumptions": []}

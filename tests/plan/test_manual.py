@@ -1,0 +1,39 @@
+"""The manual's examples print what it shows, and its tables match the product."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from trimtab.kube.gaps import DUMP_COMMAND
+
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs" / "plan.md").read_text()
+EXAMPLES = dict(re.findall(r"```console\n\$ trimtab (.*?)\n(.*?)```", MANUAL, re.DOTALL))
+
+
+@pytest.fixture(autouse=True)
+def _in_the_checkout(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+@pytest.mark.parametrize("command", EXAMPLES)
+def test_an_example_prints_what_is_shown(trimtab, command):
+    parts = re.split(r"^\.\.\.$", EXAMPLES[command], flags=re.MULTILINE)
+    printed = trimtab(*shlex.split(command))
+    assert re.search(".*".join(re.escape(part.strip("\n")) for part in parts), printed, re.DOTALL), printed
+
+
+def test_every_json_field_is_described(trimtab):
+    words = shlex.split("plan -f docs/samples/cluster.json --add docs/samples/search.yaml --consolidate -o json")
+    rows = dict(re.findall(r"^\| `(\w+)(.*)", MANUAL, re.MULTILINE))
+    for field, value in json.loads(trimtab(*words)).items():
+        row = rows["version" if field == "now" else field]
+        inner = value[0] if isinstance(value, list) and value else value if field in ("hourlyCost", "added") else {}
+        assert [name for name in (inner if isinstance(inner, dict) else ()) if f"`{name}`" not in row] == []
+
+
+def test_the_dump_command_is_the_one_that_plans_print():
+    assert DUMP_COMMAND in (ROOT / "docs" / "files.md").read_text()
