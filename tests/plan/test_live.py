@@ -29,3 +29,15 @@ def test_the_cluster_its_capture_and_kubectls_dumps_give_one_plan(api_server, tr
         command = [kubernetes_program("kubectl"), *reader, f"--cache-dir={tmp_path / 'cache'}", *words]
         dumped = plan(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
         assert dumped | {"assumptions": []} == live | {"assumptions": []}
+
+
+def test_a_live_plan_and_its_capture_honour_the_pause_switch(api_server, trimtab, plan):
+    api_server.api.create(objects.node("spare", cpu="1"))
+    paused = {"namespace": "kube-system", "annotations": {"trimtab.dev/paused": "true"}}
+    api_server.api.create(objects.resource("coordination.k8s.io/v1", "Lease", "cluster-autoscaler", {}, **paused))
+    reader = ["--kubeconfig", api_server.user("operator", [objects.rule("*", "*", "get list watch")])]
+    assert "paused" in json.loads(trimtab("plan", "-o", "json", *reader))["kept"]["spare"]
+    assert "paused" in plan(trimtab("capture", *reader))["kept"]["spare"]
+
+    lister = ["--kubeconfig", api_server.user("lister", [objects.rule("*", "*", "list watch")])]
+    assert "the Lease kube-system/cluster-autoscaler is forbidden" in trimtab("plan", *lister)

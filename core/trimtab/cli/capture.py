@@ -36,11 +36,13 @@ def _from_files(options: Options) -> tuple[Dump, inputs.Observation]:
 
 def _from_cluster(options: Options) -> tuple[Dump, inputs.Observation]:
     from trimtab.cli.connect import connected
+    from trimtab.cli.live_history import with_live_history
 
     with connected(options) as live:
         listed_kinds: set[str] = set()
         dump = Dump(_listed(live.client, options.settings.namespace, listed_kinds), listed_kinds)
-        return dump, inputs.observed(Snapshot(cluster=dump.cluster(), groups=live.groups()), options)
+        snapshot = with_live_history(Snapshot(cluster=dump.cluster(), groups=live.groups()), live.client, options)
+        return dump, inputs.observed(snapshot, options)
 
 
 def _listed(client: "Client", namespace: str, listed_kinds: set[str]) -> Iterator[FileObject]:

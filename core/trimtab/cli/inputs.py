@@ -43,10 +43,11 @@ def observe(options: Options) -> Observation:
         with progress("Reading the files"):
             return observe_dump(Dump.read(options["filename"]), options)
     # Imported here because the Kubernetes client takes longer to load than a small dump takes to plan.
-    from trimtab.cli.connect import live_snapshot
+    from trimtab.cli.connect import connected
+    from trimtab.cli.live_history import with_live_history
 
-    with progress("Reading the cluster"):
-        return observed(live_snapshot(options, options.plugins), options)
+    with progress("Reading the cluster"), connected(options) as live:
+        return observed(with_live_history(live.snapshot(), live.client, options), options)
 
 
 def observe_dump(dump: Dump, options: Options) -> Observation:

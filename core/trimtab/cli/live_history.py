@@ -1,0 +1,33 @@
+"""What a running controller has left on its Lease, so that a live plan agrees with it."""
+
+from msgspec.structs import replace
+
+from trimtab.cli.options import Options
+from trimtab.control.ledger import read_state
+from trimtab.control.site import PAUSE, is_paused
+from trimtab.model.errors import KubeError
+from trimtab.model.snapshot import History, Snapshot
+from trimtab.plugin.provider import KubeClient
+
+
+def with_live_history(snapshot: Snapshot, client: KubeClient, options: Options) -> Snapshot:
+    namespace, name = options.settings.namespace, options["leader-elect-resource-name"]
+    try:
+        lease = client.get(f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}")
+    except KubeError as error:
+        if error.status == 404:
+            return snapshot
+        if error.status != 403:
+            raise
+        assumed = f"reading the Lease {namespace}/{name} is forbidden: assumed no pause, backoff or recent removal"
+        return replace(snapshot, assumptions=(*snapshot.assumptions, assumed))
+    annotations = lease["metadata"].get("annotations") or {}
+    state = read_state(annotations)
+    paused = f"disruption is paused by the annotation {PAUSE} on the Lease"
+    history = History(
+        backoffs=state.backoffs,
+        learned_sizes=state.learned_sizes,
+        disruptions=tuple(state.disruptions),
+        removals_stopped=paused if is_paused(annotations) else None,
+    )
+    return replace(snapshot, history=history)
