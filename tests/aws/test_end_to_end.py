@@ -7,7 +7,7 @@ import pytest
 
 from tests.aws.cloud import ENABLED, STOCKOUT, TEMPLATE_TAG, Cloud, refuse
 from tests.support import objects
-from tests.support.api import NODES
+from tests.support.api import NODES, PODS
 from tests.support.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.waiting import consistently, eventually
 
@@ -46,7 +46,12 @@ def start(server, control_plane, run_trimtab, monkeypatch):
     monkeypatch.delenv("AWS_MAX_ATTEMPTS")
     kubeconfig = control_plane.user("trimtab", AUTOSCALER_RIGHTS)
     usual = ("--cloud-provider=aws", f"--node-group-auto-discovery=asg:tag={ENABLED}", f"--kubeconfig={kubeconfig}")
-    return lambda *flags: run_trimtab(*usual, *flags)
+    yield lambda *flags: run_trimtab(*usual, *flags)
+    # Shown if the test failed.
+    for node in control_plane.api.items(NODES):
+        print(node["metadata"]["name"], node["metadata"].get("annotations"), node["spec"])
+    for pod in control_plane.api.items(PODS):
+        print(pod["metadata"]["name"], pod["spec"].get("nodeName") or pod["status"])
 
 
 def pool(name, **options):
