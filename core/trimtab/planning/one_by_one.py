@@ -1,5 +1,6 @@
 """Places pods one at a time, asking the scheduler's model about each. Slower than packing, but it knows every rule."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -7,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trimtab.model.nodes import HOSTNAME
 from trimtab.model.pods import Pod, PodShape
 from trimtab.model.quantity import CPU, GIB, MEMORY, PODS, Resources, total
 from trimtab.planning.board import Board, Source
+from trimtab.scheduling.census import selects
 from trimtab.scheduling.table import Mask
 
 # Pod key to row.
@@ -120,13 +123,15 @@ def shrink(board: Board, rows: Iterable[int], pods: Sequence[Pod], placed: Place
 def _one_pass(board: Board, pods: Sequence[Pod], sources: Sequence[Source]) -> Placed:
     layout, placed = board.layout, Placed()
     wanted = dict(total(pod.shape.requests for pod in pods))
+    shapes = Counter(pod.shape for pod in pods)
     failed: set[tuple[PodShape, tuple[str, ...]]] = set()
     for pod in pods:
         if (pod.shape, pod.claims) in failed:
             continue
         fits = layout.would_fit(pod)
         row = _tightest(board, fits & layout.present)
-        if row is None and (source := _best_buy(board, [s for s in sources if fits[s.row]], wanted)):
+        suitable = [source for source in sources if fits[source.row]] if row is None else []
+        if suitable and (source := _best_buy(board, suitable, wanted, _with_followers(board, pod.shape, shapes))):
             mark, row = layout.mark(), board.buy(source)
             # The new node is a topology domain too, which can change the answer.
             if not layout.would_fit(pod)[row]:
@@ -147,15 +152,26 @@ def _tightest(board: Board, fits: Mask) -> int | None:
     return int(rows[board.layout.free(CPU)[rows].argmin()]) if len(rows) else None
 
 
-def _best_buy(board: Board, sources: list[Source], wanted: Resources) -> Source | None:
+def _with_followers(board: Board, leader: PodShape, shapes: Counter[PodShape]) -> Resources:
+    """Its own requests, and those of its share of the pods that must be on the same node as one like it."""
+    together = [leader.requests]
+    for shape, count in shapes.items():
+        if any(term.topology_key == HOSTNAME and selects(term, leader, board.cluster) for term in shape.affinity):
+            together += [shape.requests] * (count - 1 if shape == leader else math.ceil(count / shapes[leader]))
+    return total(together)
+
+
+def _best_buy(board: Board, sources: list[Source], wanted: Resources, together: Resources) -> Source | None:
     """The lowest price for the share of the remaining pods that a node could take."""
 
-    def rank(source: Source) -> tuple[bool, float, float]:
-        shares = (board.layout.free(name)[source.row] / amount for name, amount in wanted.items() if amount)
-        share = min(max(min(shares, default=1), 1e-6), 1)
-        return not source.zone_is_certain, source.group.price / share, -share
+    def share(source: Source, needs: Resources) -> float:
+        shares = (board.layout.free(name)[source.row] / amount for name, amount in needs.items() if amount)
+        return float(min(max(min(shares, default=1), 1e-6), 1))
 
-    obstacles = board.obstacles() if sources else {}
+    def rank(source: Source) -> tuple[bool, float, float]:
+        return not source.zone_is_certain, -share(source, together), source.group.price / share(source, wanted)
+
+    obstacles = board.obstacles()
     return min((source for source in sources if not obstacles[source]), key=rank, default=None)
 
 

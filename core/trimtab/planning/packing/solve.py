@@ -15,7 +15,7 @@ _WORK = 2.4e8
 _SECONDS = 30
 # Column generation slows with the square of the classes, so it is given no more than this at a time.
 _MOST_CLASSES = 150
-# Retries repack a few bins and all bins in turn. They stop after so many failures, or once this share of the work is spent.
+# Retries repack a few bins and all bins in turn, until so many have failed or this share of the work is spent.
 _RETRIES = 6
 _RETRY_BINS = 10
 _RETRY_SHARE = 0.4

@@ -1,0 +1,153 @@
+import math
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.builders import NOW, budget, group, node, pod, pods, shape, snapshot
+from trimtab.model.groups import GroupOptions
+from trimtab.model.objects import Controller
+from trimtab.model.plan import Cause
+from trimtab.model.pods import Owner
+from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import Timers
+from trimtab.planning.decide import decide
+from trimtab.planning.disruption_cost import disruption_cost
+
+PAIR = group(nodes=["busy", "idle"])
+BUSY = pod("base-0", node="busy", cpu="2100m")
+
+
+def consolidating(nodes=100, **settings):
+    policy = Policy(consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED, budgets=(Budget(nodes=NodeCount(nodes)),))
+    return Settings(policies=(policy,), **settings)
+
+
+def removed(plan):
+    return sorted(removal.name for removal in plan.remove)
+
+
+PODS_ON_THE_IDLE_NODE = {
+    "an ordinary pod": ({}, None),
+    "too large for the rest": ({"cpu": 2}, Cause.NO_PLACE),
+    "above the threshold": ({"memory": "9Gi"}, Cause.BUSY),
+    "no controller": ({"owner": None}, Cause.NO_CONTROLLER),
+    "no controller, but safe": ({"owner": None, "safe_to_evict": "true"}, None),
+    "a custom controller": ({"owner": Owner("Workflow", "w")}, Cause.NO_CONTROLLER),
+    "opted out": ({"safe_to_evict": "false"}, Cause.POD_ANNOTATION),
+    "until it completes": ({"safe_to_evict": "on-completion"}, Cause.POD_ANNOTATION),
+    "opted out, Karpenter's way": ({"do_not_disrupt": math.inf}, Cause.POD_ANNOTATION),
+    "an opt-out that has run out": ({"do_not_disrupt": 60}, None),
+    "local storage": ({"local_volumes": ("scratch",)}, Cause.LOCAL_STORAGE),
+    "a young system pod": ({"namespace": "kube-system", "created": NOW - 60}, Cause.SYSTEM_POD),
+    "an old system pod": ({"namespace": "kube-system"}, None),
+    "another scheduler": ({"unmodelled": "uses the scheduler volcano"}, Cause.UNMODELLED),
+    "expendable": ({"owner": None, "priority": -11, "cpu": 4}, None),
+    "a static pod": ({"owner": None, "mirror": True, "cpu": 2}, None),
+}
+
+
+@pytest.mark.parametrize(("fields", "cause"), PODS_ON_THE_IDLE_NODE.values(), ids=PODS_ON_THE_IDLE_NODE)
+def test_what_a_pod_does_to_its_node(fields, cause):
+    plan = decide(snapshot([PAIR], BUSY, pod(node="idle", **fields)), Settings(), NOW)
+    assert (plan.kept["idle"].cause if "idle" in plan.kept else None) == cause
+    assert removed(plan) == ([] if cause else ["idle"])
+
+
+def test_a_spent_disruption_budget_is_named():
+    plan = decide(snapshot([PAIR], BUSY, pod(node="idle"), budget()), Settings(), NOW)
+    assert plan.kept["idle"].message == "PodDisruptionBudget default/web allows no disruption"
+
+
+def test_a_moved_pod_is_planned_at_its_templates_size():
+    grown = Controller(kind="ReplicaSet", name="web", template=shape(cpu=2))
+    assert removed(decide(snapshot([PAIR], BUSY, pod(node="idle"), grown), Settings(), NOW)) == []
+
+
+@pytest.mark.parametrize(("waited", "own", "expected"), [(599, None, []), (600, None, ["idle"]), (60, 60, ["idle"])])
+def test_a_groups_unneeded_time_beats_the_flag(waited, own, expected):
+    groups = [group(nodes=["busy", "idle"], options=GroupOptions(unneeded_time=own))]
+    plan = decide(snapshot(groups, BUSY, timers=Timers(unneeded_since={"idle": NOW - waited})), Settings(), NOW)
+    assert (removed(plan), plan.unneeded) == (expected, {"idle"})
+
+
+def test_parallelism_and_minimum_size_limit_a_plan():
+    names = [f"n{i}" for i in range(6)]
+    world = snapshot([group(nodes=names, min_size=2)], [pod(f"web-{i}", node=names[i], cpu="100m") for i in range(4)])
+    assert Counter(r.reason for r in decide(world, Settings(), NOW).remove) == {"Empty": 2, "Underutilized": 1}
+    assert len(decide(world, Settings(max_drain_parallelism=10), NOW).remove) == 4
+
+
+def dear_and_cheap(names=("n1", "n2", "n3"), **fields):
+    return [group("dear", nodes=names, price=0.2, **fields), group("cheap", cpu=6, price=0.21)]
+
+
+def full(*names, cpu=4):
+    return [pod(f"web-{name}", node=name, cpu=cpu) for name in names]
+
+
+def test_three_nodes_become_two_cheaper_ones():
+    world = snapshot(dear_and_cheap(), [each for name in ("n1", "n2", "n3") for each in pods(4, node=name)])
+    (step,) = decide(world, consolidating(), NOW).steps
+    assert (len(step.remove), [new.group for new in step.add], len(step.moves)) == (3, ["cheap", "cheap"], 12)
+    assert sum(removal.hourly_saving for removal in step.remove) == pytest.approx(0.18)
+
+
+@pytest.mark.parametrize(
+    ("price", "min_saving", "expected"), [(0.19, 0.02, ["n1"]), (0.199, 0.02, []), (0.19, 0.1, [])]
+)
+def test_a_move_must_be_worth_its_disruption(price, min_saving, expected):
+    world = snapshot([group("dear", nodes=["n1"]), group("cheap", price=price)], full("n1"))
+    assert removed(decide(world, consolidating(min_saving=min_saving), NOW)) == expected
+
+
+def test_nodes_that_belong_to_the_resting_state_keep_their_pods():
+    world = snapshot([group(nodes=["n1", "n2", "n3"])], pods(3, node="n1"), pods(3, node="n2"), pods(2, node="n3"))
+    plan = decide(world, consolidating(), NOW)
+    assert (removed(plan), len(plan.placements)) == (["n3"], 2)
+
+
+def test_under_a_budget_no_pod_moves_to_a_node_that_will_go():
+    groups = [group("dear", nodes=["n1", "n2"], price=1), group("cheap", cpu=2, price=0.1)]
+    plan = decide(snapshot(groups, full("n1", "n2", cpu=2)), consolidating(nodes=1), NOW)
+    assert (len(plan.remove), list(plan.placements.values())) == (1, ["new-1"])
+
+
+def test_consolidation_keeps_balanced_groups_balanced():
+    groups = [group("a", nodes=["a1", "a2"], price=0.1), group("b", zone="b", nodes=["b1", "b2"], price=0.3)]
+    world = snapshot(groups, full("a1", "a2", "b1", "b2", cpu=2))
+    assert removed(decide(world, consolidating(), NOW)) == ["b1", "b2"]
+    plan = decide(world, consolidating(balance_similar_node_groups=True), NOW)
+    assert Counter(removal.group for removal in plan.remove) == {"a": 1, "b": 1}
+
+
+def test_a_groups_own_threshold_still_applies_under_consolidation():
+    groups = dear_and_cheap(["n1"], options=GroupOptions(utilization_threshold=0.3))
+    world = snapshot([*groups, group("tiny", cpu=2, price=0.05)], full("n1", cpu=2))
+    assert decide(world, consolidating(), NOW).kept["n1"].cause is Cause.BUSY
+
+
+def cost(movers, expire_after=math.inf, **fields):
+    return disruption_cost(node(cpu=100, memory="100Gi", **fields), movers, expire_after, NOW)
+
+
+CHEAPER_THEN_DEARER = {
+    "idle before full": (cost([pod(cpu=10)]), cost([pod(cpu=99)])),
+    "many small pods before a few large": (cost(pods(50, cpu="200m", memory="1Mi")), cost(pods(2, cpu=48))),
+    "the scarcest resource counts": (cost([pod(cpu=50, memory="50Gi")]), cost([pod(cpu=1, memory="90Gi")])),
+    "priority": (cost([pod()]), cost([pod(priority=10**8)])),
+    "deletion cost": (cost([pod()]), cost([pod(deletion_cost=10**8)])),
+    "near its end": (cost([pod()], expire_after=90_000), cost([pod()])),
+    "no pod makes a node free": (0, cost([pod(deletion_cost=-(2**31))])),
+    "nor cheaper": (cost([pod()]), cost([pod(), pod(deletion_cost=-(2**31))])),
+}
+
+
+@pytest.mark.parametrize(("cheaper", "dearer"), CHEAPER_THEN_DEARER.values(), ids=CHEAPER_THEN_DEARER)
+def test_disruption_cost(cheaper, dearer):
+    assert cheaper < dearer
+
+
+def test_a_node_that_offers_nothing_has_a_finite_cost():
+    assert disruption_cost(replace(node(), allocatable={}), [pod()], math.inf, NOW) == 1

@@ -1,0 +1,205 @@
+from collections import Counter
+
+import pytest
+
+from tests.support.builders import NOW, group, node, pod, pods, shape, snapshot
+from trimtab.model.expanders import Expander
+from trimtab.model.groups import Instance
+from trimtab.model.nodes import HOSTNAME, ZONE, Taint
+from trimtab.model.objects import ConfigMap, Controller
+from trimtab.model.pods import PodTerm, Spread
+from trimtab.model.selectors import Selector
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import Backoff, Timers
+from trimtab.planning.decide import decide
+from trimtab.planning.expanders import BUILT_IN
+from trimtab.planning.packing import effort, linear
+
+EXPANDERS = {expander.name: expander for expander in BUILT_IN}
+SMALL, LARGE = group("small", cpu=2, memory="8Gi", price=0.1), group("large", cpu=8, memory="32Gi", price=0.3)
+ZONAL = [group(zone, zone=zone) for zone in "abc"]
+WEB = Selector.of({"app": "web"})
+
+
+def plan_for(world, *expanders, **settings):
+    chain = [EXPANDERS[name] for name in expanders or ["cheapest"]]
+    return decide(world, Settings(expander=expanders, **settings), NOW, chain)
+
+
+def bought(plan):
+    return dict(Counter(new.group for new in plan.add))
+
+
+def priorities(text):
+    return ConfigMap(namespace="kube-system", name="cluster-autoscaler-priority-expander", data={"priorities": text})
+
+
+GROWTH = {
+    "several groups at once": (snapshot([SMALL, LARGE], pods(10)), {"large": 1, "small": 1}),
+    "fewer nodes at equal cost": (snapshot([SMALL, group("double", price=0.2)], pods(8)), {"double": 2}),
+    "free room first": (snapshot([group(nodes=["n1"])], pods(5)), {"workers": 1}),
+    "booting nodes count": (snapshot([group(target=2)], pods(9)), {"workers": 1}),
+    "a starting node counts": (
+        snapshot([group(nodes=["n1"])], node("n1", ready=False, created=NOW), pods(4)),
+        {},
+    ),
+    "a start-up taint is waited out": (
+        snapshot(
+            [group(nodes=["n1"])],
+            node("n1", created=NOW, taints=(Taint("startup-taint.cluster-autoscaler.kubernetes.io/cni"),)),
+            pods(4),
+        ),
+        {},
+    ),
+    "daemons take their share": (
+        snapshot([group()], Controller(kind="DaemonSet", name="agent", template=shape("agent")), pods(4)),
+        {"workers": 2},
+    ),
+    "the maximum holds": (snapshot([group(max_size=2)], pods(20)), {"workers": 2}),
+    "backoff falls back": (
+        snapshot([SMALL, LARGE], pods(8), backoffs={"large": Backoff(until=NOW + 1, failed_at=NOW, message="no")}),
+        {"small": 4},
+    ),
+    "expendable pods buy nothing": (snapshot([group()], pods(1, priority=-11)), {}),
+    "expendable pods make way": (
+        snapshot([group(nodes=["n1"])], pods(4, "filler", node="n1", priority=-11), pods(4)),
+        {},
+    ),
+    "untried pods buy nothing": (snapshot([group()], pods(1, unschedulable=False)), {}),
+    "one to a node": (
+        snapshot([SMALL, LARGE], pods(3, anti_affinity=(PodTerm(HOSTNAME, WEB, ("default",)),))),
+        {"small": 3},
+    ),
+    "spread reaches every zone": (snapshot(ZONAL, pods(6, spread=(Spread(ZONE, WEB),))), {"a": 1, "b": 1, "c": 1}),
+    "a follower gets room beside its leader": (
+        snapshot([SMALL, LARGE], pods(1, cpu=2), pods(1, "cache", affinity=(PodTerm(HOSTNAME, WEB, ("default",)),))),
+        {"large": 1},
+    ),
+    "a pinned group beats one that spans zones": (
+        snapshot([group("any", zones=("a", "b"), price=0.1), ZONAL[1]], pods(1, node_selector={ZONE: "b"})),
+        {"b": 1},
+    ),
+}
+
+
+@pytest.mark.parametrize(("world", "expected"), GROWTH.values(), ids=GROWTH)
+def test_what_is_bought(world, expected):
+    assert bought(plan_for(world)) == expected
+
+
+CHOICES = {
+    "least-waste": (["least-waste"], None, {"small": 3}),
+    "least-nodes": (["least-nodes"], None, {"large": 1}),
+    "most-pods, then a tie-break": (["most-pods", "least-nodes"], None, {"large": 1}),
+    "priority": (["priority", "cheapest"], "10: ['.*']\n50: ['sm']", {"small": 3}),
+    "a priority for no group": (["priority", "least-nodes"], "50: ['spot']", {"large": 1}),
+    "priorities that do not parse": (["priority", "least-nodes"], "50: ['(']", {"large": 1}),
+}
+
+
+@pytest.mark.parametrize(("chain", "text", "expected"), CHOICES.values(), ids=CHOICES)
+def test_expanders_choose(chain, text, expected):
+    assert bought(plan_for(snapshot([SMALL, LARGE], pods(6), [priorities(text)] if text else []), *chain)) == expected
+
+
+def test_a_lower_priority_group_takes_what_the_higher_cannot():
+    world = snapshot([group("spot", max_size=1), group("steady")], pods(6), priorities("1: ['.*']\n2: [spot]"))
+    assert bought(plan_for(world, "priority", "cheapest")) == {"spot": 1, "steady": 1}
+
+
+def test_an_expander_that_raises_leaves_no_pod_waiting():
+    broken = Expander(name="broken", choose=lambda *_: 1 / 0)
+    assert not decide(snapshot([SMALL], pods(2)), Settings(), NOW, [broken]).unschedulable
+
+
+BALANCING = {
+    "off": ({}, {}, {"a": 4}),
+    "outranks price": ({}, {"balance_similar_node_groups": True}, {"a": 2, "b": 2}),
+    "a label sets them apart": ({"team": "x"}, {"balance_similar_node_groups": True}, {"a": 4}),
+    "unless it is ignored": (
+        {"team": "x"},
+        {"balance_similar_node_groups": True, "balancing_ignore_label": ("team",)},
+        {"a": 2, "b": 2},
+    ),
+    "or another is all that counts": (
+        {"team": "x"},
+        {"balance_similar_node_groups": True, "balancing_label": ("kubernetes.io/os",)},
+        {"a": 2, "b": 2},
+    ),
+}
+
+
+@pytest.mark.parametrize(("labels", "settings", "expected"), BALANCING.values(), ids=BALANCING)
+def test_balancing(labels, settings, expected):
+    world = snapshot([group("a"), group("b", zone="b", price=0.25, labels=labels)], pods(16))
+    assert bought(plan_for(world, **settings)) == expected
+
+
+def test_when_a_limit_binds_the_higher_priority_is_served():
+    world = snapshot([group()], pods(8, "batch"), pods(1, "vip", cpu=4, priority=10))
+    plan = plan_for(world, max_nodes_total=2)
+    assert (len(plan.add), "default/vip-0" in plan.placements, len(plan.unschedulable)) == (2, True, 4)
+    assert "past --max-nodes-total" in plan.unschedulable["default/batch-7"].message
+
+
+REASONS = {
+    "too large": (snapshot([SMALL, LARGE], pod(cpu=200)), "needs 200 CPUs; the largest group offers 8 CPUs"),
+    "no such device": (snapshot([SMALL], pod(gpus=1)), "needs 1 nvidia.com/gpu; no group offers any"),
+    "a taint": (
+        snapshot([group(taints=(Taint("db"),))], pod()),
+        "workers: a new node has the taint db:NoSchedule, which the pod does not tolerate",
+    ),
+    "full": (snapshot([group(max_size=0)], pod()), "workers: the group is at its maximum size of 0"),
+    "gated": (snapshot([SMALL], pod(gated=True)), "has scheduling gates, so the scheduler has not tried it"),
+    "unhealthy": (
+        snapshot([SMALL], [node(f"n{i}", ready=False) for i in range(4)], pod()),
+        "gets no node while the cluster is unhealthy: 4 of 4 nodes are not ready",
+    ),
+}
+
+
+@pytest.mark.parametrize(("world", "expected"), REASONS.values(), ids=REASONS)
+def test_why_a_pod_gets_no_node(world, expected):
+    assert plan_for(world).unschedulable["default/web-0"].message == expected
+
+
+def test_a_missing_price_is_estimated_and_said():
+    plan = plan_for(snapshot([group(price=None)], pod()))
+    assert (plan.cost_after, plan.assumptions) == (0.192, ("no price for workers: estimated from its size",))
+
+
+def test_a_late_instance_is_removed_unless_it_has_joined_another_cluster():
+    instances = (Instance(id="late"), Instance(id="foreign", provider_id="test://other", node_name="n1"))
+    timers = Timers(unregistered_since={"late": 0, "foreign": 0})
+    plan = plan_for(snapshot([group(instances=instances, target=2)], node("n1"), timers=timers))
+    assert [cleanup.instances for cleanup in plan.cleanups] == [("late",)]
+    assert plan.kept["n1"].message == "it belongs to no node group"
+
+
+MIXED = [each for i in range(12) for each in pods(3 + i, f"app{i}", cpu=f"{300 + 170 * i}m", memory=f"{9 - i // 2}Gi")]
+
+
+def test_after_a_restart_nothing_is_bought_twice():
+    first = bought(plan_for(snapshot([SMALL, LARGE], MIXED)))
+    booting = [
+        group("small", cpu=2, memory="8Gi", price=0.1, target=first.get("small", 0)),
+        group("large", cpu=8, memory="32Gi", price=0.3, target=first["large"]),
+    ]
+    plan = plan_for(snapshot(booting, MIXED))
+    assert (plan.add, len(plan.placements)) == ((), len(MIXED))
+
+
+def failing(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "error"),
+    [(linear.Cover, "solve", linear.SolverError), (effort.Effort, "spend", effort.OutOfTimeError)],
+)
+def test_the_greedy_plan_stands_if_the_solver_does_not(monkeypatch, owner, method, error):
+    monkeypatch.setattr(owner, method, failing(error))
+    assert len(plan_for(snapshot([SMALL, LARGE], MIXED)).placements) == len(MIXED)
