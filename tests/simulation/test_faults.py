@@ -47,7 +47,7 @@ def skips_the_drain(patch):
 
 
 def moves_what_it_does_not_understand(patch):
-    patch.setattr(Blockers, "first", lambda self, pods: None)
+    patch.setattr(Blockers, "first", lambda *_, **__: None)
 
 
 def forgets_what_is_booting(patch):
@@ -67,7 +67,7 @@ def stops_for_one_bad_group(patch):
 
 
 def ignores_budgets(patch):
-    patch.setattr(Allowance, "refusal", lambda self, group, reason, drains: None)
+    patch.setattr(Allowance, "refusal", lambda *_, **__: None)
 
 
 @pytest.mark.parametrize(

@@ -186,6 +186,17 @@ def test_a_failed_attempt_clears_the_nomination(world):
     assert world.store.current(nominee).nominated_node is None
 
 
+@pytest.mark.parametrize(("others", "nomination"), [([], "n1"), ([node("gpu", taints=(Taint("gpu"),))], None)])
+def test_a_held_node_turning_ready_brings_back_only_pods_that_a_taint_turned_away(world, others, nomination):
+    add_nodes(world, *others, node("n1", cordoned=True), nominee := pod())
+    world.machines.set_ready("n1", False)
+    world.run(1)
+    world.store.update_pod(nominee, nominated_node="n1")
+    world.machines.set_ready("n1", True)
+    world.run(1)
+    assert world.store.current(nominee).nominated_node == nomination
+
+
 def test_a_pod_preempts_no_more_than_it_needs(world):
     add_nodes(world, node())
     filler = deploy(world, 4, "filler", priority=-100)

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from tests.support.builders import pod
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
-from trimtab.control.happenings import ScaledUp
+from trimtab.control.happenings import RemovalStarted, ScaledUp
 from trimtab.model.groups import InstanceState
 from trimtab.model.marks import REMOVAL, record_in
-from trimtab.model.policy import Budget, NodeCount, Reason
+from trimtab.model.policy import BUDGETED_REASONS, Budget, NodeCount, Reason
 from trimtab.simulation.journal import Verb
 from trimtab.simulation.traits import Stockout, Traits
 
@@ -43,14 +43,18 @@ class Storm(Simulation):
             self.deploy(
                 app, dice.randrange(8), workload={"kind": "StatefulSet" if app == "db" else "ReplicaSet", **timing}
             )
-        self.deploy("exotic", dice.randrange(2), unmodelled="has DRA resource claims")
+        self.deploy("exotic", dice.randrange(3), unmodelled="has DRA resource claims")
         self.protect("db")
         self.budget = Budget(nodes=dice.choice([NodeCount(1), NodeCount(2), NodeCount(30, percent=True)]))
+        self.rate = Budget(nodes=NodeCount(dice.choice([2, 4, 99])), per=10 * MINUTE)
+        self.freeze = Budget(nodes=NodeCount(0), reasons=frozenset(dice.sample(BUDGETED_REASONS, dice.randrange(2))))
+        self.started, self.tainted_starts = {}, []
         self.journal.listeners.append(self.check_budget)
         self.clock.every(5, self.check_progress)
+        policy = replace(CONSOLIDATING, budgets=(self.budget, self.rate, self.freeze))
         self.start(
             steer=dice.random() < 0.7,
-            policies=dice.choice([(), (replace(CONSOLIDATING, budgets=(self.budget,)),)]),
+            policies=dice.choice([(), (policy,)]),
             max_node_provision_time=PROVISION_SECONDS,
             max_drain_parallelism=3,
             scale_down_unneeded_time=MINUTE,
@@ -70,6 +74,9 @@ class Storm(Simulation):
         self.run(15 * MINUTE)
         self.process.settings = replace(self.settings, scan_interval=MINUTE)  # Idle scans only take time.
         self.run(HOUR)
+        # A slow rate may have left work to do.
+        while self.clock.now() < self.clock.start + 5 * HOUR and self.churn(self.clock.now() - 12 * MINUTE):
+            self.run(12 * MINUTE)
         require = self.safety.require
         require(self.all_running(), 6, f"{self.pending()} pods still wait: {dict(self.plan.unschedulable)}")
         require(not self.marked(), 4, f"marks are left on {self.marked()}")
@@ -158,6 +165,8 @@ class Storm(Simulation):
 
     def happened(self, happening):
         super().happened(happening)
+        if isinstance(happening, RemovalStarted):
+            self.started[happening.removal.name] = self.clock.now()
         if not isinstance(happening, ScaledUp):
             return
         now = self.clock.now()
@@ -190,6 +199,11 @@ class Storm(Simulation):
             going = 1 + sum(REMOVAL in node.annotations for node in nodes)
             limit = self.budget.nodes.of(max(len(self.nodes()), *self.recent_totals))
             self.safety.require(going <= limit, "of budgets", f"{going} nodes are going at once; the limit is {limit}")
+            self.safety.require(record.reason not in self.freeze.reasons, "of budgets", f"{record.reason} is frozen")
+            # A removal starts when its replacements are asked for, but only the taint shows that it went ahead.
+            self.tainted_starts = starts = sorted([*self.tainted_starts, self.started[write.subject]])
+            spans = (late - early for early, late in zip(starts, starts[self.rate.nodes.amount :], strict=False))
+            self.safety.require(min(spans, default=math.inf) >= self.rate.per, "of budgets", "the rate is exceeded")
 
 
 class Unreliable:

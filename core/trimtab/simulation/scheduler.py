@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from trimtab.model.nodes import Node
+from trimtab.model.nodes import Node, Taint
 from trimtab.model.pods import Pod, PodShape
 from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.table import Integers
@@ -14,6 +14,8 @@ from trimtab.simulation.scoring import scores
 from trimtab.simulation.store import Store
 
 CYCLE_SECONDS = 0.1
+# Pods that no event has brought back are tried again this often.
+FLUSH_SECONDS = 300
 
 
 class Scheduler:
@@ -24,6 +26,7 @@ class Scheduler:
         self._random = random
         self._retry = False
         self._cycle_soon = clock.batched(CYCLE_SECONDS, self._cycle)
+        clock.every(FLUSH_SECONDS, self._retry_soon)
         store.watch(Pod, self._pod_changed)
         store.watch(Node, self._node_changed)
 
@@ -34,8 +37,17 @@ class Scheduler:
             self._retry_soon()
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        if not (old and new) or _scheduled_by(old) != _scheduled_by(new):
+        if not (old and new) or self._may_help(old, new):
             self._retry_soon()
+
+    def _may_help(self, old: Node, new: Node) -> bool:
+        """As the queueing hints: only a filter that turned a pod away brings it back, and the cordon's comes first."""
+        if (old.cordoned and not new.cordoned) or (old.labels, old.allocatable) != (new.labels, new.allocatable):
+            return True
+        if _hard_taints(old) <= _hard_taints(new):
+            return False
+        nodes = self._store.view().nodes.values()
+        return not new.cordoned or any(_hard_taints(node) for node in nodes if not node.cordoned)
 
     def _retry_soon(self) -> None:
         self._retry = True
@@ -53,15 +65,13 @@ class Scheduler:
             self._retry_soon()
 
 
-def _scheduled_by(node: Node) -> object:
-    return node.cordoned, node.taints, node.labels, node.allocatable
+def _hard_taints(node: Node) -> set[Taint]:
+    return {taint for taint in node.taints if taint.effect != "PreferNoSchedule"}
 
 
 def _may_have_made_room(old: Pod, new: Pod | None) -> bool:
     if old.node is None:
-        return old.nominated_node is not None and (
-            new is None or old.nominated_node not in (new.node, new.nominated_node)
-        )
+        return new is None and old.nominated_node is not None
     return new is None or (new.deleted, new.shape) != (old.deleted, old.shape)
 
 
