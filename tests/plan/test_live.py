@@ -41,3 +41,12 @@ def test_a_live_plan_and_its_capture_honour_the_pause_switch(api_server, trimtab
 
     lister = ["--kubeconfig", api_server.user("lister", [objects.rule("*", "*", "list watch")])]
     assert "the Lease kube-system/cluster-autoscaler is forbidden" in trimtab("plan", *lister)
+
+
+def test_budgets_that_cannot_be_read_are_not_taken_for_none(api_server, trimtab, plan):
+    api_server.api.delete("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler")
+    api_server.api.create(objects.node("idle", cpu="2"))
+    rights = [objects.rule(group, "*", "get list watch") for group in ("", "coordination.k8s.io")]
+    blind = ["--kubeconfig", api_server.user("blind", rights)]
+    assert "poddisruptionbudgets" in json.loads(trimtab("plan", "-o", "json", *blind))["kept"]["idle"]
+    assert "PodDisruptionBudgets" in plan(trimtab("capture", *blind))["kept"]["idle"]

@@ -12,7 +12,7 @@ from trimtab.kube.capture import capture_lines
 from trimtab.kube.dump import Dump
 from trimtab.kube.files import FileObject, listed_object
 from trimtab.model.errors import KubeError
-from trimtab.model.snapshot import Snapshot
+from trimtab.model.snapshot import History, Snapshot
 
 if TYPE_CHECKING:
     from trimtab.kube.client import Client
@@ -41,7 +41,9 @@ def _from_cluster(options: Options) -> tuple[Dump, inputs.Observation]:
     with connected(options) as live:
         listed_kinds: set[str] = set()
         dump = Dump(_listed(live.client, options.settings.namespace, listed_kinds), listed_kinds)
-        snapshot = with_live_history(Snapshot(cluster=dump.cluster(), groups=live.groups()), live.client, options)
+        blind = None if "PodDisruptionBudget" in listed_kinds else "PodDisruptionBudgets could not be read"
+        seen = Snapshot(cluster=dump.cluster(), groups=live.groups(), history=History(removals_stopped=blind))
+        snapshot = with_live_history(seen, live.client, options)
         return dump, inputs.observed(snapshot, options)
 
 

@@ -8,19 +8,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from trimtab.cli.options import Options
 from trimtab.kube.cache import Cache
 from trimtab.kube.client import Client, WriteGuard, connect
+from trimtab.kube.dump import Dump
+from trimtab.kube.files import listed_object
 from trimtab.kube.inferred_groups import inferred_groups
 from trimtab.kube.lease import LeaseSettings
 from trimtab.model.errors import InputError, ProviderError, TrimtabError
 from trimtab.model.groups import Group, NodeGroup
-from trimtab.model.snapshot import Snapshot
+from trimtab.model.snapshot import History, Snapshot
 from trimtab.model.times import format_duration
 from trimtab.plugin.describe import describe
-from trimtab.plugin.manager import PluginError, Plugins
+from trimtab.plugin.manager import PluginError
 from trimtab.plugin.provider import Provider, ProviderContext
 
 _PROVIDER_SECONDS = 120
@@ -84,18 +84,18 @@ class _GuardedProvider:
 class Reading:
     """A live cluster, for commands that only look."""
 
-    def __init__(self, options: Options, plugins: Plugins, connections: Connections) -> None:
+    def __init__(self, options: Options, connections: Connections) -> None:
         self._options = options
-        self._plugins = plugins
+        self._plugins = options.plugins
         self._connections = connections
         self.client = connections.workload
-        self._cache = Cache(self.client, options.settings.namespace)
 
     def snapshot(self) -> Snapshot:
-        self._cache.wait_until_synced()
-        groups = self.groups()
-        cluster = self._cache.view()
-        return Snapshot(cluster=cluster, groups=groups)
+        cache = Cache(self.client, self._options.settings.namespace)
+        cache.wait_until_synced()
+        return Snapshot(
+            groups=self.groups(), cluster=cache.view(), history=History(removals_stopped=cache.blind_spot())
+        )
 
     def groups(self) -> tuple[Group, ...]:
         listed = self._from_provider() if self._options["cloud-provider"] else self._from_nodes()
@@ -121,24 +121,18 @@ class Reading:
 
     def _from_nodes(self) -> Sequence[NodeGroup]:
         """With no provider to ask, groups are recognised as they are in files."""
-        self._cache.wait_until_synced()
-        nodes = [{"kind": "Node", **msgspec.json.decode(raw)} for raw in self.client.items("/api/v1/nodes")]
-        recognised = self._plugins.groups_from_objects({"Node": nodes})
-        return [*recognised, *inferred_groups(self._cache.view().nodes.values(), recognised)]
+        dump = Dump(listed_object("the cluster", "v1", "Node", raw) for raw in self.client.items("/api/v1/nodes"))
+        recognised = self._plugins.groups_from_objects(dump.for_plugins())
+        return [*recognised, *inferred_groups(dump.cluster().nodes.values(), recognised)]
 
 
 @contextmanager
-def connected(options: Options, plugins: Plugins | None = None) -> Iterator[Reading]:
+def connected(options: Options) -> Iterator[Reading]:
     connections = Connections(options, read_only=True)
     try:
-        yield Reading(options, plugins or options.plugins, connections)
+        yield Reading(options, connections)
     finally:
         connections.close()
-
-
-def live_snapshot(options: Options, plugins: Plugins) -> Snapshot:
-    with connected(options, plugins) as reading:
-        return reading.snapshot()
 
 
 def lease_settings(options: Options) -> LeaseSettings:

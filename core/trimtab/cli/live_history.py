@@ -28,6 +28,6 @@ def with_live_history(snapshot: Snapshot, client: KubeClient, options: Options) 
         backoffs=state.backoffs,
         learned_sizes=state.learned_sizes,
         disruptions=tuple(state.disruptions),
-        removals_stopped=paused if is_paused(annotations) else None,
+        removals_stopped=paused if is_paused(annotations) else snapshot.history.removals_stopped,
     )
     return replace(snapshot, history=history)

@@ -49,7 +49,7 @@ class Cache:
                 time.sleep(0.05)
             if feed.listed or kind in self._reported:
                 continue
-            problem = _refusal(self._resources[kind], feed)
+            problem = _why_unread(self._resources[kind], feed)
             if kind in _REQUIRED:
                 raise KubeError(f"{problem} ({feed.error})", status=403)
             self._reported.add(kind)
@@ -67,17 +67,28 @@ class Cache:
         return view
 
     def stale(self) -> str | None:
+        """Why removals cannot be based on the view just now, if they cannot."""
         for kind, feed in self._feeds.items():
-            if (feed.listed or kind in _GUARDS) and (reason := feed.stale()):
-                if feed.refused:
-                    return _refusal(self._resources[kind], feed)
-                return f"the cache of {self._resources[kind].plural} is out of date: {reason}"
-        problems = [problem for kind in _GUARDS for problem in list(self._mirrors[kind].unreadable.values())]
-        return problems[0] if problems else None
+            if feed.listed and (reason := feed.stale()):
+                resource = self._resources[kind]
+                cause = _why_unread(resource, feed) if feed.refused else reason
+                return f"the cache of {resource.plural} is out of date: {cause}"
+        return self.blind_spot()
+
+    def blind_spot(self) -> str | None:
+        """What the view lacks, however fresh it is, that removals depend on."""
+        for kind in _GUARDS:
+            if not self._feeds[kind].listed:
+                return _why_unread(self._resources[kind], self._feeds[kind])
+            if problems := list(self._mirrors[kind].unreadable.values()):
+                return problems[0]
+        return None
 
 
-def _refusal(resource: ApiResource, feed: Feed) -> str:
+def _why_unread(resource: ApiResource, feed: Feed) -> str:
     error = feed.error
+    if not feed.refused:
+        return f"{resource.plural} have not been read: {error or 'the listing is under way'}"
     if error and error.status == 404:
         return f"the API server does not serve {resource.plural} in {resource.api_version}"
     return f"reading {resource.plural} is forbidden; add the RBAC rule {resource.rule}"

@@ -31,6 +31,14 @@ class LeaseSettings:
     renew_deadline: float = 10
     retry_period: float = 2
 
+    @property
+    def collection(self) -> str:
+        return f"/apis/coordination.k8s.io/v1/namespaces/{self.namespace}/leases"
+
+    @property
+    def path(self) -> str:
+        return f"{self.collection}/{self.name}"
+
 
 class UnelectedLease:
     """Follows and stores annotations, and takes no part in the election. On a read-only client it only follows."""
@@ -38,8 +46,6 @@ class UnelectedLease:
     def __init__(self, client: Client, settings: LeaseSettings) -> None:
         self._client = client
         self._settings = settings
-        self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{settings.namespace}/leases"
-        self._path = f"{self._collection}/{settings.name}"
         # The Lease as last read or written; None if there is none.
         self._object: Json | None = None
         self._annotations: Mapping[str, str] = {}
@@ -94,7 +100,7 @@ class UnelectedLease:
 
     def _read(self) -> None:
         try:
-            self._request("GET", self._path, None)
+            self._request("GET", self._settings.path, None)
         except KubeError as error:
             if error.status != 404:
                 raise
@@ -109,7 +115,10 @@ class UnelectedLease:
             "metadata": old["metadata"] | {"annotations": {**self._annotations, **annotations}},
             "spec": old.get("spec", {}) | spec,
         }
-        self._request(*(("PUT", self._path) if self._object else ("POST", self._collection)), new)
+        if self._object:
+            self._request("PUT", self._settings.path, new)
+        else:
+            self._request("POST", self._settings.collection, new)
 
     def _request(self, method: str, path: str, body: Json | None) -> None:
         # Short enough that one lost request does not cost the lease.
