@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
+import structlog
 import urllib3
 import yaml
 from kubernetes import config
@@ -18,6 +19,9 @@ from kubernetes.client.rest import RESTClientObject
 from trimtab import __version__
 from trimtab.model.errors import InputError, KubeError
 
+log = structlog.get_logger()
+
+_NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 _CONNECT_SECONDS = 5
 _POOLED_CONNECTIONS = 64
 # The library runs a credential plugin each time it is asked for a token that has under five minutes to live.
@@ -25,12 +29,13 @@ _TOKEN_REUSE_SECONDS = 10
 
 
 class Transport:
-    """Sends one request at a time for each of many threads. Credentials go nowhere but into the header."""
+    """Thread-safe. Credentials go nowhere but into the header."""
 
     def __init__(self, kubeconfig: str | None) -> None:
         self._kubeconfig = kubeconfig
         self._lock = threading.Lock()
         self._session = _Session(kubeconfig)
+        self._answering = True
 
     @property
     def server(self) -> str:
@@ -43,7 +48,8 @@ class Transport:
         """A successful response, unread. `timeout` bounds each silence. Raises KubeError, also while it is read."""
         target = f"{path}?{urlencode(params)}" if params else path
         try:
-            response = self._send(method, target, body, timeout)
+            with self._noting_outages():
+                response = self._send(method, target, body, timeout)
             try:
                 if response.status >= 300:
                     raise KubeError(f"{method} {path}: {_refusal(response)}", status=response.status)
@@ -52,11 +58,25 @@ class Transport:
                 # A response that was read to its end has already given its connection back, and this spares it.
                 response.close()
                 response.release_conn()
-        except (urllib3.exceptions.HTTPError, OSError) as error:
+        except _NETWORK_ERRORS as error:
             raise KubeError(f"{method} {path}: no answer from {self.server}: {_cause(error)}") from error
 
     def close(self) -> None:
         self._session.close()
+
+    @contextmanager
+    def _noting_outages(self) -> Iterator[None]:
+        """One line when an outage starts and one when it ends, rather than one from every watch."""
+        try:
+            yield
+        except _NETWORK_ERRORS as error:
+            answering, self._answering = self._answering, False
+            if answering:
+                log.warning("The API server does not answer", server=self.server, error=_cause(error))
+            raise
+        answering, self._answering = self._answering, True
+        if not answering:
+            log.info("The API server answers again", server=self.server)
 
     def _send(self, method: str, target: str, body: bytes | None, timeout: float) -> urllib3.BaseHTTPResponse:
         session = self._session

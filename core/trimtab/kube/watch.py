@@ -154,10 +154,11 @@ class Feed:
             self._current_at = time.monotonic()
         if error.status in _UNRESUMABLE:
             self._version = ""
-        if error.status == 410:
-            log.debug("A watch has expired; listing again", path=self.path)
-        elif self.listed and not self._stopped.is_set() and (self.error is None or self._settled()):
-            log.warning("A watch was interrupted; trying again", error=str(error))
+        # Expiry is routine, and the transport reports outages.
+        if error.status in (0, 410):
+            log.debug("A watch has ended; trying again", error=str(error))
+        elif self.listed and (self.error is None or self.error.status != error.status):
+            log.warning("A watch has failed; trying again", error=str(error))
         self.error = error
         self._tried.set()
 
