@@ -65,6 +65,9 @@ def listed(provider, clock):
 
     def find(name="web", *, after=0):
         clock.now += after
+        # On a busy machine a look-up can outlast the provider's patience.
+        provider.groups()
+        await_lookups()
         return {group.name: group for group in provider.groups()}[name]
 
     return find

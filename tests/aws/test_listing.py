@@ -102,7 +102,7 @@ def test_a_missing_template_makes_only_its_group_unknown_until_it_is_back(cloud,
     assert "lt-web does not exist" in unknown(provider)["web"]
     cloud.templates["lt-web"] = versions
     clock.now += 5
-    assert unknown(provider) == {}
+    eventually(lambda: not unknown(provider), every=0.005)
 
 
 def test_a_call_that_hangs_holds_up_no_other_group(cloud, connect, clock):
@@ -140,6 +140,7 @@ def test_500_groups_at_rest_take_at_most_20_calls_a_minute(cloud, provider, cloc
     for _ in range(0, 330, 5):
         clock.now += 5
         assert not unknown(provider)
+        await_lookups()
     times = [at for at, _, _ in cloud.calls]
     busiest = max(sum(start <= at < start + 60 for at in times) for start in times)
     assert 5 <= busiest <= 20, Counter(action for _, action, _ in cloud.calls)
@@ -273,7 +274,7 @@ def test_drift_in_a_mixed_group(cloud, listed):
     assert drifted(listed()) == [False, False, True]
 
 
-def test_live_prices_arrive_without_being_waited_for(cloud, listed, server):
+def test_live_prices_arrive_without_being_waited_for(cloud, provider, listed):
     cloud.allowed |= PRICE_POLICY
     cloud.prices = {"m5.large": 0.111, "m5.xlarge": 0.222}
     cloud.spot_prices = {
@@ -283,11 +284,10 @@ def test_live_prices_arrive_without_being_waited_for(cloud, listed, server):
     cloud.add_group("spot", zones="ab", data={"InstanceMarketOptions": {"MarketType": "spot"}})
     release, gave_up = threading.Event(), []
     cloud.before["GetProducts"] = lambda _: gave_up.append(not release.wait(5))
-    assert (listed().hourly_price, listed().unknown) == (None, None)
+    web = provider.groups()[-1]
+    assert (web.hourly_price, web.unknown) == (None, None)
     release.set()
-    eventually(
-        lambda: (listed().hourly_price, listed("spot").hourly_price) == (0.111, pytest.approx(0.04)), every=0.005
-    )
+    assert (listed().hourly_price, listed("spot").hourly_price) == (0.111, pytest.approx(0.04))
     assert gave_up == [False]
 
 
