@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.builders import NOW, budget, group, node, pod, pods, shape, snapshot
-from trimtab.model.groups import GroupOptions
+from trimtab.model.groups import GroupOptions, Instance, LaunchFailure
 from trimtab.model.objects import Controller
 from trimtab.model.plan import Cause
 from trimtab.model.pods import Owner
@@ -151,3 +151,30 @@ def test_disruption_cost(cheaper, dearer):
 
 def test_a_node_that_offers_nothing_has_a_finite_cost():
     assert disruption_cost(replace(node(), allocatable={}), [pod()], math.inf, NOW) == 1
+
+
+def test_an_expendable_pod_under_a_spent_budget_keeps_its_node():
+    plan = decide(snapshot([PAIR], BUSY, pod(node="idle", priority=-11), budget()), Settings(), NOW)
+    assert plan.kept["idle"].cause is Cause.PDB
+
+
+def test_a_failed_instance_and_an_empty_node_do_not_share_the_one_spare_place():
+    failed = Instance(id="failed", failure=LaunchFailure(message="sold out"))
+    instances = (Instance(id="i-n1", provider_id="test://n1"), failed)
+    plan = decide(snapshot([group(instances=instances, target=2, min_size=1)]), Settings(), NOW)
+    assert (removed(plan), plan.cleanups[0].instances) == ([], ("failed",))
+
+
+def test_expiry_keeps_the_clusters_minimum():
+    policy = Policy(expire_after=3600, budgets=(Budget(nodes=NodeCount(2)),))
+    plan = decide(snapshot([group(nodes=["n1", "n2"])]), Settings(policies=(policy,), cores_total=(4000, 10**6)), NOW)
+    assert (len(plan.remove), len(plan.add)) == (2, 1)
+
+
+def test_replacements_that_an_earlier_leader_bought_are_not_bought_again():
+    dear, timers = group("dear", nodes=["n1"], price=1), Timers(last_pod_change={"n1": 0})
+    booting = snapshot([dear, group("cheap", target=1)], full("n1"), timers=timers)
+    assert decide(booting, consolidating(), NOW).steps == ()
+    arrived = snapshot([dear, group("cheap", nodes=["n2"])], full("n1"), timers=timers)
+    plan = decide(arrived, consolidating(), NOW)
+    assert (plan.add, plan.placements) == ((), {"default/web-n1": "n2"})

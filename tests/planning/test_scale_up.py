@@ -1,6 +1,7 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.builders import NOW, group, node, pod, pods, shape, snapshot
 from trimtab.model.expanders import Expander
@@ -203,3 +204,35 @@ def failing(error):
 def test_the_greedy_plan_stands_if_the_solver_does_not(monkeypatch, owner, method, error):
     monkeypatch.setattr(owner, method, failing(error))
     assert len(plan_for(snapshot([SMALL, LARGE], MIXED)).placements) == len(MIXED)
+
+
+def test_daemons_still_take_their_share_after_a_trial_is_undone():
+    agent = Controller(kind="DaemonSet", name="agent", template=shape("agent"))
+    assert bought(plan_for(snapshot([group(target=1)], agent, pods(6, cpu=2)))) == {"workers": 5}
+
+
+def test_pods_with_affinity_follow_the_priorities_too():
+    together = pods(2, affinity=(PodTerm(ZONE, WEB, ("default",)),))
+    assert bought(plan_for(snapshot([SMALL, LARGE], together, priorities("5: [large]")), "priority")) == {"large": 1}
+
+
+def test_one_dead_device_plugin_does_not_rule_out_its_group():
+    assert bought(plan_for(snapshot([group(gpus=1, nodes=["n1"])], node("n1"), pod(gpus=1)))) == {"workers": 1}
+
+
+LATE = Instance(id="late", provider_id="test://late")
+SINCE_LONG = Timers(unregistered_since={"late": 0})
+
+
+def test_a_late_instance_stays_while_a_node_without_an_id_runs_pods():
+    stray = replace(node("n1"), provider_id="")
+    world = snapshot([group(instances=(LATE,), target=1)], timers=SINCE_LONG)
+    plan = plan_for(replace(world, cluster=snapshot([], stray, pod(node="n1")).cluster))
+    assert [cleanup.instances for cleanup in plan.cleanups] == [()]
+
+
+def test_a_late_instance_that_cannot_be_removed_bars_its_group_only_once():
+    groups = [group(instances=(LATE,), target=1, min_size=1)]
+    served = {"workers": Backoff(failed_at=NOW - 400, until=NOW - 100, message="late")}
+    late = snapshot(groups, timers=SINCE_LONG, backoffs=served)
+    assert bought(plan_for(replace(late, cluster=snapshot([], pod()).cluster))) == {"workers": 1}

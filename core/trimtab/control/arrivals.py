@@ -15,6 +15,7 @@ from trimtab.model.cluster import Cluster
 from trimtab.model.groups import Group
 from trimtab.model.nodes import ZONE
 from trimtab.model.plan import Plan
+from trimtab.model.pods import Pod, PodShape
 from trimtab.model.snapshot import Backoff, Reservation, Snapshot
 from trimtab.model.times import format_time
 from trimtab.planning.membership import members
@@ -34,7 +35,11 @@ class Arrival:
     booted_at: float | None = None
     usable_at: float | None = None
     released_at: float | None = None
-    nominees: dict[str, None] = field(default_factory=dict)
+    nominees: dict[str, PodShape] = field(default_factory=dict)
+    tries: Counter[str] = field(default_factory=Counter)
+
+    def pending(self, view: Cluster) -> list[Pod]:
+        return [pod for key in self.reservation.pods if (pod := view.unbound.get(key)) and pod.deleted is None]
 
 
 class Arrivals:
@@ -91,7 +96,7 @@ class Arrivals:
         by_name = {group.name: group for group in groups} if self.by_key else {}
         for key, arrival in list(self.by_key.items()):
             name, group = arrival.reservation.node, arrival.reservation.group
-            if name is None or arrival.released_at is not None:
+            if name is None or not group or arrival.released_at is not None:
                 continue
             node, settings = view.nodes.get(name), self._site.settings
             if node and is_booted(node, settings):

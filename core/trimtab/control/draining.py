@@ -147,7 +147,7 @@ class Drain:
             raise UnsettledError(str(error)) from error
         except ProviderError as error:
             # A call can fail after it has taken effect. Pods must not come back to a machine that is terminating.
-            listed = inventory.listed(group) if await inventory.relist() else None
+            listed = inventory.listed(group) if await inventory.relist(group) else None
             if listed is None or listed.unknown:
                 raise UnsettledError(str(error)) from error
             if any(i.id == instance and i.state is not InstanceState.DELETING for i in listed.instances):

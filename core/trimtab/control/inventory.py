@@ -34,14 +34,12 @@ class Inventory:
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._writing: set[str] = set()
         self._growing = Counter[str]()
-        # Listings are numbered as they start. For each group: the first listing that can be believed.
-        self._started = self._finished = 0
+        # Listings are numbered as they start. For each group: the first that can be believed, and the last that was.
+        self._started = 0
         self._believed_from: dict[str, int] = {}
+        self._listed_in: dict[str, int] = {}
         self._wanted = asyncio.Event()
-
-    @property
-    def has_listed(self) -> bool:
-        return self._finished > 0
+        self.has_listed = False
 
     def groups(self) -> tuple[Group, ...]:
         """The same tuple for as long as nothing changes. Growth that was asked for is counted at once."""
@@ -72,11 +70,13 @@ class Inventory:
             finally:
                 waiting.cancel()
 
-    async def relist(self) -> bool:
-        """Wait for a listing that starts after this call."""
+    async def relist(self, name: str) -> bool:
+        """Wait until the group has been listed afresh, or is found gone. Returns whether that happened in time."""
         number = self._started + 1
         self.want_listing()
-        return await self._site.until(lambda: self._finished >= number, 2 * _CALL_SECONDS)
+        return await self._site.until(
+            lambda: self._listed_in.get(name, 0) >= number or (name not in self._listed), 2 * _CALL_SECONDS
+        )
 
     def expect_growth(self, name: str, by: int) -> None:
         self._growing[name] += by
@@ -88,6 +88,10 @@ class Inventory:
             group = await self._write(name, lambda group: self._provider.grow(group, by))
             self._put(replace(group, target=group.target + by))
             return group
+        except NoAnswerError:
+            # It may have grown all the same, and nothing else must be bought before that shows.
+            await self.relist(name)
+            raise
         finally:
             self.expect_growth(name, -by)
 
@@ -113,7 +117,7 @@ class Inventory:
                 if pause == math.inf:
                     raise
             await asyncio.sleep(pause)
-            await self.relist()
+            await self.relist(name)
         raise AssertionError
 
     async def _write_once(
@@ -154,8 +158,9 @@ class Inventory:
         if problem:
             self._site.report(Trouble(source="cloudProviderError", message=f"could not list groups: {problem}"))
             for group in list(self._listed.values()):
+                self._listed_in[group.name] = self._started
                 self._put(replace(group, unknown=problem))
-        self._finished = self._started
+        self.has_listed = True
         self._site.wake()
         return answered
 
@@ -168,6 +173,7 @@ class Inventory:
             known = self._listed.get(name)
             if known and (name in self._writing or self._started < self._believed_from.get(name, 0)):
                 continue
+            self._listed_in[name] = self._started
             problem = group.unknown or _nonsense(group)
             # Unknown is not empty: the group keeps its nodes, and what it was growing by still counts.
             if problem and (known or _nonsense(group)):

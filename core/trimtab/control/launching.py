@@ -92,7 +92,7 @@ class Launcher:
             done = [await self._remove_unregistered(cleanup.group, instance) for instance in cleanup.instances]
             if cleanup.unfilled:
                 done.append(await self._give_up(cleanup))
-            await self._inventory.relist()
+            await self._inventory.relist(cleanup.group)
             # Even a call that succeeded may have changed nothing, so there is always some pause.
             self._clean_again_at[cleanup.group] = self._site.now() + (5 if all(done) else _CLEANUP_RETRY_SECONDS)
         finally:
@@ -104,7 +104,7 @@ class Launcher:
             joined = members(self._inventory.groups(), self._site.cluster.view().nodes).values()
             if any(member.instance.id == instance and member.group.name == group for member in joined):
                 return "it has joined after all"
-            return self._site.cluster.stale()
+            return self._site.removals_stopped()
 
         error = None
         try:

@@ -7,8 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from msgspec.structs import replace
-
 from trimtab.control.arrivals import Arrivals
 from trimtab.control.happenings import Trouble
 from trimtab.control.inventory import Inventory
@@ -160,18 +158,17 @@ class Controller:
         try:
             snapshot = self._snapshot()
             plan = self._pacer.stands(snapshot, settings, now)
-            if is_new := plan is None:
+            if plan is None:
                 # A dry run has no scale-up to keep quick, so it shows the whole plan.
                 plan = await site.runtime.call(
                     partial(decide, search=self._dry_run), snapshot, settings, now, self._expanders
                 )
                 self._pacer.decided(snapshot, settings, plan, site.now())
-            assert plan is not None
             for observer in site.observers:
                 observer.decided(snapshot, self._searcher.completed(plan), site.now() - now)
             self._memory.note_plan(plan)
             if not self._dry_run:
-                self._act(snapshot, plan if is_new else replace(plan, launches=(), steps=()))
+                self._act(snapshot, plan)
         except Exception:
             await asyncio.sleep(settings.scan_interval)  # Or the same fault would repeat at full speed.
             raise
@@ -181,6 +178,10 @@ class Controller:
 
     def _act(self, snapshot: Snapshot, plan: Plan) -> None:
         site = self._site
+        if self._remover.departing.keys() - snapshot.history.departing.keys():
+            # A search has started removals meanwhile, so this plan's budgets and limits are out of date.
+            site.urgent = True
+            return
         self._arrivals.adopt(snapshot, plan)
         pods: dict[str, list[Pod]] = defaultdict(list)
         for new in plan.launches:
@@ -191,7 +192,8 @@ class Controller:
             self._memory.note_purchase_for(pods[group])
         for cleanup in plan.cleanups:
             self._launcher.clean_up(cleanup)
-        if plan.steps and snapshot.history.departing.keys() >= self._remover.departing.keys():
+        # A search that is running finds these steps too.
+        if plan.steps and not self._searcher.running:
             self._remover.start(plan.steps)
         self._searcher.note_plan(plan)
         self._janitor.sync_soft_taints(site.cluster.view(), plan)

@@ -18,6 +18,7 @@ from trimtab.planning.membership import Member, members
 from trimtab.planning.templates import is_of_type, size_keys
 
 _CALLED_OFF_SECONDS = 30
+_MOST_DOUBLINGS = 4
 # A pod that needs a new node this soon after its workload was moved shows that the move saved nothing.
 _REGRET_SECONDS = 120
 _DAY = 86400
@@ -33,6 +34,7 @@ class Memory:
         self._unneeded_since: dict[str, float] = {}
         self._unregistered_since: dict[str, float] = {}
         self._retry_at: dict[str, float] = {}
+        self._failures: dict[str, int] = {}
         self._removed: dict[str, float] = {}
         self._failed: dict[str, float] = {}
         self._moved_until: dict[tuple[str, Owner | None], float] = {}
@@ -55,7 +57,7 @@ class Memory:
     def consolidation_stopped(self) -> str | None:
         backoff = self._ledger.state.consolidation_backoff
         if backoff and self._site.now() < backoff.until:
-            return f"consolidation rests until {format_time(backoff.until)}: {backoff.message}"
+            return f"consolidation and replacement rest until {format_time(backoff.until)}: {backoff.message}"
         return None
 
     def watch(self, view: Cluster) -> None:
@@ -91,6 +93,7 @@ class Memory:
         now = self._site.now()
         self._unneeded_since = {name: self._unneeded_since.get(name, plan.now) for name in sorted(plan.unneeded)}
         self._retry_at = {name: at for name, at in self._retry_at.items() if at > now}
+        self._failures = {name: count for name, count in self._failures.items() if name in plan.node_prices}
         self._moved_until = {owner: until for owner, until in self._moved_until.items() if until > now}
 
     def note_removal(self, removal: Removal, *, failed: bool, called_off: bool) -> None:
@@ -99,7 +102,8 @@ class Memory:
             self.note_moves(removal)
         if failed:
             self._failed[removal.group] = now
-            self._retry_at[removal.name] = now + settings.unremovable_node_recheck_timeout
+            doublings = self._failures[removal.name] = min(self._failures.get(removal.name, -1) + 1, _MOST_DOUBLINGS)
+            self._retry_at[removal.name] = now + settings.unremovable_node_recheck_timeout * 2**doublings
         elif called_off:
             self._retry_at[removal.name] = now + _CALLED_OFF_SECONDS
         else:

@@ -15,7 +15,7 @@ from trimtab.control.site import Site
 from trimtab.model import marks
 from trimtab.model.cluster import Cluster
 from trimtab.model.pods import Pod
-from trimtab.planning.blockers import Blockers
+from trimtab.planning.blockers import Blockers, opts_out
 from trimtab.planning.fleet import Clock
 from trimtab.scheduling.layout import Layout
 
@@ -66,7 +66,7 @@ class Mover:
             site.now() < min(deadline, progressed + site.settings.max_pod_eviction_time) and not site.removals_stopped()
         ):
             view = site.cluster.view()
-            self._moves = {key: node for key, node in self._moves.items() if _is_still_there(self._pods[key], view)}
+            self._refresh(view)
             if not self._moves:
                 return
             destination, batch, held_back = self._next_batch(view)
@@ -81,6 +81,13 @@ class Mover:
             else:
                 return
             site.wake()
+
+    def _refresh(self, view: Cluster) -> None:
+        """A pod that has opted out since is left to its node's drain, which will not evict it either."""
+        site, uids = self._site, {self._pods[key].uid for key in self._moves}
+        nodes = {self._pods[key].node or "" for key in self._moves}
+        current = (pod for node in nodes for pod in view.load(node).pods if pod.uid in uids and pod.deleted is None)
+        self.load([pod for pod in current if not opts_out(pod, site.settings, site.now())], self._moves)
 
     def _next_batch(self, view: Cluster) -> tuple[str, list[Pod], bool]:
         """The destination that can take the most pods just now, those pods, and whether a budget held any back."""
@@ -173,10 +180,6 @@ def _likeness(pod: Pod) -> Hashable:
 def _domains(pod: Pod, layout: Layout) -> list[str | None]:
     labels = layout.nodes[layout.rows[pod.node or ""]].labels
     return [labels.get(spread.topology_key) for spread in pod.shape.spread]
-
-
-def _is_still_there(pod: Pod, view: Cluster) -> bool:
-    return any(other.uid == pod.uid and other.deleted is None for other in view.load(pod.node or "").pods)
 
 
 def _siblings(pods: Sequence[Pod], view: Cluster) -> list[Pod]:

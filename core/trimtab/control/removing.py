@@ -21,6 +21,7 @@ from trimtab.model.plan import Step
 from trimtab.model.pods import Pod
 from trimtab.model.policy import Reason
 from trimtab.model.snapshot import Disruption, Reservation, Snapshot
+from trimtab.planning.blockers import must_move
 from trimtab.planning.membership import members
 from trimtab.planning.readiness import State, state_of
 from trimtab.planning.recheck import recheck
@@ -59,15 +60,15 @@ class Remover:
                 self.ledger.state.disruptions.append(Disruption(self.site.now(), removal.group, removal.reason))
         moves = {key: node for step in steps for key, node in step.moves.items()}
         merged = Step(remove=tuple(removals), add=tuple(node for step in steps for node in step.add), moves=moves)
-        self.site.spawn(_Operation(self, merged, steered=steered).run())
+        self.site.spawn(_Operation(self, merged, steered=steered, resumed=resumed).run())
 
 
 class _Operation:
-    def __init__(self, remover: Remover, step: Step, *, steered: bool) -> None:
+    def __init__(self, remover: Remover, step: Step, *, steered: bool, resumed: bool) -> None:
         self._remover, self._site, self._step, self._steered = remover, remover.site, step, steered
         self._going = {removal.name: removal for removal in step.remove}
         self._moves: Mapping[str, str] = step.moves
-        self._replaced = False
+        self._resumed, self._replaced = resumed, False
         self._mover = Mover(remover.site, remover.evictor, remover.reserved, self._replan)
         self._reservations = self._reserve()
 
@@ -123,6 +124,9 @@ class _Operation:
                 if node := view.nodes.get(by_key[key].reservation.node or ""):
                     found[planned] = node
             known = members(self._remover.inventory.groups(), {node.name: node for node in found.values()})
+            if drifted := next((name for name, member in known.items() if member.instance.drift), None):
+                self._remover.memory.rest_consolidation(f"the replacement {drifted} was drifted from the start")
+                raise CalledOffError("its replacement has drifted")
             return {
                 planned: node.name
                 for planned, node in found.items()
@@ -164,13 +168,18 @@ class _Operation:
     async def _empty(self, pods: Mapping[str, Sequence[Pod]]) -> None:
         site, remover, mover = self._site, self._remover, self._mover
         if self._steered and len({*self._moves.values()}) <= _MOST_STEERED_DESTINATIONS:
-            mover.load([pod for name in self._going for pod in pods[name] if not pod.rules.do_not_disrupt], self._moves)
-        async with asyncio.TaskGroup() as drains:
-            for name, removal in self._going.items():
-                remover.memory.note_moves(removal)
-                drain = Drain(site, remover.inventory, remover.evictor, removal, {pod.uid for pod in pods[name]})
-                drains.create_task(self._finish(name, drain))
-            await mover.run()
+            mover.load([pod for name in self._going for pod in pods[name]], self._moves)
+        drains = {
+            name: Drain(site, remover.inventory, remover.evictor, removal, {pod.uid for pod in pods[name]})
+            for name, removal in self._going.items()
+        }
+        for removal in self._going.values():
+            remover.memory.note_moves(removal)
+        # One drain's fault must not cut the others short, so it is raised only once all have ended.
+        work = [mover.run(), *(self._finish(name, drain) for name, drain in drains.items())]
+        for outcome in await asyncio.gather(*work, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
 
     async def _replan(self, moves: Mapping[str, str]) -> Mapping[str, str]:
         view, self._moves = self._site.cluster.view(), moves
@@ -191,12 +200,19 @@ class _Operation:
         else:
             await self._end(name, None)
 
+    def _may_stay(self, name: str, error: Exception) -> bool:
+        """A removal that is resumed may already have told the instance to terminate, so it is not lightly undone."""
+        if isinstance(error, UnsettledError):
+            return False
+        occupied = any(must_move(pod, self._site.settings) for pod in self._site.cluster.view().load(name).pods)
+        return not self._resumed or occupied or isinstance(error, FailedError)
+
     async def _end(self, name: str, error: Exception | None) -> None:
         removal = self._going.pop(name, None)
         if removal is None:
             return
         try:
-            if error and not isinstance(error, UnsettledError):
+            if error and self._may_stay(name, error):
                 await self._site.try_edit(name, marks.staying)
         finally:
             del self._remover.departing[name]

@@ -24,14 +24,14 @@ class Searcher:
         self._site, self._memory, self._remover, self._expanders = site, memory, remover, expanders
         self._wanted_since: float | None = None
         self._considered: Plan | None = None
-        self._running = False
+        self.running = False
         self._rested_at = 0.0
-        # Counts the plans that changed the fleet. A search that one of them overtook is thrown away.
-        self._changes = 0
+        # Counts the plans that launched nodes, which may have used up limits that a search was counting on.
+        self._launches = 0
         self._reasons: dict[str, Kept] = {}
 
     def note_plan(self, plan: Plan) -> None:
-        self._changes += bool(plan.launches or plan.steps)
+        self._launches += bool(plan.launches)
         if not any(kept.cause is Cause.DEFERRED for kept in plan.kept.values()):
             self._wanted_since = None
         elif self._wanted_since is None and (self._considered is None or plan.now != self._considered.now):
@@ -49,30 +49,27 @@ class Searcher:
 
     def step(self) -> float:
         """Returns when to be called again, should nothing change."""
-        if self._wanted_since is None or self._running:
+        if self._wanted_since is None or self.running:
             return math.inf
         lull = min([_LULL_SECONDS, *(policy.consolidate_after for policy in self._site.settings.policies)])
         due = max(min(self._memory.last_pod_change + lull, self._wanted_since + _LONGEST_WAIT), self._rested_at)
         if self._site.now() < due:
             return due
-        self._wanted_since, self._running = None, True
+        self._wanted_since, self.running = None, True
         self._site.spawn(self._search())
         return math.inf
 
     async def _search(self) -> None:
-        site, changes, began = self._site, self._changes, self._site.now()
+        site, launches, began = self._site, self._launches, self._site.now()
         try:
             snapshot = self._remover.snapshot()
             plan = await site.runtime.call(decide, snapshot, site.settings, began, self._expanders)
             self._reasons = dict(plan.kept)
-            if (
-                changes != self._changes
-                or plan.launches
-                or self._remover.departing.keys() - snapshot.history.departing.keys()
-            ):
+            overtaken = self._remover.departing.keys() - snapshot.history.departing.keys()
+            if overtaken or (launches != self._launches and any(step.add for step in plan.steps)):
                 self._wanted_since = began
             elif plan.steps:
                 self._remover.start(plan.steps, steered=site.settings.steer)
         finally:
-            self._running, self._rested_at = False, site.now() + max(_REST_FACTOR * (site.now() - began), 1)
+            self.running, self._rested_at = False, site.now() + max(_REST_FACTOR * (site.now() - began), 1)
             site.wake()

@@ -14,14 +14,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from trimtab.control.arrivals import Arrival, Arrivals
-from trimtab.control.happenings import Steered, Trouble
+from trimtab.control.happenings import Steered
+from trimtab.control.nominating import Nominator
 from trimtab.control.site import Site
 from trimtab.model import marks
 from trimtab.model.cluster import Cluster
-from trimtab.model.errors import KubeError
 from trimtab.model.nodes import Marks, Node
 from trimtab.model.pods import Pod
-from trimtab.planning.margin import is_loose
 from trimtab.planning.readiness import is_booted
 from trimtab.scheduling.daemons import daemon_pods
 from trimtab.scheduling.node_filter import why_unsuited
@@ -35,8 +34,9 @@ _QUIET_SECONDS = 2
 _SETTLE_SECONDS = 15
 # A busy scheduler can be silent for longer, so pods that would still fit keep their places for this long.
 _RESERVED_SECONDS = 30
-_CONCURRENT_WRITES = 16
-_MOST_NOMINATIONS = 4
+# A scheduler that is retrying pods clears their nominations, so a release renews them a few times if it must.
+_RENEWALS = 4
+_RENEWAL_SECONDS = 3
 
 
 class Steering:
@@ -44,18 +44,15 @@ class Steering:
 
     def __init__(self, site: Site, arrivals: Arrivals) -> None:
         self._site, self._arrivals = site, arrivals
-        self._permitted = True
-        self._writes = asyncio.Semaphore(_CONCURRENT_WRITES)
+        self._nominator = Nominator(site, arrivals)
         # Nodes whose holds are ours to lift. The janitor lifts any other.
         self.holding: set[str] = set()
-        self._nominating: set[str] = set()
-        self._nominations = Counter[str]()
         self._releasing = False
         self._pending, self._last_bound, self._settled_at = 0, 0.0, 0.0
 
     @property
     def is_on(self) -> bool:
-        return self._permitted and self._site.settings.steer
+        return self._nominator.permitted and self._site.settings.steer
 
     @property
     def settling(self) -> bool:
@@ -89,7 +86,7 @@ class Steering:
 
     def _prepare(self, arrival: Arrival, node: Node, view: Cluster) -> float:
         now, deadline = self._site.now(), arrival.claimed_at + LONGEST_HOLD
-        pods = _pending(arrival, view)
+        pods = arrival.pending(view)
         wanted = bool(pods) and self.is_on and now < deadline
         if wanted and node.name not in self.holding and arrival.usable_at is None:
             self.holding.add(node.name)
@@ -108,40 +105,9 @@ class Steering:
                     return since + _DAEMON_SECONDS
                 arrival.usable_at = since
         if arrival.usable_at is not None and node.name in self.holding:
-            self._keep_nominated(arrival, view)
+            # Once while it waits, so that the release usually has little left to do.
+            self._nominator.nominate(arrival, view, most_tries=1)
         return deadline if now < deadline else math.inf
-
-    def _keep_nominated(self, arrival: Arrival, view: Cluster) -> None:
-        name = arrival.reservation.node or ""
-        for pod in _pending(arrival, view):
-            fresh = pod.nominated_node is None and pod.key not in self._nominating
-            if fresh and self._nominations[pod.key] < _MOST_NOMINATIONS and not self._is_loose(pod, arrival, view):
-                self._nominating.add(pod.key)
-                self._nominations[pod.key] += 1
-                arrival.nominees[pod.key] = None
-                self._site.spawn(self._nominate(pod, name))
-
-    def _is_loose(self, pod: Pod, arrival: Arrival, view: Cluster) -> bool:
-        if not pod.shape.spread:
-            return False
-        in_zone = (a for a in self._arrivals.by_key.values() if a.reservation.zone == arrival.reservation.zone)
-        return is_loose(
-            pod.shape, sum(peer.shape.spread == pod.shape.spread for a in in_zone for peer in _pending(a, view))
-        )
-
-    async def _nominate(self, pod: Pod, node: str) -> None:
-        try:
-            async with self._writes:
-                if self._permitted:
-                    await self._site.write(self._site.cluster.nominate, pod, node)
-        except KubeError as error:
-            if error.status == 403 and self._permitted:
-                self._permitted = False
-                message = "steering is off: it needs the RBAC rule `update` on `pods/status`. Pods still get nodes"
-                self._site.report(Trouble(source="apiCallError", message=message))
-        finally:
-            self._nominating.discard(pod.key)
-            self._site.wake()
 
     async def _edit(self, node: str, *, hold: bool) -> None:
         def edit(current: Marks) -> Marks:
@@ -152,8 +118,7 @@ class Steering:
 
     async def _release(self, wave: Sequence[Arrival]) -> None:
         try:
-            nominees = [key for arrival in wave for key in arrival.nominees]
-            await self._site.until(lambda: self._nominating.isdisjoint(nominees), _WAVE_SECONDS)
+            await self._renew_nominations([arrival for arrival in wave if arrival.reservation.node in self.holding])
             # The fullest first, since a pod that is retried before its node is open loses its nomination.
             held = [a.reservation.node or "" for a in sorted(wave, key=lambda a: -len(a.nominees))]
             held = [name for name in held if name in self.holding]
@@ -165,26 +130,29 @@ class Steering:
             self._releasing, self._settled_at = False, self._site.now() + _QUIET_SECONDS
             self._site.wake(urgent=True)
 
+    async def _renew_nominations(self, wave: Sequence[Arrival]) -> None:
+        site, nominator = self._site, self._nominator
+        deadline = site.now() + _RENEWAL_SECONDS
+        while await site.until(lambda: nominator.is_idle(wave), deadline - site.now()):
+            renewed = [nominator.nominate(arrival, site.cluster.view(), most_tries=1 + _RENEWALS) for arrival in wave]
+            if not any(renewed):
+                return
+
     def _settle(self, key: str, arrival: Arrival, released_at: float, view: Cluster) -> float:
         name = arrival.reservation.node or ""
-        if _pending(arrival, view) and self._site.now() < released_at + _RESERVED_SECONDS:
+        if arrival.pending(view) and self._site.now() < released_at + _RESERVED_SECONDS:
             if arrival.nominees:
-                self._keep_nominated(arrival, view)
+                self._nominator.nominate(arrival, view, most_tries=3 + _RENEWALS)
             quiet = min(max(released_at, self._last_bound) + _QUIET_SECONDS, released_at + _SETTLE_SECONDS)
             self._settled_at = max(self._settled_at, quiet)
             return quiet if self._site.now() < quiet else released_at + _RESERVED_SECONDS
         if arrival.nominees:
-            hits = sum(pod.key in arrival.nominees for pod in view.load(name).pods)
+            # Replicas that trade places have missed nothing.
+            hits = (Counter(arrival.nominees.values()) & Counter(pod.shape for pod in view.load(name).pods)).total()
             self._site.report(Steered(node=name, hits=hits, misses=len(arrival.nominees) - hits))
-        for pod in arrival.reservation.pods:
-            self._nominations.pop(pod, None)
         self._arrivals.end(key)
-        self._site.urgent |= bool(_pending(arrival, view))
+        self._site.urgent |= bool(arrival.pending(view))
         return math.inf
-
-
-def _pending(arrival: Arrival, view: Cluster) -> list[Pod]:
-    return [pod for key in arrival.reservation.pods if (pod := view.unbound.get(key)) and pod.deleted is None]
 
 
 def _without_hold(node: Node) -> Node:

@@ -38,6 +38,7 @@ class Disruption(Struct, frozen=True):
 class Reservation(Struct, frozen=True, kw_only=True):
     """The pods that an earlier plan meant for a node which they have not reached yet."""
 
+    # Empty for a node that was there already.
     group: str
     zone: str = ""
     # None until a node of the group has registered and taken the reservation.
@@ -82,7 +83,7 @@ class History(Struct, frozen=True, kw_only=True):
     removals_stopped: str | None = None
     # Whether new nodes will be held and their pods nominated, which calls for some room to spare.
     steering: bool = False
-    # Why consolidation is resting: its last moves saved nothing.
+    # Why consolidation and replacement are resting: the last attempt did no good.
     consolidation_stopped: str | None = None
 
 

@@ -75,8 +75,11 @@ class Blockers:
         return Kept(Cause.POD_ANNOTATION, message, _workload(pod), "remove karpenter.sh/do-not-disrupt", until)
 
     def _unmovable(self, pod: Pod, budgets: bool) -> Kept | None:
-        if not must_move(pod, self._settings):
+        if pod.rules.daemon or pod.rules.mirror:
             return None
+        if not must_move(pod, self._settings):
+            # It is expendable, but it is still evicted, and the API server would refuse that.
+            return self._by_its_budgets(pod, budgets)
         if pod.shape.unmodelled:
             message = f"pod {pod.key} {pod.shape.unmodelled}, so trimtab cannot tell where else it would run"
             return Kept(Cause.UNMODELLED, message, _workload(pod), "give such pods a node group of their own")

@@ -12,6 +12,7 @@ from trimtab.model.frozen import FrozenMap
 from trimtab.model.nodes import ZONE, Node
 from trimtab.model.pods import Pod
 from trimtab.model.quantity import CPU, MEMORY
+from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, tier_of
 from trimtab.planning.fleet import Fleet, GroupState
 from trimtab.planning.readiness import State, once_started
 from trimtab.planning.templates import in_zone, named, overhead_pods, owner_key
@@ -64,12 +65,27 @@ class Board:
     @cached_property
     def sources(self) -> list[Source]:
         """For every group whose nodes' size is known, whether or not it may grow."""
-        return [
+        mark = self.layout.mark()
+        sources = [
             Source(state, self._add(state, zone, f"+{state.name}/{zone}", present=False), zone, len(zones) == 1)
             for state in self.fleet.groups.values()
             if (zones := _zones(state))
             for zone in zones
         ]
+        # They are built on first use, which may be inside a trial, and must keep their daemons when it is undone.
+        self.layout.make_lasting(mark)
+        return sources
+
+    @cached_property
+    def priorities(self) -> str | None:
+        config_map = self.cluster.config_maps.get(f"{self.settings.namespace}/{PRIORITY_CONFIG_MAP}")
+        return config_map.data.get("priorities") if config_map else None
+
+    @cached_property
+    def tiers(self) -> dict[str, int]:
+        """Each group's rank under the priority expander, 0 being the first choice. All are 0 without it."""
+        text = self.priorities if "priority" in self.settings.expander else None
+        return {name: tier_of(name, text) for name in self.fleet.groups}
 
     @cached_property
     def limits(self) -> list[Limit]:

@@ -9,7 +9,7 @@ from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
 from trimtab.model.quantity import total
 from trimtab.planning.board import Board
 from trimtab.planning.demand import Demand
-from trimtab.planning.expanders import CHEAPEST, PRIORITY_CONFIG_MAP
+from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.packing.greedy import first_fit_decreasing
 from trimtab.planning.packing.problem import Bin, Problem
 from trimtab.planning.packing.solve import pack
@@ -25,7 +25,7 @@ def choose(board: Board, demand: Demand, expanders: Sequence[Expander]) -> list[
         if offer.source is None:
             bins += first_fit_decreasing(problem.after(bins), index)
     context = ExpansionContext(
-        priorities=priorities(board), seed=zlib.crc32(problem.demand.tobytes() + problem.sizes.tobytes())
+        priorities=board.priorities, seed=zlib.crc32(problem.demand.tobytes() + problem.sizes.tobytes())
     )
     while estimates := _estimates(board, demand, problem.after(bins)):
         options: Sequence[ExpansionOption] = [option for option, _ in estimates.values()]
@@ -38,11 +38,6 @@ def choose(board: Board, demand: Demand, expanders: Sequence[Expander]) -> list[
             jointly = pack(problem.after(bins).only(np.array(chosen)))
         bins += jointly or estimates[options[0].group][1]
     return bins
-
-
-def priorities(board: Board) -> str | None:
-    config_map = board.cluster.config_maps.get(f"{board.settings.namespace}/{PRIORITY_CONFIG_MAP}")
-    return config_map.data.get("priorities") if config_map else None
 
 
 def _narrowed(

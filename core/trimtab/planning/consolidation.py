@@ -6,7 +6,6 @@ from itertools import islice
 
 import numpy as np
 
-from trimtab.model.expanders import Expander
 from trimtab.model.plan import Cause, Kept
 from trimtab.model.pods import PodShape
 from trimtab.model.quantity import CPU, MEMORY
@@ -26,8 +25,8 @@ _NO_SAVING = Kept(Cause.NO_SAVING, "no cheaper arrangement of its pods is worth 
 
 
 class Consolidator:
-    def __init__(self, removals: Removals, expanders: Sequence[Expander]) -> None:
-        self._removals, self._board, self._expanders = removals, removals.board, expanders
+    def __init__(self, removals: Removals) -> None:
+        self._removals, self._board = removals, removals.board
         self._families = families(self._board)
 
     def run(self, candidates: Sequence[Candidate]) -> None:
@@ -45,7 +44,7 @@ class Consolidator:
     def _toward_resting_state(self, ordered: list[Candidate]) -> None:
         layout, removals = self._board.layout, self._removals
         mark = layout.mark()
-        whole = rearrange(removals, ordered, self._expanders)
+        whole = rearrange(removals, ordered)
         if whole and len(removals.affordable(whole.leaving)) == len(whole.leaving) and self._stays_balanced(whole):
             removals.commit(whole)
             return
@@ -66,7 +65,7 @@ class Consolidator:
 
     def _try(self, candidates: list[Candidate]) -> bool:
         mark = self._board.layout.mark()
-        change = rearrange(self._removals, candidates, self._expanders)
+        change = rearrange(self._removals, candidates)
         if change and self._stays_balanced(change):
             self._removals.commit(change)
             return True

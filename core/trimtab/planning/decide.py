@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from trimtab.model.expanders import Expander
 from trimtab.model.plan import Cause, Kept, Plan
+from trimtab.model.policy import Reason
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.allowance import Allowance
@@ -13,7 +14,7 @@ from trimtab.planning.consolidation import Consolidator
 from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.fleet import Clock, Fleet
 from trimtab.planning.readiness import State
-from trimtab.planning.removals import Removals
+from trimtab.planning.removals import RECEIVING, Removals
 from trimtab.planning.renewal import renew
 from trimtab.planning.scale_down import scale_down
 from trimtab.planning.scale_up import ScaleUp, scale_up
@@ -62,7 +63,7 @@ def _removals(board: Board, growth: ScaleUp, expanders: Sequence[Expander], *, s
     scale_down(removals, plain, screen.blockers)
     if not doomed and not optional:
         return removals
-    if postponed := _why_postponed(board, search=search):
+    if postponed := _why_postponed(board, growth, search=search):
         removals.keep(doomed, postponed)
     else:
         renew(removals, doomed, expanders)
@@ -73,14 +74,18 @@ def _removals(board: Board, growth: ScaleUp, expanders: Sequence[Expander], *, s
         else:
             ripe.append(candidate)
     if ripe:
-        Consolidator(removals, expanders).run(ripe)
+        Consolidator(removals).run(ripe)
+    removals.reuse([candidate for candidate in plain if candidate.reason is Reason.EMPTY])
     return removals
 
 
-def _why_postponed(board: Board, *, search: bool) -> Kept | None:
+def _why_postponed(board: Board, growth: ScaleUp, *, search: bool) -> Kept | None:
     fleet = board.fleet
-    if fleet.history.removals_stopped:
-        return Kept(Cause.STOPPED, fleet.history.removals_stopped)
+    if stopped := fleet.history.removals_stopped or fleet.history.consolidation_stopped:
+        return Kept(Cause.STOPPED, stopped)
+    # They may be the replacements that an earlier leader bought.
+    if fleet.history.timers and board.arriving.keys() - growth.expecting:
+        return Kept(Cause.WAITING, "nodes with nothing planned for them are booting")
     leaving = (name for name in fleet.history.departing if fleet.states.get(name) is State.LEAVING)
     # Between an eviction and its replacement, room looks free that is not.
     if any(not (pod.rules.daemon or pod.rules.mirror) for name in leaving for pod in board.cluster.load(name).pods):
@@ -91,7 +96,5 @@ def _why_postponed(board: Board, *, search: bool) -> Kept | None:
 def _why_not_now(removals: Removals, candidate: Candidate) -> Kept | None:
     fleet = removals.board.fleet
     if candidate.row in removals.receiving:
-        return Kept(Cause.BUSY, "it takes pods from nodes that are going")
-    if fleet.history.consolidation_stopped:
-        return Kept(Cause.STOPPED, fleet.history.consolidation_stopped)
+        return RECEIVING
     return still_waiting(candidate, fleet) or removals.refusal(candidate)

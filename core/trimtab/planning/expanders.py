@@ -26,14 +26,18 @@ def _waste(option: ExpansionOption) -> float:
 
 
 def _by_priority(options: Options, context: ExpansionContext) -> Options:
+    return _lowest(lambda option: tier_of(option.group, context.priorities))(options, context)
+
+
+def tier_of(group: str, priorities: str | None) -> int:
+    """How many priorities rank above the group's. With priorities that do not parse, all groups rank alike."""
+    if not priorities:
+        return 0
     try:
-        tiers = parse_priorities(context.priorities or "")
+        tiers = parse_priorities(priorities)
     except ValueError:
-        return options
-    for patterns in tiers:
-        if matched := [option for option in options if any(pattern.search(option.group) for pattern in patterns)]:
-            return matched
-    return options
+        return 0
+    return next((i for i, tier in enumerate(tiers) if any(pattern.search(group) for pattern in tier)), len(tiers))
 
 
 @lru_cache(maxsize=4)

@@ -10,7 +10,7 @@ from trimtab.model.plan import Cleanup, NodeCounts
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Snapshot, Timers
 from trimtab.model.times import format_duration, format_time
-from trimtab.planning.membership import members
+from trimtab.planning.membership import may_be, members
 from trimtab.planning.readiness import State, lacks_labelled_gpu, startup_deadline, state_of
 from trimtab.planning.templates import SETTLING_SECONDS, Template, estimated_price, template_of
 
@@ -126,20 +126,33 @@ class Fleet:
         if not (unfilled and (listed.failure or overdue(timers.launching_since.get(group.name)))):
             state.awaited += [""] * unfilled
             unfilled = 0
-        if lost or unfilled:
+        spare = max(state.size - listed.min_size, 0)
+        state.size -= len(lost) + unfilled
+        removable = tuple(instance.id for instance in lost if self._is_surely_empty(instance))[:spare]
+        # An instance that cannot be removed backs its group off once, and is then just not counted on.
+        last = self.history.backoffs.get(group.name)
+        is_news = any(last is None or last.failed_at < timers.unregistered_since.get(i.id, 0) for i in lost)
+        if removable or unfilled or is_news:
             failure = next((i.failure for i in lost if i.failure), listed.failure if unfilled else None)
-            spare = max(state.size - listed.min_size, 0)
-            # One that names a node has joined some cluster, if not this one, and may be running pods there.
-            instances = tuple(instance.id for instance in lost if not (instance.protected or instance.node_name))[
-                :spare
-            ]
             state.cleanup = Cleanup(
                 group=group.name,
                 backoff_message=failure.message if failure else f"no node came within {format_duration(allowed)}",
                 code=(failure.code or "cloudProviderError") if failure else "timeout",
-                instances=instances,
-                unfilled=min(unfilled, spare - len(instances)),
+                instances=removable,
+                unfilled=min(unfilled, spare - len(removable)),
             )
+
+    def _is_surely_empty(self, instance: Instance) -> bool:
+        """One that names a node has joined some cluster. And a node that matches nothing may be this very machine."""
+        if instance.protected or instance.node_name or self.history.removals_stopped:
+            return False
+        if instance.failure or not instance.provider_id:
+            return True
+        strays = (node for name, node in self.cluster.nodes.items() if name not in self.members)
+        suspects = (node for node in strays if may_be(instance.provider_id, node.provider_id))
+        return all(
+            pod.rules.daemon or pod.rules.mirror for node in suspects for pod in self.cluster.load(node.name).pods
+        )
 
     def _why_barred(self, state: GroupState) -> str | None:
         listed = state.group.listed

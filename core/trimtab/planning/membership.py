@@ -21,11 +21,11 @@ def members(groups: Iterable[Group], nodes: Mapping[str, Node]) -> dict[str, Mem
         for instance in group.listed.instances:
             if name := by_provider_id.get(instance.provider_id):
                 found.setdefault(name, Member(group, instance))
-            elif instance.node_name in nodes and _may_be(instance.provider_id, nodes[instance.node_name].provider_id):
+            elif instance.node_name in nodes and may_be(instance.provider_id, nodes[instance.node_name].provider_id):
                 by_name.setdefault(instance.node_name, Member(group, instance))
     return by_name | found
 
 
-def _may_be(one: str, other: str) -> bool:
+def may_be(one: str, other: str) -> bool:
     """Controllers spell one id in different ways, but another cluster's node of the same name has another id."""
     return not one or not other or one.rpartition("/")[2].lower() == other.rpartition("/")[2].lower()

@@ -168,8 +168,9 @@ def _best_buy(board: Board, sources: list[Source], wanted: Resources, together: 
         shares = (board.layout.free(name)[source.row] / amount for name, amount in needs.items() if amount)
         return float(min(max(min(shares, default=1), 1e-6), 1))
 
-    def rank(source: Source) -> tuple[bool, float, float]:
-        return not source.zone_is_certain, -share(source, together), source.group.price / share(source, wanted)
+    def rank(source: Source) -> tuple[int, bool, float, float]:
+        value = source.group.price / share(source, wanted)
+        return board.tiers[source.group.name], not source.zone_is_certain, -share(source, together), value
 
     obstacles = board.obstacles()
     return min((source for source in sources if not obstacles[source]), key=rank, default=None)
@@ -184,6 +185,7 @@ def _cheaper(board: Board, current: Source, pods: list[Pod]) -> list[Source]:
         if roomy[source.row]
         and source.group.price < current.group.price
         and (source.zone, source.zone_is_certain) == (current.zone, current.zone_is_certain)
+        and board.tiers[source.group.name] <= board.tiers[current.group.name]
         and not source.group.barred
     ]
     return sorted(found, key=lambda source: source.group.price)[:_CHEAPER_SOURCES_TRIED]

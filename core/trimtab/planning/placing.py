@@ -43,7 +43,7 @@ def carry_out(
     board: Board, demand: Demand | None, bins: list[Bin], pods: Sequence[Pod], sizes: Mapping[str, int]
 ) -> Placed:
     """Buy the bins and fill them. Pods for which that fails are placed one by one."""
-    placed, planned = Placed(), Counter[int]()
+    placed, planned, earlier = Placed(), Counter[int](), set(board.purchases())
     if demand and bins:
         if family := families(board):
             bins = balanced(demand.problem, demand.offers, bins, family, sizes)
@@ -55,7 +55,7 @@ def carry_out(
     if rest := [pod for pod in pods if pod.key not in placed]:
         placed |= buying_as_needed(board, rest, board.open_sources())
     got = Counter(placed.values())
-    changed = [row for row in board.purchases() if row not in known or got[row] < planned[row]]
+    changed = [row for row in board.purchases() if row not in earlier and (row not in known or got[row] < planned[row])]
     shrink(board, changed, pods, placed)
     return placed
 

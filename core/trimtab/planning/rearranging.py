@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
 from trimtab.planning.board import Board, Source
 from trimtab.planning.candidates import Candidate
-from trimtab.planning.choice import priorities
 from trimtab.planning.demand import Demand, Offer
 from trimtab.planning.kinds import kinds_of
 from trimtab.planning.packing.solve import pack
@@ -26,12 +24,12 @@ def required_saving(candidate: Candidate, board: Board) -> float:
     return board.settings.min_saving * candidate.disruption_cost * candidate.price
 
 
-def rearrange(removals: Removals, candidates: Sequence[Candidate], expanders: Sequence[Expander]) -> Change | None:
+def rearrange(removals: Removals, candidates: Sequence[Candidate]) -> Change | None:
     """A change that is worth its disruption, left in place on the board; or None, with the board as it was."""
     board = removals.board
     for _ in range(_ATTEMPTS):
         mark = board.layout.mark()
-        change, stuck = _attempt(removals, candidates, expanders)
+        change, stuck = _attempt(removals, candidates)
         saving = sum(c.price for c in change.leaving) - sum(board.purchases()[row].group.price for row in change.bought)
         if not stuck and saving > max(sum(required_saving(c, board) for c in change.leaving), 1e-6):
             return change
@@ -42,7 +40,7 @@ def rearrange(removals: Removals, candidates: Sequence[Candidate], expanders: Se
     return None
 
 
-def _attempt(removals: Removals, candidates: Sequence[Candidate], expanders: Sequence[Expander]) -> _Outcome:
+def _attempt(removals: Removals, candidates: Sequence[Candidate]) -> _Outcome:
     board, layout = removals.board, removals.board.layout
     before = set(board.purchases())
     pods = removals.lift(candidates)
@@ -59,7 +57,7 @@ def _attempt(removals: Removals, candidates: Sequence[Candidate], expanders: Seq
         for c in candidates
     ]
     offers += spare_room(board, kinds, avoid=[candidate.row for candidate in candidates])
-    offers += [Offer(source.row, source.group.price, source) for source in _preferred(board, expanders)]
+    offers += [Offer(source.row, source.group.price, source) for source in _preferred(board)]
     demand = Demand(board, kinds, offers) if kinds else None
     bins = pack(demand.problem) if demand and len(demand.problem.demand) else []
 
@@ -79,17 +77,8 @@ def _attempt(removals: Removals, candidates: Sequence[Candidate], expanders: Seq
     return _Outcome(Change(leaving, moves, [row for row in board.purchases() if row not in before]), stuck)
 
 
-def _preferred(board: Board, expanders: Sequence[Expander]) -> list[Source]:
+def _preferred(board: Board) -> list[Source]:
     """Savings never override a user's priorities: only the groups that they rank highest replace anything."""
     sources = board.open_sources()
-    for expander in expanders:
-        if expander.name == "priority":
-            options = [
-                ExpansionOption(
-                    group=s.group.name, nodes=1, pods=1, hourly_cost=s.group.price, capacity={}, requested={}
-                )
-                for s in sources
-            ]
-            best = {option.group for option in expander.choose(options, ExpansionContext(priorities=priorities(board)))}
-            return [source for source in sources if source.group.name in best]
-    return sources
+    best = min((board.tiers[source.group.name] for source in sources), default=0)
+    return [source for source in sources if board.tiers[source.group.name] == best]

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from trimtab.model.plan import Removal
 from trimtab.model.pods import Pod
-from trimtab.model.policy import Reason
+from trimtab.model.policy import BUDGETED_REASONS, Reason
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
+from trimtab.planning.allowance import Allowance
 from trimtab.planning.blockers import Blockers, must_move
 from trimtab.planning.board import Board
 from trimtab.planning.candidates import by_annotations
@@ -33,7 +34,12 @@ def recheck(
     """`pods` are those on each node just now. They keep their planned destinations where they can."""
     board = Board(Fleet(snapshot, settings, Clock(now)))
     blockers = Blockers(board.cluster, settings, board.fleet.clock)
-    objections = {r.name: why for r in removals if (why := _objection(board, blockers, r, pods[r.name]))}
+    allowance, objections = Allowance(board), dict[str, str]()
+    for removal in removals:
+        if why := _by_its_group(board, allowance, removal) or _by_its_pods(
+            board, blockers, removal, pods[removal.name]
+        ):
+            objections[removal.name] = why
     for row in board.arriving:
         board.layout.close(row)
     while True:
@@ -50,12 +56,24 @@ def recheck(
             return Rechecked(found, objections)
 
 
-def _objection(board: Board, blockers: Blockers, removal: Removal, pods: Sequence[Pod]) -> str | None:
-    node, group = board.cluster.nodes.get(removal.name), board.fleet.group_of(removal.name)
-    if node is None or group is None:
+def _by_its_group(board: Board, allowance: Allowance, removal: Removal) -> str | None:
+    fleet, group = board.fleet, board.fleet.group_of(removal.name)
+    if group is None:
         return "it is no longer a node of its group"
-    if trouble := group.group.listed.unknown or group.group.listed.rollout:
+    listed = group.group.listed
+    if trouble := listed.unknown or listed.rollout:
         return f"group {group.name} is to be left alone: {trouble}"
+    if not fleet.healthy:
+        return "the cluster has become unhealthy"
+    if group.size < listed.min_size:
+        return f"group {group.name} would fall below its minimum size of {listed.min_size}"
+    if removal.reason in BUDGETED_REASONS and allowance.is_frozen(group, removal.reason):
+        return f"the budget for {removal.reason} nodes is now 0"
+    return fleet.members[removal.name].instance.protected
+
+
+def _by_its_pods(board: Board, blockers: Blockers, removal: Removal, pods: Sequence[Pod]) -> str | None:
+    node = board.cluster.nodes[removal.name]
     if not removal.pods and (arrived := next((pod for pod in pods if must_move(pod, board.settings)), None)):
         return f"pod {arrived.key} has arrived on it"
     overridden = removal.force_after is not None and removal.reason in (Reason.DRIFTED, Reason.EXPIRED)

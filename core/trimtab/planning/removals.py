@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
+from trimtab.model.nodes import ZONE
 from trimtab.model.plan import Cause, Kept
 from trimtab.model.pods import Pod
 from trimtab.planning.allowance import Allowance
@@ -13,6 +14,8 @@ from trimtab.planning.board import Board
 from trimtab.planning.candidates import Candidate
 from trimtab.planning.one_by_one import Placed, in_order
 from trimtab.planning.packing.problem import Floats
+
+RECEIVING = Kept(Cause.BUSY, "it takes pods from nodes that are going")
 
 
 @dataclass
@@ -62,6 +65,23 @@ class Removals:
         self.receiving.update(change.moves.values())
         self.changes.append(change)
 
+    def reuse(self, empty: Iterable[Candidate]) -> None:
+        """Take an empty node that is waiting for its removal instead of buying its twin."""
+        layout, sources = self.board.layout, self.board.purchases()
+        spare = [candidate for candidate in empty if candidate.name in self.kept and not candidate.node.cordoned]
+        for change in self.changes:
+            for row in list(change.bought):
+                source = sources[row]
+                twins = (c for c in spare if c.group is source.group and c.node.labels.get(ZONE, "") == source.zone)
+                twin = next((c for c in twins if c.node.allocatable == layout.nodes[row].allocatable), None)
+                if twin and twin.name in self.unneeded:
+                    spare.remove(twin)
+                    self.unneeded.discard(twin.name)
+                    self.keep([twin], RECEIVING)
+                    layout.set_present(row, False)
+                    change.bought = [other for other in change.bought if other != row]
+                    change.moves = {key: twin.row if to == row else to for key, to in change.moves.items()}
+
     def lift(self, candidates: Iterable[Candidate]) -> list[Pod]:
         """Take their pods off the board, and return the pods that would replace them."""
         stand_ins = []
@@ -75,7 +95,7 @@ class Removals:
         """Move its pods to the most preferred nodes with room. If one finds none, undo that and record why."""
         layout, moves = self.board.layout, Placed()
         if candidate.row in self.receiving:
-            self.keep([candidate], Kept(Cause.BUSY, "it takes pods from nodes that are unneeded"))
+            self.keep([candidate], RECEIVING)
             return None
         mark = layout.mark()
         # Closed, not gone: while it drains it is still a topology domain, and with no pods it may be the emptiest.

@@ -1,6 +1,5 @@
 """Replacing nodes that have drifted or expired."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from trimtab.model.expanders import Expander
@@ -51,12 +50,12 @@ def _replace(removals: Removals, chosen: list[Candidate], expanders: Sequence[Ex
 
 
 def _keep_min_sizes(removals: Removals, chosen: list[Candidate]) -> list[Candidate]:
-    """A group that would fall below its minimum gets a node for each that goes, needed or not."""
-    lost, stuck = Counter[str](), []
+    """A node whose group, or cluster, would fall below its minimum is replaced whether or not pods need it."""
+    allowance, stuck = removals.allowance.copy(), []
     for candidate in chosen:
         group = candidate.group
-        if removals.allowance.size_of(group) - lost[group.name] > group.group.listed.min_size:
-            lost[group.name] += 1
+        if allowance.below_minimum(candidate.node, group) is None:
+            allowance.set_aside(candidate.node, group)
         elif obstacle := _buy_one(removals.board, group.name):
             message = f"it is {candidate.reason.lower()}, but its group needs a replacement first and {obstacle}"
             removals.keep([candidate], Kept(Cause.MIN_SIZE, message))

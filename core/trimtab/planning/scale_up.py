@@ -62,12 +62,21 @@ def _sort_out(board: Board, result: ScaleUp) -> tuple[list[Pod], list[Pod]]:
         row = layout.rows.get(pod.nominated_node or "")
         if reason := _why_ignored(board, pod):
             result.unschedulable[key] = Unschedulable(reason)
-        elif row is not None and not layout.closed[row]:
+        elif row is not None and _nomination_holds(board, pod, row):
             layout.place(pod, row)
             result.placed[key] = row
         else:
             (waiting if pod.unschedulable else untried).append(pod)
     return waiting, untried
+
+
+def _nomination_holds(board: Board, pod: Pod, row: int) -> bool:
+    """A pod that has preempted others fits once they are gone. Any other must fit as things stand."""
+    layout = board.layout
+    if layout.closed[row]:
+        return False
+    has_room = all(layout.free(resource)[row] >= amount for resource, amount in pod.shape.requests.items())
+    return has_room or board.cluster.load(layout.nodes[row].name).has_terminating
 
 
 def _why_ignored(board: Board, pod: Pod) -> str | None:

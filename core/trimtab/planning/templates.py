@@ -14,7 +14,7 @@ from trimtab.model.pods import Pod
 from trimtab.model.quantity import CPU, GIB, MEMORY, Resources, is_gpu
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import LearnedSize
-from trimtab.planning.readiness import lasting_taints
+from trimtab.planning.readiness import lasting_taints, promised
 from trimtab.scheduling.daemons import daemon_pods
 
 # Until a node is this old, controllers may still be adding its labels and lifting its taints.
@@ -50,6 +50,7 @@ def template_of(
         samples,
         key=lambda n: (
             not is_of_type(n, group),
+            bool(promised(n, group)),
             now < n.created + SETTLING_SECONDS,
             len(lasting_taints(n, group, settings)) if n.taints else 0,
             n.allocatable.get(MEMORY, 0),
@@ -63,7 +64,12 @@ def template_of(
     node = replace(estimate, taints=taints, volume_limits=csi_node.limits if csi_node else estimate.volume_limits)
     if is_of_type(sample, group) or not sized:
         source = f"the node {sample.name}"
-        node = replace(node, capacity=sample.capacity or sample.allocatable, allocatable=sample.allocatable)
+        # A device plugin that has failed on this node says nothing about the next.
+        devices = promised(sample, group)
+        capacity, allocatable = (
+            FrozenMap({**size, **devices}) for size in (sample.capacity or sample.allocatable, sample.allocatable)
+        )
+        node = replace(node, capacity=capacity, allocatable=allocatable)
     else:
         labels[INSTANCE_TYPE] = group.instance_type
     labels.pop(HOSTNAME, None)

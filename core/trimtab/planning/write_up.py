@@ -8,7 +8,6 @@ from trimtab.model.nodes import ZONE
 from trimtab.model.plan import GroupStatus, NewNode, Plan, Step
 from trimtab.model.snapshot import Reservation
 from trimtab.planning.board import Board
-from trimtab.planning.choice import priorities
 from trimtab.planning.expanders import parse_priorities
 from trimtab.planning.margin import is_loose
 from trimtab.planning.removals import Change, Removals
@@ -143,7 +142,7 @@ def _assumptions(board: Board, growth: ScaleUp) -> Iterator[str]:
             yield f"a pending pod {unmodelled}, which was left out of its placement"
     if "priority" in board.settings.expander:
         try:
-            parse_priorities(priorities(board) or "")
+            parse_priorities(board.priorities or "")
         except ValueError as error:
-            problem = "is missing" if priorities(board) is None else f"is invalid ({error})"
+            problem = "is missing" if board.priorities is None else f"is invalid ({error})"
             yield f"the priority expander's ConfigMap {problem}, so all groups rank alike"

@@ -113,6 +113,10 @@ class Layout:
         while len(self._undo) > mark:
             self._undo.pop()()
 
+    def make_lasting(self, mark: int) -> None:
+        """Put all since the mark beyond the reach of `revert`."""
+        del self._undo[mark:]
+
     def _flag(self, name: str, row: int, value: bool) -> None:
         old = bool(getattr(self, name)[row])
         getattr(self, name)[row] = value

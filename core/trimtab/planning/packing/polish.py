@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trimtab.planning.packing.problem import Bin, Counts, Problem
+from trimtab.planning.packing.problem import Bin, Counts, Problem, stack
 
 # Only the emptiest bins are tried in pairs.
 _MERGE_CANDIDATES = 40
@@ -19,13 +19,23 @@ def polish(problem: Problem, bins: list[Bin]) -> list[Bin]:
     merged: list[Bin] = []
     while small:
         first = small.pop(0)
-        for index, second in enumerate(small):
-            if joined := shelf.exchange([first, second]):
+        for index in _partners(problem, first, small):
+            if joined := shelf.exchange([first, small[index]]):
                 small[index] = joined
                 break
         else:
             merged.append(first)
     return settled + large + merged
+
+
+def _partners(problem: Problem, first: Bin, others: list[Bin]) -> list[int]:
+    """Those that could join the first as far as room and price go."""
+    if not others:
+        return []
+    offers, counts = stack(others)
+    roomy = np.all(((counts + first.counts) @ problem.sizes)[:, None] <= problem.room, axis=2)
+    cheap = problem.price <= (problem.price[offers] + problem.price[first.offer] + 1e-9)[:, None]
+    return [int(index) for index in np.flatnonzero((roomy & cheap).any(axis=1))]
 
 
 def _has_residents(problem: Problem, offer: int) -> bool:

@@ -53,7 +53,7 @@ class Problem:
         return replace(self, demand=demand, limits=self.limits - self.usage[:, offers].sum(axis=1))
 
     def available(self) -> Flags:
-        return np.all(self.usage <= self.limits[:, None], axis=0)
+        return np.asarray(np.all(self.usage <= self.limits[:, None], axis=0))
 
     def supply(self, offer: int) -> int:
         used = self.usage[:, offer] > 0
