@@ -1,8 +1,9 @@
 """Time and peak memory of one recommendation pass: `python benchmarks/recommend.py [--containers N]`.
 
-A pass indexes the cached objects, collects garbage, decodes and records a minute's metrics, estimates, caps, and
-finds the statuses to write. The network is left out. Memory is that of the whole process, with the cached objects and
-a week of history for every container. Exits with 1 if a case takes over 2 s or 300 MiB for 50,000 containers.
+A pass indexes the cached objects, collects garbage, decodes and records a minute's metrics, estimates, caps, and finds
+the statuses to write. It runs on one thread with the network left out, so time is CPU time. Memory is that of the
+whole process, with the cached objects and a week of history for every container. Exits with 1 if a case takes over 2 s
+or 300 MiB for 50,000 containers.
 """
 
 import argparse
@@ -31,8 +32,8 @@ from trimtab.workloads.strategies import STRATEGIES
 START = 1_767_225_600
 PASSES = 5
 MAX_SECONDS, MAX_MIB, FOR_CONTAINERS = 2, 300, 50_000
-# Replicas of a workload, and containers of a pod. In the second, no two containers share a history.
-LAYOUTS = {"replicated": (10, 2), "distinct": (1, 2)}
+# Replicas of a workload, and containers of a pod. With one replica, no two containers share a history.
+LAYOUTS = {"replicated": (10, 2), "distinct": (1, 2), "single": (1, 1)}
 OFFERS = [{"cpu": 1000 * cores, "memory": cores * 2**32} for cores in (2, 8, 32)]
 DECODERS = {kind.name: kind.decode for kind in kinds("autoscaling/v2")}
 
@@ -92,9 +93,9 @@ def measure(containers, layout, strategy):
     seconds = []
     for now in times:
         answer = metrics_answer(pods, levels, random, now)
-        began = time.perf_counter()
+        began = time.process_time()
         advised = one_pass(objects, history, answer, STRATEGIES[strategy], now)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.process_time() - began)
         if advised != workloads * per_pod:
             raise SystemExit(f"only {advised} of {workloads * per_pod} containers got advice")
     mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

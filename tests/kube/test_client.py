@@ -179,6 +179,28 @@ def test_closing_leaves_no_thread_and_no_socket(api_server, folder, tmp_path):
         assert sockets() == []
 
 
+def test_idle_connections_are_closed_and_watches_are_not(api_server, folder, tmp_path, monkeypatch):
+    with Relay(api_server.kubeconfig, tmp_path) as relay, closing(connect(str(relay.kubeconfig))) as client:
+
+        def ports():
+            return {
+                each.laddr.port for each in psutil.Process().net_connections() if each.raddr == relay.server_address
+            }
+
+        collection = client.watch(folder.path)
+        collection.items()
+        folder.add("a")
+        eventually(lambda: names(collection) == ["a"])
+        watching = ports()
+        client.get(folder.path)
+        idle = ports() - watching
+        monkeypatch.setattr(transport, "_IDLE_SECONDS", 0)
+        client.get(folder.path)
+        assert len(idle) == 1
+        assert watching < ports()
+        assert idle.isdisjoint(ports())
+
+
 BAD_KUBECONFIGS = {
     "broken YAML": ("users: [{user: {token: s3cret", "not a valid kubeconfig"),
     "not a mapping": ("s3cret", "kube-?config"),

@@ -32,6 +32,9 @@ def resident(dice, name, namespace, node):
     )
     pod = _pod(dice, name, namespace, spec)
     if dice.chance(0.08):
+        # Residents may share a host port, as no real pods can. One that finished would free it for all of them.
+        for container in spec["containers"] + spec.get("initContainers", []):
+            container.pop("ports", None)
         return pod | {"status": {"phase": dice.choice(("Succeeded", "Failed"))}}
     return pod | dice.maybe(dice.themed(0.1, resizes=0.7, spread=0, storage=0), status=_resizing(dice, spec))
 

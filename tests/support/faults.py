@@ -174,7 +174,8 @@ class Storm(Simulation):
         if happening.reason != "PendingPods":
             self.replacements.append((now, bought))
             return
-        trusted = [name for name in SLOTS if now > self.upset_until[name] + 2 * PROVISION_SECONDS]
+        stuck = {m.group for m in self.machines if not self.store.node(m.node) and now > m.started + 2 * MINUTE}
+        trusted = [name for name in SLOTS if now > self.upset_until[name] + 2 * PROVISION_SECONDS and name not in stuck]
         spoken_for = sum(slots for at, slots in self.replacements if now < at + PROVISION_SECONDS)
         coming = sum(map(self.coming, trusted)) - (bought if happening.group in trusted else 0) - spoken_for
         demand = max(len(happening.pods), self.demand(), *self.recent_demand)

@@ -103,8 +103,10 @@ def test_an_eviction_for_memory_counts_as_a_kill_at_what_was_used():
     annotations = {
         "offending_containers": "main,other",
         "offending_containers_usage": "1Gi,5Gi",
-        "starved_resource": "memory,ephemeral-storage",
+        "starved_resource": "memory",
     }
     event = {"metadata": {"annotations": annotations, "creationTimestamp": AT}, "involvedObject": {"uid": "web-0"}}
     found = usage.kills([WEB], Inventory([pod(phase="Failed")]), [usage.decode_eviction(json.dumps(event).encode())])
-    assert list(found) == [Kill(WEB, "main", "web-0", NOW, 2**30)]
+    assert list(found) == [Kill(WEB, "main", "web-0", NOW, 2**30), Kill(WEB, "other", "web-0", NOW, 5 * 2**30)]
+    annotations["starved_resource"] = "ephemeral-storage"
+    assert usage.decode_eviction(json.dumps(event).encode()) is None

@@ -36,6 +36,7 @@ SAME = {
     "headers in words": CLEAN.replace(HEADER, "Series, Unix seconds ,CPU (cores),Memory bytes"),
     "other columns and orders": "memory_bytes,x,cpu_cores,unix_seconds,series\n"
     "536870912,,5e-1,1767225900.0, web \n268435456,,1.234,1767225600,web",
+    "pasted with its fence": f"```csv\n{CLEAN}```\n",
     "gaps": f"{CLEAN}web,1767226200,,1\nweb,1767226500,1,NaN\n",
 }
 
@@ -153,10 +154,23 @@ def test_a_patch_keeps_the_ratio_of_limits_and_puts_a_sidecar_in_its_own_list(re
     assert "Name it in full" in recommend(steady("default/web", 1), cluster=shop(sidecars=[proxy]))[2]
 
 
+def test_a_dump_with_no_deployments_gives_the_same_patches(recommend):
+    whole, partial = (recommend(steady("default/web", 0.5), "-o", "patch", cluster=c) for c in (shop(), shop()[1:]))
+    assert yaml.safe_load(partial[1])["kind"] == "Deployment"
+    assert partial == whole
+
+
 def test_little_history_saves_nothing_and_patches_nothing(recommend):
     _, out, _ = recommend(steady("default/web", 0.5, days=0.5), "-o", "json", cluster=shop())
     assert set(nodes_in(out).values()) == {6}
     assert json.loads(out)["patches"] == []
+
+
+def test_a_capture_is_refused_since_it_hides_hpas(recommend, tmp_path, capsys):
+    recommend(CLEAN, cluster=shop())
+    assert main(["capture", "-f", str(tmp_path / "cluster.json")]) == 0
+    status, _, err = recommend(CLEAN, cluster=json.loads(capsys.readouterr().out)["items"])
+    assert (status, "deploy,cj,hpa" in err) == (2, True)
 
 
 def test_an_hpas_request_is_left_alone_and_that_is_said(recommend):

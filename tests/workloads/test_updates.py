@@ -154,6 +154,7 @@ STUCK = {
     "long in progress": (stuck("InProgress", HOUR), {}, Evict),
     "not seen by the kubelet yet": (replace(stuck(), resizing=None), {}, None),
     "the advice has dropped": (stuck(), {"advice": {"main": advice("300m")}, "mode": "InPlace"}, Resize),
+    "the advice is back at what it has": (stuck(), {"advice": {"main": advice("100m")}}, Resize),
     "no webhook": (stuck(), {"webhook": False}, "its template's size"),
     "InPlace": (stuck(), {"mode": "InPlace"}, "never evicts"),
     "it would fit nowhere": (stuck(), {"offers": [size("400m", "32Gi"), size(8, "100Mi")]}, "no known node"),

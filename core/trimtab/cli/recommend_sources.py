@@ -10,14 +10,16 @@ from trimtab.cli import inputs
 from trimtab.cli.connect import connected
 from trimtab.cli.options import Options
 from trimtab.cli.usage_csv import UsageFile
-from trimtab.control.rightsizing import checkpoints, usage
-from trimtab.control.rightsizing.access import hpa_version, listing
+from trimtab.control.rightsizing import checkpoints
+from trimtab.control.rightsizing.access import hpa_version, listing, read_metrics
 from trimtab.control.rightsizing.kinds import VPA_API, Kind, kinds
 from trimtab.control.rightsizing.templates import decode_template
+from trimtab.kube.capture import capture_in
 from trimtab.kube.client import Client
 from trimtab.kube.decode.wire import RawJson
 from trimtab.kube.dump import Dump, field_error
 from trimtab.kube.files import FileObject
+from trimtab.kube.gaps import DUMP_COMMAND
 from trimtab.model.errors import InputError, KubeError
 from trimtab.report.wording import some_of
 from trimtab.workloads.history import UsageHistory
@@ -41,12 +43,22 @@ class Survey:
         """Raises ValueError."""
         obj = kind.decode(raw)
         self.objects.append(obj)
-        if isinstance(obj, Workload) and not obj.owner and (template := decode_template(obj.ref, raw)):
-            self.templates[obj.ref] = template
+        if not isinstance(obj, Workload):
+            return
+        # The usual dump has no Deployments, but the ReplicaSet that is in use has the same template.
+        top = obj.owner if obj.owner and obj.owner.kind == "Deployment" and obj.replicas else obj.ref
+        is_new = (top != obj.ref or not obj.owner) and top not in self.templates
+        if is_new and (template := decode_template(top, raw)):
+            self.templates[top] = template
 
 
 def survey_files(options: Options) -> Survey:
     dump = Dump.read(options["filename"])
+    if capture_in(dump):
+        raise InputError(
+            f"{some_of(options['filename'])}: a capture leaves out HPAs and who owns what, which advice depends on. "
+            f"Dump the cluster with `{DUMP_COMMAND.replace('jobs,', 'jobs,deploy,cj,hpa,limits,')}`."
+        )
     survey = Survey(inputs.observe_dump(dump, options))
     for kind in kinds(HPA_VERSIONS[0]):
         for obj in dump.of_kind(kind.name):
@@ -70,7 +82,7 @@ def survey_cluster(options: Options) -> Survey:
             if error.status != 404:
                 survey.assumptions.append(f"checkpoints were not read: {error}")
         try:
-            survey.metrics = usage.read_metrics(client)
+            survey.metrics = read_metrics(client)
         except KubeError as error:
             survey.assumptions.append(f"present usage was not read: {error}")
     return survey

@@ -7,6 +7,7 @@ from trimtab.cli.flag import PATH, SWITCH, Flag, Kind, duration, one_of, text
 from trimtab.cli.options import Options
 from trimtab.control.ports import LeasePort
 from trimtab.model.errors import InputError
+from trimtab.model.times import format_duration
 
 if TYPE_CHECKING:
     from trimtab.control.rightsizing.prometheus import Prometheus
@@ -14,11 +15,20 @@ if TYPE_CHECKING:
     from trimtab.control.rightsizing.settings import RightsizingSettings
     from trimtab.kube.client import Client
 
+_MAX_WINDOW = 400 * 86400
+
 
 def _address(typed: str) -> str:
     from trimtab.control.rightsizing.prometheus import checked_address
 
     return checked_address(typed)
+
+
+def _window(typed: str) -> float:
+    seconds: float = duration(60).parse(typed)
+    if seconds > _MAX_WINDOW:
+        raise ValueError(f"{typed} is too long; the most is {format_duration(_MAX_WINDOW)}")
+    return seconds
 
 
 # `trimtab recommend` takes these too.
@@ -30,7 +40,12 @@ ADVICE_FLAGS = (
         "cost",
         aliases=("strategy",),
     ),
-    Flag("history-window", "How far back usage is read, and how long it is kept unrenewed.", duration(60), 8 * 86400),
+    Flag(
+        "history-window",
+        "How far back usage is loaded, and how long history is kept after its last sample.",
+        Kind("DURATION", _window, format_duration),
+        8 * 86400,
+    ),
     Flag("prometheus-address", "A Prometheus to load past usage from.", Kind("URL", _address), aliases=("prometheus",)),
     Flag("prometheus-bearer-token-file", "A file that holds the token for that Prometheus.", PATH),
 )

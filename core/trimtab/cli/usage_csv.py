@@ -81,7 +81,7 @@ def _read(source: str, lines: Iterator[str]) -> UsageFile:
     numbers: dict[str, array[float]] = {}
     gaps, name = [], ""
     for cells in reader:
-        if not any(map(str.strip, cells)):
+        if not any(map(str.strip, cells)) or cells == ["```"]:
             continue
         line = header_line + reader.line_num
         try:
@@ -126,7 +126,7 @@ def _row(
             raise ValueError(f"it has {count}. Complete or remove it, and put quotes around values with commas.")
         cells += [""] * (width - len(cells))
     if not (name := unicodedata.normalize("NFC", cells[series_at].strip())):
-        raise ValueError(f"{_SERIES} is empty. Name the container that the row is about.")
+        raise ValueError(f"{_SERIES} is empty. Name the container, or remove the row if it is no sample.")
     return name, [_number(cells[at], column) for column, at in columns]
 
 

@@ -24,6 +24,8 @@ log = structlog.get_logger()
 _NETWORK_ERRORS = (urllib3.exceptions.HTTPError, OSError)
 _CONNECT_SECONDS = 5
 _POOLED_CONNECTIONS = 64
+# Load balancers drop idle connections without a word, and the next burst of writes would find out.
+_IDLE_SECONDS = 30
 # The library runs a credential plugin each time it is asked for a token that has under five minutes to live.
 _TOKEN_REUSE_SECONDS = 10
 
@@ -105,10 +107,13 @@ class _Session:
         self._lock = threading.Lock()
         self._authorization: dict[str, str] = {}
         self._reuse_until = float("-inf")
+        self._swept_at = time.monotonic()
         address = urllib3.util.parse_url(self._configuration.host)
         self.server = address._replace(auth=None).url
 
     def send(self, method: str, target: str, body: bytes | None, timeout: float) -> urllib3.BaseHTTPResponse:
+        if time.monotonic() > self._swept_at + _IDLE_SECONDS:
+            self._close_idle_connections()
         headers = {
             "Accept": "application/json",
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
@@ -128,6 +133,14 @@ class _Session:
 
     def close(self) -> None:
         self._pools.clear()
+
+    def _close_idle_connections(self) -> None:
+        """They stay in the pool, and reconnect when they are next used."""
+        self._swept_at = time.monotonic()
+        if idle := self._pools.connection_from_url(self.server).pool:
+            with idle.mutex:
+                for connection in filter(None, idle.queue):
+                    connection.close()
 
     def _credentials(self) -> dict[str, str]:
         with self._lock:

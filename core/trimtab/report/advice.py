@@ -1,12 +1,13 @@
 """Current and advised requests, and what the difference is worth."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from trimtab.model.quantity import CPU, GIB, MEMORY, MIB, Resources
 from trimtab.report.page import Cell, Page
-from trimtab.report.wording import counted, hourly, monthly, sentence
+from trimtab.report.wording import counted, hourly, monthly, sentence, some_of
 from trimtab.workloads.objects import RESOURCES
 from trimtab.workloads.review import Line, Review
 from trimtab.workloads.savings import Bill, Savings
@@ -59,7 +60,7 @@ def advice_text(findings: Findings, page: Page) -> str:
         _savings(findings.savings, page)
     else:
         page.heading("Savings")
-        page.line("Nodes and money need a cluster with node groups: give -f or --kubeconfig.")
+        page.line("No node group is known, so nodes and money are not. Give -f or --kubeconfig a cluster that has one.")
     if findings.patches:
         page.heading("Patches")
         page.line(f"-o patch prints them for {counted(len(findings.patches), 'workload')}, to commit.")
@@ -83,9 +84,14 @@ def _requests(reviews: Sequence[Review], page: Page) -> None:
     if thin := sum(not review.enough_history for review in reviews):
         page.blank()
         page.line(f"{counted(thin, 'workload')} with too little history: see --min-history. No saving counts on them.")
-    if noted := [review for review in reviews if review.notes and review.enough_history]:
+    noted = defaultdict(list)
+    for review in reviews:
+        for note in review.notes if review.workload.kind else ():
+            noted[note].append(str(review.workload))
+    if noted:
         page.heading("Notes")
-        page.table([str(review.workload), " ".join(review.notes)] for review in noted)
+    for note, workloads in noted.items():
+        page.line(f"{some_of(workloads)}: {note}", hang=2)
 
 
 def _remark(review: Review, line: Line) -> str:
@@ -132,5 +138,5 @@ def _savings(savings: Savings, page: Page) -> None:
     count = f"{counted(abs(nodes), 'node')} {'fewer' if nodes >= 0 else 'more'}"
     page.line((f"The advice {'saves' if saved > 0 else 'costs'} {monthly(abs(saved))} a month, with {count}.", "bold"))
     if saved > 0 and (unpatched := min(savings.resized.hourly - savings.patched.hourly, saved)) > 1e-6:
-        why = "a pod that is moved comes back at its template's size"
-        page.line(f"{monthly(unpatched)} of that needs the patches, or VPA's webhook: {why}.")
+        why = "a pod that is moved must have room for its template's size"
+        page.line(f"{monthly(unpatched)} of that needs the patches: {why}.")

@@ -30,9 +30,11 @@ class Buckets:
 
     def percentiles(self, weights: Floats, *shares: float) -> list[Floats]:
         """For each share and each row, the end of the bucket in which that share is reached. 0 for an empty row."""
+        # The upper buckets are mostly empty in every row.
+        weights = weights[:, : np.flatnonzero(weights.any(axis=0)).max(initial=0) + 1]
         filled = weights >= self._epsilon
         first = filled.argmax(axis=1)
-        last = self.count - 1 - filled[:, ::-1].argmax(axis=1)
+        last = weights.shape[1] - 1 - filled[:, ::-1].argmax(axis=1)
         running = weights.cumsum(axis=1)
         reached = [(running >= share * running[:, -1:]).argmax(axis=1) for share in np.minimum(shares, 1)]
         any_filled = filled[np.arange(len(weights)), first]

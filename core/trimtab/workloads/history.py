@@ -91,6 +91,8 @@ class UsageHistory:
         # outdone peak, as VPA does, would leave rounding errors behind. A free place has no `end`.
         self._windows = Table(row=np.int64, end=np.float64, peak=np.float64, bump=np.float64, last=np.float64)
         self._window_places: dict[tuple[str, int], int] = {}
+        # The open windows' rows in order, and their places. None once a window has opened or closed.
+        self._windows_by_row: tuple[Integers, Integers] | None = None
 
     def workloads(self) -> list[Ref]:
         return list(self._rows)
@@ -185,7 +187,6 @@ class UsageHistory:
         return {name: float(max(fact["peak"], fact["earlier_peak"])) for name, fact in facts.items()}
 
     def usage(self, rows: Integers, now: float) -> Usage:
-        """The rows must be distinct."""
         facts = self.facts.records[rows]
         return Usage(
             cpu=self.cpu.weights(rows),
@@ -197,13 +198,20 @@ class UsageHistory:
 
     def open_peaks(self, rows: Integers) -> Floats:
         """What the windows that are still open would add to these rows of `memory`."""
-        positions = np.full(len(self.facts.records), -1)
-        positions[rows] = np.arange(len(rows))
-        windows = self._windows.records
-        windows = windows[np.flatnonzero((windows["end"] > 0) & (positions[windows["row"]] >= 0))]
+        if self._windows_by_row is None:
+            places = np.flatnonzero(self._windows.records["end"])
+            places = places[self._windows.records["row"][places].argsort()]
+            self._windows_by_row = self._windows.records["row"][places], places
+        sorted_rows, places = self._windows_by_row
+        starts, ends = np.searchsorted(sorted_rows, rows), np.searchsorted(sorted_rows, rows, "right")
+        positions = np.arange(len(rows)).repeat(ends - starts)
+        # Each row's run of places, one run after another.
+        windows = self._windows.records[
+            places[np.arange(len(positions)) + (ends - (ends - starts).cumsum())[positions]]
+        ]
         buckets = MEMORY_BUCKETS.index(np.maximum(windows["peak"], windows["bump"]))
         weights = np.zeros((len(rows), MEMORY_BUCKETS.count))
-        np.add.at(weights, (positions[windows["row"]], buckets), self.memory.weight_at(windows["row"], windows["end"]))
+        np.add.at(weights, (positions, buckets), self.memory.weight_at(windows["row"], windows["end"]))
         return weights
 
     def _add_cpu(self, rows: Integers, times: Floats, cpu: Floats) -> None:
@@ -253,6 +261,8 @@ class UsageHistory:
             self._windows.release(place)
 
     def _count_peaks(self, places: Integers) -> None:
+        if len(places):
+            self._windows_by_row = None
         windows = self._windows.records[places]
         windows = windows[windows["end"] > 0]
         self.memory.add(windows["row"], np.maximum(windows["peak"], windows["bump"]), windows["end"])

@@ -17,7 +17,7 @@ POD_FLOOR = {CPU: 25, MEMORY: 250 * MIB}
 _MARGIN = 0.15
 _MOST_HEADROOM = 1.12
 # Bounds the temporary arrays, each of which has a column for every bucket.
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 256
 
 
 class Estimate(NamedTuple):
@@ -84,7 +84,8 @@ class _Tradeoff:
         ends = self.buckets.ends
         usual, high, highest = self.buckets.percentiles(shares, 0.75, 0.95, 0.995)
         penalties = self.penalty * np.sqrt(shares @ ends * self.unit)
-        costs = ends + penalties[:, None] * (shares @ self._exceeds)
+        used = np.flatnonzero(shares.any(axis=0)).max(initial=0) + 1
+        costs = ends + (penalties[:, None] * shares[:, :used]) @ self._exceeds[:used]
         # However large a container is, its usual load is never what gets saved on.
         costs[ends < usual[:, None]] = np.inf
         target = np.ceil(np.minimum(ends[costs.argmin(axis=1)], highest * _MOST_HEADROOM))
@@ -104,7 +105,7 @@ def cost(usage: Usage) -> tuple[Estimate, Estimate]:
     """Weighs reserving against falling short. Memory stays above any amount at which a replica was lately killed."""
     cpu = _CPU.estimate(_shares(_shares(usage.cpu) + _shares(usage.recent_cpu)), usage.confidence)
     memory = _MEMORY.estimate(_shares(usage.memory), usage.confidence)
-    needed = np.array([bumped(amount) if amount else 0 for amount in usage.too_little_memory.tolist()])
+    needed = np.array([amount and bumped(amount) for amount in usage.too_little_memory.tolist()])
     # In whole mebibytes, which people can read.
     return cpu, Estimate(*(np.ceil(np.maximum(bound, needed) / MIB) * MIB for bound in memory))
 
@@ -114,11 +115,10 @@ STRATEGIES: Mapping[str, Strategy] = {"cost": cost, "vpa": vpa}
 
 def estimate_rows(history: UsageHistory, rows: Integers, sharing: Integers, strategy: Strategy, now: float) -> Integers:
     """Indexed by row, by CPU or memory, and by lower, target or upper. `sharing` counts each pod's containers."""
-    rows, which = np.unique(rows, return_inverse=True)
     amounts = np.zeros((len(rows), 2, 3), np.int64)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         chunk = slice(start, start + _ROWS_AT_ONCE)
         amounts[chunk] = np.array(strategy(history.usage(rows[chunk], now))).transpose(2, 0, 1)
     floors = np.array([POD_FLOOR[CPU], POD_FLOOR[MEMORY]]) // sharing[:, None]
-    floored: Integers = np.maximum(amounts[which], floors[:, :, None])
+    floored: Integers = np.maximum(amounts, floors[:, :, None])
     return floored

@@ -105,6 +105,8 @@ class Updater:
 
     def _is_due(self, change: Resize, vpa: Vpa, now: float) -> bool:
         pod, difference = change.pod, _difference(change)
+        if pod.resizing and _asks_for_less(change):
+            return True
         if difference < _ROUNDING or not _meets_requirements(change, vpa):
             return False
         since = max(pod.started, self._resized_at.get(pod.uid, 0))
@@ -190,7 +192,8 @@ def controlling(inventory: Inventory) -> list[Vpa]:
 
 def _resizes(vpa: Vpa, pods: Sequence[SizedPod], situation: Situation) -> Iterator[Resize]:
     held = situation.inventory.hpa_held(vpa.target)
-    unsure = any(c.type == Note.LITTLE_HISTORY and c.status == "True" for c in vpa.conditions)
+    is_young = situation.now - (situation.history.first_sample(vpa.target) or situation.now) < _SETTLED_AFTER
+    unsure = is_young and any(c.type == Note.LITTLE_HISTORY and c.status == "True" for c in vpa.conditions)
     ranges, recent = situation.inventory.limit_range(vpa.namespace), situation.history.recent_memory(vpa.target)
 
     def target(container: Container) -> Resources:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import structlog
 
 from trimtab.control.rightsizing.kinds import Resource
+from trimtab.control.rightsizing.usage import POD_METRICS
 from trimtab.kube.client import Client
 from trimtab.model.errors import KubeError, TrimtabError
 from trimtab.workloads.hpa import HPA_VERSIONS
@@ -41,6 +42,11 @@ def listing(resource: Resource, verbs: str = "list, watch") -> Iterator[None]:
             raise
         supplier = "metrics-server" if resource.api_version.startswith("metrics.") else "its CustomResourceDefinition"
         raise KubeError(f"{resource.path()} is not served: install {supplier}", status=404) from error
+
+
+def read_metrics(client: Client) -> bytes:
+    with listing(POD_METRICS, "list"):
+        return client.read(POD_METRICS.path())
 
 
 def hpa_version(client: Client) -> str:

@@ -4,14 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import cycle
 
 import msgspec
 from msgspec import Struct, field
 
-from trimtab.control.rightsizing.access import listing
 from trimtab.control.rightsizing.amounts import amounts
 from trimtab.control.rightsizing.kinds import Resource
-from trimtab.kube.client import Client
 from trimtab.kube.decode.wire import RawJson, Reader, Wire, seconds
 from trimtab.model.errors import KubeError
 from trimtab.model.quantity import MEMORY, parse_quantity
@@ -53,11 +52,6 @@ class _PodMetricsList(Wire):
 
 
 _decode_list, _decode_pod = msgspec.json.Decoder(_PodMetricsList).decode, msgspec.json.Decoder(_PodMetrics).decode
-
-
-def read_metrics(client: Client) -> bytes:
-    with listing(POD_METRICS, "list"):
-        return client.read(POD_METRICS.path())
 
 
 def samples(metrics: bytes, workloads: Iterable[Ref], inventory: Inventory) -> list[Sample]:
@@ -126,7 +120,9 @@ _read_event = Reader(_Event)
 def decode_eviction(raw: RawJson) -> MemoryEviction | None:
     event = _read_event(raw)
     keys = ("offending_containers", "offending_containers_usage", "starved_resource")
-    offenders = zip(*(event.metadata.annotations.get(key, "").split(",") for key in keys), strict=False)
+    names, uses, resources = (event.metadata.annotations.get(key, "").split(",") for key in keys)
+    # The kubelet names the resource once, however many containers it lists.
+    offenders = zip(names, uses, cycle(resources), strict=False)
     path = "$.metadata.annotations"
     used = {name: amounts({MEMORY: use}, path).get(MEMORY, 0) for name, use, starved in offenders if starved == MEMORY}
     return MemoryEviction(event.involved_object.uid, seconds(event.metadata.creation_timestamp), used) if used else None

@@ -9,7 +9,7 @@ from typing import TypeVar
 import structlog
 
 from trimtab.control.rightsizing import usage
-from trimtab.control.rightsizing.access import Complaints, hpa_version, needing
+from trimtab.control.rightsizing.access import Complaints, hpa_version, needing, read_metrics
 from trimtab.control.rightsizing.amounts import quantities
 from trimtab.control.rightsizing.applying import Applier, webhook_is_live
 from trimtab.control.rightsizing.caches import Cache
@@ -110,7 +110,7 @@ class VerticalController:
         with self._complaints.outliving("Evictions for memory cannot be seen"):
             evictions = self._evictions.values()
         with self._complaints.outliving("Usage cannot be sampled"):
-            self._history.record(usage.samples(usage.read_metrics(self._client), workloads, inventory))
+            self._history.record(usage.samples(read_metrics(self._client), workloads, inventory))
         self._history.record_kills(list(usage.kills(workloads, inventory, evictions)), now)
         return unready
 
@@ -122,7 +122,7 @@ class VerticalController:
         self._backfilled.intersection_update(workloads)
         waiting = [ref for ref in workloads if ref not in self._backfilled]
         with self._complaints.outliving("History cannot be loaded"):
-            for ref in self._while_time_lasts(waiting):
+            for ref in self._while_time_lasts(_shuffled(waiting)):
                 if (until := history.first_sample(ref) or now) > now - history.window:
                     prometheus.load(history, ref, inventory.pods(ref), now - history.window, until - 1)
                 self._backfilled.add(ref)
@@ -167,8 +167,7 @@ class VerticalController:
             live = webhook_is_live(self._client, self._settings.vpa_namespace, now)
         situation = Situation(inventory=inventory, history=self._history, offers=offers, webhook_live=live, now=now)
         self._applier.updater.forget_old(now)
-        # Shuffled, so that the same ones are not left out whenever time runs short.
-        for vpa in self._while_time_lasts(random.sample(vpas, len(vpas))):
+        for vpa in self._while_time_lasts(_shuffled(vpas)):
             self._applier.apply(vpa, situation)
 
     def _save(self, orphans: Sequence[tuple[str, str]], now: float) -> None:
@@ -188,3 +187,8 @@ class VerticalController:
             yield item
             if time.monotonic() > deadline:
                 return
+
+
+def _shuffled(work: Sequence[T]) -> list[T]:
+    """So that the same ones are not left out each time that a stage ends early."""
+    return random.sample(work, len(work))
