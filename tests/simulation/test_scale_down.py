@@ -38,7 +38,7 @@ def test_underused_nodes_go_after_their_wait_and_the_rest_is_left_unmarked(sim):
 
 
 @pytest.mark.parametrize("opt_out", [{"safe_to_evict": "false"}, {"do_not_disrupt": math.inf}])
-def test_a_pod_that_binds_unseen_just_before_the_taint_saves_its_node(sim, opt_out):
+def test_pitfall_9_a_pod_that_binds_unseen_just_before_the_taint_saves_its_node(sim, opt_out):
     sim.group(target=1)
     (node,) = sim.nodes()
     job = pod("job-0", node=node, owner=Owner("Job", "job"), **opt_out)
@@ -58,7 +58,7 @@ def test_a_pod_that_binds_unseen_just_before_the_taint_saves_its_node(sim, opt_o
 
 @pytest.mark.parametrize("policies", [(), (CONSOLIDATING,)], ids=["thresholds", "consolidation"])
 @pytest.mark.parametrize("honor", [False, True])
-def test_a_hard_hostname_spread_never_makes_it_alternate(sim, honor, policies):
+def test_pitfall_10_a_hard_hostname_spread_never_makes_it_alternate(sim, honor, policies):
     spread_out(sim, spread=(Spread(HOSTNAME, Selector.of({"app": "web"}), honor_taints=honor),))
     sim.start(policies=policies)
     sim.run(HOUR)
@@ -67,7 +67,7 @@ def test_a_hard_hostname_spread_never_makes_it_alternate(sim, honor, policies):
     assert len(sim.nodes()) <= (2 if honor else 3)
 
 
-def test_a_pod_under_two_budgets_keeps_its_node_untouched_while_others_go(sim):
+def test_pitfall_11_a_pod_under_two_budgets_keeps_its_node_untouched_while_others_go(sim):
     sim.group(target=3)
     first, second, third = sim.nodes()
     sim.store.put(pod("db-0", node=first, cpu="100m"))

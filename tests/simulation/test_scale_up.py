@@ -58,7 +58,7 @@ def test_a_real_size_is_remembered_after_the_group_empties_and_after_a_restart(s
 
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("steer", [False, True])
-def test_a_node_whose_gpu_is_late_is_neither_full_nor_idle(sim, steer, restart):
+def test_pitfall_2_a_node_whose_gpu_is_late_is_neither_full_nor_idle(sim, steer, restart):
     for name in ("gpu-a", "gpu-b"):
         sim.group(name, Traits(device_seconds=3 * MINUTE), gpus=1)
     sim.deploy(gpus=1)
@@ -76,7 +76,7 @@ def test_a_node_whose_gpu_is_late_is_neither_full_nor_idle(sim, steer, restart):
     ("stockout", "not_before", "by"),
     [(Stockout.REFUSED, 0, 90), (Stockout.REPORTED, 0, 120), (Stockout.SILENT, 15 * MINUTE, 17 * MINUTE)],
 )
-def test_a_group_that_launches_nothing_gives_way_to_the_next(sim, stockout, not_before, by):
+def test_pitfall_3_a_group_that_launches_nothing_gives_way_to_the_next(sim, stockout, not_before, by):
     sim.group("preferred", Traits(stockout=stockout), price=0.1)
     sim.group("second", price=0.2)
     sim.deploy(replicas=5, cpu=3)
@@ -135,7 +135,7 @@ def test_a_group_that_picks_its_own_zone_is_not_grown_for_ever(sim):
     assert sim.sizes()["wide"] <= 3
 
 
-def test_an_instance_that_lingers_while_terminating_is_not_capacity(sim):
+def test_pitfall_5_an_instance_that_lingers_while_terminating_is_not_capacity(sim):
     sim.group(traits=Traits(termination_seconds=HOUR), target=1, cpu=32, memory="64Gi")
     sim.start()
     sim.run_until(lambda: sim.journal.of(Verb.REMOVE), within=30 * MINUTE)
@@ -151,7 +151,7 @@ def test_an_instance_that_lingers_while_terminating_is_not_capacity(sim):
 
 
 @pytest.mark.parametrize("delay", ["launch_seconds", "boot_seconds"])
-def test_an_instance_that_comes_after_its_deadline_is_not_left_running(sim, delay):
+def test_pitfall_13_an_instance_that_comes_after_its_deadline_is_not_left_running(sim, delay):
     sim.group("late", Traits(**{delay: 7 * MINUTE}), gpus=1, price=1)
     sim.group("prompt", gpus=1, price=2)
     sim.deploy(gpus=1)
@@ -162,7 +162,7 @@ def test_an_instance_that_comes_after_its_deadline_is_not_left_running(sim, dela
     assert sim.cloud["late"].target == sim.sizes().get("late", 0)
 
 
-def test_an_instance_that_nobody_waits_for_is_managed_if_it_joins(sim):
+def test_pitfall_13_an_instance_that_nobody_waits_for_is_managed_if_it_joins(sim):
     sim.group()
     sim.start()
     sim.run(MINUTE)

@@ -187,8 +187,9 @@ class Controller:
         for new in plan.launches:
             reserved = plan.reservations[new.name].pods if new.name in plan.reservations else ()
             pods[new.group] += (snapshot.cluster.unbound[key] for key in reserved)
+        reasons = {new.group: new.reason for new in reversed(plan.launches)}
         for group, count in Counter(new.group for new in plan.launches).items():
-            self._launcher.launch(group, count, "PendingPods" if pods[group] else "MinSize", pods[group])
+            self._launcher.launch(group, count, reasons[group], pods[group])
             self._memory.note_purchase_for(pods[group])
         for cleanup in plan.cleanups:
             self._launcher.clean_up(cleanup)

@@ -9,7 +9,6 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -26,9 +25,13 @@ from trimtab.scheduling.daemons import daemon_pods
 from trimtab.scheduling.node_filter import why_unsuited
 
 LONGEST_HOLD = 120
-# A node that is ready waits at most this long for its DaemonSet pods, and this long for the rest of its wave.
+# A node that is ready waits at most this long for its DaemonSet pods.
 _DAEMON_SECONDS = 1.5
-_WAVE_SECONDS = 6
+# A wave closes when no node has joined it for a moment, or when it is old.
+_WAVE_QUIET = 3
+_WAVE_LONGEST = 8
+# More at once would have to open connections first, while the scheduler is already retrying.
+_CONCURRENT_RELEASES = 12
 # After a release, the scheduler is done once nothing has been bound for a moment, or at the latest after this long.
 _QUIET_SECONDS = 2
 _SETTLE_SECONDS = 15
@@ -76,7 +79,8 @@ class Steering:
         self.holding &= {arrival.reservation.node for arrival in self._arrivals.by_key.values()}
         if usable and not self._releasing:
             waiting = any(arrival.reservation.node in self.holding for arrival in booting)
-            due = min(arrival.usable_at or now for arrival in usable) + (_WAVE_SECONDS if waiting else 0)
+            times = [arrival.usable_at or now for arrival in usable]
+            due = min(max(times) + _WAVE_QUIET, min(times) + _WAVE_LONGEST) if waiting else now
             if now >= due:
                 self._releasing = True
                 self._site.spawn(self._release(usable))
@@ -87,7 +91,7 @@ class Steering:
     def _prepare(self, arrival: Arrival, node: Node, view: Cluster) -> float:
         now, deadline = self._site.now(), arrival.claimed_at + LONGEST_HOLD
         pods = arrival.pending(view)
-        wanted = bool(pods) and self.is_on and now < deadline
+        wanted = bool(pods or arrival.reservation.spare) and self.is_on and now < deadline
         if wanted and node.name not in self.holding and arrival.usable_at is None:
             self.holding.add(node.name)
             self._site.spawn(self._edit(node.name, hold=True))
@@ -125,10 +129,15 @@ class Steering:
             self.holding.difference_update(held)
             for arrival in wave:
                 arrival.released_at = self._site.now()
-            await asyncio.gather(*map(partial(self._edit, hold=False), held))
+            turns = asyncio.Semaphore(_CONCURRENT_RELEASES)
+            await asyncio.gather(*(self._lift(name, turns) for name in held))
         finally:
             self._releasing, self._settled_at = False, self._site.now() + _QUIET_SECONDS
             self._site.wake(urgent=True)
+
+    async def _lift(self, node: str, turns: asyncio.Semaphore) -> None:
+        async with turns:
+            await self._edit(node, hold=False)
 
     async def _renew_nominations(self, wave: Sequence[Arrival]) -> None:
         site, nominator = self._site, self._nominator

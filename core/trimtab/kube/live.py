@@ -46,12 +46,14 @@ class LiveCluster:
         path = f"/api/v1/nodes/{name}"
 
         def attempt() -> Node:
-            raw = self._client.read(path)
+            # The watch's copy saves a read. Its version makes the write fail unless a read would have given the same.
+            watched = self._cache.nodes.originals.pop(name, None)
+            raw = watched or self._client.read(path)
             node = self._cache.nodes.learn(raw)
             wanted = edit(node.marks)
             if wanted == node.marks:
-                return node
-            whole = msgspec.json.decode(raw)
+                return attempt() if watched else node
+            whole = _writable(raw)
             _mark(whole, node.marks, wanted)
             return self._cache.nodes.learn(self._client.write_raw("PUT", path, whole))
 
@@ -100,14 +102,11 @@ class LiveCluster:
 
     def nominate(self, pod: Pod, node: str) -> None:
         def attempt() -> None:
-            # The watch's copy saves a read. Its version makes the write fail unless a read would have given the same.
-            raw = self._cache.pods.originals.pop(pod.key, None)
-            whole = msgspec.json.decode(raw) if raw else self._reread(pod)
+            watched = self._cache.pods.originals.pop(pod.key, None)
+            whole = _writable(watched) if watched else self._reread(pod)
             if whole is None or whole["metadata"]["uid"] != pod.uid or whole["spec"].get("nodeName"):
                 return
             whole["status"]["nominatedNodeName"] = node
-            # The server keeps its own copy of these, and need not parse ours.
-            whole["metadata"].pop("managedFields", None)
             self._client.write_raw("PUT", f"{_path(pod)}/status", whole)
 
         try:
@@ -137,6 +136,13 @@ def _despite_conflicts(attempt: Callable[[], T]) -> T:
                 raise
         time.sleep(next(delays))
     return attempt()
+
+
+def _writable(raw: bytes) -> Json:
+    whole: Json = msgspec.json.decode(raw)
+    # The server keeps its own copy of these, and need not parse ours.
+    whole["metadata"].pop("managedFields", None)
+    return whole
 
 
 def _mark(node: Json, old: Marks, new: Marks) -> None:

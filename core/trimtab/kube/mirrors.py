@@ -15,6 +15,7 @@ from trimtab.kube.watch import Identity, identity_of
 from trimtab.model.cluster import Cluster
 from trimtab.model.errors import KubeError
 from trimtab.model.index import ClusterIndex, ClusterObject, key_of
+from trimtab.model.marks import HOLD
 from trimtab.model.nodes import Node
 from trimtab.model.objects import Controller
 from trimtab.model.pods import Pod
@@ -141,6 +142,8 @@ class NodeMirror(Mirror):
         self._watched = 0
         # The versions of nodes that the watch has yet to catch up with.
         self._ahead: dict[str, int] = {}
+        # The JSON of held nodes, whose release is a race with the scheduler.
+        self.originals: dict[str, bytes] = {}
 
     def get(self, name: str) -> Node | None:
         with self._store.editing() as index:
@@ -170,7 +173,19 @@ class NodeMirror(Mirror):
         # The listing will show all that was written before now, even if a restore has set versions back.
         with self._store.editing():
             self._watched, self._ahead = 0, {}
+        self.originals.clear()
         super().replace(listing)
+
+    def put(self, identity: Identity, raw: msgspec.Raw) -> None:
+        node, problem = self._decode(raw)
+        self.originals.pop(identity.key, None)
+        if isinstance(node, Node) and HOLD in node.marks.annotations:
+            self.originals[identity.key] = bytes(raw)
+        self._apply(identity, node, problem)
+
+    def drop(self, identity: Identity) -> None:
+        self.originals.pop(identity.key, None)
+        super().drop(identity)
 
     def _set(self, key: str, obj: ClusterObject | None, version: str) -> None:
         self._watched = int(version)

@@ -18,7 +18,7 @@ class NewNode(Struct, frozen=True, kw_only=True):
     node: Node
     group: str
     hourly_price: float
-    # "PendingPods", "MinSize", or the Reason of the nodes that it replaces.
+    # "PendingPods", "MinSize", "Spare", or the Reason of the nodes that it replaces.
     reason: str
     # What its DaemonSets would put there.
     daemons: tuple[Pod, ...] = ()

@@ -47,6 +47,8 @@ class Reservation(Struct, frozen=True, kw_only=True):
     pods: tuple[str, ...] = ()
     # Running pods that will be moved to it.
     movers: tuple[Pod, ...] = ()
+    # It is there for pods that miss the other nodes.
+    spare: bool = False
 
 
 class Timers(Struct, frozen=True, kw_only=True):

@@ -1,24 +1,37 @@
-"""Room to spare for pods that cannot be steered.
+"""Room to spare for what steering cannot control.
 
 Replicas under a zone spread must be bound zone by zone in turn. The scheduler tries them in an order of its own and
 clears the nomination of each that comes too early, so they end up wherever it likes. In a tight packing the last of
 them would find their room in fragments, and wait for another round of nodes.
+
+Other pods miss only in a large release, which takes long enough for the scheduler to retry a few of them against nodes
+that are still held. They take each other's room, and the few left over go to a spare node.
 """
 
 import copy
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from trimtab.model.nodes import HOSTNAME
-from trimtab.model.pods import PodShape
+from trimtab.model.pods import Pod, PodShape
 from trimtab.model.quantity import CPU, MEMORY
+from trimtab.planning.board import Board, Source
 from trimtab.planning.demand import Demand
+from trimtab.planning.one_by_one import Placed
+from trimtab.planning.packing.problem import Counts
+from trimtab.scheduling.layout import Layout
 
 # Of the largest such pod's requests, what each node that takes any of them keeps free.
 _MARGINS = {CPU: 0.55, MEMORY: 1.0}
 # Such a node also counts as dearer by this share of the cheapest node's price, so that there are few of them.
 _SURCHARGE = 0.3
+# A purchase of so many nodes gets a spare, if one costs at most this share of it. A sample of the pods chooses which.
+_LARGE_RELEASE = 20
+_SPARE_SHARE = 0.02
+_SAMPLE = 200
+_LEFT_OVER = 3
 
 
 def is_loose(shape: PodShape, replicas_in_domain: int) -> bool:
@@ -51,3 +64,27 @@ def with_margin(demand: Demand) -> Demand:
         usage=np.hstack([problem.usage, problem.usage[:, bought]]),
     )
     return padded
+
+
+def spare_for(board: Board, placed: Placed) -> Source | None:
+    """The node to buy beside the board's purchases: the cheapest of those that would take the most of their pods."""
+    bought = board.purchases()
+    pods = [board.cluster.unbound[key] for key, row in sorted(placed.items()) if row in bought]
+    if len(bought) < _LARGE_RELEASE or len({pod.shape.requests for pod in pods}) < 2:
+        return None
+    if any(is_loose(shape, count) for shape, count in Counter(pod.shape for pod in pods).items()):
+        return None
+    dearest = _SPARE_SHARE * sum(source.group.price for source in bought.values())
+    sources = [source for source in board.open_sources() if source.group.price <= dearest]
+    rows = [source.row for source in sources]
+    takes = np.sum([_copies(board.layout, pod, rows) for pod in pods[:: 1 + len(pods) // _SAMPLE]], axis=0)
+    useful = [(source, count) for source, count in zip(sources, takes, strict=True) if count]
+    return min(useful, key=lambda each: (-each[1], each[0].group.price))[0] if useful else None
+
+
+def _copies(layout: Layout, pod: Pod, rows: list[int]) -> Counts:
+    """How many pods like this one each row would take, up to the most that are likely to be left over."""
+    copies = layout.would_fit(pod, spread=False)[rows] * _LEFT_OVER
+    for resource, amount in pod.shape.requests.items():
+        copies = np.minimum(copies, layout.free(resource)[rows] // max(amount, 1))
+    return np.asarray(np.maximum(copies, 0))

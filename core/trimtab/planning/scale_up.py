@@ -11,7 +11,9 @@ from trimtab.model.pods import Pod
 from trimtab.model.times import format_duration
 from trimtab.planning.blockers import must_move
 from trimtab.planning.board import Board
+from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.explain import why_unplaced
+from trimtab.planning.margin import spare_for
 from trimtab.planning.one_by_one import Placed, as_planned, in_order, into_free_room
 from trimtab.planning.placing import place
 from trimtab.planning.readiness import State
@@ -24,6 +26,7 @@ class ScaleUp:
     # Rows that pods are on their way to, pending or from a node that is leaving.
     expecting: set[int] = field(default_factory=set)
     for_min_size: set[int] = field(default_factory=set)
+    spare: int | None = None
 
 
 def scale_up(board: Board, expanders: Sequence[Expander]) -> ScaleUp:
@@ -47,6 +50,8 @@ def scale_up(board: Board, expanders: Sequence[Expander]) -> ScaleUp:
         result.unschedulable |= why_unplaced(board, [pod for pod in deserving if pod.key not in result.placed])
     result.placed |= into_free_room(board, [pod for pod in homeless if pod.key in refused])
     result.unschedulable |= {key: Unschedulable(reason) for key, reason in refused.items() if key not in result.placed}
+    if board.fleet.history.steering and expanders[0] is CHEAPEST and (source := spare_for(board, result.placed)):
+        result.spare = board.buy(source)
     if not stopped:
         result.for_min_size = _reach_min_sizes(board)
     result.expecting = {*result.placed.values(), *reserved.values(), *others.values(), *board.reserved}

@@ -9,7 +9,7 @@ from trimtab.model.plan import GroupStatus, NewNode, Plan, Step
 from trimtab.model.snapshot import Reservation
 from trimtab.planning.board import Board
 from trimtab.planning.expanders import parse_priorities
-from trimtab.planning.margin import is_loose
+from trimtab.planning.margin import is_loose, spare_for
 from trimtab.planning.removals import Change, Removals
 from trimtab.planning.scale_up import ScaleUp
 from trimtab.planning.templates import named, overhead_pods
@@ -19,9 +19,8 @@ from trimtab.planning.waiting import in_cooldown
 def write_up(board: Board, growth: ScaleUp, launched: Sequence[int], removals: Removals) -> Plan:
     fleet = board.fleet
     writer = _Writer(board, [*launched, *(row for change in removals.changes for row in change.bought)])
-    launches = tuple(
-        writer.new_node(row, "MinSize" if row in growth.for_min_size else "PendingPods") for row in launched
-    )
+    reasons = {growth.spare: "Spare", **dict.fromkeys(growth.for_min_size, "MinSize")}
+    launches = tuple(writer.new_node(row, reasons.get(row, "PendingPods")) for row in launched)
     steps = tuple(map(writer.step, removals.changes))
     cooling_down = in_cooldown(fleet)
     return Plan(
@@ -81,9 +80,10 @@ class _Writer:
                 zone=board.layout.nodes[row].labels.get(ZONE, ""),
                 node=self.name(row) if self.name(row) in board.cluster.nodes else None,
                 pods=tuple(pods[row]),
+                spare=row == growth.spare,
             )
             for row, group in groups.items()
-            if pods[row] or row in board.reserved
+            if pods[row] or row in board.reserved or row == growth.spare
         }
 
 
@@ -137,6 +137,8 @@ def _assumptions(board: Board, growth: ScaleUp) -> Iterator[str]:
         )
         if len({shape.requests for (shape, _), replicas in by_zone.items() if is_loose(shape, replicas)}) > 1:
             yield "pods with zone spread cannot be steered, so `trimtab run` may buy a little room to spare for them"
+        elif spare := spare_for(board, growth.placed):
+            yield f"`trimtab run` would also buy one spare node of {spare.group.name}, for pods that steering misses"
     for key in growth.placed:
         if unmodelled := board.cluster.unbound[key].shape.unmodelled:
             yield f"a pending pod {unmodelled}, which was left out of its placement"
