@@ -2,13 +2,14 @@
 
     python -m benchmarks.soak 30m
 
-The exit status is 1 if, after the warm-up, memory grew by 10% or more, or threads or sockets grew at all.
+Threads and sockets come and go with the work, so the process is measured at rest: after a warm-up of a sixth of the
+duration, and after the churn that follows it. The exit status is 1 if between the two memory grew by 10% or more,
+or threads or sockets grew at all.
 """
 
 import argparse
 import itertools
 import random
-import statistics
 import sys
 import tempfile
 import time
@@ -19,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import urllib3
 
 from tests.support import objects
 from tests.support.api import Api
@@ -26,13 +28,23 @@ from tests.support.autoscaler import AUTOSCALER_RIGHTS, QUICK, Autoscaler
 from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.control_plane import CONTROLLERS, ControlPlane
 from tests.support.kubelets import Kubelets
+from tests.support.waiting import eventually
 from trimtab.model.times import parse_duration
 
 _STEP_SECONDS = 2
-_SAMPLES_PER_STEP = 10
+_SAMPLES_PER_SECOND = 5
 # Deployments alive at each step of a cycle: the cluster grows, and then shrinks through drains.
 _CYCLE = (2, 4, 6, 8, 10, 10, 10, 8, 5, 3, 2, 2, 2, 2, 2)
+# Long enough for the last drains to end and for idle connections to be closed after them.
+_REST_SECONDS = 45
 _MOST_MEMORY_GROWTH = 1.1
+# One group is consolidated and the others follow Cluster Autoscaler's rules, so that both paths run.
+_CONFIG = """
+apiVersion: trimtab.dev/v1alpha1
+kind: Config
+disruption:
+- {groups: ["*/cpu-8"], consolidationPolicy: WhenEmptyOrUnderutilized, consolidateAfter: 1s, budgets: [{nodes: 50%}]}
+"""
 
 
 class Sample(NamedTuple):
@@ -53,11 +65,44 @@ def churn(api: Api, seed: int) -> Iterator[None]:
         yield
 
 
-def sample(process: psutil.Process) -> Sample:
-    return Sample(process.memory_info().rss / 2**20, process.num_threads(), len(process.net_connections("all")))
+def observe(trimtab: Autoscaler, seconds: int) -> list[Sample]:
+    process, samples = psutil.Process(trimtab.pid), []
+    for _ in range(seconds * _SAMPLES_PER_SECOND):
+        time.sleep(1 / _SAMPLES_PER_SECOND)
+        if not trimtab.running:
+            sys.exit(f"trimtab exited:\n{trimtab.log(last=20)}")
+        sockets = len(process.net_connections("all"))
+        samples.append(Sample(process.memory_info().rss / 2**20, process.num_threads(), sockets))
+    return samples
 
 
-def soak(seconds: float, seed: int, folder: Path) -> list[Sample]:
+def under_load(trimtab: Autoscaler, load: Iterator[None], seconds: float) -> list[Sample]:
+    """Whole cycles, so that each rest finds the cluster at the same size."""
+    samples, end = [], time.monotonic() + seconds
+    while time.monotonic() < end:
+        for _ in itertools.islice(load, len(_CYCLE)):
+            for path in ("/metrics", "/health-check"):
+                if (status := urllib3.request("GET", f"http://{trimtab.address}{path}").status) != 200:
+                    sys.exit(f"{path} answered {status}:\n{trimtab.log(last=20)}")
+            samples += observe(trimtab, _STEP_SECONDS)
+        print(f"{max(end - time.monotonic(), 0):5.0f} s to go, {samples[-1].mib:.1f} MiB", file=sys.stderr)
+    return samples
+
+
+def at_rest(trimtab: Autoscaler) -> Sample:
+    """The lowest levels that last a second. A watch that reconnects dips for less."""
+    samples = observe(trimtab, _REST_SECONDS)
+    seconds = (highest(samples[end - _SAMPLES_PER_SECOND : end]) for end in range(_SAMPLES_PER_SECOND, len(samples)))
+    _, threads, sockets = map(min, zip(*seconds, strict=True))
+    return Sample(samples[-1].mib, threads, sockets)
+
+
+def highest(samples: Sequence[Sample]) -> Sample:
+    return Sample(*map(max, zip(*samples, strict=True)))
+
+
+def soak(seconds: float, seed: int, folder: Path) -> tuple[Sample, Sample, Sample]:
+    """The levels after the warm-up, at the end, and at their peak between the two."""
     with ExitStack() as stack:
         plane = stack.enter_context(ControlPlane(folder, controllers=(*CONTROLLERS, "garbagecollector")))
         kubelets = stack.enter_context(Kubelets(plane.api))
@@ -65,40 +110,28 @@ def soak(seconds: float, seed: int, folder: Path) -> list[Sample]:
         for cpus in (2, 4, 8):
             capi.add(f"cpu-{cpus}", bounds=(0, 50), capacity={"cpu": str(cpus), "memory": f"{cpus * 4}Gi"})
         kubeconfig = plane.user("trimtab", [*AUTOSCALER_RIGHTS, *capi.dialect.rights()])
-        flags = ("--cloud-provider=clusterapi", f"--kubeconfig={kubeconfig}", *QUICK)
+        config = folder / "config.yaml"
+        config.write_text(_CONFIG)
+        flags = ("--cloud-provider=clusterapi", f"--kubeconfig={kubeconfig}", f"--config={config}", *QUICK)
         trimtab = stack.enter_context(Autoscaler(folder / "trimtab.log", *flags))
-        process, samples, end = psutil.Process(trimtab.pid), [], time.monotonic() + seconds
-        for _ in churn(plane.api, seed):
-            for _ in range(_SAMPLES_PER_STEP):
-                time.sleep(_STEP_SECONDS / _SAMPLES_PER_STEP)
-                if not trimtab.running:
-                    sys.exit(f"trimtab exited:\n{trimtab.log(last=20)}")
-                samples.append(sample(process))
-            if time.monotonic() > end:
-                break
-        print(f"{len(capi.launched)} nodes launched, {len(capi.deleted)} removed")
-        print(f"{sum(process.cpu_times()[:2]):.0f} CPU-seconds in {seconds:.0f} s")
-        if not capi.deleted:
+        eventually(lambda: trimtab.events("now the leader"), "trimtab to start")
+
+        load = churn(plane.api, seed)
+        under_load(trimtab, load, seconds / 6)
+        warm, launched, removed = at_rest(trimtab), len(capi.launched), len(capi.deleted)
+        peak = highest(under_load(trimtab, load, seconds))
+        end, launched, removed = at_rest(trimtab), len(capi.launched) - launched, len(capi.deleted) - removed
+
+        print(f"After the warm-up: {launched} nodes launched, {removed} removed")
+        evictions, cpu = len(trimtab.events("Evicted a pod")), sum(psutil.Process(trimtab.pid).cpu_times()[:2])
+        print(f"In all: {evictions} evictions, {cpu:.0f} CPU-seconds")
+        if errors := [record for record in trimtab.events() if record["level"] == "error"]:
+            sys.exit(f"trimtab logged {len(errors)} errors. The first: {errors[0]}")
+        if kubelets.killed_undrained:
+            sys.exit(f"nodes were removed under the pods {kubelets.killed_undrained}")
+        if not removed:
             sys.exit(f"no node was removed, so the run shows nothing:\n{trimtab.log(last=20)}")
-    return samples
-
-
-def level(samples: Sequence[Sample]) -> Sample:
-    """Threads and sockets come and go with the work, so it is their floor that a leak would raise."""
-    mib, threads, sockets = zip(*samples, strict=True)
-    return Sample(statistics.median(mib), min(threads), min(sockets))
-
-
-def leaks(samples: Sequence[Sample]) -> list[str]:
-    """The first third is the warm-up, and the other two are compared."""
-    third = len(samples) // 3
-    early, late = level(samples[third:-third]), level(samples[-third:])
-    peak = Sample(*map(max, zip(*samples, strict=True)))
-    print(f"{'':8}{'middle':>8}{'end':>8}{'peak':>8}")
-    for name, *figures in zip(Sample._fields, early, late, peak, strict=True):
-        print(f"{name:8}" + "".join(f"{figure:8.1f}" for figure in figures))
-    grew = (late.mib >= _MOST_MEMORY_GROWTH * early.mib, late.threads > early.threads, late.sockets > early.sockets)
-    return list(itertools.compress(("memory", "threads", "sockets"), grew))
+    return warm, end, peak
 
 
 def main() -> int:
@@ -106,11 +139,16 @@ def main() -> int:
     parser.add_argument("duration", nargs="?", type=parse_duration, default="30m")
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
-    if arguments.duration < 3 * len(_CYCLE) * _STEP_SECONDS:
-        parser.error(f"the duration must cover three cycles of load: {3 * len(_CYCLE) * _STEP_SECONDS}s or more")
+    if arguments.duration <= 0:
+        parser.error("the duration must be above 0")
     with tempfile.TemporaryDirectory() as folder:
-        leaking = leaks(soak(arguments.duration, arguments.seed, Path(folder)))
-    print(f"Growing: {', '.join(leaking)}" if leaking else "Nothing grew.")
+        warm, end, peak = soak(arguments.duration, arguments.seed, Path(folder))
+    print(f"{'':8}{'warm':>8}{'end':>8}{'peak':>8}")
+    for name, *figures in zip(Sample._fields, warm, end, peak, strict=True):
+        print(f"{name:8}" + "".join(f"{round(figure, 1):8}" for figure in figures))
+    grew = (end.mib >= _MOST_MEMORY_GROWTH * warm.mib, end.threads > warm.threads, end.sockets > warm.sockets)
+    leaking = ", ".join(itertools.compress(("memory", "threads", "sockets"), grew))
+    print(f"Memory changed by {end.mib / warm.mib - 1:+.1%}.", f"Leaking: {leaking}." if leaking else "Nothing leaked.")
     return 1 if leaking else 0
 
 
