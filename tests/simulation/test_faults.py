@@ -1,5 +1,6 @@
-"""Seeded storms of faults. TRIMTAB_TEST_SEEDS=1000 runs more of them, and `-k seed-417` replays one."""
+"""Seeded storms of faults. TRIMTAB_TEST_SEEDS=1000 runs more of them; add `-k seed-417-` to replay one."""
 
+import math
 import os
 import re
 import subprocess
@@ -11,17 +12,21 @@ import pytest
 from tests.support.faults import Storm
 from tests.support.safety import BrokenRuleError
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
+from trimtab.control import ledger
 from trimtab.control.draining import Drain
+from trimtab.control.janitor import Janitor
 from trimtab.model import marks
-from trimtab.model.nodes import HOSTNAME, ZONE
+from trimtab.model.nodes import HOSTNAME, ZONE, Marks
 from trimtab.model.pods import PodTerm, Spread
 from trimtab.model.policy import Budget, NodeCount
 from trimtab.model.selectors import Selector
+from trimtab.planning import budgets
 from trimtab.planning.allowance import Allowance
 from trimtab.planning.blockers import Blockers
 from trimtab.planning.board import Board
 from trimtab.planning.fleet import Fleet
-from trimtab.simulation.ports import VirtualLease
+from trimtab.simulation.journal import Verb
+from trimtab.simulation.ports import RecordedProvider, VirtualCluster, VirtualLease
 
 SEEDS = range(int(os.environ.get("TRIMTAB_TEST_SEEDS", "12")))
 
@@ -44,6 +49,39 @@ def ignores_its_lease(patch):
 
 def skips_the_drain(patch):
     patch.setattr(Drain, "_occupants", lambda self, pods: [])
+
+
+def deletes_pods(patch):
+    patch.setattr(VirtualCluster, "evict", VirtualCluster.delete_pod)
+
+
+def shrinks_any_group(patch):
+    listed = RecordedProvider.groups
+    patch.setattr(RecordedProvider, "groups", lambda self: [replace(g, cannot_shrink=None) for g in listed(self)])
+
+
+def trusts_a_stale_cache(patch):
+    patch.setattr(VirtualCluster, "stale", lambda self: None)
+
+
+def records_nothing(patch):
+    patch.setattr(marks, "_recorded", lambda current, key, record: current)
+
+
+def lifts_every_taint(patch):
+    patch.setattr(marks, "untainted", lambda current, *keys: Marks(current.cordoned, (), current.annotations))
+
+
+def leaves_what_the_last_leader_began(patch):
+    patch.setattr(Janitor, "sweep", lambda self, view: None)
+
+
+def forgets_its_rate_on_a_restart(patch):
+    patch.setattr(ledger, "read_state", lambda annotations: ledger.State())
+
+
+def ignores_schedules(patch):
+    patch.setattr(budgets, "window_at", lambda *_: (False, math.inf))
 
 
 def moves_what_it_does_not_understand(patch):
@@ -74,24 +112,31 @@ def ignores_budgets(patch):
     ("sabotage", "complaint"),
     [
         (skips_the_drain, "rule 1.*was removed under"),
+        (deletes_pods, "rule 1.*deleted"),
+        (shrinks_any_group, "rule 1.*cannot shrink"),
         (ignores_its_lease, "rule 2.*without the lease"),
+        (trusts_a_stale_cache, "rule 2.*stale cache"),
         (moves_what_it_does_not_understand, "rule 3"),
         (forgets_what_is_booting, "rule 4.*on their way"),
+        (records_nothing, "rule 4.*nothing recorded"),
+        (leaves_what_the_last_leader_began, "rule 4.*are left on"),
         (lifts_every_cordon, "rule 4.*uncordoned"),
+        (lifts_every_taint, "rule 4.*others' taints"),
         (never_backs_off, "rule 5.*backed off"),
         (stops_for_one_bad_group, "rule 6.*too little is coming"),
-        (ignores_budgets, "rule of budgets"),
+        (ignores_budgets, "rule of budgets.*at once"),
+        (forgets_its_rate_on_a_restart, "rule of budgets.*rate"),
+        (ignores_schedules, "rule of budgets.*frozen"),
     ],
 )
 def test_the_checks_catch_a_controller_that(sabotage, complaint, monkeypatch):
     sabotage(monkeypatch)
     for seed in range(40):
-        with Storm(seed) as storm:
-            try:
-                storm.rage()
-            except BrokenRuleError as error:
-                if re.match(complaint, str(error)):
-                    return
+        try:
+            weather(seed)
+        except BrokenRuleError as error:
+            if re.match(complaint, str(error)):
+                return
     pytest.fail("no check noticed")
 
 
@@ -107,8 +152,7 @@ def test_a_seed_replays_exactly_even_in_another_process():
     assert journals[0] == journals[1]
 
 
-@pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 6, 1)], ids="seed-{}-".format)
-def test_under_constant_load_it_comes_to_rest_and_stays_there_for_a_day(seed):
+def churn_in_a_day_of_constant_load(seed, **policy):
     with Simulation(seed=seed) as sim:
         dice = sim.random("load")
         for zone in "abc":
@@ -125,7 +169,7 @@ def test_under_constant_load_it_comes_to_rest_and_stays_there_for_a_day(seed):
                 app, dice.randint(1, 9), cpu=f"{dice.randint(1, 18)}00m", memory=f"{dice.randint(1, 6)}Gi", **rule
             )
             sim.protect(app)
-        sim.start(policies=(replace(CONSOLIDATING, budgets=(Budget(nodes=NodeCount(30, percent=True)),)),))
+        sim.start(policies=(replace(CONSOLIDATING, budgets=(Budget(nodes=NodeCount(30, percent=True)),), **policy),))
         for _ in range(3):
             sim.run(dice.uniform(MINUTE, 10 * MINUTE))
             sim.workloads.scale(dice.choice(list(sim.workloads)), dice.randint(0, 12))
@@ -137,5 +181,15 @@ def test_under_constant_load_it_comes_to_rest_and_stays_there_for_a_day(seed):
         for _ in range(4):
             sim.run(6 * HOUR)
             sim.restart()
-        assert sim.churn(since=rested) == []
         assert sim.all_running()
+        return sim.churn(since=rested)
+
+
+@pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) // 6, 1)], ids="seed-{}-".format)
+def test_under_constant_load_it_comes_to_rest_and_stays_there_for_a_day(seed):
+    assert churn_in_a_day_of_constant_load(seed) == []
+
+
+def test_the_check_of_rest_sees_nodes_that_are_replaced_late_in_the_day():
+    churn = churn_in_a_day_of_constant_load(0, expire_after=20 * HOUR)
+    assert {write.verb for write in churn} == {Verb.GROW, Verb.EVICT, Verb.REMOVE}

@@ -9,6 +9,7 @@ from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
 from trimtab.control.happenings import RemovalStarted, ScaledUp
 from trimtab.model.groups import InstanceState
 from trimtab.model.marks import REMOVAL, record_in
+from trimtab.model.nodes import Taint
 from trimtab.model.policy import BUDGETED_REASONS, Budget, NodeCount, Reason
 from trimtab.simulation.journal import Verb
 from trimtab.simulation.traits import Stockout, Traits
@@ -19,6 +20,8 @@ SLOTS = {"small": 2, "medium": 4, "large": 8, "steady": 4}
 PRICES = {"small": 0.10, "medium": 0.19, "large": 0.36, "steady": 0.30}
 FICKLE = ("small", "medium", "large")
 PROVISION_SECONDS = 5 * MINUTE
+# Some reasons are frozen for the first part of every such period.
+FREEZE_PERIOD, FREEZE_SECONDS = 20 * MINUTE, 8 * MINUTE
 
 
 class Storm(Simulation):
@@ -31,11 +34,12 @@ class Storm(Simulation):
         self.recent_demand = deque(maxlen=24)
         self.recent_totals = deque(maxlen=240)
         self.replacements = []
-        self.garbage = None
         self.short_since = None
         for name, slots in SLOTS.items():
             traits = Traits(boot_seconds=dice.uniform(20, 90), termination_seconds=dice.choice([5, 30, 300]))
-            self.group(name, traits, cpu=f"{slots}100m", memory="64Gi", price=PRICES[name], target=dice.randrange(3))
+            only_grows = "it cannot remove a named instance" if name == "steady" and dice.random() < 0.3 else None
+            size = {"cpu": f"{slots}100m", "memory": "64Gi"}
+            self.group(name, traits, **size, price=PRICES[name], target=dice.randrange(3), cannot_shrink=only_grows)
         self.provider = Unreliable(self)
         self.daemon_sets.add("agent", pod("agent-0", cpu="100m").shape)
         for app in ("web", "api", "db"):
@@ -47,14 +51,24 @@ class Storm(Simulation):
         self.protect("db")
         self.budget = Budget(nodes=dice.choice([NodeCount(1), NodeCount(2), NodeCount(30, percent=True)]))
         self.rate = Budget(nodes=NodeCount(dice.choice([2, 4, 99])), per=10 * MINUTE)
-        self.freeze = Budget(nodes=NodeCount(0), reasons=frozenset(dice.sample(BUDGETED_REASONS, dice.randrange(2))))
+        self.freeze = Budget(
+            nodes=NodeCount(0),
+            reasons=frozenset(dice.sample(BUDGETED_REASONS, dice.randrange(4))),
+            schedule=f"*/{FREEZE_PERIOD // MINUTE} * * * *",
+            duration=FREEZE_SECONDS,
+        )
         self.started, self.tainted_starts = {}, []
         self.journal.listeners.append(self.check_budget)
         self.clock.every(5, self.check_progress)
-        policy = replace(CONSOLIDATING, budgets=(self.budget, self.rate, self.freeze))
+        policy = replace(
+            CONSOLIDATING,
+            budgets=(self.budget, self.rate, self.freeze),
+            expire_after=dice.choice([math.inf, math.inf, 25 * MINUTE]),
+            termination_grace_period=dice.choice([None, None, MINUTE]),
+        )
         self.start(
             steer=dice.random() < 0.7,
-            policies=dice.choice([(), (policy,)]),
+            policies=dice.choice([(), (policy,), (policy,)]),
             max_node_provision_time=PROVISION_SECONDS,
             max_drain_parallelism=3,
             scale_down_unneeded_time=MINUTE,
@@ -72,7 +86,9 @@ class Storm(Simulation):
     def calm(self):
         """Once the faults are over, everything must come right, and then to rest."""
         self.run(15 * MINUTE)
-        self.process.settings = replace(self.settings, scan_interval=MINUTE)  # Idle scans only take time.
+        # Idle scans only take time, and nodes that expire never rest.
+        ageless = tuple(replace(policy, expire_after=math.inf) for policy in self.settings.policies)
+        self.process.settings = replace(self.settings, scan_interval=MINUTE, policies=ageless)
         self.run(HOUR)
         # A slow rate may have left work to do.
         while self.clock.now() < self.clock.start + 5 * HOUR and self.churn(self.clock.now() - 12 * MINUTE):
@@ -144,7 +160,10 @@ class Storm(Simulation):
 
     def meddle(self):
         if nodes := [name for name in self.nodes() if not self.store.node(name).cordoned]:
-            self.safety.cordon_by_hand(self.dice.choice(nodes))
+            self.dice.choice([self.safety.cordon_by_hand, self.taint_by_hand])(self.dice.choice(nodes))
+
+    def taint_by_hand(self, node):
+        self.store.update_node(node, taints=tuple(dict.fromkeys([*self.store.node(node).taints, Taint("suspect")])))
 
     def drift(self):
         self.cloud.drift(self.dice.choice(list(SLOTS)), "a new image")
@@ -200,9 +219,12 @@ class Storm(Simulation):
             going = 1 + sum(REMOVAL in node.annotations for node in nodes)
             limit = self.budget.nodes.of(max(len(self.nodes()), *self.recent_totals))
             self.safety.require(going <= limit, "of budgets", f"{going} nodes are going at once; the limit is {limit}")
-            self.safety.require(record.reason not in self.freeze.reasons, "of budgets", f"{record.reason} is frozen")
             # A removal starts when its replacements are asked for, but only the taint shows that it went ahead.
-            self.tainted_starts = starts = sorted([*self.tainted_starts, self.started[write.subject]])
+            start = self.started[write.subject]
+            # A second's allowance, for the time between deciding and starting.
+            frozen = record.reason in self.freeze.reasons and 1 < start % FREEZE_PERIOD < FREEZE_SECONDS
+            self.safety.require(not frozen, "of budgets", f"{record.reason} is frozen")
+            self.tainted_starts = starts = sorted([*self.tainted_starts, start])
             spans = (late - early for early, late in zip(starts, starts[self.rate.nodes.amount :], strict=False))
             self.safety.require(min(spans, default=math.inf) >= self.rate.per, "of budgets", "the rate is exceeded")
 

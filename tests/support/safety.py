@@ -1,5 +1,7 @@
 """The safety rules, checked against the simulated world's own state at every write and every change to a node."""
 
+import math
+
 from trimtab.control.happenings import ScaleUpFailed
 from trimtab.model.groups import InstanceState
 from trimtab.model.marks import DELETION_CANDIDATE, HOLD, REMOVAL, RESERVED, TO_BE_DELETED, has_taint, record_in
@@ -61,7 +63,8 @@ class Safety:
             self.check_drained(node.name)
 
     def check_drained(self, node):
-        now = self.sim.clock.now()
+        # Only a terminationGracePeriod cuts a pod's shutdown short.
+        now = math.inf if self.may_force(node) else self.sim.clock.now()
         for pod in self.sim.store.view().load(node).pods:
             spared = pod.rules.daemon or pod.rules.mirror or (pod.deleted is not None and pod.deleted <= now)
             self.require(spared, 1, f"{node} was removed under {pod.key}")
@@ -74,8 +77,11 @@ class Safety:
         on_time = write.at - write.sent < 1
         self.require(REMOVAL in node.annotations or not on_time, 4, f"evicted {pod.key} with nothing recorded")
         if write.verb is Verb.DELETE_POD:
-            policy = self.sim.settings.policy_for(next(m.group for m in self.sim.machines if m.node == node.name))
-            self.require(policy and policy.termination_grace_period is not None, 1, f"deleted {pod.key}")
+            self.require(self.may_force(node.name), 1, f"deleted {pod.key}")
+
+    def may_force(self, node):
+        policy = self.sim.settings.policy_for(next(m.group for m in self.sim.machines.ever if m.node == node))
+        return policy is not None and policy.termination_grace_period is not None
 
     def check_edit(self, node, write):
         marks = write.detail
