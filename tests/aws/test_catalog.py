@@ -3,6 +3,7 @@
 import csv
 import runpy
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -58,10 +59,31 @@ def test_every_estimated_overhead_is_plausible():
 def test_the_shipped_model_is_the_fitted_one_and_beats_a_flat_overhead_on_unseen_families(shared):
     script = runpy.run_path(str(SCRIPTS / "fit_memory_overhead.py"))
     samples = script["read_samples"](shared / "data/catalog/observed-memory.csv")
-    flat, model = script["score"](dict.fromkeys(samples, 0.075)), script["score"](script["cross_validate"](samples))
+    held_out = script["cross_validate"](samples)
+    flat, model = script["score"](dict.fromkeys(samples, 0.075)), script["score"](held_out)
+    assert len(held_out) == len(samples) == 600
     assert script["fit"](samples) == overhead.CURVES
     assert model.overstated_types <= flat.overstated_types
     assert model.mean_understatement <= flat.mean_understatement / 2
+
+
+OWN_NODES = {
+    "from a spreadsheet": (
+        "\ufefftype,observed_ki\r\nm5.large,7910360Ki\r\nc5.large,3800000\r\nt2.large,8100000",
+        "3 types",
+    ),
+    "other columns": ("name,memory\nm5.large,7910360", "nodes.csv: line 2: give the columns type and observed_ki"),
+    "one family": ("type,observed_ki\nm5.large,7910360", "nodes.csv: give nodes of at least two EC2 families"),
+}
+
+
+@pytest.mark.parametrize(("text", "said"), OWN_NODES.values(), ids=OWN_NODES)
+def test_fitting_to_a_users_own_nodes(tmp_path, monkeypatch, capsys, text, said):
+    (tmp_path / "nodes.csv").write_bytes(text.encode())
+    monkeypatch.setattr(sys, "argv", ["fit", str(tmp_path / "nodes.csv")])
+    with suppress(SystemExit):
+        runpy.run_path(str(SCRIPTS / "fit_memory_overhead.py"), run_name="__main__")
+    assert said in "".join(capsys.readouterr())
 
 
 @pytest.fixture

@@ -110,7 +110,48 @@ def test_a_drifted_node_is_replaced_after_a_drain(cloud, control_plane, kubelets
     assert (kubelets.killed_undrained, cloud.victims, len(kubelets.booted)) == ([], [], 2)
 
 
-def test_a_pod_bound_to_one_zone_goes_to_the_group_that_is_pinned_there(cloud, control_plane, kubelets, start):
+def test_pitfall_1_an_overestimated_group_is_tried_once_even_across_a_restart(cloud, control_plane, kubelets, start):
+    with cloud.lock:
+        cloud.add_group("small")
+    # With no overhead an m5.large is expected to offer 7518Mi. Its nodes offer 7000Mi.
+    control_plane.api.create(objects.deployment("big", 1, memory="7200Mi"))
+    first = start("--vm-memory-overhead=0")
+    eventually(lambda: kubelets.terminated, "the node that proved too small to go", timeout=60)
+    first.terminate()
+
+    with cloud.lock:
+        cloud.add_group("large", instance_type="m5.xlarge")
+    start("--vm-memory-overhead=0")
+    eventually(lambda: kubelets.running("big"), "the pod to run", timeout=60)
+    assert [request["AutoScalingGroupName"] for request in cloud.requests("SetDesiredCapacity")] == ["small", "large"]
+
+
+def test_pitfall_7_an_instance_that_comes_as_it_is_given_up_on_goes_by_its_id(cloud, control_plane, kubelets, start):
+    api = control_plane.api
+    with cloud.lock:
+        asg = cloud.add_group("web", 1, NewInstancesProtectedFromScaleIn=True)
+        cloud.failing["web"] = STOCKOUT
+    [busy] = cloud.ids("web")
+
+    def launch_just_before_the_lowering(request):
+        if request["DesiredCapacity"] == 1:
+            cloud.failing.clear()
+            cloud.settle()
+
+    cloud.before["SetDesiredCapacity"] = launch_just_before_the_lowering
+    api.create(objects.deployment("web", 1, cpu="1500m"))
+    eventually(lambda: kubelets.running("web"))
+    job = api.create(objects.deployment("job", 1, cpu="1500m"))
+    start("--nodes=1:10:web")
+    eventually(lambda: kubelets.running("job"), "the late instance to be used", timeout=60)
+    assert (asg["DesiredCapacity"], sizes(cloud, "web")) == (1, [2])
+
+    api.scale(job, 0)
+    eventually(lambda: cloud.ids("web") == [busy], "the late instance to go once it is idle", timeout=60)
+    assert (asg["DesiredCapacity"], cloud.victims, kubelets.killed_undrained) == (1, [], [])
+
+
+def test_pitfall_4_a_volumes_zone_is_served_by_the_group_that_is_pinned_there(cloud, control_plane, kubelets, start):
     api = control_plane.api
     with cloud.lock:
         cloud.add_group("spanning", 1, zones="abc")

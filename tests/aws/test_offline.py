@@ -7,6 +7,7 @@ import pytest
 from tests.support import objects
 from trimtab.plugin import InputError, ProviderConfig, Taint
 from trimtab_aws import hooks
+from trimtab_aws.discovery import parse_discovery
 
 ZONE, TYPE = "topology.kubernetes.io/zone", "node.kubernetes.io/instance-type"
 
@@ -21,12 +22,21 @@ ZONE, TYPE = "topology.kubernetes.io/zone", "node.kubernetes.io/instance-type"
         ({"node_group_auto_discovery": ("mig:namePrefix=a",)}, "like asg:tag=KEY1,KEY2=VALUE"),
         ({"node_group_auto_discovery": ("asg:tag=",)}, "--node-group-auto-discovery: 'asg:tag='"),
         ({"node_group_auto_discovery": ("asg:tag=a,=b",)}, "not a list of tags"),
+        ({"nodes": ("0:5:workers", "0:6:workers")}, "workers is given twice"),
+        ({"node_group_auto_discovery": ("asg:tag=env=a", "asg:tag=env=b")}, "both env=a and env=b"),
     ],
 )
 def test_bad_flags_name_the_fix(flags, words):
     [factory] = hooks.trimtab_providers()
     with pytest.raises(InputError, match=words):
         factory.check(ProviderConfig(**flags))
+
+
+@pytest.mark.parametrize(
+    "texts", [("asg:tag=on, env=a",), ("asg:tag=env=a", "asg:tag=env,on"), ("asg:tag=env,on,env=a",)]
+)
+def test_every_tag_that_was_asked_for_must_match(texts):
+    assert parse_discovery(ProviderConfig(node_group_auto_discovery=texts)).tags == {"on": "", "env": "a"}
 
 
 def node(name, labels, *, zone="a", instance_type="m5.large", provider_id=None, **more):

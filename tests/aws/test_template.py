@@ -203,6 +203,14 @@ def test_an_eks_managed_group(cloud, planned):
     assert "EKS is updating" in planned(after=15).listed.rollout
 
 
+def test_a_managed_group_waits_for_its_taints_while_eks_throttles(cloud, listed):
+    cloud.nodegroups["apps"] = {"taints": [{"key": "gpu", "effect": "NO_SCHEDULE"}]}
+    cloud.before["DescribeNodegroup"] = refuse("TooManyRequestsException", 429, times=1)
+    cloud.add_group("web", tags=EKS_TAGS)
+    assert "eks:DescribeNodegroup" in listed().unknown
+    assert listed(after=5).template.taints == (Taint("gpu"),)
+
+
 def test_a_managed_group_still_scales_where_eks_cannot_be_asked(cloud, planned):
     cloud.allowed -= {"eks:DescribeNodegroup"}
     cloud.add_group("web", tags=EKS_TAGS)

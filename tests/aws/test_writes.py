@@ -74,6 +74,28 @@ def test_a_smaller_growth_does_not_undo_one_whose_answer_was_lost(cloud, provide
     assert asg["DesiredCapacity"] == 6
 
 
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("stale", [False, True])
+def test_a_growth_whose_answer_was_lost_is_seen_through_once(cloud, provider, listed, when, stale):
+    asg = cloud.add_group("web", 1)
+    cloud.serve_stale_reads(stale)
+    getattr(cloud, when)["SetDesiredCapacity"] = refuse("InternalFailure", 500, times=1)
+    provider.grow(listed(), 2)
+    assert listed().target == asg["DesiredCapacity"] == 3
+
+
+def test_throttling_after_a_lost_answer_does_not_invite_a_second_growth(cloud, provider, listed):
+    cloud.add_group("web", 1)
+    group = listed()
+    cloud.after["SetDesiredCapacity"] = hang_up
+    cloud.before["DescribeAutoScalingGroups"] = refuse(
+        "Throttling", when=lambda _: cloud.requests("SetDesiredCapacity")
+    )
+    with pytest.raises(ProviderError) as raised:
+        provider.grow(group, 2)
+    assert not isinstance(raised.value, ThrottledError)
+
+
 def test_writes_show_while_reads_are_stale_and_then_give_way(cloud, provider, listed):
     asg = cloud.add_group("web", 3)
     first, *others = cloud.ids("web")
@@ -121,9 +143,11 @@ def test_a_termination_whose_answer_was_lost_is_not_sent_again(cloud, provider, 
     cloud.after[TERMINATE] = lost
     with pytest.raises(ProviderError):
         provider.remove(listed(), doomed)
+    assert doomed in listed(after=2).unknown
     with pytest.raises(ThrottledError):
         provider.remove(listed(), doomed)
     cloud.serve_stale_reads(False)
+    assert (listed(after=2).unknown, doomed in kept(listed())) == (None, False)
     provider.remove(listed(), doomed)
     assert (len(cloud.requests(TERMINATE)), asg["DesiredCapacity"]) == (1, 2)
 
@@ -133,7 +157,9 @@ def test_a_termination_that_never_arrived_is_sent_again_once_reads_can_be_truste
     cloud.before[TERMINATE] = refuse("ServiceUnavailable", 503, times=1)
     with pytest.raises(ProviderError):
         provider.remove(listed(), cloud.ids("web")[0])
-    provider.remove(listed(after=SETTLING_SECONDS), cloud.ids("web")[0])
+    assert listed().unknown
+    assert not listed(after=SETTLING_SECONDS).unknown
+    provider.remove(listed(), cloud.ids("web")[0])
     assert asg["DesiredCapacity"] == 2
 
 
@@ -177,7 +203,7 @@ def test_an_instance_held_by_a_lifecycle_hook_is_not_capacity_and_delays_nothing
 @pytest.mark.parametrize(
     ("group_protected", "members_protected"), [(False, False), (False, True), (True, False), (True, True)]
 )
-def test_giving_up_never_lets_aws_pick_a_victim(cloud, provider, listed, group_protected, members_protected):
+def test_pitfall_7_giving_up_never_lets_aws_pick_a_victim(cloud, provider, listed, group_protected, members_protected):
     asg = cloud.add_group("web", 6, NewInstancesProtectedFromScaleIn=members_protected)
     asg["NewInstancesProtectedFromScaleIn"] = group_protected
     provider.grow(listed(), 1)
@@ -192,6 +218,24 @@ def test_giving_up_never_lets_aws_pick_a_victim(cloud, provider, listed, group_p
         assert listed().target == asg["DesiredCapacity"] == 7
     cloud.settle()
     assert cloud.victims == []
+
+
+@pytest.mark.parametrize("protected", [False, True])
+def test_an_instance_beyond_the_desired_capacity_goes_without_lowering_it(cloud, provider, listed, protected):
+    asg = cloud.add_group("web", 3, MinSize=2, NewInstancesProtectedFromScaleIn=protected)
+    asg["DesiredCapacity"] = 2
+    *busy, idle = cloud.ids("web")
+    assert (listed().target, listed().min_size) == (3, 2)
+    provider.remove(listed(), idle)
+    cloud.settle()
+    assert (asg["DesiredCapacity"], listed(after=2).target, cloud.ids("web"), cloud.victims) == (2, 2, busy, [])
+
+
+def test_growth_adds_a_node_to_those_beyond_the_desired_capacity(cloud, provider, listed):
+    cloud.add_group("web", 3, NewInstancesProtectedFromScaleIn=True)["DesiredCapacity"] = 1
+    provider.grow(listed(), 1)
+    cloud.settle()
+    assert len(cloud.ids("web")) == 4
 
 
 def test_the_stand_in_does_pick_a_victim(cloud):

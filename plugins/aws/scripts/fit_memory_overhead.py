@@ -38,9 +38,13 @@ def read_samples(path: Path) -> list[Sample]:
     """The smallest node seen of each EC2 type."""
     types = {facts.name: facts for facts in catalog.read()}
     smallest: dict[str, float] = {}
-    with path.open(encoding="utf-8", newline="") as file:
-        for row in csv.DictReader(file):
-            smallest[row["type"]] = min(smallest.get(row["type"], math.inf), int(row["observed_ki"]) / 1024)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = csv.DictReader(file)
+        for row in rows:
+            name, kib = row.get("type"), (row.get("observed_ki") or "").strip().removesuffix("Ki")
+            if not name or not kib.isdecimal() or not int(kib):
+                raise ValueError(f"line {rows.line_num}: give the columns type and observed_ki, like m5.large,7910360")
+            smallest[name] = min(smallest.get(name, math.inf), int(kib) / 1024)
     return [
         Sample(name, types[name].memory_mib - types[name].firmware_mib, observed)
         for name, observed in smallest.items()
@@ -65,10 +69,14 @@ def _fit_curve(samples: Sequence[Sample]) -> Curve:
 
 
 def cross_validate(samples: Sequence[Sample]) -> dict[Sample, float]:
-    """Each type's overhead, estimated by curves that were fitted without its family."""
+    """Each type's overhead, estimated by curves that were fitted without its family, where there are any."""
     families = {sample.family for sample in samples}
     without = {family: fit([sample for sample in samples if sample.family != family]) for family in families}
-    return {sample: estimate(sample.instance_type, sample.memory_mib, without[sample.family]) for sample in samples}
+    return {
+        sample: estimate(sample.instance_type, sample.memory_mib, without[sample.family])
+        for sample in samples
+        if platform_of(sample.instance_type) in without[sample.family]
+    }
 
 
 def score(overheads: Mapping[Sample, float]) -> Score:
@@ -79,14 +87,20 @@ def score(overheads: Mapping[Sample, float]) -> Score:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", type=Path, help="columns: type, observed_ki (a node's status.capacity.memory in KiB)")
-    samples = read_samples(parser.parse_args().csv)
+    path = parser.parse_args().csv
+    try:
+        samples = read_samples(path)
+    except (OSError, ValueError) as error:
+        parser.error(f"{path}: {error}")
+    if not (held_out := cross_validate(samples)):
+        parser.error(f"{path}: give nodes of at least two EC2 families on one platform, such as m5 and c6i")
     curves = fit(samples)
     for platform, curve in curves.items():
         print(f'    "{platform}": {curve},')
     print(f"{len(samples)} types in {len({sample.family for sample in samples})} families")
     for name, overheads in {
         f"flat {FLAT_OVERHEAD}": dict.fromkeys(samples, FLAT_OVERHEAD),
-        "model, each family held out": cross_validate(samples),
+        "model, each family held out": held_out,
         "model, fitted to all": {s: estimate(s.instance_type, s.memory_mib, curves) for s in samples},
     }.items():
         overstated, understatement = score(overheads)

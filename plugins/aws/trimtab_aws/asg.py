@@ -1,5 +1,6 @@
 """An Auto Scaling group as a value, and the arithmetic between its capacity units and trimtab's nodes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -103,12 +104,17 @@ class Asg:
 
     @property
     def target(self) -> int:
-        """The nodes that the group will have once AWS has met the desired capacity."""
-        return self.nodes - (self.filled - self.desired) // self.step if self.counts_instances else self.nodes
+        """Nodes beyond the desired capacity count: if they are protected from scale-in, AWS never takes them away."""
+        return self.nodes + self.unfilled
 
     @property
     def unfilled(self) -> int:
-        return max(self.target - self.nodes, 0)
+        return max(math.ceil((self.desired - self.filled) / self.step), 0) if self.counts_instances else 0
+
+    @property
+    def surplus(self) -> int:
+        """Capacity that can go while the desired capacity stays as it is."""
+        return max(self.filled - self.desired, 0)
 
     def desired_for(self, target: int) -> int:
         return self.filled + (target - self.nodes) * self.step
@@ -118,7 +124,7 @@ class Asg:
         if not self.counts_instances:
             return self.target, self.target
         heaviest = max([choice.weight for choice in self.choices] + [member.weight for member in self.in_capacity])
-        least = self.target - (self.desired - self.minimum) // heaviest
+        least = self.target - self.surplus // heaviest - (self.desired - self.minimum) // heaviest
         return max(least, 0), max(self.nodes + (self.maximum - self.filled) // self.step, self.target)
 
 

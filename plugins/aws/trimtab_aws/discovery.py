@@ -19,8 +19,19 @@ class Discovery:
 
 
 def parse_discovery(config: ProviderConfig) -> Discovery:
-    tags = dict(tag for text in config.node_group_auto_discovery for tag in _tags(text))
-    return Discovery(named=dict(map(_named, config.nodes)), tags=tags)
+    named: dict[str, tuple[int, int]] = {}
+    for name, bounds in map(_named, config.nodes):
+        if named.setdefault(name, bounds) != bounds:
+            raise InputError(f"--nodes: {name} is given twice, with different sizes. Keep one of the two.")
+    tags: dict[str, str] = {}
+    for key, value in (tag for text in config.node_group_auto_discovery for tag in _tags(text)):
+        tags[key] = tags.get(key) or value
+        if value and value != tags[key]:
+            raise InputError(
+                f"--node-group-auto-discovery: a group must match every tag, and none can have both {key}={tags[key]} "
+                f"and {key}={value}. Keep one of the two."
+            )
+    return Discovery(named=named, tags=tags)
 
 
 def _named(text: str) -> tuple[str, tuple[int, int]]:
@@ -35,8 +46,8 @@ def _named(text: str) -> tuple[str, tuple[int, int]]:
 
 def _tags(text: str) -> list[tuple[str, str]]:
     pairs = [item.partition("=") for item in text.removeprefix(_BY_TAG).split(",")]
-    if not text.startswith(_BY_TAG) or not all(key for key, _, _ in pairs):
+    if not text.startswith(_BY_TAG) or not all(key.strip() for key, _, _ in pairs):
         raise InputError(
             f"--node-group-auto-discovery: {text!r} is not a list of tags. Write it like {_BY_TAG}KEY1,KEY2=VALUE."
         )
-    return [(key, value) for key, _, value in pairs]
+    return [(key.strip(), value.strip()) for key, _, value in pairs]

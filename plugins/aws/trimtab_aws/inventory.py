@@ -25,7 +25,7 @@ class Seen:
     """One group, with this process's writes applied."""
 
     asg: Asg
-    # Why the last attempt to read it failed.
+    # Why the last attempt to read it failed, or cannot be believed.
     unknown: str | None
     # Capacity that is missing now was asked for after this time.
     asked_after: float
@@ -51,7 +51,7 @@ class _Tracked:
     def is_due(self, now: float) -> bool:
         asg = self.believed(now)
         # A lifecycle hook can hold a terminating instance for hours, and nothing waits for that.
-        launching = asg.target != asg.nodes or any(member.booting for member in asg.members)
+        launching = asg.unfilled > 0 or any(member.booting for member in asg.members)
         just_written = self.read_at < self.written_at + SETTLING_SECONDS
         return (launching or just_written) and now - self.read_at >= poll_interval(now - self.changed_at)
 
@@ -89,7 +89,7 @@ class Inventory:
             return [
                 Seen(
                     asg=group.believed(now),
-                    unknown=group.error,
+                    unknown=group.error or group.writes.doubt(group.read),
                     asked_after=group.asked_after,
                     first_listed=group.first_listed,
                 )

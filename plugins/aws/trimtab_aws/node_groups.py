@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from trimtab.plugin import Instance, InstanceState, InstanceType, NodeGroup, ProviderError
+from trimtab.plugin import Instance, InstanceState, InstanceType, NodeGroup, ProviderError, ThrottledError
 from trimtab_aws import keys, restrictions
 from trimtab_aws.activities import LaunchFailures
 from trimtab_aws.api import Api
@@ -105,7 +105,8 @@ class NodeGroups:
     def _managed_group(self, asg: Asg, notes: list[str]) -> ManagedGroup | None:
         try:
             return self._managed.get(asg)
-        except NotYetError:
+        except (NotYetError, ThrottledError):
+            # The answer will come shortly, and may hold taints or scale-down options.
             raise
         except ProviderError as error:
             # A private cluster may have no route to EKS's API at all, and must still scale.

@@ -60,18 +60,15 @@ class AwsProvider:
                 wait(started, timeout=deadline - time.monotonic())
 
     def grow(self, group: NodeGroup, by: int) -> None:
-        shown, asg = self._inventory.reread(group.name)
-        target = group.target + by
-        if asg.target >= target:
-            return
-        _refuse(f"{asg.name} cannot grow", restrictions.why_not_grow(asg))
-        desired = asg.desired_for(target)
-        with self._inventory.writes(asg.name) as writes:
-            # A higher figure may be stale, or may be someone else's. Writing over it could terminate a busy node.
-            if max([shown.desired, *writes.maybe_desired]) > desired:
-                raise _unsettled(asg)
-        self._inventory.asking_for_capacity(asg.name)
-        self._set_desired(asg, desired)
+        try:
+            self._grow_to(group.name, group.target + by)
+        except NoAnswerError as lost:
+            # It may have grown all the same, and reporting a failure would get the nodes bought again elsewhere.
+            try:
+                self._grow_to(group.name, group.target + by)
+            except ProviderError as error:
+                # Not `error`, whose type may promise that nothing has changed.
+                raise lost from error
 
     def remove(self, group: NodeGroup, instance_id: str) -> None:
         try:
@@ -99,6 +96,19 @@ class AwsProvider:
             raise _unsettled(asg)
         self._set_desired(asg, desired)
 
+    def _grow_to(self, name: str, target: int) -> None:
+        shown, asg = self._inventory.reread(name)
+        if asg.target >= target:
+            return
+        _refuse(f"{name} cannot grow", restrictions.why_not_grow(asg))
+        desired = asg.desired_for(target)
+        with self._inventory.writes(name) as writes:
+            # A higher figure may be stale, or may be someone else's. Writing over it could terminate a busy node.
+            if max([shown.desired, *writes.maybe_desired]) > desired:
+                raise _unsettled(asg)
+        self._inventory.asking_for_capacity(name)
+        self._set_desired(asg, desired)
+
     def _set_desired(self, asg: Asg, desired: int) -> None:
         request = {"AutoScalingGroupName": asg.name, "DesiredCapacity": desired, "HonorCooldown": False}
         try:
@@ -114,8 +124,10 @@ class AwsProvider:
         with self._inventory.writes(asg.name) as writes:
             if member.id in writes.maybe_terminated:
                 raise _unsettled(asg)
-        request = {"InstanceId": member.id, "ShouldDecrementDesiredCapacity": True}
-        desired = asg.desired - member.weight
+        # Lowering the capacity for an instance that is already beyond it would leave AWS another one to choose.
+        decrement = member.weight > asg.surplus
+        request = {"InstanceId": member.id, "ShouldDecrementDesiredCapacity": decrement}
+        desired = asg.desired - member.weight if decrement else asg.desired
         try:
             self._api.write("autoscaling:TerminateInstanceInAutoScalingGroup", **request)
         except NoAnswerError:

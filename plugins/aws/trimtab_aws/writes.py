@@ -33,6 +33,13 @@ class RecentWrites:
         self.maybe_terminated = _recent(self.maybe_terminated, now)
         self.maybe_desired = _recent(self.maybe_desired, now)
 
+    def doubt(self, read: Asg) -> str | None:
+        """To list such an instance as staying would have its node handed back to the scheduler."""
+        for member in read.members if self.maybe_terminated else ():
+            if member.id in self.maybe_terminated and not member.leaving:
+                return f"AWS did not answer the request to terminate {member.id}, and does not yet show the outcome"
+        return None
+
     def applied_to(self, read: Asg) -> Asg:
         """A capacity that this process never overwrote cannot be stale: someone else set it, and it stands."""
         if not self.overwritten and not self.terminated:
