@@ -69,7 +69,7 @@ class Compute:
         return mig
 
     def fail(self, pattern, fault, times=10**9):
-        """Answer matching paths with a RefusalError, or "hang", or "lose" the reply after acting on the request."""
+        """Answer matching paths with a RefusalError, "hang", "lose" the reply after acting, or (None) as usual."""
         self._faults.append([pattern, fault, times])
 
     def heal(self):

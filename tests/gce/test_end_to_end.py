@@ -66,7 +66,7 @@ def await_running(kubelets, count):
     eventually(lambda: len(kubelets.running("web")) == count, f"{count} pods to run", timeout=90)
 
 
-def test_zonal_groups_from_zero_through_an_outage_and_a_stockout_and_back(control_plane, kubelets, compute, autoscale):
+def test_up_from_zero_past_a_stockout_and_pitfall_6_and_down_again(control_plane, kubelets, compute, autoscale):
     api, usual = control_plane.api, template(compute, "usual")
     patient = template(compute, "patient", autoscaling_options="scaledownunneededtime=1h")
     for number in range(3):

@@ -79,7 +79,7 @@ def test_a_change_is_announced(compute, connect):
     assert listed(provider, mig).target == 1
 
 
-def test_a_hanging_zone_makes_only_its_own_groups_unknown_and_holds_up_nothing(compute, connect):
+def test_pitfall_6_a_hanging_zone_makes_only_its_own_groups_unknown_and_holds_up_nothing(compute, connect):
     a, b, c = (compute.mig("web", zone, size=1) for zone in ZONES)
     # With no deadline to end the hang, any call below that waited for zone a would never return.
     patient, provider = connect(a, b, c, timeout="1h"), connect(a, b, c, timeout="1s")
@@ -181,6 +181,12 @@ def test_a_canary_is_not_drift_nor_the_next_node(compute, connect):
     group = seen(connect(mig), mig)
     assert [instance.drift for instance in group.instances] == [None, None]
     assert group.template.instance_type == "e2-standard-4"
+
+
+def test_a_template_named_by_its_projects_number_is_not_drift(compute, connect):
+    mig = compute.mig("web", size=1)
+    mig.vms["web-0000"].template = mig.template.replace("/acme/", "/123456789/")
+    assert seen(connect(mig), mig).instances[0].drift is None
 
 
 def test_standby_vms_are_never_candidates_for_deletion(compute, connect):

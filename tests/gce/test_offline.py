@@ -1,8 +1,6 @@
 """Flags and dumps, which need neither the network nor the client library."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -58,29 +56,14 @@ def test_bad_flags_say_what_to_write(config, message):
         Plugins([hooks]).provider("gce").check(config)
 
 
-def test_the_cloud_config_is_read_in_its_own_dialect(tmp_path):
+@pytest.mark.parametrize("saved", [{}, {"encoding": "utf-8-sig", "newline": "\r\n"}], ids=["plain", "on Windows"])
+def test_the_cloud_config_is_read_in_its_own_dialect(tmp_path, saved):
     path = tmp_path / "gce.conf"
-    path.write_text('[Global]\nnode-tags = a\nnode-tags = b\nmultizone\n\tproject-id = "acme" ; ours\nlocal-zone=z\n')
+    path.write_text(
+        '[Global]\nnode-tags = a\nnode-tags = b\nmultizone\n\tproject-id = "acme" ; ours\nlocal-zone=z\n', **saved
+    )
     config = parse_config(discovery("mig:namePrefix=a,max=3", cloud_config=str(path)))
     assert (config.project, config.zone) == ("acme", "z")
-
-
-def test_without_the_client_library_the_hooks_work_and_connecting_says_what_to_install():
-    script = f"""
-import sys
-sys.modules["google"] = None
-from trimtab.plugin import InputError, ProviderConfig, ProviderContext
-from trimtab_gce import hooks
-print(hooks.trimtab_instance_catalog().load()["e2-small"].name)
-config = ProviderConfig(nodes=("0:1:{URL}",), flags={{"gce-endpoint": "http://127.0.0.1:1"}})
-try:
-    hooks.trimtab_providers()[0].connect(ProviderContext(config=config, kubernetes=None))
-except InputError as error:
-    print(error)
-"""
-    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
-    assert lines[0] == "e2-small"
-    assert lines[1].endswith('pip install "trimtab[gce]"')
 
 
 def gke_node(name, pool, zone=A, machine_type="n1-standard-4", labels=None, **fields):
@@ -113,5 +96,5 @@ def test_gke_nodes_become_priced_groups_by_pool_and_zone():
     }
     assert groups[f"gpu/{A}"].estimate.taints == (Taint("nvidia.com/gpu"),)
     assert "from 0 to 1000 nodes" in groups[f"web/{A}"].listed.assumptions[0]
-    assert "prices are those of us-central1" in groups["spot/europe-west1-b"].listed.assumptions[1]
+    assert "in europe-west1 cost what they would in us-central1" in groups["spot/europe-west1-b"].listed.assumptions[1]
     assert "topology.gke.io/zone" in groups[f"web/{A}"].balancing_ignored_labels

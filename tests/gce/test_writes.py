@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 import uuid
 from contextlib import nullcontext
 
@@ -10,7 +11,7 @@ import pytest
 from tests.gce.cloud import REGION, STOCKOUT, A
 from tests.gce.reading import listed, seen
 from tests.gce.server import RefusalError
-from tests.support.waiting import consistently
+from tests.support.waiting import consistently, eventually
 from trimtab.plugin import DeniedError, GoneError, InstanceState, NoCapacityError, ProviderError, ThrottledError
 
 SETTLED = {"updatePolicy": {"instanceRedistributionType": "NONE"}}
@@ -82,7 +83,7 @@ def test_a_reading_from_before_a_write_does_not_hide_it(compute, connect, zonal,
     consistently(lambda: listed(provider, zonal).target == 3, seconds=0.3, every=0.002)
 
 
-def test_giving_up_deletes_by_name_only_places_that_have_no_vm(compute, connect, mig):
+def test_pitfall_7_giving_up_deletes_by_name_only_places_that_have_no_vm(compute, connect, mig):
     mig.launch_error = STOCKOUT
     mig.resize(6)
     mig.settle()
@@ -150,7 +151,53 @@ def test_a_deletion_that_cannot_be_followed_is_judged_by_its_effect(compute, con
     compute.fail("/wait", "lose" if took_effect else RefusalError(400, "invalid"))
     with nullcontext() if took_effect else pytest.raises(ProviderError, match="may still take effect"):
         provider.remove(before, before.instances[0].id)
-    assert listed(provider, zonal).target == len(zonal.staying) == 2 - took_effect
+    after = listed(provider, zonal)
+    assert after.target == len(zonal.staying) == 2 - took_effect
+    assert bool(after.unknown) != took_effect
+
+
+@pytest.mark.parametrize("ends", ["when the VM is seen to go", "in time"])
+def test_a_deletion_in_doubt_keeps_its_group_unknown(compute, connect, zonal, monkeypatch, ends):
+    provider = connect(zonal)
+    before = listed(provider, zonal)
+    compute.fail("/wait", RefusalError(400, "invalid"))
+    with pytest.raises(ProviderError):
+        provider.remove(before, zonal.vms["web-0000"].provider_id)
+    consistently(lambda: "web-0000" in listed(provider, zonal).unknown, seconds=0.3, every=0.02)
+    if ends == "in time":
+        clock = time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: clock() + 31)
+        assert seen(provider, zonal).target == 2
+    else:
+        zonal.vms["web-0000"].action = "DELETING"
+        eventually(lambda: not listed(provider, zonal).unknown, timeout=15, every=0.02)
+
+
+@pytest.mark.parametrize("location", [A, REGION])
+def test_a_growth_that_cannot_be_followed_is_judged_by_its_effect(compute, connect, location):
+    mig = compute.mig("web", location, size=2)
+    provider = connect(mig, refresh="1h")
+    compute.fail("/wait", "lose")
+    provider.grow(listed(provider, mig), 1)
+    assert listed(provider, mig).target == len(mig.staying) == 3
+
+
+def test_throttling_after_a_lost_answer_does_not_invite_a_second_growth(compute, connect, zonal):
+    provider = connect(zonal)
+    compute.fail("createInstances", "lose", times=1)
+    compute.fail("createInstances", RefusalError(429, "rateLimitExceeded"))
+    with pytest.raises(ProviderError, match="may still take effect") as raised:
+        provider.grow(listed(provider, zonal), 1)
+    assert not isinstance(raised.value, ThrottledError)
+
+
+def test_throttling_halfway_through_a_large_growth_does_not_invite_a_second(compute, connect, zonal):
+    provider = connect(zonal, refresh="1h")
+    compute.fail("createInstances", None, times=1)
+    compute.fail("createInstances", RefusalError(429, "rateLimitExceeded"))
+    with pytest.raises(ProviderError, match="after 1000 of 1001") as raised:
+        provider.grow(listed(provider, zonal), 1001)
+    assert (type(raised.value), listed(provider, zonal).target) == (ProviderError, 1002)
 
 
 def test_losing_sight_of_an_operation_does_not_claim_that_the_group_is_gone(compute, connect, zonal):

@@ -111,10 +111,14 @@ def test_catalogs_import_no_sdk_whether_or_not_one_is_installed(installed):
 
 
 @pytest.mark.parametrize("check", [(), ("--check",)])
-def test_a_provider_without_its_extra_says_what_to_install(from_wheel, check):
-    done = from_wheel.run("trimtab", "run", "--cloud-provider=aws", "--nodes=0:3:web", *check)
-    assert done.returncode == 2
-    assert done.stderr == "trimtab: --cloud-provider=aws needs boto3. Install it with: pip install 'trimtab[aws]'\n"
+@pytest.mark.parametrize(
+    ("provider", "sdk", "group"),
+    [("aws", "boto3", "web"), ("gce", "google-cloud-compute", "https://h/projects/p/zones/z/instanceGroups/web")],
+)
+def test_a_provider_without_its_extra_says_what_to_install(from_wheel, provider, sdk, group, check):
+    done = from_wheel.run("trimtab", "run", f"--cloud-provider={provider}", f"--nodes=0:3:{group}", *check)
+    advice = f"--cloud-provider={provider} needs {sdk}. Install it with: pip install 'trimtab[{provider}]'"
+    assert (done.returncode, done.stderr) == (2, f"trimtab: {advice}\n")
 
 
 def test_the_extra_is_enough_for_its_provider(from_git):
@@ -130,4 +134,5 @@ def test_the_example_plugin_is_found_and_scales_in_the_simulator(from_wheel):
 
     assert "trimtab-rack" in from_wheel.output("trimtab", "plugins")
     assert "rack-2u" in from_wheel.output("trimtab", "catalog", "rack")
+    from_wheel.output("trimtab", "run", "--check", "--cloud-provider=rack", f"--rack-folder={example}")
     assert " passed" in from_wheel.output("pytest", example)

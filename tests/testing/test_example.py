@@ -1,13 +1,9 @@
-"""The example plugin, installed as a stranger would install it, and the pages that teach it."""
+"""The pages that teach plugins. tests/installation installs and runs the example itself."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.support.programs import INSTALLER_ENVIRONMENT
 from trimtab.plugin.loading import HOOKS
 from trimtab.testing import FakeProvider, a_group, a_workload, simulate
 
@@ -17,24 +13,6 @@ EXAMPLE = ROOT / "examples/trimtab-rack"
 
 def code_in(page):
     return re.findall(r"```(?:python|toml)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-
-
-def test_once_installed_it_is_found_passes_the_contract_and_scales(tmp_path):
-    site = tmp_path / "site"
-    install = [sys.executable, "-m", "pip", "install", "--quiet", "--target", site, EXAMPLE]
-    subprocess.run(install, env=INSTALLER_ENVIRONMENT, check=True)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), os.environ["PYTHONPATH"]])}
-
-    def run(program, *words):
-        command = [Path(sys.executable).with_name(program), *words]
-        done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    assert "rack (trimtab-rack 1.0.0)" in run("trimtab", "plugins")
-    assert "rack-2u" in run("trimtab", "catalog", "rack")
-    run("trimtab", "run", "--check", "--cloud-provider=rack", f"--rack-folder={tmp_path}")
-    assert " passed" in run("pytest", "--import-mode=importlib", "-p", "no:cacheprovider", EXAMPLE)
 
 
 def test_the_tutorial_quotes_the_example_as_it_is():

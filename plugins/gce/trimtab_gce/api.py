@@ -27,7 +27,10 @@ _UPDATE = "compute.instanceGroupManagers.update"
 
 
 class UnfinishedError(ProviderError):
-    """A write was accepted, but its operation was not seen to end."""
+    """A write was sent, but was not seen to end."""
+
+    def __init__(self, message: str, *, code: str = "") -> None:
+        super().__init__(f"{message}; the change may still take effect", code=code)
 
 
 class Api:
@@ -108,12 +111,12 @@ class Api:
                 if isinstance(error, GoneError):
                     del self._unfinished[group]
                 # Not of the same type, which would say that nothing changed or that the group is gone.
-                raise UnfinishedError(f"{error}; the change may still take effect", code=error.code) from error
+                raise UnfinishedError(str(error), code=error.code) from error
             if operation.status == "DONE":
                 del self._unfinished[group]
                 return operation.error.errors
             if time.monotonic() > deadline:
-                raise UnfinishedError(f"operation {name} on {group} has not finished; the change may still take effect")
+                raise UnfinishedError(f"operation {name} on {group} has not finished")
             time.sleep(0.1)
         return ()
 
@@ -142,25 +145,20 @@ class Api:
         timeout: float = 0,
     ) -> T:
         doing = f"{doing} in {self._location.name}"
-        pauses = list(_RETRY_PAUSES)
+        pauses, in_doubt = list(_RETRY_PAUSES), False
         while True:
             try:
                 # Left to itself, the client retries some reads for ten minutes.
                 reply = method(request=request, retry=None, timeout=timeout or self._timeout)
                 fields = [_fields(item) for item in reply] if hasattr(type(reply), "pages") else _fields(reply)
                 return msgspec.convert(fields, shape, strict=False)
-            except GoogleAPICallError as error:
-                failure = refusal(doing, permission, _reason(error), error.code or 0)
-                if not pauses or not (isinstance(failure, ThrottledError) or (error.code or 0) >= 500):
-                    raise failure from error
-            except RefreshError as error:
-                raise DeniedError(f"cannot {doing}: Google refused the credentials: {error}") from error
-            except (OSError, GoogleAuthError) as error:
+            except (GoogleAPICallError, GoogleAuthError, OSError, ParseError, msgspec.ValidationError) as error:
+                failure, status = _translated(doing, permission, error)
                 # A write may have been carried out, and sending its request id again finds out. A read can wait.
-                if not pauses or "request_id" not in request:
-                    raise ProviderError(f"cannot {doing}: no answer ({type(error).__name__})") from error
-            except (ParseError, msgspec.ValidationError) as error:
-                raise ProviderError(f"cannot {doing}: the answer makes no sense: {error}") from error
+                lost = "request_id" in request and type(failure) is ProviderError and not 400 <= status < 500
+                in_doubt = in_doubt or lost
+                if not pauses or not (lost or status >= 500 or isinstance(failure, ThrottledError)):
+                    raise (UnfinishedError(str(failure), code=failure.code) if in_doubt else failure) from error
             time.sleep(pauses.pop(0) * random.uniform(0.5, 1))
 
     def _group(self, name: str) -> dict[str, Any]:
@@ -173,6 +171,18 @@ class Api:
 
 def _fields(message: Any) -> object:
     return MessageToDict(type(message).pb(message))
+
+
+def _translated(doing: str, permission: str, error: Exception) -> tuple[ProviderError, int]:
+    """The failure, and its HTTP status if it has one."""
+    if isinstance(error, GoogleAPICallError):
+        status = error.code or 0
+        return refusal(doing, permission, _reason(error), status), status
+    if isinstance(error, RefreshError):
+        return DeniedError(f"cannot {doing}: Google refused the credentials: {error}"), 0
+    if isinstance(error, OSError | GoogleAuthError):
+        return ProviderError(f"cannot {doing}: no answer ({type(error).__name__})"), 0
+    return ProviderError(f"cannot {doing}: the answer makes no sense: {error}"), 0
 
 
 def _reason(error: Any) -> Error:

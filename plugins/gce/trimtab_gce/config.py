@@ -125,7 +125,7 @@ def _global_section(path: str) -> dict[str, str]:
         strict=False, interpolation=None, allow_no_value=True, inline_comment_prefixes=(";", "#")
     )
     try:
-        parser.read_file(line.strip() for line in Path(path).read_text(encoding="utf-8").splitlines())
+        parser.read_file(line.strip() for line in Path(path).read_text(encoding="utf-8-sig").splitlines())
     except OSError as error:
         raise ValueError(f"cannot read it: {error.strerror}") from error
     except configparser.Error as error:

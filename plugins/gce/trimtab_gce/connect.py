@@ -3,23 +3,28 @@
 import urllib.request
 from dataclasses import replace
 from functools import cache, partial
+from importlib.metadata import distributions
 
-from trimtab.plugin import InputError, Provider, ProviderContext
+from trimtab.plugin import InputError, Provider, ProviderConfig, ProviderContext
 from trimtab_gce.config import HOME_ADVICE, Config, parse_config
 from trimtab_gce.refs import last_part
 
 _METADATA_SERVER = "http://metadata.google.internal/computeMetadata/v1"
 
 
+def check(config: ProviderConfig) -> None:
+    # Asked of the package's metadata, because importing the library takes seconds.
+    if not any(distributions(name="google-cloud-compute")):
+        raise InputError("--cloud-provider=gce needs google-cloud-compute. Install it with: pip install 'trimtab[gce]'")
+    parse_config(config)
+
+
 def connect(context: ProviderContext) -> Provider:
+    check(context.config)
+    from trimtab_gce.api import Api
+    from trimtab_gce.provider import GceProvider
+
     config = parse_config(context.config)
-    try:
-        from trimtab_gce.api import Api
-        from trimtab_gce.provider import GceProvider
-    except ImportError as error:
-        raise InputError(
-            f'--cloud-provider=gce needs google-cloud-compute ({error}). Install it with: pip install "trimtab[gce]"'
-        ) from error
     if config.prefixes:
         config = replace(
             config,

@@ -39,9 +39,12 @@ def node_pools(nodes: Iterable[Json]) -> list[NodeGroup]:
 
 def _group(pool: str, zone: str, nodes: list[Json]) -> NodeGroup:
     name = f"{pool}/{zone}" if zone else pool
-    assumptions = [f"group {name}: a GKE node pool that may have from 0 to {_ASSUMED_MAX_SIZE} nodes"]
-    if region_of(zone) != shipped().region:
-        assumptions.append(f"group {name}: its prices are those of {shipped().region}")
+    # The same words for every group, so that a plan says them once.
+    assumptions = [
+        f"a dump does not show the bounds of GKE node pools: each may have from 0 to {_ASSUMED_MAX_SIZE} nodes a zone"
+    ]
+    if (region := region_of(zone)) != (priced := shipped().region):
+        assumptions.append(f"GKE nodes in {region or 'an unknown region'} cost what they would in {priced}")
     newest = max(nodes, key=lambda node: (str(node["metadata"].get("creationTimestamp")), node["metadata"]["name"]))
     return NodeGroup(
         name=name,

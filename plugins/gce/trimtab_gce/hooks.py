@@ -3,22 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trimtab.plugin import Catalog, GroupOptions, NodeGroup, ProviderConfig, ProviderFactory, hookimpl
+from trimtab.plugin import Catalog, GroupOptions, NodeGroup, ProviderFactory, hookimpl
 from trimtab_gce import names, options
 from trimtab_gce.catalog.machines import catalog
-from trimtab_gce.config import FLAGS, parse_config
-from trimtab_gce.connect import connect
+from trimtab_gce.config import FLAGS
+from trimtab_gce.connect import check, connect
 from trimtab_gce.dumps import node_pools
-
-
-def _check(config: ProviderConfig) -> None:
-    parse_config(config)
 
 
 @hookimpl
 def trimtab_providers() -> Sequence[ProviderFactory]:
     return [
-        ProviderFactory(name=names.PROVIDER, connect=connect, check=_check, flags=FLAGS, gpu_label=names.ACCELERATOR)
+        ProviderFactory(name=names.PROVIDER, connect=connect, check=check, flags=FLAGS, gpu_label=names.ACCELERATOR)
     ]
 
 

@@ -59,6 +59,10 @@ class Inventory:
         self._slots: dict[Location, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_READS_PER_LOCATION))
         self._problems: dict[object, str] = {}
         self._first_listing = True
+        # Each call has a deadline, but a queue of them, or an answer that trickles in, has none.
+        self._overdue_after = 3 * config.timeout
+        # Until when each VM, by its id, may yet turn out to be going.
+        self._doubts: dict[Mig, dict[str, float]] = {}
 
     def groups(self) -> list[NodeGroup]:
         """Answers from memory, and starts the readings that are due. Only the first call waits for any."""
@@ -68,22 +72,33 @@ class Inventory:
                 pass
             self._first_listing = False
         with self._lock:
-            return [self._unless_overdue(mig, entry.group) for mig, entry in sorted(self._entries.items())]
+            return [self._unless_in_doubt(mig, entry.group) for mig, entry in sorted(self._entries.items())]
 
     def record(self, mig: Mig, **changes: object) -> None:
         """Show a write's effect at once. Readings that began before now may not show it, and will be dropped."""
         self._update(mig, time.monotonic(), None, **changes)
+
+    def doubt(self, mig: Mig, instance_id: str) -> None:
+        """For a deletion of unknown outcome. Listing its VM as staying would hand its node back to the scheduler."""
+        now = time.monotonic()
+        with self._lock:
+            earlier = {vm: until for vm, until in self._doubts.get(mig, {}).items() if now < until}
+            self._doubts[mig] = earlier | {instance_id: now + self._overdue_after}
 
     def _patience(self) -> float:
         with self._lock:
             answered = any(not entry.group.unknown for entry in self._entries.values())
         return _FIRST_PATIENCE if answered else self._config.timeout
 
-    def _unless_overdue(self, mig: Mig, group: NodeGroup) -> NodeGroup:
-        # Each call has a deadline, but a queue of them, or an answer that trickles in, has none.
-        waited = max(self._jobs.running_for(mig), self._jobs.running_for(mig.location))
-        if waited > 3 * self._config.timeout and not group.unknown:
+    def _unless_in_doubt(self, mig: Mig, group: NodeGroup) -> NodeGroup:
+        if group.unknown:
+            return group
+        if max(self._jobs.running_for(mig), self._jobs.running_for(mig.location)) > self._overdue_after:
             return replace(group, unknown=f"Compute Engine is slow to answer in {mig.location.name}")
+        for vm, until in self._doubts.get(mig, {}).items():
+            staying = (instance.id for instance in group.instances if instance.state is not InstanceState.DELETING)
+            if time.monotonic() < until and vm in staying:
+                return replace(group, unknown=f"Compute Engine does not yet show whether it is deleting {vm}")
         return group
 
     def _start_readings(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from trimtab.plugin import Instance, InstanceState, LaunchFailure
 from trimtab_gce.failures import launch_failure
-from trimtab_gce.refs import Mig, Vm, last_part, resource_path
+from trimtab_gce.refs import Mig, Vm, last_part
 from trimtab_gce.resources import ManagedInstance, Manager
 
 _STATES = {
@@ -26,15 +26,16 @@ def never_created(managed: ManagedInstance) -> bool:
 
 
 def instances_of(manager: Manager, listing: Iterable[ManagedInstance]) -> tuple[Instance, ...]:
-    wanted = {resource_path(url) for url in manager.templates}
+    # By name alone: one template has many URLs, with its project as an id or a number, and false drift costs nodes.
+    wanted = {last_part(url) for url in manager.templates}
     instances = []
     for managed in listing:
         vm, state = Vm.parse(managed.instance), state_of(managed)
         if vm is None or _stopped_on_standby(manager, managed):
             continue
-        made_from, drift = resource_path(managed.version.instance_template), None
+        made_from, drift = last_part(managed.version.instance_template), None
         if made_from and made_from not in wanted:
-            drift = f"its instance template is {last_part(made_from)}, not {last_part(manager.templates[0])}"
+            drift = f"its instance template is {made_from}, not {last_part(manager.templates[0])}"
         suspended = managed.instance_status.startswith("SUSPEND") or managed.target_status == "SUSPENDED"
         instances.append(
             Instance(

@@ -7,10 +7,11 @@ import random
 import re
 import string
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
-from trimtab.plugin import Instance, InstanceState, NodeGroup, ProviderError
+from trimtab.plugin import Instance, InstanceState, NodeGroup, ProviderError, ThrottledError
 from trimtab_gce import members
 from trimtab_gce.api import MAX_INSTANCES_PER_WRITE, Api, UnfinishedError
 from trimtab_gce.config import Config
@@ -32,8 +33,12 @@ class GceProvider:
             edit.add(group.target + by - edit.target)
 
     def remove(self, group: NodeGroup, instance_id: str) -> None:
-        with self._editing(group) as edit:
-            edit.delete([vm for vm, _ in edit.staying() if vm.provider_id == instance_id])
+        try:
+            with self._editing(group) as edit:
+                edit.delete([vm for vm, _ in edit.staying() if vm.provider_id == instance_id])
+        except UnfinishedError:
+            self._inventory.doubt(Mig.parse(group.name), instance_id)
+            raise
 
     def give_up(self, group: NodeGroup, count: int) -> None:
         with self._editing(group) as edit:
@@ -80,42 +85,62 @@ class _Edit:
     def add(self, count: int) -> None:
         if count <= 0:
             return
-        location = self.mig.location
         if members.redistribution(self.mig, self._manager):
             # Such a group takes no named instances. Elsewhere they are safer: adding them cannot undo another's resize.
-            self._api.resize(self.mig.name, self._manager.target_size + count)
+            with self._confirmed_by(partial(self._has_grown, count)):
+                self._api.resize(self.mig.name, self._manager.target_size + count)
             self.target += count
             return
         names = self._new_names(count)
         for start in range(0, count, MAX_INSTANCES_PER_WRITE):
-            batch = names[start : start + MAX_INSTANCES_PER_WRITE]
-            self._api.create_instances(self.mig.name, batch)
-            self.target += len(batch)
-            # A regional group has yet to choose their zones, which are part of their ids.
-            if not location.regional:
-                self.instances += tuple(_creating(Vm(location.project, location.name, name)) for name in batch)
+            try:
+                self._create(names[start : start + MAX_INSTANCES_PER_WRITE])
+            except ThrottledError as error:
+                if not start:
+                    raise
+                # Its type would promise that nothing has changed, and all of them would be asked for again.
+                raise ProviderError(f"after {start} of {count} VMs: {error}", code=error.code) from error
 
     def delete(self, vms: Sequence[Vm]) -> None:
         if vms and (danger := members.redistribution(self.mig, self._manager)):
             raise ProviderError(f"not deleting from {self.mig.name}: {danger}")
         for start in range(0, len(vms), MAX_INSTANCES_PER_WRITE):
             batch = vms[start : start + MAX_INSTANCES_PER_WRITE]
-            self._delete_batch(batch)
+            with self._confirmed_by(partial(self._are_going, batch)):
+                self._api.delete_instances(self.mig.name, batch)
             going = {vm.provider_id for vm in batch}
             self.target -= len(batch)
             self.instances = tuple(
                 replace(i, state=InstanceState.DELETING, failure=None) if i.id in going else i for i in self.instances
             )
 
-    def _delete_batch(self, vms: Sequence[Vm]) -> None:
+    def _create(self, names: Sequence[str]) -> None:
+        with self._confirmed_by(partial(self._has_grown, len(names))):
+            self._api.create_instances(self.mig.name, names)
+        self.target += len(names)
+        location = self.mig.location
+        # A regional group has yet to choose their zones, which are part of their ids.
+        if not location.regional:
+            self.instances += tuple(_creating(Vm(location.project, location.name, name)) for name in names)
+
+    @contextmanager
+    def _confirmed_by(self, took_effect: Callable[[], bool]) -> Iterator[None]:
+        """A failure gets nodes bought elsewhere, or a drained one used again, so a write in doubt is looked into."""
         try:
-            self._api.delete_instances(self.mig.name, vms)
+            yield
         except UnfinishedError:
-            # Reporting a failure would put the node back in service, so look whether its VM is going after all.
-            self._listing = self._api.instances(self.mig.name)
-            if not {vm for vm, _ in self.staying()}.isdisjoint(vms):
-                raise
-            self._api.forget_last_write(self.mig.name)
+            with suppress(ProviderError):
+                if took_effect():
+                    self._api.forget_last_write(self.mig.name)
+                    return
+            raise
+
+    def _has_grown(self, by: int) -> bool:
+        return self._api.manager(self.mig.name).size >= self.target + by
+
+    def _are_going(self, vms: Sequence[Vm]) -> bool:
+        self._listing = self._api.instances(self.mig.name)
+        return {vm for vm, _ in self.staying()}.isdisjoint(vms)
 
     def _new_names(self, count: int) -> list[str]:
         # A base name such as `vm-###` asks for numbered VMs, which only a resize gives.
