@@ -134,6 +134,12 @@ def test_instances_of_other_types_have_their_own_prices():
     assert described(instances=instances, tags={PRICE_KEY: "2"}).prices_by_type == {}
 
 
+def test_other_types_prices_follow_a_live_price():
+    instances = (Instance(id="i", instance_type="large"),)
+    assert described(instances=instances, live=0.25).prices_by_type == {"large": 1.0}
+    assert described(instances=instances, live=0.25, instance_type="mystery").prices_by_type == {}
+
+
 def test_the_template_adds_to_the_standard_labels_and_beats_them():
     assert described(zones=("a", "b"), labels={"kubernetes.io/os": "windows", "team": "x"}).estimate.labels == {
         "kubernetes.io/arch": "arm64",

@@ -176,8 +176,16 @@ class _Description:
 
     def _other_types_prices(self) -> FrozenMap[float]:
         others = {instance.instance_type for instance in self._listed.instances} - {"", self._type_name}
-        prices = {name: self._discounted(name, *self._catalog_price(name))[0] for name in sorted(others)}
+        prices = {name: self._discounted(name, self._comparable_price(name), "")[0] for name in sorted(others)}
         return FrozenMap({name: price for name, price in prices.items() if price is not None})
+
+    def _comparable_price(self, type_name: str) -> float | None:
+        """Beside one type's live spot price, the others' list prices would make their nodes look worth replacing."""
+        price, live = self._catalog_price(type_name)[0], self._listed.hourly_price
+        if price is None or live is None:
+            return price
+        reference = self._catalog_price(self._type_name)[0]
+        return price * live / reference if reference else None
 
 
 def _matches(name: str, globs: tuple[str, ...]) -> bool:
