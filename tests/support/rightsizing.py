@@ -168,7 +168,7 @@ def condition(obj, kind):
 
 @contextmanager
 def prometheus(folder, pods, *, hours):
-    """A real one, holding that much of cAdvisor's history. `pods` maps a name to its cores and bytes."""
+    """A real one, holding that much of cAdvisor's history. `pods` maps a name to its cores, and bytes or None."""
     (folder / "prometheus.yml").write_text("{}")
     listen = f"127.0.0.1:{free_port()}"
     flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
@@ -188,7 +188,9 @@ def _cadvisor(pods, hours):
             labels = {**container, "namespace": "default", "pod": name}
             seconds = [(at, factor * cores * (at - times[0])) for at in times]
             yield {"__name__": "container_cpu_usage_seconds_total", **labels}, seconds
-            yield {"__name__": "container_memory_working_set_bytes", **labels}, [(at, factor * memory) for at in times]
+            if memory:
+                working_set = [(at, factor * memory) for at in times]
+                yield {"__name__": "container_memory_working_set_bytes", **labels}, working_set
 
 
 def _remote_write(series):

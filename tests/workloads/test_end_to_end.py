@@ -12,10 +12,13 @@ from tests.support.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.control_plane import CONTROLLERS, HPA_CONTROLLER, ControlPlane
 from tests.support.rightsizing import RIGHTS, VPA_API, MetricsApi, condition, prometheus
+from tests.support.sized import DAY, WEB
 from tests.support.waiting import consistently, eventually
 from trimtab.cli.main import main
+from trimtab.control.rightsizing.prometheus import Prometheus
 from trimtab.model.quantity import GIB, MIB, parse_resources
 from trimtab.model.times import format_time
+from trimtab.workloads.history import UsageHistory
 
 VPAS = f"/apis/{VPA_API}/namespaces/default/verticalpodautoscalers"
 CHECKPOINTS = f"/apis/{VPA_API}/namespaces/default/verticalpodautoscalercheckpoints"
@@ -187,7 +190,13 @@ def test_history_loads_from_a_real_prometheus(scene, tmp_path, capsys):
     scene.deploy(cpu="2", memory="4Gi", limits={"cpu": "3"})
     scene.usage["web"] = QUIET
     past = {"web-7d9fc5b6d4-x2x4z": (0.5, GIB), "web-api-7d9fc5b6d4-x2x4z": (3, 8 * GIB)}
-    with prometheus(tmp_path, past, hours=26) as address:
+    with prometheus(tmp_path, past | {"cpu-only-7d9fc5b6d4-x2x4z": (1, None)}, hours=26) as address:
+        history, now = UsageHistory(), time.time()
+        for workload in (WEB, WEB._replace(name="cpu-only")):
+            Prometheus(address).load(history, workload, [], now - 2 * DAY, now)
+        assert history.workloads() == [WEB]
+        assert history.facts.records["samples"][0] == pytest.approx(26 * 60, abs=10)
+
         flags = ["recommend", f"--kubeconfig={scene.plane.kubeconfig}"]
         assert main([*flags, "-o", "json"]) == 0
         assert [advice["enoughHistory"] for advice in json.loads(capsys.readouterr().out)["advice"]] == [False]

@@ -10,7 +10,7 @@ from trimtab.model.quantity import MIB
 from trimtab.workloads.backtest import Trace
 from trimtab.workloads.checkpoint import Checkpoint, restore, save
 from trimtab.workloads.garbage import collect_garbage
-from trimtab.workloads.history import Kill, UsageHistory
+from trimtab.workloads.history import Kill, Series, UsageHistory
 from trimtab.workloads.inventory import Inventory
 from trimtab.workloads.objects import Ref, Workload
 from trimtab.workloads.strategies import STRATEGIES, cost, estimate_rows, vpa
@@ -47,6 +47,16 @@ def test_a_replay_teaches_what_live_samples_do(strategy):
     live = recorded(varied_trace())
     assert estimates(replayed, strategy).tolist() == estimates(live, strategy).tolist()
     assert replayed.recent_memory(WEB) == live.recent_memory(WEB)
+
+
+def test_a_quiet_night_does_not_outweigh_a_week_that_was_loaded_in_coarser_steps():
+    history, past = UsageHistory(), np.arange(NOW - 7 * DAY, NOW, 300.0)
+    row = history.row(WEB, "main")
+    history.replay_cpu(row, Series(past, np.where(past % DAY >= 19 * HOUR, 500.0, 10.0)), minutes=5)
+    assert history.usage(np.array([row]), NOW).confidence == pytest.approx(7, abs=0.01)
+    night = np.arange(NOW, NOW + 12 * HOUR, 60.0)
+    history.replay_cpu(row, Series(night, np.full(len(night), 10.0)))
+    assert estimates(history, vpa)[0, 1] == 587
 
 
 def test_repeated_and_older_samples_are_dropped():

@@ -80,6 +80,23 @@ def test_a_mistake_names_the_file_the_policy_and_the_field_and_prints_no_hpa(hpa
     assert f"policies.yaml: ScalingPolicy default/cart: {message}" in err
 
 
-def test_two_policies_of_one_name_are_refused(hpa):
-    status, _, err = hpa(policy("cart"), policy("cart", minReplicas=2))
-    assert (status, "the same metadata.name" in err) == (2, True)
+SECOND_OBJECTS = {
+    "the same metadata.name": policy("cart", minReplicas=2),
+    "policy cart has the same spec.targetRef": policy("other", targetRef=target("cart")),
+    "there is no kind 'Scalingpolicy'": policy("other") | {"kind": "Scalingpolicy"},
+    "apiVersion is trimtab.io/v1": policy("other") | {"apiVersion": "trimtab.io/v1"},
+    "targetMemoryUtilization is not a top-level field": policy("other") | {"targetMemoryUtilization": 75},
+}
+
+
+@pytest.mark.parametrize(("message", "second"), SECOND_OBJECTS.items(), ids=SECOND_OBJECTS)
+def test_a_policy_that_would_vanish_or_fight_is_refused(hpa, message, second):
+    status, _, err = hpa(policy("cart"), second)
+    assert (status, message in err) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["y", "N", "12e4567", "0o17", "089", "on"])
+def test_text_that_kubectl_would_take_for_a_number_or_a_boolean_is_quoted(tmp_path, capsys, name):
+    (tmp_path / "policy.json").write_text(json.dumps(policy(name)))
+    assert main(["hpa", "-f", str(tmp_path / "policy.json")]) == 0
+    assert f"name: '{name}'" in capsys.readouterr().out

@@ -37,6 +37,7 @@ SAME = {
     "other columns and orders": "memory_bytes,x,cpu_cores,unix_seconds,series\n"
     "536870912,,5e-1,1767225900.0, web \n268435456,,1.234,1767225600,web",
     "pasted with its fence": f"```csv\n{CLEAN}```\n",
+    "two files joined": CLEAN.replace("\nweb,1767225900", f"\n\ufeff{HEADER}\nweb,1767225900"),
     "gaps": f"{CLEAN}web,1767226200,,1\nweb,1767226500,1,NaN\n",
 }
 
@@ -138,6 +139,7 @@ def test_savings_come_from_the_planner_and_say_that_they_need_the_patches(recomm
     _, text, _ = recommend(usage, cluster=shop())
     assert "The advice saves $701 a month, with 5 nodes fewer." in text
     assert "of that needs the patches" in text
+    assert "jobs,deploy,cj,hpa" in text
 
 
 def test_a_patch_keeps_the_ratio_of_limits_and_puts_a_sidecar_in_its_own_list(recommend):

@@ -174,9 +174,36 @@ def test_a_resize_that_does_not_finish(waiting, differences, expected):
 
 def test_a_refused_resize_evicts_only_where_the_webhook_is_live():
     updater = Updater()
-    updater.refused(pod(), "no such subresource", NOW)
+    updater.refused(pod(), "no such subresource", NOW, forbidden=False)
     assert kinds(decide([pod(), DONE], updater=updater)) == [Leave]
     assert kinds(decide([pod(), DONE], updater=updater, webhook=True)) == [Evict]
+
+
+def test_a_size_that_a_quota_forbids_is_not_evicted_for():
+    updater = Updater()
+    updater.refused(pod(), "exceeded quota", NOW, forbidden=True)
+    (update,) = decide([pod(), DONE], updater=updater, webhook=True)
+    assert update == Leave(pod(), "the API server refused its resize: exceeded quota")
+
+
+@pytest.mark.parametrize(("memory", "expected"), [("20Mi", Leave), ("30Mi", Evict)])
+def test_no_eviction_gets_a_memory_limit_below_recent_use(memory, expected):
+    """It has used 50Mi, and the webhook would keep its limit at twice its request."""
+    waiting = pod("web-0", container(asked=size("500m", "20Mi"), limits=size(memory="400Mi")))
+    waiting = replace(waiting, resizing=Resizing("Infeasible", NOW))
+    other = replace(DONE, containers=(container("other"),))
+    assert kinds(decide([waiting, other], webhook=True, advice={"main": advice("500m", memory)})) == [expected]
+
+
+@pytest.mark.parametrize(("ready", "allowed"), [(False, 0), (True, 1)])
+def test_the_rest_wait_until_a_resized_pod_is_ready_again(ready, allowed):
+    updater = Updater()
+    updater.resized(DONE, NOW - 60)
+    assert kinds(decide([pod(), replace(DONE, ready=ready)], updater=updater)) == [Resize] * allowed
+
+
+def test_pods_that_were_failing_already_are_resized():
+    assert kinds(decide(pods(4, ready=False))) == [Resize] * 2
 
 
 def evictions_in_a_day(replacement_cpu):

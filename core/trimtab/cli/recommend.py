@@ -3,11 +3,11 @@
 import json
 
 import structlog
-import yaml
 
 from trimtab.cli import inputs, rightsizing
 from trimtab.cli.deciding import terminal_page
 from trimtab.cli.flag import DURATION, PATH, SWITCH, Flag, one_of
+from trimtab.cli.kubernetes_yaml import yaml_documents
 from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
 from trimtab.cli.usage_csv import UsageFile, read_usage
@@ -23,7 +23,8 @@ from trimtab.workloads.strategies import STRATEGIES, Strategy
 log = structlog.get_logger()
 
 FLAGS = (
-    *inputs.FLAGS,
+    Flag("filename", "A dump of the cluster: a file, a folder, or - for stdin.", PATH, short="f", repeats=True),
+    *(flag for flag in inputs.FLAGS if flag.name != "filename"),
     Flag("usage", "A CSV with the columns series, unix_seconds, cpu_cores and memory_bytes; - for stdin.", PATH),
     Flag("backtest", "Score the advice that --usage would have given on each of its days 7 to 13.", SWITCH),
     Flag("min-history", "Advice on less history is shown, but not patched or counted as saved.", DURATION, 86400),
@@ -49,7 +50,7 @@ def main(options: Options) -> int:
         for review in findings.reviews:
             if not review.enough_history:
                 log.warning("There is too little history for a patch", workload=str(review.workload))
-        print(yaml.safe_dump_all(findings.patches, sort_keys=False), end="")
+        print(yaml_documents(findings.patches), end="")
     elif output == "json":
         print(json.dumps(advice_json(findings), indent=2))
     else:
@@ -93,5 +94,6 @@ def _backtest(file: UsageFile, strategy: Strategy, output: str) -> int:
     if output == "json":
         print(json.dumps(backtest_json(score), indent=2))
     else:
-        print(backtest_text({name: backtest(file.traces, each) for name, each in STRATEGIES.items()}, terminal_page()))
+        scores = {name: score if each is strategy else backtest(file.traces, each) for name, each in STRATEGIES.items()}
+        print(backtest_text(scores, terminal_page()))
     return 0

@@ -3,10 +3,17 @@
 from trimtab.cli import rightsizing
 from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
-from trimtab.cli.recommend_sources import replay_series, restore_checkpoints, survey_cluster, survey_files
+from trimtab.cli.recommend_sources import (
+    FULL_DUMP_COMMAND,
+    replay_series,
+    restore_checkpoints,
+    survey_cluster,
+    survey_files,
+)
 from trimtab.cli.usage_csv import UsageFile
 from trimtab.control.rightsizing import usage
 from trimtab.control.rightsizing.templates import patch_for
+from trimtab.kube.gaps import DUMP_COMMAND
 from trimtab.model.errors import InputError, TrimtabError
 from trimtab.planning.decide import decide
 from trimtab.report.advice import Findings
@@ -57,4 +64,8 @@ def cluster_findings(options: Options, file: UsageFile | None, strategy: Strateg
         found = list(reviews(results, history, inventory, survey.templates))
         saved = savings(found, inventory, snapshot, baseline, settings, expanders) if baseline.groups else None
     patches = (patch_for(review.workload, review.template) for review in found if review.template)
-    return Findings(found, saved, list(filter(None, patches)), [*survey.assumptions, *baseline.assumptions])
+    assumptions = [
+        *survey.assumptions,
+        *(each.replace(DUMP_COMMAND, FULL_DUMP_COMMAND) for each in baseline.assumptions),
+    ]
+    return Findings(found, saved, list(filter(None, patches)), assumptions)

@@ -29,6 +29,9 @@ from trimtab.workloads.objects import Ref, SizedPod, Workload
 
 T = TypeVar("T")
 
+# Advice depends on more kinds than a plan does.
+FULL_DUMP_COMMAND = DUMP_COMMAND.replace("jobs,", "jobs,deploy,cj,hpa,limits,")
+
 
 @dataclass
 class Survey:
@@ -57,7 +60,7 @@ def survey_files(options: Options) -> Survey:
     if capture_in(dump):
         raise InputError(
             f"{some_of(options['filename'])}: a capture leaves out HPAs and who owns what, which advice depends on. "
-            f"Dump the cluster with `{DUMP_COMMAND.replace('jobs,', 'jobs,deploy,cj,hpa,limits,')}`."
+            f"Dump the cluster with `{FULL_DUMP_COMMAND}`."
         )
     survey = Survey(inputs.observe_dump(dump, options))
     for kind in kinds(HPA_VERSIONS[0]):

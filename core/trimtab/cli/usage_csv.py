@@ -87,6 +87,9 @@ def _read(source: str, lines: Iterator[str]) -> UsageFile:
         try:
             name, row = _row(cells, len(names), series_at, columns)
         except ValueError as error:
+            # Files that were joined end to end repeat their header.
+            if _names(cells) == names:
+                continue
             raise InputError(f"{source}: line {line}: {error}") from None
         if math.isnan(row[1] + row[2]):
             gaps.append(line)
@@ -106,8 +109,7 @@ def _header(source: str, lines: Iterator[str]) -> tuple[int, str, list[str]]:
     nearest: list[str] = list(_NEEDED)
     for number, line in enumerate(islice(lines, _HEADER_WITHIN), 1):
         for delimiter in ",;\t":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [re.sub(r"[\s_()-]+", "_", cell.lower()).strip("_") for cell in cells]
+            names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
             if twice := [name for name in _NEEDED if names.count(name) > 1]:
                 raise InputError(f"{source}: line {number}: there are two {twice[0]} columns. Remove one.")
             if not (missing := [name for name in _NEEDED if name not in names]):
@@ -115,6 +117,10 @@ def _header(source: str, lines: Iterator[str]) -> tuple[int, str, list[str]]:
             nearest = min(nearest, missing, key=len)
     problem = "has no header" if len(nearest) == len(_NEEDED) else f"has no {' or '.join(nearest)} column"
     raise InputError(f"{source}: {problem}. Start it with a line that names the columns {', '.join(_NEEDED)}.")
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [re.sub(r"[\s_()\ufeff-]+", "_", cell.lower()).strip("_") for cell in cells]
 
 
 def _row(

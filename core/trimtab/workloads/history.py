@@ -124,9 +124,10 @@ class UsageHistory:
         self._add_cpu(windows["row"][places], times, cpu)
         self._note_memory(windows["row"][places], times, memory)
 
-    def replay_cpu(self, row: int, series: Series) -> None:
+    def replay_cpu(self, row: int, series: Series, minutes: int = 1) -> None:
+        """Each value counts as that many minutes' samples, so that live ones do not soon outweigh a coarser past."""
         times, first = np.unique(series.times, return_index=True)
-        self._add_cpu(np.full(len(times), row), times, series.values[first])
+        self._add_cpu(np.full(len(times), row), times, series.values[first], minutes)
 
     def replay_memory(self, row: int, series: Series) -> None:
         times, values = series
@@ -214,14 +215,14 @@ class UsageHistory:
         np.add.at(weights, (positions, buckets), self.memory.weight_at(windows["row"], windows["end"]))
         return weights
 
-    def _add_cpu(self, rows: Integers, times: Floats, cpu: Floats) -> None:
-        self.cpu.add(rows, cpu, times, _CPU_SAMPLE_WEIGHT)
-        self.recent_cpu.add(rows, cpu, times, _CPU_SAMPLE_WEIGHT)
+    def _add_cpu(self, rows: Integers, times: Floats, cpu: Floats, count: int = 1) -> None:
+        self.cpu.add(rows, cpu, times, count * _CPU_SAMPLE_WEIGHT)
+        self.recent_cpu.add(rows, cpu, times, count * _CPU_SAMPLE_WEIGHT)
         facts = self.facts.records
         facts["first"][rows[facts["samples"][rows] == 0]] = np.inf
         np.minimum.at(facts["first"], rows, times)
         np.maximum.at(facts["last"], rows, times)
-        np.add.at(facts["samples"], rows, 1)
+        np.add.at(facts["samples"], rows, count)
 
     def _note_memory(self, rows: Integers, times: Floats, memory: Floats) -> None:
         facts, days = self.facts.records, (times // DAY).astype(np.int64)

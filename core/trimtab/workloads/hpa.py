@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from trimtab.model.quantity import CPU, MEMORY, parse_quantity
+from trimtab.workloads.objects import Ref
 
 API_VERSION = "trimtab.dev/v1alpha1"
 KIND = "ScalingPolicy"
@@ -18,6 +19,7 @@ DEFAULT_CPU_UTILIZATION = 90
 _Name = Annotated[str, Meta(min_length=1)]
 _Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 _Quantity = str | int | float
+_TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")
 _VALUE_FIELDS = {"Utilization": "averageUtilization", "AverageValue": "averageValue", "Value": "value"}
 
 
@@ -118,6 +120,8 @@ def hpa_for(policy: Mapping[str, Any], api_version: str = HPA_VERSIONS[0]) -> di
     metadata, given = policy.get("metadata") or {}, policy.get("spec") or {}
     if not metadata.get("name"):
         raise PolicyError("metadata.name is missing. Add it: the HPA takes the same name.")
+    if stray := [field for field in policy if field not in _TOP_FIELDS]:
+        raise PolicyError(f"{stray[0]} is not a top-level field. Indent it under spec, or remove it.")
     spec = _checked(given)
     metrics = [_utilization(name, percent) for name, percent in ((MEMORY, spec.memory), (CPU, spec.cpu)) if percent]
     metrics += given.get("metrics") or []
@@ -138,6 +142,11 @@ def hpa_for(policy: Mapping[str, Any], api_version: str = HPA_VERSIONS[0]) -> di
             **({"behavior": given["behavior"]} if spec.behavior else {}),
         },
     }
+
+
+def target_of(hpa: Mapping[str, Any]) -> Ref:
+    namespace, target = hpa["metadata"].get("namespace", "default"), hpa["spec"]["scaleTargetRef"]
+    return Ref.of(namespace, target.get("apiVersion", ""), target["kind"], target["name"])
 
 
 def _utilization(resource: str, percent: int) -> dict[str, Any]:

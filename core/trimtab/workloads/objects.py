@@ -60,6 +60,7 @@ class SizedPod(Struct, frozen=True, kw_only=True, gc=False):
     owner: Ref | None = None
     node: str | None = None
     phase: str = "Running"
+    ready: bool = True
     # Those that keep running, sidecars included, and those that run before them.
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()

@@ -17,13 +17,19 @@ class Offers:
 
     def __init__(self, cluster: Cluster, plan: Plan) -> None:
         self._cluster = cluster
-        self._grouped = {node for group in plan.groups.values() for node in group.nodes}
+        # A node whose group's size is unknown speaks for itself, or advice would shrink to fit the other groups.
+        self._grouped = {node for group in plan.groups.values() if group.template for node in group.nodes}
         self._templates = [(g.template, _left(g.template, g.daemons)) for g in plan.groups.values() if g.template]
         self._by_constraints: dict[object, list[Resources]] = {}
         self._by_node: dict[str, Resources] = {}
 
-    def to(self, pod: SizedPod) -> Sequence[Resources]:
-        """Those of the groups that suit it, and that of its own node if this is in no group. Empty if unknown."""
+    def to(self, pod: SizedPod | None) -> Sequence[Resources]:
+        """Those of the groups that suit it, and that of its own node if this is in no group. Empty if unknown.
+
+        With no pod to say where it may run, those of every group and of every node outside one.
+        """
+        if pod is None:
+            return self._all
         known = self._pods.get(pod.key)
         if known is None:
             return ()
@@ -34,6 +40,12 @@ class Offers:
             return [{r: offer[r] + known.shape.requests.get(r, 0) for r in RESOURCES} for offer in offers]
         offers = self._of_groups(known.shape)
         return offers if node is None or node.name in self._grouped else [*offers, self._of_node(node)]
+
+    @cached_property
+    def _all(self) -> list[Resources]:
+        loose = (self._of_node(node) for name, node in self._cluster.nodes.items() if name not in self._grouped)
+        offers = (*(offer for _, offer in self._templates), *loose)
+        return list({tuple(offer.values()): offer for offer in offers}.values())
 
     @cached_property
     def _pods(self) -> dict[str, Pod]:

@@ -14,10 +14,11 @@ from trimtab.model.times import format_duration, format_time
 from trimtab.workloads.histogram import DAY, MEMORY_BUCKETS
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.objects import RESOURCES, Advice, Bounds, ContainerPolicy, SizedPod, Vpa
+from trimtab.workloads.objects import RESOURCES, Advice, Bounds, Container, ContainerPolicy, SizedPod, Vpa
 from trimtab.workloads.strategies import Strategy, estimate_rows
 
-OffersTo: TypeAlias = Callable[[SizedPod], Sequence[Resources]]
+# None stands for a pod that does not exist yet.
+OffersTo: TypeAlias = Callable[[SizedPod | None], Sequence[Resources]]
 
 _NO_ADVICE = Advice()
 
@@ -77,8 +78,9 @@ def recommend(
             _add_note(
                 result, Note.LITTLE_HISTORY, f"It has {known} of history, and needs {format_duration(min_history)}."
             )
-        if active and result.advice:
-            newest = max(active, key=attrgetter("created"))
+        if result.advice:
+            # With no pod too: VPA's webhook gives this advice to a CronJob's next one.
+            newest = max(active, key=attrgetter("created"), default=None)
             _cap_to_nodes(result, newest, offers(newest))
         yield result
 
@@ -99,9 +101,9 @@ def _rows_to_advise(vpa: Vpa, history: UsageHistory, pods: Sequence[SizedPod]) -
 def _bounds(
     estimate: list[int], resource: str, policy: ContainerPolicy, container: str, held: Mapping[tuple[str, str], str]
 ) -> Bounds | None:
-    if resource not in policy.resources or (held and is_held(held, container, resource)):
-        return None
     lower, target, upper = estimate
+    if not target or resource not in policy.resources or (held and is_held(held, container, resource)):
+        return None
     if policy.min_allowed or policy.max_allowed:
         lower, target, upper = (policy.allowed(resource, amount) for amount in estimate)
     return Bounds(lower, target, upper, estimate[1])
@@ -121,8 +123,9 @@ def _kill_note(container: str, history: UsageHistory, row: int, now: float) -> s
     )
 
 
-def _cap_to_nodes(result: Recommendation, pod: SizedPod, offers: Sequence[Resources]) -> None:
+def _cap_to_nodes(result: Recommendation, pod: SizedPod | None, offers: Sequence[Resources]) -> None:
     """Shrink the advice for all containers alike, until the pod fits the offer that needs the least shrinking."""
+    pod = pod or SizedPod(name="", uid="", containers=tuple(map(Container, result.advice)))
     advised = {CPU: 0, MEMORY: 0}
     fixed = {CPU: pod.overhead.get(CPU, 0), MEMORY: pod.overhead.get(MEMORY, 0)}
     for container in pod.containers:

@@ -15,7 +15,8 @@ MAX_AMOUNT = 1e14
 # For a pod, shared evenly among its containers.
 POD_FLOOR = {CPU: 25, MEMORY: 250 * MIB}
 _MARGIN = 0.15
-_MOST_HEADROOM = 1.12
+# Falling short costs more for a larger container, but less than in proportion.
+_PENALTY_GROWTH = 0.7
 # Bounds the temporary arrays, each of which has a column for every bucket.
 _ROWS_AT_ONCE = 256
 
@@ -66,9 +67,11 @@ class _Tradeoff:
     """
 
     buckets: Buckets
-    # The penalty, in `unit`s, for a container that uses one `unit`. It grows with the square root of the mean use.
+    # The penalty, in `unit`s, for a container that uses one `unit` on average.
     unit: float
     penalty: float
+    # However cheap more would be, it asks for at most this many times the highest use.
+    most_headroom: float
     # Tomorrow will not repeat the past exactly, so each sample is spread out, on this logarithmic scale.
     drift: float
 
@@ -83,17 +86,17 @@ class _Tradeoff:
     def estimate(self, shares: Floats, confidence: Floats) -> Estimate:
         ends = self.buckets.ends
         usual, high, highest = self.buckets.percentiles(shares, 0.75, 0.95, 0.995)
-        penalties = self.penalty * np.sqrt(shares @ ends * self.unit)
+        penalties = self.penalty * self.unit * (shares @ ends / self.unit) ** _PENALTY_GROWTH
         used = np.flatnonzero(shares.any(axis=0)).max(initial=0) + 1
         costs = ends + (penalties[:, None] * shares[:, :used]) @ self._exceeds[:used]
         # However large a container is, its usual load is never what gets saved on.
         costs[ends < usual[:, None]] = np.inf
-        target = np.ceil(np.minimum(ends[costs.argmin(axis=1)], highest * _MOST_HEADROOM))
+        target = np.ceil(np.minimum(ends[costs.argmin(axis=1)], highest * self.most_headroom))
         return _widened(usual, target, _with_margin(np.maximum(target, high)), confidence)
 
 
-_CPU = _Tradeoff(buckets=CPU_BUCKETS, unit=1000, penalty=20, drift=0.015)
-_MEMORY = _Tradeoff(buckets=MEMORY_BUCKETS, unit=GIB, penalty=16, drift=0.1)
+_CPU = _Tradeoff(buckets=CPU_BUCKETS, unit=1000, penalty=22, most_headroom=1.03, drift=0.015)
+_MEMORY = _Tradeoff(buckets=MEMORY_BUCKETS, unit=GIB, penalty=16, most_headroom=1.08, drift=0.1)
 
 
 def _shares(weights: Floats) -> Floats:
@@ -114,11 +117,14 @@ STRATEGIES: Mapping[str, Strategy] = {"cost": cost, "vpa": vpa}
 
 
 def estimate_rows(history: UsageHistory, rows: Integers, sharing: Integers, strategy: Strategy, now: float) -> Integers:
-    """Indexed by row, by CPU or memory, and by lower, target or upper. `sharing` counts each pod's containers."""
+    """Indexed by row, by CPU or memory, and by lower, target or upper. `sharing` counts each pod's containers.
+
+    A resource with no sample gets zeros, not the floor: that it was never measured does not show that it is idle.
+    """
     amounts = np.zeros((len(rows), 2, 3), np.int64)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         chunk = slice(start, start + _ROWS_AT_ONCE)
         amounts[chunk] = np.array(strategy(history.usage(rows[chunk], now))).transpose(2, 0, 1)
     floors = np.array([POD_FLOOR[CPU], POD_FLOOR[MEMORY]]) // sharing[:, None]
-    floored: Integers = np.maximum(amounts, floors[:, :, None])
+    floored: Integers = np.maximum(amounts, floors[:, :, None]) * (amounts[:, :, 1:2] > 0)
     return floored

@@ -1,16 +1,16 @@
 """Which pods to resize or evict, and why the others stay as they are."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from trimtab.model.quantity import Resources
+from trimtab.model.quantity import MEMORY, Resources
 from trimtab.model.times import format_time
 from trimtab.workloads.histogram import HOUR
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.limits import qos_class, resized
+from trimtab.workloads.limits import proportional_limit, qos_class, resized
 from trimtab.workloads.objects import RESOURCES, Container, Ref, SizedPod, Vpa
 from trimtab.workloads.recommender import Note, OffersTo, is_held
 from trimtab.workloads.replacements import Replacements
@@ -50,6 +50,13 @@ class Leave:
 Update: TypeAlias = Resize | Evict | Leave
 
 
+class _Refusal(NamedTuple):
+    at: float
+    why: str
+    # By a quota, a LimitRange or an admission policy, any of which would refuse a replacement too.
+    forbidden: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Situation:
     inventory: Inventory
@@ -67,7 +74,7 @@ class Updater:
         self._replacements = Replacements()
         # By pod uid.
         self._resized_at: dict[str, float] = {}
-        self._refusals: dict[str, tuple[float, str]] = {}
+        self._refusals: dict[str, _Refusal] = {}
 
     def decide(self, vpa: Vpa, situation: Situation) -> list[Update]:
         """From the advice in the VPA's status, since that is what the webhook would give a replacement."""
@@ -78,7 +85,7 @@ class Updater:
         self._replacements.check(vpa.target, pods, now)
         wanted = [change for change in _resizes(vpa, pods, situation) if self._is_due(change, vpa, now)]
         wanted.sort(key=lambda change: (not _grows(change), -_difference(change), change.pod.name))
-        tolerance = _Tolerance(pods, inventory)
+        tolerance = _Tolerance(pods, inventory, self._resized_at)
         updates: list[Update] = []
         for change in wanted:
             update = self._update(change, vpa, tolerance, situation)
@@ -92,15 +99,15 @@ class Updater:
     def resized(self, pod: SizedPod, now: float) -> None:
         self._resized_at[pod.uid] = now
 
-    def refused(self, pod: SizedPod, why: str, now: float) -> None:
-        self._refusals[pod.uid] = (now, why)
+    def refused(self, pod: SizedPod, why: str, now: float, *, forbidden: bool) -> None:
+        self._refusals[pod.uid] = _Refusal(now, why, forbidden)
 
     def evicted(self, vpa: Vpa, eviction: Evict, inventory: Inventory, now: float) -> None:
         self._replacements.expect(vpa.target, eviction.pod, eviction.containers, inventory.pods(vpa.target), now)
 
     def forget_old(self, now: float) -> None:
         self._resized_at = {uid: at for uid, at in self._resized_at.items() if now - at < _SETTLED_AFTER}
-        self._refusals = {uid: kept for uid, kept in self._refusals.items() if now - kept[0] < _RETRY_REFUSED_AFTER}
+        self._refusals = {uid: kept for uid, kept in self._refusals.items() if now - kept.at < _RETRY_REFUSED_AFTER}
         self._replacements.forget_old(now)
 
     def _is_due(self, change: Resize, vpa: Vpa, now: float) -> bool:
@@ -121,7 +128,8 @@ class Updater:
         if why := _why_never(change, vpa, tolerance):
             return Leave(pod, why)
         if refusal := self._refusals.get(pod.uid):
-            return self._evict(change, f"the API server refused its resize: {refusal[1]}", vpa, situation)
+            why = f"the API server refused its resize: {refusal.why}"
+            return Leave(pod, why) if refusal.forbidden else self._evict(change, why, vpa, situation)
         if pod.resizing is None:
             # A node may have been bought for a pending pod at its present size.
             waits = any(c.asked is not None for c in pod.containers) or (pod.phase == "Pending" and _grows(change))
@@ -142,6 +150,8 @@ class Updater:
         change = Resize(pod, tuple(old if old.skipped_by_webhook else new for old, new in pairs))
         if _difference(change) < _ROUNDING:
             return Leave(pod, f"{why}, and VPA's webhook would not size the containers that need it")
+        if _webhook_would_starve(pod, vpa, situation.history):
+            return Leave(pod, f"{why}, and VPA's webhook would lower a replacement's memory limit below recent use")
         needs = {resource: pod.request(resource, change.containers) for resource in RESOURCES}
         if not any(all(offer[r] >= needs[r] for r in RESOURCES) for offer in situation.offers(pod)):
             return Leave(pod, f"{why}, and no known node has room for a replacement")
@@ -154,21 +164,25 @@ class Updater:
 class _Tolerance:
     """VPA's rule: up to half of a controller's replicas may be disturbed at once, or one if all are running."""
 
-    def __init__(self, pods: Sequence[SizedPod], inventory: Inventory) -> None:
-        self._workloads = inventory.workloads
+    def __init__(self, pods: Sequence[SizedPod], inventory: Inventory, lately_resized: Collection[str]) -> None:
+        self._workloads, self._lately_resized = inventory.workloads, lately_resized
         self.live = Counter(pod.owner for pod in pods)
-        self._undisturbed = Counter(pod.owner for pod in pods if pod.phase != "Pending" and not _in_flight(pod))
+        self._undisturbed = Counter(pod.owner for pod in pods if pod.phase != "Pending" and not self._disturbed(pod))
 
     def take(self, pod: SizedPod) -> bool:
         if pod.phase == "Pending":
             return True
         replicas = self._replicas(pod.owner)
-        # One that is already being resized has been counted.
-        left = self._undisturbed[pod.owner] - (not _in_flight(pod))
+        # One that is already disturbed has been counted.
+        left = self._undisturbed[pod.owner] - (not self._disturbed(pod))
         if left < replicas - max(replicas // 2, 1):
             return False
         self._undisturbed[pod.owner] = left
         return True
+
+    def _disturbed(self, pod: SizedPod) -> bool:
+        # A resize can restart a container, or break it. Either way the other replicas wait until it is ready again.
+        return _in_flight(pod) or (not pod.ready and pod.uid in self._lately_resized)
 
     def _replicas(self, owner: Ref | None) -> int:
         known = self._workloads.get(owner) if owner else None
@@ -179,6 +193,19 @@ def _in_flight(pod: SizedPod) -> bool:
     if pod.resizing:
         return pod.resizing.state != "Infeasible"
     return any(container.asked is not None for container in pod.containers)
+
+
+def _webhook_would_starve(pod: SizedPod, vpa: Vpa, history: UsageHistory) -> bool:
+    """The webhook scales a limit with its request, whatever the container has been using."""
+    recent = history.recent_memory(vpa.target)
+    for container in pod.containers:
+        advice, limit = vpa.advice.get(container.name), container.limits.get(MEMORY, 0)
+        if advice and advice.memory and not (container.skipped_by_webhook or vpa.policy(container.name).requests_only):
+            request = container.requests.get(MEMORY, 0)
+            scaled = proportional_limit(limit=limit, request=request, recommended=advice.memory.target)
+            if scaled and scaled < min(limit, recent.get(container.name) or limit):
+                return True
+    return False
 
 
 def controlling(inventory: Inventory) -> list[Vpa]:

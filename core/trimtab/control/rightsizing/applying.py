@@ -75,7 +75,8 @@ class Applier:
                 self._client.write("PATCH", _RESIZE.path(pod.namespace, pod.name), _resize_patch(fresh, resize))
         except KubeError as error:
             if error.status in _REFUSALS and not isinstance(error, MissingRuleError):
-                self.updater.refused(pod, str(error).partition(": ")[2], situation.now)
+                why = str(error).partition(": ")[2]
+                self.updater.refused(pod, why, situation.now, forbidden=error.status == 403)
             raise
         self.updater.resized(pod, situation.now)
         change = _in_words(pod, resize.containers)

@@ -117,6 +117,7 @@ def decode_pod(raw: RawJson) -> SizedPod:
         owner=metadata.owner,
         node=spec.node_name and sys.intern(spec.node_name),
         phase=sys.intern(status.phase),
+        ready=any(each.type == "Ready" and each.status == "True" for each in status.conditions),
         containers=(*map(container, spec.containers), *sidecars),
         init_containers=tuple(container(each) for each in spec.init_containers if each.restart_policy != "Always"),
         overhead=amounts(spec.overhead, "$.spec.overhead"),

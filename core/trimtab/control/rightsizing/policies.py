@@ -13,7 +13,7 @@ from trimtab.kube.client import Client, Json
 from trimtab.kube.collection import Collection
 from trimtab.model.errors import KubeError
 from trimtab.model.times import format_time
-from trimtab.workloads.hpa import API_VERSION, PolicyError, hpa_for
+from trimtab.workloads.hpa import API_VERSION, PolicyError, hpa_for, target_of
 from trimtab.workloads.objects import Ref
 
 log = structlog.get_logger()
@@ -57,7 +57,7 @@ class PolicyController:
         by_name = {_key(hpa): hpa for hpa in existing}
         by_target: dict[Ref, list[Json]] = {}
         for hpa in existing:
-            by_target.setdefault(_target(hpa), []).append(hpa)
+            by_target.setdefault(target_of(hpa), []).append(hpa)
         uids = {policy["metadata"]["uid"] for policy in policies}
         self._writes = {uid: write for uid, write in self._writes.items() if uid in uids}
         # Of two policies for one workload, the older gets its HPA.
@@ -82,7 +82,7 @@ class PolicyController:
             return _Outcome("InvalidSpec", str(error))
         if conflict := _conflict(wanted, current, by_target):
             return _Outcome("Conflict", conflict)
-        by_target.setdefault(_target(wanted), []).append(wanted)
+        by_target.setdefault(target_of(wanted), []).append(wanted)
 
         metadata = policy["metadata"]
         last = self._writes.get(metadata["uid"])
@@ -142,9 +142,9 @@ def _conflict(wanted: Json, current: Json | None, by_target: Mapping[Ref, Sequen
     owners = current["metadata"].get("ownerReferences", ()) if current else ()
     if current and not any(owner["uid"] == uid and owner.get("controller") for owner in owners):
         return f"HPA {name} exists and is not this policy's. Delete it, or rename the policy."
-    target = _target(wanted)
+    target = target_of(wanted)
     # An HPA that came later does not stop ours from being put right.
-    if current and _target(current) == target:
+    if current and target_of(current) == target:
         return None
     if rivals := [hpa["metadata"]["name"] for hpa in by_target.get(target, ())]:
         return f"HPA {rivals[0]} already scales {target}, and two would fight. Delete it, or this policy."
@@ -153,8 +153,3 @@ def _conflict(wanted: Json, current: Json | None, by_target: Mapping[Ref, Sequen
 
 def _key(obj: Json) -> str:
     return f"{obj['metadata']['namespace']}/{obj['metadata']['name']}"
-
-
-def _target(hpa: Json) -> Ref:
-    target = hpa["spec"]["scaleTargetRef"]
-    return Ref.of(hpa["metadata"]["namespace"], target.get("apiVersion", ""), target["kind"], target["name"])

@@ -66,10 +66,13 @@ class Prometheus:
         selector = f'namespace={json.dumps(workload.namespace)},pod=~{pod_names},container!="",container!="POD"'
         days = min(max(_POD_DAYS_AT_ONCE // max(len(pods), 1), 1), _MAX_DAYS_AT_ONCE)
         cpu, memory = (list(self._series(query % (selector, _STEP), start, end, days)) for query in (_CPU, _MEMORY))
+        # Days of CPU alone would lend their confidence to memory advice that rests on one live sample.
+        complete = {container for container, _ in cpu} & {container for container, _ in memory}
         for container, series in cpu:
-            history.replay_cpu(history.row(workload, container), series)
+            if container in complete:
+                history.replay_cpu(history.row(workload, container), series, minutes=_STEP // 60)
         for container, series in memory:
-            if container in history.rows(workload):
+            if container in complete:
                 history.replay_memory(history.row(workload, container), series)
 
     def _series(self, query: str, start: float, end: float, days: int) -> Iterator[tuple[str, Series]]:
