@@ -1,3 +1,4 @@
+import dataclasses
 import math
 from collections import Counter
 
@@ -178,3 +179,10 @@ def test_replacements_that_an_earlier_leader_bought_are_not_bought_again():
     arrived = snapshot([dear, group("cheap", nodes=["n2"])], full("n1"), timers=timers)
     plan = decide(arrived, consolidating(), NOW)
     assert (plan.add, plan.placements) == ((), {"default/web-n1": "n2"})
+
+
+@pytest.mark.parametrize(("drift", "expected"), [(None, []), ("an old template", ["n1"])], ids=["mixed", "drifted"])
+def test_a_node_is_not_swapped_for_a_cheaper_type_that_its_group_may_not_launch(drift, expected):
+    instance = Instance(id="i-n1", provider_id="test://n1", instance_type="dear", drift=drift)
+    mixed = dataclasses.replace(group(instances=(instance,), target=1), prices_by_type={"dear": 0.8})
+    assert removed(decide(snapshot([mixed], full("n1")), consolidating(), NOW)) == expected

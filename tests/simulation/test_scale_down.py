@@ -116,6 +116,15 @@ def test_the_next_leader_finishes_or_undoes_a_removal_and_leaves_an_operators_ma
     assert len(sim.nodes()) == sim.cloud["workers"].target == (3 if wanted else 2)
 
 
+def test_a_drained_node_that_cluster_autoscaler_put_back_into_service_is_not_taken_for_drained(sim):
+    sim.group(target=1)
+    (name,) = sim.nodes()
+    sim.store.update_node(name, annotations={REMOVAL: '{"version":1,"cordoned":true,"drained":true}'})
+    sim.start()
+    sim.run(5 * MINUTE)
+    assert (sim.nodes(), sim.marked()) == ([name], [])
+
+
 def test_sigterm_undoes_a_drain(sim):
     spread_out(sim, workload={"shutdown_seconds": 25})
     sim.start()

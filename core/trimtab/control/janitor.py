@@ -45,7 +45,7 @@ class Janitor:
         for name, node in stray.items():
             removal = marks.record_in(node.marks, marks.REMOVAL)
             member = found.get(name)
-            if removal and removal.drained and name not in self._remover.departing:
+            if removal and marks.is_drained(node.marks) and name not in self._remover.departing:
                 self._resume(node, member, removal)
             elif self._lifted(name, member)(node.marks) != node.marks:
                 self._edit(name, self._lifted(name, member), announce=marks.has_taint(node.marks, marks.TO_BE_DELETED))
@@ -66,9 +66,9 @@ class Janitor:
         """On the way out. A drained node keeps its marks, since its instance may be terminating."""
 
         def lift(current: Marks) -> Marks:
-            removal = marks.record_in(current, marks.REMOVAL)
             current = marks.untainted(marks.released(current), marks.RESERVED)
-            return marks.staying(current) if removal and not removal.drained else current
+            undone = marks.REMOVAL in current.annotations and not marks.is_drained(current)
+            return marks.staying(current) if undone else current
 
         await asyncio.gather(*(self._site.try_edit(node.name, lift) for node in _marked(self._site.cluster.view())))
 
@@ -88,8 +88,8 @@ class Janitor:
                 current = marks.untainted(current, marks.RESERVED)
             if name in self._remover.departing or (member and member.instance.state is InstanceState.DELETING):
                 return current
-            if removal := marks.record_in(current, marks.REMOVAL):
-                return current if removal.drained else marks.staying(current)
+            if marks.REMOVAL in current.annotations:
+                return current if marks.is_drained(current) else marks.staying(current)
             if member and not member.group.listed.unknown and marks.has_taint(current, marks.TO_BE_DELETED):
                 # Cluster Autoscaler's own. It records nothing, and takes the cordon to be its own if it would set one.
                 current = marks.staying(current)

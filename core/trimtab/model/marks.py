@@ -60,9 +60,9 @@ def released(marks: Marks) -> Marks:
 
 
 def departing(marks: Marks, now: float, reason: str, *, cordon: bool) -> Marks:
-    if REMOVAL in marks.annotations:
+    if REMOVAL in marks.annotations and has_taint(marks, TO_BE_DELETED):
         return marks
-    marks = untainted(released(marks), RESERVED, TO_BE_DELETED)
+    marks = untainted(staying(released(marks)), RESERVED)
     taints = (*marks.taints, Taint(TO_BE_DELETED, str(int(now))))
     record = Record(since=int(now), cordoned=cordon and not marks.cordoned, reason=reason)
     return _recorded(Marks(marks.cordoned or cordon, taints, marks.annotations), REMOVAL, record)
@@ -71,6 +71,12 @@ def departing(marks: Marks, now: float, reason: str, *, cordon: bool) -> Marks:
 def drained(marks: Marks) -> Marks:
     record = record_in(marks, REMOVAL)
     return _recorded(marks, REMOVAL, msgspec.structs.replace(record, drained=True)) if record else marks
+
+
+def is_drained(marks: Marks) -> bool:
+    """Without the taint, someone has since put the node back into service: Cluster Autoscaler does, at its start."""
+    record = record_in(marks, REMOVAL)
+    return bool(record and record.drained) and has_taint(marks, TO_BE_DELETED)
 
 
 def staying(marks: Marks) -> Marks:

@@ -20,13 +20,15 @@ from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.board import Board, Source
 from trimtab.planning.demand import Demand
 from trimtab.planning.one_by_one import Placed
-from trimtab.planning.packing.problem import Counts
+from trimtab.planning.packing.problem import Counts, Flags, Floats
 from trimtab.scheduling.layout import Layout
 
 # Of the largest such pod's requests, what each node that takes any of them keeps free.
-_MARGINS = {CPU: 0.55, MEMORY: 1.0}
+_MARGINS = {CPU: 0.7, MEMORY: 0.3}
 # Such a node also counts as dearer by this share of the cheapest node's price, so that there are few of them.
-_SURCHARGE = 0.3
+_SURCHARGE = 0.2
+# A few such pods need no more than a node to a zone. Beyond this many nodes' worth, a second round is the lesser cost.
+_MOST_NODES = 12
 # A purchase of so many nodes gets a spare, if one costs at most this share of it. A sample of the pods chooses which.
 _LARGE_RELEASE = 20
 _SPARE_SHARE = 0.02
@@ -45,25 +47,37 @@ def with_margin(demand: Demand) -> Demand:
         [is_loose(kind.shape, int(count)) for kind, count in zip(demand.kinds, problem.demand, strict=True)]
     )
     bought = np.array([offer.source is not None for offer in demand.offers])
-    sizes = problem.sizes[loose]
-    # Pods of one size cannot fragment each other's room, and a few need no more than a node to a zone.
-    if len(np.unique(sizes, axis=0)) < 2 or not bought.any():
+    # Pods of one size cannot fragment each other's room.
+    if len(np.unique(problem.sizes[loose], axis=0)) < 2 or not bought.any():
         return demand
-    if np.all(problem.demand[loose] @ sizes <= problem.room[bought].max(axis=0)):
+    nodes = np.max(problem.demand[loose] @ problem.sizes[loose] / np.maximum(problem.room[bought].max(axis=0), 1))
+    if not 1 < nodes <= _MOST_NODES:
         return demand
+    sizes = _at_average_ratio(demand, loose)
     shares = np.array([_MARGINS.get(resource, 0) for resource in demand.resources])
-    room = np.maximum(problem.room[bought] - np.ceil(sizes.max(axis=0) * shares), 0)
-    loose &= np.all(problem.sizes <= room[:, None], axis=2).any(axis=0)
+    room = np.maximum(problem.room[bought] - np.ceil(problem.sizes[loose].max(axis=0) * shares), 0)
+    loose &= np.all(sizes <= room[:, None], axis=2).any(axis=0)
     padded = copy.copy(demand)
     padded.offers = [*demand.offers, *(offer for offer in demand.offers if offer.source)]
     padded.problem = replace(
         problem,
+        sizes=np.where(loose[:, None], sizes, problem.sizes),
         room=np.vstack([problem.room, room]),
         price=np.concatenate([problem.price, problem.price[bought] + _SURCHARGE * problem.price[bought].min()]),
         most=np.vstack([problem.most * ~np.outer(bought, loose), problem.most[bought]]),
         usage=np.hstack([problem.usage, problem.usage[:, bought]]),
     )
     return padded
+
+
+def _at_average_ratio(demand: Demand, loose: Flags) -> Floats:
+    """Room that was meant for a pod with little memory may go to any other, so each counts as at least average."""
+    sizes = demand.problem.sizes.copy()
+    if CPU in demand.resources and MEMORY in demand.resources:
+        cpu, memory = demand.resources.index(CPU), demand.resources.index(MEMORY)
+        in_all = demand.problem.demand[loose] @ sizes[loose]
+        sizes[:, memory] = np.maximum(sizes[:, memory], np.ceil(sizes[:, cpu] * in_all[memory] / max(in_all[cpu], 1)))
+    return sizes
 
 
 def spare_for(board: Board, placed: Placed) -> Source | None:

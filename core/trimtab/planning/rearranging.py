@@ -6,6 +6,7 @@ from typing import NamedTuple
 from trimtab.planning.board import Board, Source
 from trimtab.planning.candidates import Candidate
 from trimtab.planning.demand import Demand, Offer
+from trimtab.planning.fleet import GroupState
 from trimtab.planning.kinds import kinds_of
 from trimtab.planning.packing.solve import pack
 from trimtab.planning.placing import carry_out, group_sizes, spare_room
@@ -30,7 +31,8 @@ def rearrange(removals: Removals, candidates: Sequence[Candidate]) -> Change | N
     for _ in range(_ATTEMPTS):
         mark = board.layout.mark()
         change, stuck = _attempt(removals, candidates)
-        saving = sum(c.price for c in change.leaving) - sum(board.purchases()[row].group.price for row in change.bought)
+        bought = board.purchases()
+        saving = sum(c.price for c in change.leaving) - sum(_dearest(bought[row].group) for row in change.bought)
         if not stuck and saving > max(sum(required_saving(c, board) for c in change.leaving), 1e-6):
             return change
         board.layout.revert(mark)
@@ -57,7 +59,7 @@ def _attempt(removals: Removals, candidates: Sequence[Candidate]) -> _Outcome:
         for c in candidates
     ]
     offers += spare_room(board, kinds, avoid=[candidate.row for candidate in candidates])
-    offers += [Offer(source.row, source.group.price, source) for source in _preferred(board)]
+    offers += [Offer(source.row, _dearest(source.group), source) for source in _preferred(board)]
     demand = Demand(board, kinds, offers) if kinds else None
     bins = pack(demand.problem) if demand and len(demand.problem.demand) else []
 
@@ -75,6 +77,13 @@ def _attempt(removals: Removals, candidates: Sequence[Candidate]) -> _Outcome:
     moves = carry_out(board, demand, bins, list(stand_ins.values()), sizes)
     stuck = [candidate for candidate in leaving if any(pod.key not in moves for pod in candidate.movers)]
     return _Outcome(Change(leaving, moves, [row for row in board.purchases() if row not in before]), stuck)
+
+
+def _dearest(state: GroupState) -> float:
+    """A group of mixed types may launch any that it runs now, so a saving must hold for the dearest of them."""
+    prices = state.group.prices_by_type
+    instances = state.group.listed.instances if prices else ()
+    return max([state.price, *(prices.get(each.instance_type, 0) for each in instances if not each.drift)])
 
 
 def _preferred(board: Board) -> list[Source]:
