@@ -7,8 +7,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.support.waiting import eventually
+from trimtab.kube import watch
 from trimtab.kube.client import connect
 from trimtab.kube.pacing import RateLimit, backoff
 from trimtab.model.errors import KubeError
@@ -89,6 +91,25 @@ def test_a_watch_recovers(scripted, script):
     eventually(lambda: len(queries) > len(script), every=0.01)
     assert queries[len(script)]["resourceVersion"] == "9"
     assert [item["metadata"]["name"] for item in collection.items()] == ["b"]
+
+
+BUSY = (429, '{"message": "storage is (re)initializing"}')
+
+
+@pytest.mark.parametrize("script", [[BUSY] * 3 + [page("9", "b")], [page("9", "b"), BUSY, failure(429), BUSY]])
+def test_a_server_that_is_filling_its_cache_is_no_failure(scripted, script):
+    client, queries = scripted(*script)
+    with capture_logs() as logs:
+        assert [item["metadata"]["name"] for item in client.watch("/things").items()] == ["b"]
+        eventually(lambda: len(queries) > len(script), every=0.01)
+    assert logs == []
+
+
+def test_a_server_that_stays_overloaded_is_a_failure(scripted, monkeypatch):
+    monkeypatch.setattr(watch, "_QUICK_RETRIES", 2)
+    client, _ = scripted(*[BUSY] * 100)
+    with pytest.raises(KubeError, match="429"):
+        client.watch("/things").items()
 
 
 def test_reads_are_repeated_but_writes_only_when_nothing_can_have_happened(scripted):

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Protocol
 
 import msgspec
@@ -28,6 +29,9 @@ _SETTLED_SECONDS = 1
 _STALE_AFTER = 5
 # The version is too old, or is ahead of the server's cache ("Too large resource version").
 _UNRESUMABLE = (410, 504)
+# The server answers 429 while it fills its cache of a kind, which for a custom resource starts at the first request.
+# So many in a row are no failure. More are overload, and get the usual backoff.
+_QUICK_RETRIES = 12
 
 
 class Identity(msgspec.Struct, rename="camel"):
@@ -125,13 +129,17 @@ class Feed:
         self._thread.join(timeout)
 
     def _run(self) -> None:
-        after_failure, after_refusal = _delays()
+        while_busy, after_failure, after_refusal = _delays()
         while not self._stopped.is_set():
             try:
                 if not self._version:
                     self._list()
                 self._watch()
             except KubeError as error:
+                if error.status == 429 and not self._settled() and (pause := next(while_busy, None)):
+                    self._watching_since = None
+                    self._stopped.wait(pause)
+                    continue
                 self._failed(error)
             except Exception as error:
                 # A thread that died would leave a cache that looks current for ever.
@@ -140,7 +148,7 @@ class Feed:
                 self._failed(KubeError(f"watch {self.path}: {error!r}"))
             settled, self._watching_since = self._settled(), None
             if settled:
-                after_failure, after_refusal = _delays()
+                while_busy, after_failure, after_refusal = _delays()
             else:
                 self._stopped.wait(next(after_refusal if self.refused else after_failure))
 
@@ -219,9 +227,9 @@ class Feed:
         self._version, self._current_at, self.error = identity.resource_version, time.monotonic(), None
 
 
-def _delays() -> tuple[Iterator[float], Iterator[float]]:
-    """After a failure, and after a refusal. A refusal tends to last, but a server that is starting refuses too."""
-    return backoff(0.25, 5), backoff(0.25, 60)
+def _delays() -> tuple[Iterator[float], Iterator[float], Iterator[float]]:
+    """After a 429, a failure and a refusal. A refusal tends to last, but a server that is starting refuses too."""
+    return islice(backoff(0.05, 0.25), _QUICK_RETRIES), backoff(0.25, 5), backoff(0.25, 60)
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
