@@ -228,6 +228,13 @@ def test_forbidden_budgets_stop_removals_until_the_right_is_granted(api_server, 
     eventually(lambda: cluster.stale() is None and not cluster.view().unseen_kinds)
 
 
+@pytest.mark.parametrize("forbidden", ["persistentvolumeclaims", "persistentvolumes"])
+def test_nothing_is_removed_while_volumes_are_out_of_sight(live, forbidden):
+    others = " ".join({"persistentvolumeclaims", "persistentvolumes", "pods", "nodes"} - {forbidden})
+    cluster = live(f"no-{forbidden}", [*without(""), objects.rule("", others, "list watch")])
+    assert f"resources: [{forbidden}]" in cluster.stale()
+
+
 def test_nothing_starts_without_pods(live):
     with pytest.raises(KubeError, match=r"resources: \[pods\]"):
         live("no-core", without(""))

@@ -15,8 +15,9 @@ from trimtab.model.errors import KubeError
 log = structlog.get_logger()
 
 _REQUIRED = ("Pod", "Node")
-# With one of these missing, a removal could look safe when it is not: an absent node's instance looks abandoned.
-_GUARDS = ("Node", "PodDisruptionBudget")
+# With one of these missing, a removal could look safe when it is not: an absent node's instance looks abandoned, and
+# a pod seems free to leave the zone or the node that its volume is on.
+_GUARDS = ("Node", "PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume")
 
 
 class Cache:
