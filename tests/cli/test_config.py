@@ -141,9 +141,6 @@ def test_the_wrong_file_is_named_for_what_it_is(load, text, message):
 
 
 WARNINGS = {
-    budgets("{nodes: 20%, reasons: [Underutilized], schedule: '0 2 * * *', duration: 4h}"): (
-        r"budgets leave Empty, Underutilized, Drifted removals unlimited at times.*otherwise"
-    ),
     budgets("{nodes: 1}, {nodes: 0, reasons: []}"): r"budgets\[1\].reasons is empty",
     "disruption:\n- groups: ['*']\n- groups: [db]": r"disruption\[1\] never applies",
     "disruption:\n- consolidateAfter: 1m": "no effect without a consolidationPolicy",
@@ -155,6 +152,13 @@ WARNINGS = {
 def test_what_is_valid_but_surprising_gets_one_warning(load, text, pattern):
     (warning,) = load(text).warnings()
     assert re.search(pattern, warning)
+
+
+def test_pitfall_14_a_window_with_no_limit_outside_it_is_warned_about(load):
+    window = "nodes: 20%, schedule: '0 2 * * *', duration: 4h"
+    (warning,) = load(budgets(f"{{{window}, reasons: [Underutilized]}}")).warnings()
+    assert re.search(r"budgets leave Empty, Underutilized, Drifted removals unlimited at times.*otherwise", warning)
+    assert list(load(budgets(f"{{{window}, otherwise: 0}}")).warnings()) == []
 
 
 class Mount:

@@ -4,9 +4,11 @@ import json
 import sys
 import threading
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
+from kubernetes.config import incluster_config
 
 from tests.support import objects
 from tests.support.relay import Relay
@@ -138,6 +140,21 @@ def test_a_rotated_token_file_is_read_again(api_server, folder, tmp_path):
         assert refusal.value.status == 401
         assert "no-longer-valid" not in str(refusal.value)
         token.write_text(api_server.token("kube-system", "second") + "\n")
+        assert client.get(folder.path)["items"] == []
+
+
+def test_in_a_pod_it_uses_the_service_account_and_follows_its_token(api_server, folder, tmp_path, monkeypatch):
+    api_server.user("mounted", READER)
+    token, address = tmp_path / "token", urlsplit(api_server.server)
+    token.write_text("expired")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", address.hostname)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(address.port))
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(api_server.authority))
+    with closing(connect(None)) as client:
+        with pytest.raises(KubeError, match="401"):
+            client.get(folder.path)
+        token.write_text(api_server.token("kube-system", "mounted"))
         assert client.get(folder.path)["items"] == []
 
 

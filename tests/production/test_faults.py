@@ -79,7 +79,7 @@ def start_a_drain(scene, *flags):
     return trimtab, leaving, {cordoned: OPERATORS_CORDON}
 
 
-def test_killed_during_a_drain(scene):
+def test_pitfall_12_killed_during_a_drain(scene):
     first, leaving, operators = start_a_drain(scene, *SHORT_LEASE)
     first.kill()
     wait_for_a_decision(scene.start())

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from trimtab.cli.options import Options
 from trimtab.control.ledger import read_state
 from trimtab.control.site import PAUSE, is_paused
+from trimtab.kube.lease import LeaseSettings
 from trimtab.model.errors import KubeError
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.plugin.provider import KubeClient
@@ -13,7 +14,7 @@ from trimtab.plugin.provider import KubeClient
 def with_live_history(snapshot: Snapshot, client: KubeClient, options: Options) -> Snapshot:
     namespace, name = options.settings.namespace, options["leader-elect-resource-name"]
     try:
-        lease = client.get(f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}")
+        lease = client.get(LeaseSettings(namespace=namespace, name=name).path)
     except KubeError as error:
         if error.status == 404:
             return snapshot

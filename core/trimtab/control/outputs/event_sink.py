@@ -16,7 +16,8 @@ _REPEAT_AFTER = 300
 # An event that has waited this long would mislead more than it tells.
 _STALE_AFTER = 600
 _MOST_QUEUED = 1000
-_MOST_REMEMBERED = 10_000
+# More than can be sent before a repeat is due.
+_MOST_REMEMBERED = 2000
 _LONGEST_MESSAGE = 1024
 _FLUSH_SECONDS = 1
 
