@@ -177,6 +177,18 @@ def test_a_slow_drain_does_not_delay_a_scale_up(sim):
     assert sim.journal.of(Verb.REMOVE) == []
 
 
+def test_a_slow_drain_does_not_stop_other_savings(sim):
+    spread_out(sim, workload={"shutdown_seconds": 590, "rules": PodRules(grace_seconds=600)})
+    sim.start(policies=(CONSOLIDATING,))
+    sim.run_until(lambda: sim.journal.of(Verb.EVICT), within=10 * MINUTE)
+    sim.group("dear", cpu=8, price=1, target=1)
+    sim.deploy("large", cpu=6)
+    sim.settle()
+    sim.group("cheap", cpu=8)
+    sim.run(7 * MINUTE)
+    assert sim.sizes() == {"workers": 3, "cheap": 1}
+
+
 def test_the_pause_switch_stops_removals_but_not_scale_up(sim):
     spread_out(sim)
     sim.api.lease_annotations[PAUSED] = "true"

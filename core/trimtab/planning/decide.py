@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from trimtab.model import marks
 from trimtab.model.expanders import Expander
 from trimtab.model.plan import Cause, Kept, Plan
 from trimtab.model.policy import Reason
@@ -20,6 +21,8 @@ from trimtab.planning.scale_down import scale_down
 from trimtab.planning.scale_up import ScaleUp, scale_up
 from trimtab.planning.waiting import still_waiting
 from trimtab.planning.write_up import write_up
+
+_LONGEST_WAIT_FOR_A_DRAIN = 120
 
 
 def decide(
@@ -86,11 +89,27 @@ def _why_postponed(board: Board, growth: ScaleUp, *, search: bool) -> Kept | Non
     # They may be the replacements that an earlier leader bought.
     if fleet.history.timers and board.arriving.keys() - growth.expecting:
         return Kept(Cause.WAITING, "nodes with nothing planned for them are booting")
-    leaving = (name for name in fleet.history.departing if fleet.states.get(name) is State.LEAVING)
-    # Between an eviction and its replacement, room looks free that is not.
-    if any(not (pod.rules.daemon or pod.rules.mirror) for name in leaving for pod in board.cluster.load(name).pods):
+    if _pods_are_moving(board):
         return Kept(Cause.WAITING, "other nodes are being drained")
     return None if search else Kept(Cause.DEFERRED, "it will be weighed in the next search for savings")
+
+
+def _pods_are_moving(board: Board) -> bool:
+    """Between an eviction and its replacement, room looks free that is not. But a stuck drain must not stop all."""
+    fleet, cluster = board.fleet, board.cluster
+    for name in fleet.history.departing:
+        if fleet.states.get(name) is State.LEAVING:
+            pods = [pod for pod in cluster.load(name).pods if not (pod.rules.daemon or pod.rules.mirror)]
+            record = marks.record_in(cluster.nodes[name].marks, marks.REMOVAL)
+            if pods and (record is None or fleet.clock.before(record.since + _LONGEST_WAIT_FOR_A_DRAIN)):
+                return True
+            # A StatefulSet makes the replacement only once the pod is gone.
+            if any(
+                pod.deleted is not None and pod.rules.owner and pod.rules.owner.kind == "StatefulSet" for pod in pods
+            ):
+                return True
+    steered = (marks.has_taint(node.marks, marks.RESERVED) for node in cluster.nodes.values())
+    return bool(fleet.history.departing) and any(steered)
 
 
 def _why_not_now(removals: Removals, candidate: Candidate) -> Kept | None:
