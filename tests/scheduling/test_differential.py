@@ -15,10 +15,14 @@ from trimtab.kube.decode import Decoder
 from trimtab.model.index import cluster_of
 from trimtab.scheduling.layout import Layout
 
-CASES = int(os.environ.get("SCHEDULER_CASES", "800"))
+USUAL_CASES = 800
+CASES = int(os.environ.get("SCHEDULER_CASES", USUAL_CASES))
 FIRST_SEED = int(os.environ.get("SCHEDULER_SEED", "0"))
 
 pytestmark = pytest.mark.timeout(max(300, CASES))
+on_the_usual_cases = pytest.mark.skipif(
+    FIRST_SEED != 0 or CASES < USUAL_CASES, reason="other samples may lack a case that a rare input decides"
+)
 
 # Each is a kind, or the end of a field's path. A model that overlooked it must be caught.
 INPUTS = """
@@ -132,11 +136,13 @@ def test_fitting_and_unfitting_are_both_common(judgements):
     assert 0.2 < passed / verdicts < 0.8
 
 
+@on_the_usual_cases
 def test_each_of_the_schedulers_filters_rejects_some_node(judgements):
     said = "\n".join(message for judgement in judgements.values() for message in judgement.messages.values())
     assert [objection for objection in OBJECTIONS if objection not in said] == []
 
 
+@on_the_usual_cases
 def test_a_model_that_overlooked_any_input_would_be_caught(judgements):
     unnoticed = [name for name in INPUTS if not any(disagreements(each, name) for each in judgements.values())]
     assert unnoticed == []
