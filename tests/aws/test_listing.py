@@ -143,6 +143,7 @@ def test_500_groups_at_rest_take_at_most_20_calls_a_minute(cloud, provider, cloc
         await_lookups()
     times = [at for at, _, _ in cloud.calls]
     busiest = max(sum(start <= at < start + 60 for at in times) for start in times)
+    print(f"{busiest} calls in the busiest minute")
     assert 5 <= busiest <= 20, Counter(action for _, action, _ in cloud.calls)
 
 

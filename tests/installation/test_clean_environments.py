@@ -87,8 +87,8 @@ def test_the_code_that_runs_is_the_installed_copy(installed):
     assert "--scale-down-unneeded-time" in installed.output("cluster-autoscaler", "--help")
 
 
-def test_demo(installed):
-    assert "$" in installed.output("trimtab", "demo")
+def test_demo(from_wheel):
+    assert "$" in from_wheel.output("trimtab", "demo")
 
 
 def test_plan_prices_a_dump_and_renders_it(installed):
