@@ -82,6 +82,7 @@ def test_a_mistake_names_the_file_the_policy_and_the_field_and_prints_no_hpa(hpa
 
 SECOND_OBJECTS = {
     "the same metadata.name": policy("cart", minReplicas=2),
+    "metadata.name is not a name that Kubernetes allows": policy("My_cart"),
     "policy cart has the same spec.targetRef": policy("other", targetRef=target("cart")),
     "there is no kind 'Scalingpolicy'": policy("other") | {"kind": "Scalingpolicy"},
     "apiVersion is trimtab.io/v1": policy("other") | {"apiVersion": "trimtab.io/v1"},
@@ -95,7 +96,7 @@ def test_a_policy_that_would_vanish_or_fight_is_refused(hpa, message, second):
     assert (status, message in err) == (2, True)
 
 
-@pytest.mark.parametrize("name", ["y", "N", "12e4567", "0o17", "089", "on"])
+@pytest.mark.parametrize("name", ["y", "n", "12e4567", "0o17", "089", "on"])
 def test_text_that_kubectl_would_take_for_a_number_or_a_boolean_is_quoted(tmp_path, capsys, name):
     (tmp_path / "policy.json").write_text(json.dumps(policy(name)))
     assert main(["hpa", "-f", str(tmp_path / "policy.json")]) == 0

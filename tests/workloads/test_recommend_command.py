@@ -64,6 +64,7 @@ REFUSED = {
     "line 3: it has 5 fields": CLEAN.replace("0.5", "0,5"),
     "line 4: it has 2 fields": f"{CLEAN}web,17672",
     "ends in a 'Total' row": f"{CLEAN}Total,3534451500,1.734,805306368\n",
+    "line 4: it is a row of totals": f"{CLEAN}Total,190901188800,1.734,805306368\n",
     "is not CSV": CLEAN.replace("web", '"web', 1),
     "is not UTF-8": CLEAN.replace("web", "café").encode("cp1252"),
 }
@@ -162,6 +163,19 @@ def test_a_dump_with_no_deployments_gives_the_same_patches(recommend):
     assert partial == whole
 
 
+def test_an_operators_deployment_goes_by_its_own_name_and_gets_no_patch(recommend):
+    cluster = shop()
+    operator = {"apiVersion": "example.com/v1", "kind": "Shop", "name": "main", "controller": True}
+    cluster[0]["metadata"]["ownerReferences"] = [operator]
+    result = json.loads(recommend(steady("default/web", 0.5), "-o", "json", cluster=cluster)[1])
+    assert result["advice"][0]["notes"] == ["There is no patch, since Shop.example.com default/main manages it."]
+    assert result["patches"] == []
+
+    cluster.append(rightsizing.vpa("main", targetRef=operator))
+    result = json.loads(recommend(steady("default/main", 0.5), "-o", "json", cluster=cluster)[1])
+    assert [advice["series"] for advice in result["advice"]] == ["default/Shop.example.com/main/main"]
+
+
 def test_little_history_saves_nothing_and_patches_nothing(recommend):
     _, out, _ = recommend(steady("default/web", 0.5, days=0.5), "-o", "json", cluster=shop())
     assert set(nodes_in(out).values()) == {6}
@@ -192,3 +206,5 @@ def test_advice_to_grow_is_capped_and_costs_nodes(recommend):
     (advice,) = json.loads(out)["advice"]
     assert (advice["cpuCores"], advice["uncapped"]["cpuCores"] > 6) == (4, True)
     assert (nodes_in(out)["consolidated"], nodes_in(out)["patched"]) == (1, 6)
+    _, text, _ = recommend(steady("default/web", 6), "--max-nodes-total=4", cluster=cluster[:3] + cluster[3::2])
+    assert "no group has room for 2 pods" in text

@@ -40,7 +40,7 @@ class Shop:
         self.vpas = {ref: sized.vpa(name=ref.name, target=ref) for ref in self.apps}
         self._hpas = [Hpa("web", self.web, frozenset({("", "cpu")}))] * sees_hpa
         self._history, self._updater, self._random = UsageHistory(), Updater(), sim.random("usage")
-        self._wanted_replicas, self._deferred = deque(maxlen=5), {}
+        self._wanted_replicas, self.deferred = deque(maxlen=5), {}
         if webhook:
             sim.workloads.admit = self._admit
         sim.clock.every(MINUTE, self._minute)
@@ -82,12 +82,13 @@ class Shop:
                 pod = pods[update.pod.uid][1]
                 if isinstance(update, Resize):
                     self._updater.resized(update.pod, now)
-                    self._deferred[pod.uid] = (update.containers[0].requests, now)
+                    self.deferred[pod.uid] = (update.containers[0].requests, now)
                     self.resizes += 1
                 elif isinstance(update, Evict):
                     self._updater.evicted(vpa, update, inventory, now)
                     self.sim.budgets.evict(pod, 30)
-        for uid in [uid for uid in self._deferred if uid in pods]:
+        self.deferred = {uid: asked for uid, asked in self.deferred.items() if uid in pods}
+        for uid in list(self.deferred):
             self._grant_if_it_fits(pods[uid][1])
 
     def _sample(self, ref, pod, now):
@@ -96,7 +97,7 @@ class Shop:
         return Sample(ref, "main", pod.uid, now, cpu, memory * self._random.uniform(0.98, 1.02))
 
     def _sized(self, ref, pod):
-        asked, since = self._deferred.get(pod.uid, (None, 0))
+        asked, since = self.deferred.get(pod.uid, (None, 0))
         return SizedPod(
             name=pod.name,
             uid=pod.uid,
@@ -109,13 +110,13 @@ class Shop:
         )
 
     def _grant_if_it_fits(self, pod):
-        asked, cluster = self._deferred[pod.uid][0], self.sim.store.view()
+        asked, cluster = self.deferred[pod.uid][0], self.sim.store.view()
         if pod.node:
             room, taken = cluster.nodes[pod.node].allocatable, cluster.load(pod.node).requested
             if any(taken[r] - pod.shape.requests[r] + asked[r] > room[r] for r in RESOURCES):
                 return
         self.sim.store.update_pod(pod, shape=replace(pod.shape, requests=FrozenMap(asked)))
-        del self._deferred[pod.uid]
+        del self.deferred[pod.uid]
 
     def _admit(self, pod):
         advice = self.vpas[Ref("default", "ReplicaSet", pod.rules.owner.name)].advice.get("main")
@@ -127,8 +128,8 @@ class Shop:
 def sim():
     with Simulation(seed=1) as simulation:
         simulation.group(cpu=8, memory="32Gi", price=0.4)
-        simulation.start(policies=(CONSOLIDATING,))
-        simulation.run_until(lambda: simulation.plan, within=MINUTE)
+        simulation.start(policies=(CONSOLIDATING,), scan_interval=MINUTE)
+        simulation.run_until(lambda: simulation.plan, within=2 * MINUTE)
         yield simulation
 
 
@@ -145,8 +146,8 @@ def test_replicas_requests_and_nodes_settle_within_a_day(sim, webhook):
     assert [requests["cpu"] for requests in shop.requests("web")] == [1000] * 8
     assert all(200 < requests["cpu"] < 260 for requests in shop.requests("idle"))
     # With no webhook, a pod whose node has no room for it to grow stays as it is.
-    assert any(requests["cpu"] > 900 for requests in shop.requests("starved"))
-    assert not webhook or all(requests["cpu"] > 900 for requests in shop.requests("starved"))
+    grown = sum(requests["cpu"] > 900 for requests in shop.requests("starved"))
+    assert grown == 5 - (0 if webhook else len(shop.deferred))
     assert len(sim.nodes()) <= 3 < max(len(nodes) for _, nodes in shop.states)
 
 

@@ -172,6 +172,11 @@ def test_a_resize_that_does_not_finish(waiting, differences, expected):
         assert kinds(updates) == [expected] * bool(expected)
 
 
+@pytest.mark.parametrize(("age", "expected"), [(299, []), (300, [Leave, Resize])])
+def test_a_pod_with_no_room_to_grow_does_not_hold_up_the_others_for_long(age, expected):
+    assert kinds(decide([stuck("Deferred", age), pod("web-1")])) == expected
+
+
 def test_a_refused_resize_evicts_only_where_the_webhook_is_live():
     updater = Updater()
     updater.refused(pod(), "no such subresource", NOW, forbidden=False)

@@ -24,6 +24,7 @@ MAX_SERIES = 50_000
 _HEADER_WITHIN = 20
 _SERIES, _TIME = "series", "unix_seconds"
 _GAPS = ("", "nan", "n/a", "#n/a", "na", "null", "-")
+_TOTALS = ("total", "totals", "grand total", "sum")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
 _SHORTENED = re.compile(r"\d([.,]\d{0,5})?E\+\d+")
 
@@ -90,7 +91,9 @@ def _read(source: str, lines: Iterator[str]) -> UsageFile:
             # Files that were joined end to end repeat their header.
             if _names(cells) == names:
                 continue
-            raise InputError(f"{source}: line {line}: {error}") from None
+            is_total = "".join(cells[series_at : series_at + 1]).strip().lower() in _TOTALS
+            problem = "it is a row of totals, which is no sample. Remove it." if is_total else error
+            raise InputError(f"{source}: line {line}: {problem}") from None
         if math.isnan(row[1] + row[2]):
             gaps.append(line)
             continue
@@ -99,7 +102,7 @@ def _read(source: str, lines: Iterator[str]) -> UsageFile:
             raise InputError(f"{source}: has more than the limit of {MAX_SERIES:,} series. Split it by series.")
     if not numbers:
         raise InputError(f"{source}: has no row with both a CPU and a memory reading. Export it again.")
-    if name.lower() in ("total", "totals", "grand total", "sum") and len(numbers.get(name, ())) == len(columns):
+    if name.lower() in _TOTALS and len(numbers.get(name, ())) == len(columns):
         raise InputError(f"{source}: ends in a {name!r} row, which is no sample. Remove it.")
     return _usage_file(source, numbers, [column.name for column, _ in columns], gaps)
 

@@ -128,6 +128,8 @@ def _savings(savings: Savings, page: Page) -> None:
     ]
     page.table(rows, right=range(1, 4))
     page.blank()
+    if (stranded := savings.patched.unschedulable - savings.consolidated.unschedulable) > 0:
+        page.line((f"At the advised sizes no group has room for {counted(stranded, 'pod')}, left unpriced.", "yellow"))
     saved, nodes = (
         savings.consolidated.hourly - savings.patched.hourly,
         savings.consolidated.nodes - savings.patched.nodes,

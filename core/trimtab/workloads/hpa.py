@@ -19,6 +19,8 @@ DEFAULT_CPU_UTILIZATION = 90
 _Name = Annotated[str, Meta(min_length=1)]
 _Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 _Quantity = str | int | float
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_NAME_PATTERNS = {"name": rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*", "namespace": f"(?=.{{1,63}}$){_LABEL}"}
 _TOP_FIELDS = ("apiVersion", "kind", "metadata", "spec", "status")
 _VALUE_FIELDS = {"Utilization": "averageUtilization", "AverageValue": "averageValue", "Value": "value"}
 
@@ -120,6 +122,9 @@ def hpa_for(policy: Mapping[str, Any], api_version: str = HPA_VERSIONS[0]) -> di
     metadata, given = policy.get("metadata") or {}, policy.get("spec") or {}
     if not metadata.get("name"):
         raise PolicyError("metadata.name is missing. Add it: the HPA takes the same name.")
+    for field, pattern in _NAME_PATTERNS.items():
+        if metadata.get(field) and not re.fullmatch(pattern, metadata[field]):
+            raise PolicyError(f"metadata.{field} is not a name that Kubernetes allows. Use a-z, 0-9 and inner hyphens.")
     if stray := [field for field in policy if field not in _TOP_FIELDS]:
         raise PolicyError(f"{stray[0]} is not a top-level field. Indent it under spec, or remove it.")
     spec = _checked(given)
@@ -213,7 +218,7 @@ def _explained(message: str) -> str:
     if match := re.fullmatch(r"Expected `int` ([<>])= (\d+)", problem):
         return f"{path} is out of range. Make it {match[2]} or {'more' if match[1] == '>' else 'less'}."
     if problem.startswith("Expected `int"):
-        return f"{path} is not a whole number. Write it like 75, with no quotes or % sign."
+        return f"{path} is not a whole number. Write digits only, with no quotes or % sign."
     if problem.startswith("Invalid enum value "):
         value, field = problem.removeprefix("Invalid enum value "), re.sub(r"\[\d+]", "", path)
         return f"{path} cannot be {value}. See `kubectl explain hpa.{field}` for the choices."

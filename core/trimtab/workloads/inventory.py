@@ -48,9 +48,10 @@ class Inventory:
             refs.append(known.owner)
         return refs
 
-    def topmost(self) -> set[Ref]:
-        """Every workload that has or could have pods. Static pods are owned by their node, which is no workload."""
-        return {self.lineage(ref)[-1] for ref in (*self._pods, *self.workloads) if ref.kind != "Node"}
+    def lineages(self) -> list[list[Ref]]:
+        """That of each controller that has or could have pods. A static pod's owner is its node, which is none."""
+        owners = {pod.owner for pods in self._pods.values() for pod in pods if pod.owner}
+        return [self.lineage(ref) for ref in owners.union(self.workloads) if ref.kind != "Node"]
 
     def pods(self, ref: Ref) -> Sequence[SizedPod]:
         """Finished ones included."""

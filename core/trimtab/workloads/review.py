@@ -14,6 +14,9 @@ from trimtab.workloads.recommender import Note, Recommendation, recommend
 from trimtab.workloads.strategies import Strategy
 from trimtab.workloads.updates import Resize, why_unresizable
 
+# An operator's object can own several of these, each with its own load. Pods and metrics go by their names, too.
+_SIZED_APART = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Line:
@@ -42,11 +45,16 @@ class Review:
 
 def vpas_for_all(inventory: Inventory) -> list[Vpa]:
     """For each workload, its oldest VPA, for the sake of its policies; or else one that allows any size."""
-    chosen = {ref: Vpa(name=ref.name, target=ref) for ref in inventory.topmost()}
-    for vpa in sorted(inventory.vpas, key=lambda vpa: (vpa.created, vpa.name), reverse=True):
-        if (top := inventory.lineage(vpa.target)[-1]) in chosen and not inventory.why_unsupported(vpa):
-            chosen[top] = vpa
-    return [chosen[ref] for ref in sorted(chosen)]
+    newest_first = sorted(inventory.vpas, key=lambda vpa: (vpa.created, vpa.name), reverse=True)
+    existing = {vpa.target: vpa for vpa in newest_first if not inventory.why_unsupported(vpa)}
+
+    def workload(lineage: list[Ref]) -> Ref:
+        targeted = [ref for ref in lineage if ref in existing]
+        named = [ref for ref in lineage if ref.kind in _SIZED_APART]
+        return (targeted or named or lineage)[-1]
+
+    workloads = sorted(set(map(workload, inventory.lineages())))
+    return [existing.get(ref) or Vpa(name=ref.name, target=ref) for ref in workloads]
 
 
 def reviews(
@@ -57,17 +65,19 @@ def reviews(
         pods = sorted(inventory.active_pods(vpa.target), key=attrgetter("created", "name"))
         targets = {name: advice.target for name, advice in result.advice.items()}
         bounds, recent = inventory.limit_range(vpa.namespace), history.recent_memory(vpa.target)
-        template = templates.get(vpa.target)
+        operator = next(iter(inventory.lineage(vpa.target)[1:]), None)
+        template = None if operator else templates.get(vpa.target)
+        why_no_patch = f"{operator} manages it" if operator else None if template else "its pod template is not known"
         changes = [Resize(pod, resized(pod, targets, vpa, bounds, recent)) for pod in filter(None, [template, *pods])]
         if changes and history.rows(vpa.target):
-            yield _review(result, changes, len(pods), history, has_template=template is not None)
+            yield _review(result, changes, len(pods), history, why_no_patch)
 
 
 def _review(
-    result: Recommendation, changes: list[Resize], pods: int, history: UsageHistory, *, has_template: bool
+    result: Recommendation, changes: list[Resize], pods: int, history: UsageHistory, why_no_patch: str | None
 ) -> Review:
-    """`changes` start with the template's, and end with the newest pod's."""
-    workload, newest = result.vpa.target, changes[-1]
+    """`changes` start with the template's, if it can be patched, and end with the newest pod's."""
+    workload, newest, has_template = result.vpa.target, changes[-1], why_no_patch is None
     notes, lines = list(result.notes.values()), []
     for old, new in zip(newest.pod.containers, newest.containers, strict=True):
         if (row := history.rows(workload).get(old.name)) is None:
@@ -94,7 +104,7 @@ def _review(
     enough = Note.LITTLE_HISTORY not in result.notes
     allowed = [change if enough and not why_unresizable(change.pod, change.containers) else None for change in changes]
     if not has_template and any(allowed):
-        notes.append("There is no patch, since its pod template is not known.")
+        notes.append(f"There is no patch, since {why_no_patch}.")
     return Review(
         workload=workload,
         lines=lines,

@@ -11,7 +11,7 @@ from trimtab.workloads.histogram import HOUR
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
 from trimtab.workloads.limits import proportional_limit, qos_class, resized
-from trimtab.workloads.objects import RESOURCES, Container, Ref, SizedPod, Vpa
+from trimtab.workloads.objects import RESOURCES, Container, Ref, Resizing, SizedPod, Vpa
 from trimtab.workloads.recommender import Note, OffersTo, is_held
 from trimtab.workloads.replacements import Replacements
 
@@ -85,7 +85,7 @@ class Updater:
         self._replacements.check(vpa.target, pods, now)
         wanted = [change for change in _resizes(vpa, pods, situation) if self._is_due(change, vpa, now)]
         wanted.sort(key=lambda change: (not _grows(change), -_difference(change), change.pod.name))
-        tolerance = _Tolerance(pods, inventory, self._resized_at)
+        tolerance = _Tolerance(pods, inventory, self._resized_at, now)
         updates: list[Update] = []
         for change in wanted:
             update = self._update(change, vpa, tolerance, situation)
@@ -134,7 +134,7 @@ class Updater:
             # A node may have been bought for a pending pod at its present size.
             waits = any(c.asked is not None for c in pod.containers) or (pod.phase == "Pending" and _grows(change))
             return None if waits else change
-        if situation.now - pod.resizing.since < _PATIENCE[pod.resizing.state]:
+        if not _is_stuck(pod.resizing, situation.now):
             return None
         if _asks_for_less(change):
             return change
@@ -164,8 +164,10 @@ class Updater:
 class _Tolerance:
     """VPA's rule: up to half of a controller's replicas may be disturbed at once, or one if all are running."""
 
-    def __init__(self, pods: Sequence[SizedPod], inventory: Inventory, lately_resized: Collection[str]) -> None:
-        self._workloads, self._lately_resized = inventory.workloads, lately_resized
+    def __init__(
+        self, pods: Sequence[SizedPod], inventory: Inventory, lately_resized: Collection[str], now: float
+    ) -> None:
+        self._workloads, self._lately_resized, self._now = inventory.workloads, lately_resized, now
         self.live = Counter(pod.owner for pod in pods)
         self._undisturbed = Counter(pod.owner for pod in pods if pod.phase != "Pending" and not self._disturbed(pod))
 
@@ -182,16 +184,21 @@ class _Tolerance:
 
     def _disturbed(self, pod: SizedPod) -> bool:
         # A resize can restart a container, or break it. Either way the other replicas wait until it is ready again.
-        return _in_flight(pod) or (not pod.ready and pod.uid in self._lately_resized)
+        return _in_flight(pod, self._now) or (not pod.ready and pod.uid in self._lately_resized)
 
     def _replicas(self, owner: Ref | None) -> int:
         known = self._workloads.get(owner) if owner else None
         return self.live[owner] if known is None or known.replicas is None else known.replicas
 
 
-def _in_flight(pod: SizedPod) -> bool:
+def _is_stuck(resizing: Resizing, now: float) -> bool:
+    return now - resizing.since >= _PATIENCE[resizing.state]
+
+
+def _in_flight(pod: SizedPod, now: float) -> bool:
     if pod.resizing:
-        return pod.resizing.state != "Infeasible"
+        # One that its node has no room for runs on as it was. It must not hold up replicas whose nodes have room.
+        return pod.resizing.state in ("InProgress", "Error") or not _is_stuck(pod.resizing, now)
     return any(container.asked is not None for container in pod.containers)
 
 
