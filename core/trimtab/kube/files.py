@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET, Raw, Struct, UnsetType
 
 from trimtab.kube.documents import documents, too_deep
-from trimtab.kube.sources import files_under, read_utf8, source_name
+from trimtab.kube.sources import files_under, read_utf8, source_name, too_large
 from trimtab.model.errors import InputError
 
 
@@ -79,9 +79,12 @@ def read_objects(paths: Iterable[str | Path], listed_kinds: set[str] | None = No
         in_folder = Path(path).is_dir()
         for file in files_under(path) if in_folder else [path]:
             reader = _Reader(source_name(file), in_folder, set() if listed_kinds is None else listed_kinds)
-            for number, document in enumerate(documents(reader.source, read_utf8(file)), 1):
-                reader.admit(1)
-                yield from reader.objects(document, (number,))
+            try:
+                for number, document in enumerate(documents(reader.source, read_utf8(file)), 1):
+                    reader.admit(1)
+                    yield from reader.objects(document, (number,))
+            except MemoryError:
+                raise too_large(reader.source) from None
 
 
 def listed_object(source: str, api_version: str, kind: str, raw: Raw) -> FileObject:

@@ -53,7 +53,11 @@ def read_utf8(path: str) -> bytes:
     except UnicodeError as error:
         raise InputError(f"{name}: is not text ({error}). Save it as UTF-8.") from error
     except MemoryError as error:
-        raise InputError(f"{name}: does not fit in memory. Split it into several files.") from error
+        raise too_large(name) from error
+
+
+def too_large(name: str) -> InputError:
+    return InputError(f"{name}: does not fit in memory. Dump fewer kinds, or use a machine that has more.")
 
 
 def _read(path: str) -> bytes:
