@@ -78,6 +78,7 @@ def test_nodes_that_have_run_pods_are_not_removed_because_the_pods_were_left_out
     dump = group("small", ["a"])
     dump[-1]["status"]["images"] = [{"names": ["pause"]}]
     assert "only look empty" in plan(dump)["kept"]["a"]
+    assert plan(dump)["blockers"][0]["fix"].startswith("dump them too")
     no_pods = write('{"kind": "PodList", "items": []}')
     assert [removal["name"] for removal in plan(dump, "-f", no_pods)["remove"]] == ["a"]
 
@@ -99,6 +100,12 @@ def test_a_missing_kind_is_named_with_the_command_that_gets_it(plan, kind):
     said = plan(without(kind))["assumptions"]
     assert [each for each in said if each.startswith(f"no {kind}")]
     assert [each for each in said if DUMP_COMMAND in each]
+
+
+def test_a_dump_of_only_the_namespaces_that_cluster_info_covers_by_default_says_so(plan):
+    pods = [*replicas("web", ["a"], namespace="default"), *replicas("dns", ["a"], namespace="kube-system")]
+    said = plan([*group("small", ["a"]), *pods])["assumptions"]
+    assert "every running pod is in the namespace default or kube-system" in said[0]
 
 
 def test_a_whole_dump_needs_no_assumption(plan):

@@ -50,3 +50,10 @@ def test_budgets_that_cannot_be_read_are_not_taken_for_none(api_server, trimtab,
     blind = ["--kubeconfig", api_server.user("blind", rights)]
     assert "poddisruptionbudgets" in json.loads(trimtab("plan", "-o", "json", *blind))["kept"]["idle"]
     assert "PodDisruptionBudgets" in plan(trimtab("capture", *blind))["kept"]["idle"]
+
+
+def test_volumes_that_cannot_be_read_stop_removals_in_a_capture_too(api_server, trimtab, plan):
+    api_server.api.create(objects.node("unused", cpu="3"))
+    rights = [objects.rule("", "nodes pods persistentvolumeclaims", "list watch"), objects.rule("policy", "*", "list")]
+    capture = trimtab("capture", "--kubeconfig", api_server.user("no-volumes", rights))
+    assert plan(capture)["kept"]["unused"] == "PersistentVolumes could not be read"

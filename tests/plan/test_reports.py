@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.plan.dumps import NOW, group, replicas, shop, strict_budget
+from tests.support import objects
 from trimtab.report import wording
 from trimtab.report.page import Page
 
@@ -106,6 +107,15 @@ def test_a_terminal_gets_its_width_and_colour_unless_no_color_is_set(write):
     assert "\x1b[" in coloured
     assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == plain
     assert max(len(line) for line in plain.splitlines() if "kubectl get" not in line) <= 80
+
+
+@pytest.mark.parametrize(("columns", "width"), [("", 120), ("70", 70)])
+def test_a_pipe_gets_wrapped_lines_and_no_colour(trimtab, write, monkeypatch, columns, width):
+    monkeypatch.setenv("COLUMNS", columns)
+    monkeypatch.setattr(sys, "__stdout__", sys.stdout)
+    text = trimtab("plan", "-f", write([objects.node("a")]))
+    assert width - 20 < max(len(line) for line in text.splitlines() if "kubectl get" not in line) <= width
+    assert "\x1b" not in text
 
 
 def test_names_cannot_drive_the_terminal(trimtab, write):

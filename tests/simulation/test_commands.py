@@ -75,6 +75,21 @@ def test_a_pod_that_fits_nowhere_is_reported_with_the_reason(simulate):
     assert re.search(r"shop/huge\S* ends with no node: .*200 CPUs", output)
 
 
+def test_a_capture_of_a_paused_cluster_is_simulated_as_if_it_were_not_and_says_so(simulate, tmp_path, capsys):
+    (tmp_path / "idle.json").write_text(json.dumps(group("small", ["idle"])))
+    main(["capture", "-f", str(tmp_path / "idle.json")])
+    head, *objects = json.loads(capsys.readouterr().out)["items"]
+    made = json.loads(simulate("duration: 1h", "-o", "json", dump=[head | {"removalsStopped": "paused"}, *objects]))
+    assert made["runs"][0]["samples"][-1]["nodes"] == 0
+    assert made["assumptions"][-1].endswith("the real cluster would not: paused")
+
+
+def test_a_dump_whose_pods_were_left_out_is_refused(simulate):
+    dump = group("small", ["n1"])
+    dump[-1]["status"]["images"] = [{"names": ["pause"]}]
+    assert "only look empty. Dump the cluster with `kubectl get" in simulate("duration: 1h", dump=dump, status=2)
+
+
 def test_the_manuals_timeline_runs(simulate):
     (timeline,) = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs/simulate.md").read_text(), re.S)
     assert "Pods wanted, up to 40" in simulate(timeline, "--scan-interval=1m")

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from trimtab.kube.client import Client
 
 FLAGS = inputs.FLAGS
+# Without one of these a live plan removes nothing, and so neither does its capture's.
+_GUARDS = ("PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume")
 
 
 def main(options: Options) -> int:
@@ -41,7 +43,7 @@ def _from_cluster(options: Options) -> tuple[Dump, inputs.Observation]:
     with connected(options) as live:
         listed_kinds: set[str] = set()
         dump = Dump(_listed(live.client, options.settings.namespace, listed_kinds), listed_kinds)
-        blind = None if "PodDisruptionBudget" in listed_kinds else "PodDisruptionBudgets could not be read"
+        blind = next((f"{kind}s could not be read" for kind in _GUARDS if kind not in listed_kinds), None)
         seen = Snapshot(cluster=dump.cluster(), groups=live.groups(), history=History(removals_stopped=blind))
         snapshot = with_live_history(seen, live.client, options)
         return dump, inputs.observed(snapshot, options)

@@ -23,6 +23,8 @@ FLAGS = (
     Flag("add", "Manifests to plan for as if they were applied: a file, a folder, or -.", PATH, repeats=True),
 )
 _WIDEST_PAGE = 140
+# For a file, a pager or the log of a pull-request check.
+_PIPED_WIDTH = 120
 
 
 def findings_for(options: Options) -> Findings:
@@ -44,7 +46,5 @@ def findings_for(options: Options) -> Findings:
 
 
 def terminal_page() -> Page:
-    if not sys.stdout.isatty():
-        return Page()
-    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return Page(width=min(shutil.get_terminal_size().columns, _WIDEST_PAGE), colour=not plain)
+    plain = not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return Page(width=min(shutil.get_terminal_size((_PIPED_WIDTH, 0)).columns, _WIDEST_PAGE), colour=not plain)

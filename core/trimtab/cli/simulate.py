@@ -4,6 +4,7 @@ from trimtab.cli import comparing, inputs
 from trimtab.cli.flag import PATH, Flag
 from trimtab.cli.options import Options
 from trimtab.cli.timeline import read_timeline
+from trimtab.kube.gaps import DUMP_COMMAND, PODS_LEFT_OUT
 from trimtab.kube.sources import STDIN
 from trimtab.model.errors import InputError
 from trimtab.report.simulation import Comparison, elapsed
@@ -26,13 +27,16 @@ def main(options: Options) -> int:
     variants = comparing.variants(options, ["", *options["compare"]])
     seen = inputs.observe(options)
     snapshot = seen.snapshot
-    if snapshot.history.removals_stopped:
-        raise InputError(f"cannot simulate: {snapshot.history.removals_stopped}. Dump the pods too.")
+    assumptions = first_plan(snapshot, seen.now).assumptions
+    if (stopped := snapshot.history.removals_stopped) == PODS_LEFT_OUT:
+        raise InputError(f"cannot simulate: {stopped}. Dump the cluster with `{DUMP_COMMAND}`")
+    if stopped:
+        assumptions += (f"the runs remove nodes, though the real cluster would not: {stopped}",)
     nodes, groups = counted(len(snapshot.cluster.nodes), "node"), counted(len(snapshot.groups), "group")
     comparison = Comparison(
         title=f"{elapsed(timeline.duration)} on a virtual clock, from {nodes} and {groups}",
         runs=comparing.runs(variants, snapshot, timeline, seen.now),
-        assumptions=first_plan(snapshot, seen.now).assumptions,
+        assumptions=assumptions,
     )
     comparing.show(comparison, options)
     return 0

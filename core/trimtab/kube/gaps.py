@@ -10,6 +10,8 @@ DUMP_COMMAND = (
     "csinodes,csidrivers,csistoragecapacities,volumeattachments > cluster.json"
 )
 PODS_LEFT_OUT = "the files hold no pods, so the nodes only look empty"
+# All that `kubectl cluster-info dump` covers without -A.
+_CLUSTER_INFO_NAMESPACES = {"default", "kube-system"}
 
 
 def pods_were_left_out(dump: Dump) -> bool:
@@ -35,8 +37,9 @@ def _missing_nodes_and_pods(cluster: Cluster, pods_left_out: bool) -> Iterator[s
     elif "Pod" in cluster.unseen_kinds and cluster.nodes:
         yield "no Pods in the files: assumed that every node is empty"
     namespaces = {shape.namespace for shape in cluster.bound}
-    if len(namespaces) == 1 and cluster.nodes:
-        yield f"every running pod is in the namespace {namespaces.pop()}: assumed that no other namespace has pods"
+    if cluster.nodes and (len(namespaces) == 1 or namespaces == _CLUSTER_INFO_NAMESPACES):
+        where = " or ".join(sorted(namespaces))
+        yield f"every running pod is in the namespace {where}: assumed that no other namespace has pods"
 
 
 def _missing_kinds(cluster: Cluster) -> Iterator[str]:

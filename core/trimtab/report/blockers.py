@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from trimtab.kube.gaps import PODS_LEFT_OUT
 from trimtab.model.plan import Cause, Kept, Plan
 
 # These need no fix: the node earns its keep, or is in the middle of something, or is not trimtab's.
@@ -22,6 +23,9 @@ _SUBJECTS = {
     Cause.GROUP: "The state of a group",
     Cause.MIN_SIZE: "A group's minimum size",
 }
+_NO_PODS = Kept(
+    Cause.STOPPED, PODS_LEFT_OUT, "The lack of pods in the files", "dump them too, as shown under Assumptions"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,15 +44,16 @@ class Blocker:
 def blockers(plan: Plan) -> list[Blocker]:
     """Dearest first."""
     nodes_by_obstacle: dict[tuple[Cause, str], list[str]] = defaultdict(list)
-    for name, kept in sorted(plan.kept.items()):
+    reasons = {name: _NO_PODS if kept.message == PODS_LEFT_OUT else kept for name, kept in plan.kept.items()}
+    for name, kept in sorted(reasons.items()):
         if _is_blocker(kept):
             nodes_by_obstacle[kept.cause, kept.subject or kept.message].append(name)
     found = [
         Blocker(
             cause=cause,
-            subject=plan.kept[nodes[0]].subject or _SUBJECTS.get(cause, "A stop on removals"),
-            message=plan.kept[nodes[0]].message,
-            fix=plan.kept[nodes[0]].fix,
+            subject=reasons[nodes[0]].subject or _SUBJECTS.get(cause, "A stop on removals"),
+            message=reasons[nodes[0]].message,
+            fix=reasons[nodes[0]].fix,
             nodes=tuple(nodes),
             hourly_cost=sum(plan.node_prices.get(name, 0.0) for name in nodes),
         )

@@ -80,7 +80,7 @@ class Findings:
     def budget_lines(self) -> list[str]:
         """None without a policy: then there are only the parallelism flags, which show as blockers when they bind."""
         reasons: dict[tuple[str, str], list[str]] = {}
-        for budget in self.plan.budgets if self.settings.policies else ():
+        for budget in self.plan.budgets if self.settings.policies and self.groups else ():
             scope = "" if budget.groups == ("*",) else f" in {some_of(budget.groups)}"
             reasons.setdefault((scope, budget_in_words(budget)), []).append(budget.reason)
         return [f"{', '.join(names)}{scope}: {words}" for (scope, words), names in reasons.items()]

@@ -17,7 +17,7 @@ _NARROWEST_PROSE = 32
 
 
 class Page:
-    """With no `width`, as for a pipe, nothing is wrapped, so that grep finds whole sentences."""
+    """With no `width`, nothing is wrapped."""
 
     def __init__(self, *, width: int | None = None, colour: bool = False) -> None:
         self._width = width

@@ -1,6 +1,5 @@
 """A plan for people: the money first, then what changes, what stands in the way, and what was assumed."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
@@ -8,6 +7,7 @@ from typing import TypeVar
 from trimtab.model.nodes import ZONE
 from trimtab.model.plan import NewNode, Removal
 from trimtab.model.quantity import total
+from trimtab.report.assumptions import list_assumptions
 from trimtab.report.blockers import blockers, ordinary_stays
 from trimtab.report.findings import Addition, Findings, GroupChange
 from trimtab.report.page import Cell, Page
@@ -18,7 +18,6 @@ K = TypeVar("K", bound=Hashable)
 
 # Rows in a section, so that 5,000 nodes take little more room than 5.
 _MOST = 10
-_ENDS_IN_COMMAND = re.compile(r"(.*) `(kubectl [^`]+)`")
 
 
 def plan_text(findings: Findings, page: Page) -> str:
@@ -33,7 +32,7 @@ def plan_text(findings: Findings, page: Page) -> str:
     _stays(findings, page)
     _groups(findings, page)
     _budgets(findings, page)
-    _assumptions(findings, page)
+    list_assumptions(findings.assumptions, page)
     return str(page)
 
 
@@ -224,16 +223,3 @@ def _budgets(findings: Findings, page: Page) -> None:
         for line in lines[:_MOST]:
             page.line(line, hang=2)
         page.left_out(len(lines) - _MOST, "budgets")
-
-
-def _assumptions(findings: Findings, page: Page) -> None:
-    assumptions = findings.assumptions
-    if not assumptions:
-        return
-    page.heading("Assumptions")
-    for assumption in assumptions[: 2 * _MOST]:
-        match = _ENDS_IN_COMMAND.fullmatch(assumption)
-        page.line(f"* {sentence(match[1], stop=':') if match else sentence(assumption)}", hang=2)
-        if match:
-            page.command(match[2])
-    page.left_out(len(assumptions) - 2 * _MOST, "assumptions")

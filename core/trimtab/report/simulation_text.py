@@ -1,9 +1,11 @@
 """Simulated runs, for a terminal."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from itertools import pairwise
 
+from trimtab.report.assumptions import list_assumptions
 from trimtab.report.page import Cell, Page
 from trimtab.report.simulation import COST, EVICTIONS, LOAD, WAITING, Comparison, Plot, Run, dollars, elapsed, letter
 
@@ -17,8 +19,8 @@ _MOST_ROWS = 12
 def simulation_text(comparison: Comparison, page: Page) -> str:
     runs = comparison.runs
     page.heading(comparison.title)
-    if comparison.introduction:
-        page.line(comparison.introduction)
+    for line in textwrap.wrap(comparison.introduction, _COLUMNS):
+        page.line(line)
     page.heading("Settings")
     page.table([_named(position), run.label] for position, run in enumerate(runs))
     _plot(page, LOAD, runs[:1], height=2, named=False)
@@ -30,10 +32,7 @@ def simulation_text(comparison: Comparison, page: Page) -> str:
     page.heading("Result")
     header: list[Cell] = ["", *map(_named, range(len(runs))), ""]
     page.table([header, *([name, *values, ""] for name, values in comparison.figures())], right=range(1, len(runs) + 1))
-    if comparison.assumptions:
-        page.heading("Assumptions")
-        for assumption in comparison.assumptions:
-            page.line(f"- {assumption}", hang=2)
+    list_assumptions(comparison.assumptions, page)
     return str(page)
 
 
