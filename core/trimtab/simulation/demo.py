@@ -24,8 +24,8 @@ STORY = (
     "trained on GPUs from 13:00 to 16:00. The cheapest group is sold out from 17:00 to 20:00."
 )
 
-# By the hour at which it changes, as a multiple of the night's.
-_TRAFFIC = {7: 1.5, 9: 2.2, 11: 3, 14: 2.5, 18: 4, 19: 5, 21: 2.5, 22.5: 1}
+# By the hour at which it changes, as a multiple of the night's. Each change adds to the time that the demo takes.
+_TRAFFIC = {8: 2, 11: 3, 18: 4, 22: 1}
 
 DAY = Timeline(
     duration=24 * HOUR,
@@ -44,7 +44,6 @@ def shop(settings: Settings) -> Snapshot:
     """Workloads, and groups with no nodes yet."""
     groups = [
         _group("general-4", cpus=4, gib=16, price=0.20),
-        _group("general-16", cpus=16, gib=64, price=0.76),
         _group("compute-8", cpus=8, gib=16, price=0.34),
         _group("compute-16", cpus=16, gib=32, price=0.64),
         _group("memory-8", cpus=8, gib=64, price=0.50),
