@@ -1,32 +1,38 @@
 """Plays one workload on a real control plane and in `trimtab simulate`, and compares what it costs.
 
-    python -m benchmarks.simulate_vs_real [--phase-seconds 120]
+    python -m benchmarks.simulate_vs_real [--steer true|false] [--keep FOLDER]
 
-All pods start pending. Halfway through, every Deployment is cut. The simulation gets a capture of the real cluster,
-taken before trimtab starts, and the same flags. It exits with 1 if a cost at the end differs by more than 5%.
+All pods start pending. Once the cluster is at rest, every Deployment is cut, and it comes to rest again. The simulation
+gets the same flags, and a capture taken before trimtab starts. The exit status is 1 if the median of its seeds is over
+5% from the real cost an hour at either rest.
 """
 
 import argparse
 import json
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.support import objects
-from tests.support.api import ALL_PODS
+from tests.support.api import ALL_PODS, NODES
 from tests.support.autoscaler import TRIMTAB, Autoscaler
 from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.control_plane import ControlPlane
 from tests.support.kubelets import Kubelets
 from tests.support.waiting import eventually
+from trimtab.model.marks import REMOVAL
+from trimtab.simulation.traits import Traits
 
 API_VERSION = "trimtab.dev/v1alpha1"
 TOLERANCE = 0.05
 NODE_STARTUP_SECONDS = 6
 SEEDS = 5
+REST_SECONDS, LONGEST_PHASE_SECONDS = 35, 600
 # CPUs, GiB and dollars an hour.
 GROUPS = {
     "general-4": (4, 16, 0.20),
@@ -44,6 +50,11 @@ CONFIG = {
 }
 
 
+class Phase(NamedTuple):
+    seconds: int
+    hourly_cost: float
+
+
 def workload():
     """Deployments, each with the number that it is cut to."""
     dice = random.Random(1)
@@ -57,8 +68,8 @@ def trimtab(*words):
     return subprocess.run([TRIMTAB, *words], stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def real(folder, flags, phase_seconds):
-    """The cost an hour at the end of each phase, and the total paid. Leaves a capture in the folder."""
+def real(folder, flags):
+    """How each phase ends. Leaves a capture in the folder."""
     with (
         ControlPlane(folder) as plane,
         Kubelets(plane.api, ready_after=NODE_STARTUP_SECONDS) as kubelets,
@@ -73,62 +84,69 @@ def real(folder, flags, phase_seconds):
         connection = ("--cloud-provider=clusterapi", f"--kubeconfig={plane.kubeconfig}")
         (folder / "capture.json").write_text(trimtab("capture", *connection))
 
-        def hourly_cost():
-            machines = set(cloud.launched) - set(cloud.deleted)
-            return sum(price for name, (*_, price) in GROUPS.items() for each in machines if each.startswith(name))
+        def is_busy(pods):
+            draining = any(REMOVAL in node["metadata"].get("annotations", {}) for node in plane.api.items(NODES))
+            return draining or len(kubelets.running()) != pods
 
         def phase(pods):
-            paid, last = 0, time.monotonic()
-            end = last + phase_seconds
-            while last < end:
-                time.sleep(0.25)
-                paid, last = paid + hourly_cost() * (time.monotonic() - last) / 3600, time.monotonic()
-            if (running := len(kubelets.running())) != pods:
-                sys.exit(f"{running} of {pods} pods run at the end of a phase; raise --phase-seconds")
-            return hourly_cost(), paid
+            start = changed = time.monotonic()
+            machines = set()
+            while time.monotonic() < changed + REST_SECONDS:
+                time.sleep(2)
+                before, machines = machines, set(cloud.launched) - set(cloud.deleted)
+                if machines != before or is_busy(pods):
+                    changed = time.monotonic()
+                if changed > start + LONGEST_PHASE_SECONDS:
+                    sys.exit(f"the real cluster is not at rest after {LONGEST_PHASE_SECONDS} s")
+            prices = (price for name, (*_, price) in GROUPS.items() for each in machines if each.startswith(name))
+            return Phase(round(time.monotonic() - start), sum(prices))
 
         with Autoscaler(folder / "trimtab.log", *connection, *flags):
-            eventually(lambda: cloud.launched, timeout=60)
-            grown, paid_growing = phase(wanted)
+            grown = phase(wanted)
             for deployment, cut in deployments:
                 plane.api.scale(deployment, cut)
-            shrunk, paid_shrinking = phase(sum(cut for _, cut in deployments))
-        return grown, shrunk, paid_growing + paid_shrinking
+            return grown, phase(sum(cut for _, cut in deployments))
 
 
-def simulated(folder, flags, phase_seconds, seed):
+def simulated(folder, flags, phases, seed):
+    """The cost an hour at the end of each phase. Simulated instances take time to terminate, which is allowed for."""
+    growing, shrinking = (phase.seconds + Traits.termination_seconds for phase in phases)
     changes = [
-        {"at": f"{phase_seconds}s", "workloads": f"default/{deployment['metadata']['name']}", "replicas": cut}
+        {"at": f"{growing}s", "workloads": f"default/{deployment['metadata']['name']}", "replicas": cut}
         for deployment, cut in workload()
     ]
-    timeline = {"duration": f"{2 * phase_seconds}s", "nodeStartup": f"{NODE_STARTUP_SECONDS}s", "changes": changes}
+    timeline = {"duration": f"{growing + shrinking}s", "nodeStartup": f"{NODE_STARTUP_SECONDS}s", "changes": changes}
     (folder / "timeline.json").write_text(json.dumps({"apiVersion": API_VERSION, "kind": "Timeline"} | timeline))
     inputs = (f"--filename={folder}/capture.json", f"--timeline={folder}/timeline.json")
     (run,) = json.loads(trimtab("simulate", *inputs, *flags, f"--seed={seed}", "--output=json"))["runs"]
-    halfway = [sample for sample in run["samples"] if sample["seconds"] < phase_seconds][-1]
-    return halfway["hourlyCost"], run["samples"][-1]["hourlyCost"], run["paid"]
+    grown = [sample for sample in run["samples"] if sample["seconds"] < growing][-1]
+    return grown["hourlyCost"], run["samples"][-1]["hourlyCost"]
+
+
+def compare(folder, steer):
+    """Prints a row for each phase, and returns the largest difference."""
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    flags = (f"--steer={steer}", f"--config={folder}/config.json", "--scale-down-delay-after-add=10s")
+    phases = real(folder, flags)
+    by_phase = zip(*(simulated(folder, flags, phases, seed) for seed in range(SEEDS)), strict=True)
+    differences = []
+    for name, phase, costs in zip(("growing", "shrinking"), phases, by_phase, strict=True):
+        median, spread = statistics.median(costs), f"${min(costs):.2f} to ${max(costs):.2f}"
+        differences.append(median / phase.hourly_cost - 1)
+        print(f"| {steer} | {name} | ${phase.hourly_cost:.2f} | ${median:.2f} | {differences[-1]:+.1%} | {spread} |")
+    return max(map(abs, differences))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--phase-seconds", type=int, default=120)
-    phase_seconds = parser.parse_args().phase_seconds
-    worst = 0
-    print(
-        f"| Steering | Figure | Real | Simulated | Difference | Range over {SEEDS} seeds |\n|---|---|---|---|---|---|"
-    )
-    for steer in ("true", "false"):
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            (folder / "config.json").write_text(json.dumps(CONFIG))
-            flags = (f"--steer={steer}", f"--config={folder}/config.json", "--scale-down-delay-after-add=10s")
-            measured = real(folder, flags, phase_seconds)
-            predictions = [simulated(folder, flags, phase_seconds, seed) for seed in range(SEEDS)]
-        figures = ("$ an hour, grown", "$ an hour, at the end", "$ paid")
-        for figure, truth, guesses in zip(figures, measured, zip(*predictions, strict=True), strict=True):
-            spread = f"{min(guesses):.3f} to {max(guesses):.3f}"
-            print(f"| {steer} | {figure} | {truth:.3f} | {guesses[0]:.3f} | {guesses[0] / truth - 1:+.1%} | {spread} |")
-        worst = max(worst, abs(predictions[0][1] / measured[1] - 1))
+    parser.add_argument("--steer", choices=("true", "false"), help="the default is one run of each")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="leave the logs, capture and timeline here")
+    arguments = parser.parse_args()
+    print(f"| `--steer` | After | Real | Simulated | Difference | Range of {SEEDS} seeds |\n|-|-|-|-|-|-|")
+    with tempfile.TemporaryDirectory() as scratch:
+        modes = [arguments.steer] if arguments.steer else ["true", "false"]
+        worst = max(compare((arguments.keep or Path(scratch)) / f"steer-{steer}", steer) for steer in modes)
     return int(worst > TOLERANCE)
 
 
