@@ -114,13 +114,16 @@ def test_pitfall_1_an_overestimated_group_is_tried_once_even_across_a_restart(cl
     with cloud.lock:
         cloud.add_group("small")
     # With no overhead an m5.large is expected to offer 7518Mi. Its nodes offer 7000Mi.
-    control_plane.api.create(objects.deployment("big", 1, memory="7200Mi"))
+    big = control_plane.api.create(objects.deployment("big", 1, memory="7200Mi"))
     first = start("--vm-memory-overhead=0")
+    eventually(lambda: first.events("the largest group offers 6.84 GiB"), "the real size to be learned", timeout=60)
+    control_plane.api.scale(big, 0)
     eventually(lambda: kubelets.terminated, "the node that proved too small to go", timeout=60)
     first.terminate()
 
     with cloud.lock:
         cloud.add_group("large", instance_type="m5.xlarge")
+    control_plane.api.scale(big, 1)
     start("--vm-memory-overhead=0")
     eventually(lambda: kubelets.running("big"), "the pod to run", timeout=60)
     assert [request["AutoScalingGroupName"] for request in cloud.requests("SetDesiredCapacity")] == ["small", "large"]
