@@ -7,6 +7,7 @@ or 300 MiB for 50,000 containers.
 """
 
 import argparse
+import io
 import itertools
 import os
 import resource
@@ -31,6 +32,8 @@ from trimtab.workloads.strategies import STRATEGIES
 
 START = 1_767_225_600
 PASSES = 5
+# The client's burst, and its rate for the quarter of a minute that a pass has for writing statuses.
+WRITES_IN_A_PASS = 5000 + 500 * 15
 MAX_SECONDS, MAX_MIB, FOR_CONTAINERS = 2, 300, 50_000
 # Replicas of a workload, and containers of a pod. With one replica, no two containers share a history.
 LAYOUTS = {"replicated": (10, 2), "distinct": (1, 2), "single": (1, 1)}
@@ -64,7 +67,11 @@ def metrics_answer(pods, levels, random, now):
         metadata = {"namespace": pod.namespace, "name": pod.name}
         return msgspec.json.encode({"metadata": metadata, "timestamp": format_time(now), "containers": containers})
 
-    return b'{"items":[%s]}' % b",".join(map(item, pods))
+    # In one buffer, as a response is read: joining pieces would count their memory against the pass.
+    answer = io.BytesIO()
+    answer.writelines((b"," if index else b'{"items":[') + item(pod) for index, pod in enumerate(pods))
+    answer.write(b"]}")
+    return answer.getvalue()
 
 
 def one_pass(objects, history, answer, strategy, now):
@@ -74,11 +81,13 @@ def one_pass(objects, history, answer, strategy, now):
     collect_garbage(history, inventory, inventory.exists, now)
     history.record(usage.samples(answer, workloads, inventory))
     history.record_kills(list(usage.kills(workloads, inventory)), now)
-    advised = 0
-    for result in recommend(inventory.vpas, history, inventory, lambda _: OFFERS, strategy, now):
+    advised = written = 0
+    vpas = sorted(inventory.vpas, key=lambda vpa: bool(vpa.advice))
+    for result in recommend(vpas, history, inventory, lambda _: OFFERS, strategy, now):
         advised += len(result.advice)
-        if changed := with_status(result, None, now):
+        if (changed := with_status(result, None, now)) and written < WRITES_IN_A_PASS:
             objects[changed.target] = changed
+            written += 1
     return advised
 
 
@@ -96,6 +105,7 @@ def measure(containers, layout, strategy):
         began = time.process_time()
         advised = one_pass(objects, history, answer, STRATEGIES[strategy], now)
         seconds.append(time.process_time() - began)
+        del answer
         if advised != workloads * per_pod:
             raise SystemExit(f"only {advised} of {workloads * per_pod} containers got advice")
     mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -19,6 +19,7 @@ from trimtab.control.rightsizing.prometheus import Prometheus
 from trimtab.model.quantity import GIB, MIB, parse_resources
 from trimtab.model.times import format_time
 from trimtab.workloads.history import UsageHistory
+from trimtab.workloads.objects import Ref
 
 VPAS = f"/apis/{VPA_API}/namespaces/default/verticalpodautoscalers"
 CHECKPOINTS = f"/apis/{VPA_API}/namespaces/default/verticalpodautoscalercheckpoints"
@@ -192,7 +193,7 @@ def test_history_loads_from_a_real_prometheus(scene, tmp_path, capsys):
     past = {"web-7d9fc5b6d4-x2x4z": (0.5, GIB), "web-api-7d9fc5b6d4-x2x4z": (3, 8 * GIB)}
     with prometheus(tmp_path, past | {"cpu-only-7d9fc5b6d4-x2x4z": (1, None)}, hours=26) as address:
         history, now = UsageHistory(), time.time()
-        for workload in (WEB, WEB._replace(name="cpu-only")):
+        for workload in (WEB, Ref("default", "Deployment", "cpu-only")):
             Prometheus(address).load(history, workload, [], now - 2 * DAY, now)
         assert history.workloads() == [WEB]
         assert history.facts.records["samples"][0] == pytest.approx(26 * 60, abs=10)

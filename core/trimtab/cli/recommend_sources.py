@@ -125,7 +125,7 @@ def replay_series(
     for ref in workloads:
         pods = filter(None, [survey.templates.get(ref), *inventory.active_pods(ref)])
         for container in {container.name for pod in pods for container in pod.containers}:
-            for name in (f"{ref.namespace}/{ref.name}", "/".join(ref)):
+            for name in (f"{ref.namespace}/{ref.name}", ref.path):
                 meanings[name].add((ref, container))
                 meanings[f"{name}/{container}"].add((ref, container))
     unknown = [series for series in file.traces if series not in meanings]
@@ -137,7 +137,7 @@ def replay_series(
     for series, trace in file.traces.items():
         found = sorted(meanings.get(series, ()))
         if len(found) > 1:
-            choices = " or ".join("/".join([*ref, container]) for ref, container in found[:3])
+            choices = " or ".join(f"{ref.path}/{container}" for ref, container in found[:3])
             raise InputError(f"{file.source}: the series {series} could be {choices}. Name it in full.")
         if found:
             trace.replay(history, history.row(*found[0]))

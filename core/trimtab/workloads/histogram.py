@@ -56,38 +56,38 @@ class Histograms:
 
     def __init__(self, buckets: Buckets, half_life: float, rows: int = 0) -> None:
         self.buckets, self.half_life = buckets, half_life
-        # Single precision, and no column past the highest bucket in use: these are most of the recommender's memory.
-        self._weights = np.zeros((rows, 0), np.float32)
+        # These are most of the recommender's memory. So they are single precision, and laid out bucket by bucket:
+        # the pages of the buckets past `_used` are never touched, and take none.
+        self._weights = np.zeros((rows, buckets.count), np.float32, order="F")
+        self._used = 0
         self.references: Floats = np.zeros(rows)
 
     def weights(self, rows: Integers | list[int]) -> Floats:
         weights = np.zeros((len(rows), self.buckets.count))
-        weights[:, : self._weights.shape[1]] = self._weights[rows]
+        weights[:, : self._used] = self._weights[rows, : self._used]
         return weights
 
-    def grow(self, rows: int = 0, columns: int = 0) -> None:
-        more_rows, more_columns = np.maximum(np.subtract((rows, columns), self._weights.shape), 0)
-        if more_rows or more_columns:
-            # In row order, so that `add` can write through a flat view.
-            self._weights = np.ascontiguousarray(np.pad(self._weights, ((0, more_rows), (0, more_columns))))
-            self.references = np.pad(self.references, (0, more_rows))
+    def grow(self, rows: int) -> None:
+        old, self._weights = self._weights, np.zeros((rows, self.buckets.count), np.float32, order="F")
+        self._weights[: len(old), : self._used] = old[:, : self._used]
+        self.references = np.pad(self.references, (0, rows - len(old)))
 
     def clear(self, row: int) -> None:
-        self._weights[row] = self.references[row] = 0
+        self._weights[row, : self._used] = self.references[row] = 0
 
     def add(self, rows: Integers, values: Floats, times: Floats, weight: float | Floats = 1.0) -> None:
         buckets = self.buckets.index(values)
-        self.grow(columns=int(buckets.max(initial=0)) + 1)
+        self._used = max(self._used, int(buckets.max(initial=0)) + 1)
         self.make_room(rows, times)
         # Summed in double precision first, or the samples of many replicas would be rounded away one by one.
-        cells, which = np.unique(rows * self._weights.shape[1] + buckets, return_inverse=True)
-        self._weights.reshape(-1)[cells] += np.bincount(which, weight * self.weight_at(rows, times))
+        cells, which = np.unique(rows * self.buckets.count + buckets, return_inverse=True)
+        self._weights[np.divmod(cells, self.buckets.count)] += np.bincount(which, weight * self.weight_at(rows, times))
 
     def merge(self, row: int, weights: Floats, reference: float) -> None:
         later = max(reference, self.references[row])
         own = self.weights([row])[0] * np.exp2((self.references[row] - later) / self.half_life)
         merged = np.trim_zeros(own + weights * np.exp2((reference - later) / self.half_life), "b")
-        self.grow(columns=len(merged))
+        self._used = max(self._used, len(merged))
         self.clear(row)
         self._weights[row, : len(merged)], self.references[row] = merged, later
 
@@ -101,5 +101,6 @@ class Histograms:
         moving, which = np.unique(rows[ahead], return_inverse=True)
         references = np.zeros(len(moving))
         np.maximum.at(references, which, np.floor(times[ahead] / self.half_life + 0.5) * self.half_life)
-        self._weights[moving] *= np.exp2((self.references[moving] - references) / self.half_life)[:, None]
+        factors = np.exp2((self.references[moving] - references) / self.half_life)
+        self._weights[moving, : self._used] *= factors[:, None]
         self.references[moving] = references

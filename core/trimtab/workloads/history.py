@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from trimtab.model.frozen import EMPTY
 from trimtab.model.quantity import MIB
@@ -18,7 +19,7 @@ _CPU_SAMPLE_WEIGHT = 0.1
 _PLAUSIBLE_LIMIT = 4
 
 
-class Sample(NamedTuple):
+class Sample(Struct, frozen=True, gc=False):
     workload: Ref
     container: str
     pod_uid: str
@@ -114,7 +115,7 @@ class UsageHistory:
     def record(self, samples: Sequence[Sample]) -> None:
         """Take at most one sample for each running container. One that is no newer than the last is dropped."""
         places = np.array([self._window(s.pod_uid, self.row(s.workload, s.container)) for s in samples], np.int64)
-        numbers = np.array([sample[3:] for sample in samples], np.float64).reshape(-1, 3)
+        numbers = np.fromiter(((s.time, s.cpu, s.memory) for s in samples), np.dtype((np.float64, 3)))
         windows = self._windows.records
         newer = numbers[:, 0] > windows["last"][places]
         places, (times, cpu, memory) = places[newer], numbers[newer].T

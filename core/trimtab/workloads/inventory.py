@@ -32,13 +32,16 @@ class Inventory:
             else:
                 self._limit_ranges[obj.namespace].append(obj)
         self._pods: dict[Ref, tuple[SizedPod, ...]] = {}
-        self._active: dict[Ref, tuple[SizedPod, ...]] = {}
+        with_finished: set[Ref] = set()
         while owned:
             owner, listed = owned.popitem()
-            pods, active = tuple(listed), tuple([pod for pod in listed if pod.active])
-            for ref in self.lineage(owner):
+            pods, lineage = tuple(listed), self.lineage(owner)
+            for ref in lineage:
                 self._pods[ref] = self._pods.get(ref, ()) + pods
-                self._active[ref] = self._active.get(ref, ()) + (pods if len(active) == len(pods) else active)
+            if not all(pod.active for pod in pods):
+                with_finished.update(lineage)
+        # Only where they are not all of its pods.
+        self._active = {ref: [pod for pod in self._pods[ref] if pod.active] for ref in with_finished}
 
     def lineage(self, ref: Ref) -> list[Ref]:
         """The controller and those above it, the topmost last."""
@@ -58,7 +61,7 @@ class Inventory:
         return self._pods.get(ref, ())
 
     def active_pods(self, ref: Ref) -> Sequence[SizedPod]:
-        return self._active.get(ref, ())
+        return self._active[ref] if ref in self._active else self._pods.get(ref, ())
 
     def exists(self, ref: Ref) -> bool | None:
         """None for a custom kind, of which the inventory knows nothing."""

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -13,7 +12,7 @@ RESOURCES = (CPU, MEMORY)
 BUILT_IN_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob")
 
 
-class Ref(NamedTuple):
+class Ref(Struct, frozen=True, order=True, cache_hash=True, gc=False):
     """A controller. A custom kind has its API group appended, since it may well be called StatefulSet too."""
 
     namespace: str
@@ -24,6 +23,10 @@ class Ref(NamedTuple):
     def of(cls, namespace: str, api_version: str, kind: str, name: str) -> "Ref":
         group = api_version.rpartition("/")[0]
         return cls(*map(sys.intern, (namespace, f"{kind}.{group}" if "." in group else kind, name)))
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.kind}/{self.name}"
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"

@@ -90,7 +90,7 @@ def _review(
             )
         lines.append(
             Line(
-                series="/".join([*workload, old.name]),
+                series=f"{workload.path}/{old.name}",
                 pods=pods,
                 current=old.requests,
                 advised=advised,

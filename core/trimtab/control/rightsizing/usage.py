@@ -1,7 +1,6 @@
 """What containers use just now, from the metrics API, and when they last ran out of memory."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import cycle
@@ -56,15 +55,15 @@ _decode_list, _decode_pod = msgspec.json.Decoder(_PodMetricsList).decode, msgspe
 
 def samples(metrics: bytes, workloads: Iterable[Ref], inventory: Inventory) -> list[Sample]:
     """From a PodMetricsList, whose items are decoded one at a time to save memory. Raises KubeError."""
-    pods: dict[tuple[str, str], list[tuple[Ref, SizedPod]]] = defaultdict(list)
-    for workload in workloads:
-        for pod in inventory.active_pods(workload):
-            pods[pod.namespace, pod.name].append((workload, pod))
+    wanted = set(workloads)
+    pods = {pod.key: pod for workload in wanted for pod in inventory.active_pods(workload)}
     try:
         return [
             sample
             for measured in map(_decode_pod, _decode_list(metrics).items or ())
-            for workload, pod in pods.get((measured.metadata.namespace, measured.metadata.name), ())
+            if (pod := pods.get(f"{measured.metadata.namespace}/{measured.metadata.name}")) and pod.owner
+            for workload in inventory.lineage(pod.owner)
+            if workload in wanted
             for sample in _samples(measured, workload, pod)
         ]
     except msgspec.DecodeError as error:
