@@ -186,3 +186,12 @@ def test_a_node_is_not_swapped_for_a_cheaper_type_that_its_group_may_not_launch(
     instance = Instance(id="i-n1", provider_id="test://n1", instance_type="dear", drift=drift)
     mixed = dataclasses.replace(group(instances=(instance,), target=1), prices_by_type={"dear": 0.8})
     assert removed(decide(snapshot([mixed], full("n1")), consolidating(), NOW)) == expected
+
+
+def test_without_steering_each_node_is_replaced_on_its_own():
+    groups = [group("dear", nodes=["n1", "n2"], price=1), group("cheap"), group("large", cpu=8, price=0.3)]
+    world = snapshot(groups, full("n1", "n2"))
+    bought = {
+        steer: [new.group for new in decide(world, consolidating(steer=steer), NOW).add] for steer in (True, False)
+    }
+    assert bought == {True: ["large"], False: ["cheap", "cheap"]}

@@ -152,6 +152,10 @@ REASONS = {
     ),
     "full": (snapshot([group(max_size=0)], pod()), "workers: the group is at its maximum size of 0"),
     "gated": (snapshot([SMALL], pod(gated=True)), "has scheduling gates, so the scheduler has not tried it"),
+    "never listed": (
+        snapshot([], pod(), listing_problem="access denied"),
+        "gets no node, since the node groups could not be listed: access denied",
+    ),
     "unhealthy": (
         snapshot([SMALL], [node(f"n{i}", ready=False) for i in range(4)], pod()),
         "gets no node while the cluster is unhealthy: 4 of 4 nodes are not ready",

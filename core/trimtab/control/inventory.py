@@ -40,6 +40,7 @@ class Inventory:
         self._listed_in: dict[str, int] = {}
         self._wanted = asyncio.Event()
         self.has_listed = False
+        self.problem: str | None = None
 
     def groups(self) -> tuple[Group, ...]:
         """The same tuple for as long as nothing changes. Growth that was asked for is counted at once."""
@@ -160,7 +161,7 @@ class Inventory:
             for group in list(self._listed.values()):
                 self._listed_in[group.name] = self._started
                 self._put(replace(group, unknown=problem))
-        self.has_listed = True
+        self.has_listed, self.problem = True, problem
         self._site.wake()
         return answered
 

@@ -147,6 +147,7 @@ class Controller:
             departing=dict(self._remover.departing),
             abandoned_pods=self._arrivals.abandoned(view),
             removals_stopped=self._site.removals_stopped(),
+            listing_problem=self._inventory.problem,
             steering=self._steering.is_on,
             consolidation_stopped=self._memory.consolidation_stopped(),
         )

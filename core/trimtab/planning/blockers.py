@@ -120,7 +120,7 @@ class Blockers:
             return kept if self._clock.before(until) else None
         if rules.local_volumes and settings.skip_nodes_with_local_storage:
             volumes = ",".join(rules.local_volumes)
-            fix = f'annotate its pods {_SAFE_TO_EVICT}-local-volumes: "{volumes}"'
+            fix = f'if that data may be lost, annotate its pods {_SAFE_TO_EVICT}-local-volumes: "{volumes}"'
             return Kept(Cause.LOCAL_STORAGE, f"pod {pod.key} has local storage ({volumes})", _workload(pod), fix)
         return None
 

@@ -19,6 +19,7 @@ from trimtab.planning.removals import Change, Removals
 _MOST_NODES = 120
 _MOST_SHAPES = 250
 _MOST_TRIES = 3
+_MOST_SINGLE_TRIES = 10
 _MOST_PODS_TRIED = 20_000
 
 _NO_SAVING = Kept(Cause.NO_SAVING, "no cheaper arrangement of its pods is worth the disruption")
@@ -33,6 +34,9 @@ class Consolidator:
         ordered = self._above_minimum(self._worst_first(candidates))
         self._removals.keep(ordered, _NO_SAVING)
         if not ordered:
+            return
+        if not self._board.settings.steer:
+            self._replace_singly(self._delete(ordered))
             return
         if len(next(_neighbourhoods(ordered))) == len(ordered):
             self._toward_resting_state(ordered)
@@ -56,16 +60,24 @@ class Consolidator:
             for candidate in doomed:
                 if candidate not in part:
                     layout.close(candidate.row)
-            if part and self._try(part):
+            if self._try(part):
                 return
             layout.revert(mark)
             removals.keep(part, _NO_SAVING)
             remaining = [candidate for candidate in remaining if candidate not in part]
         self._delete(doomed + [candidate for candidate in ordered if candidate not in doomed])
 
+    def _replace_singly(self, ordered: list[Candidate]) -> None:
+        """Left to itself, the scheduler would undo a tight packing of many nodes, and some pods would find no room."""
+        removals = self._removals
+        for candidate in ordered[:_MOST_SINGLE_TRIES]:
+            if candidate.row not in removals.receiving and self._try(removals.affordable([candidate])):
+                for row in removals.changes[-1].bought:
+                    self._board.layout.close(row)
+
     def _try(self, candidates: list[Candidate]) -> bool:
         mark = self._board.layout.mark()
-        change = rearrange(self._removals, candidates)
+        change = rearrange(self._removals, candidates) if candidates else None
         if change and self._stays_balanced(change):
             self._removals.commit(change)
             return True

@@ -119,6 +119,8 @@ def _honour_reservations(board: Board, pods: dict[str, Pod]) -> Placed:
 
 def _why_stopped(board: Board) -> str | None:
     counts = board.fleet.counts
+    if (problem := board.fleet.history.listing_problem) and not board.fleet.groups:
+        return f"gets no node, since the node groups could not be listed: {problem}"
     if not board.fleet.healthy:
         return (
             f"gets no node while the cluster is unhealthy: {counts.unready} of {counts.registered} nodes are not ready"

@@ -19,7 +19,7 @@ from trimtab.planning.waiting import in_cooldown
 def write_up(board: Board, growth: ScaleUp, launched: Sequence[int], removals: Removals) -> Plan:
     fleet = board.fleet
     writer = _Writer(board, [*launched, *(row for change in removals.changes for row in change.bought)])
-    reasons: dict[int | None, str] = {row: "MinSize" for row in growth.for_min_size}
+    reasons: dict[int | None, str] = dict.fromkeys(growth.for_min_size, "MinSize")
     reasons[growth.spare] = "Spare"
     launches = tuple(writer.new_node(row, reasons.get(row, "PendingPods")) for row in launched)
     steps = tuple(map(writer.step, removals.changes))
