@@ -8,6 +8,7 @@ from tests.support.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.waiting import consistently, eventually
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler"
+STATUS = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"
 READS = {"get", "list", "watch"}
 # For a process that will be killed or frozen, so that the next need not wait long.
 SHORT_LEASE = (
@@ -20,11 +21,14 @@ SHORT_LEASE = (
 class Scene:
     def __init__(self, plane, kubelets, capi, run_trimtab):
         self.plane, self.api, self.kubelets, self.capi = plane, plane.api, kubelets, capi
-        self._run = run_trimtab
+        self._run, self._users = run_trimtab, {}
         self.workers = capi.add("workers")
 
     def user(self, name="trimtab"):
-        return self.plane.user(name, [*AUTOSCALER_RIGHTS, *self.capi.dialect.rights()])
+        # Granting again would take the rights from a running process for a moment.
+        if name not in self._users:
+            self._users[name] = self.plane.user(name, [*AUTOSCALER_RIGHTS, *self.capi.dialect.rights()])
+        return self._users[name]
 
     def start(self, *flags, kubeconfig=None, env=None):
         usual = ("--cloud-provider=clusterapi", "--leader-elect-retry-period=250ms")

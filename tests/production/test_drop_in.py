@@ -2,7 +2,7 @@
 
 import json
 
-from tests.production.scene import LEASE, fetch, metric, wait_for_a_decision
+from tests.production.scene import LEASE, STATUS, fetch, metric, wait_for_a_decision
 from tests.support import objects
 from tests.support.api import NODES
 from tests.support.objects import RBAC, rule
@@ -27,7 +27,6 @@ CHART_ROLE = [
     rule("", "configmaps", "create"),
     rule("", "configmaps", "get update delete") | {"resourceNames": ["cluster-autoscaler-status"]},
 ]
-STATUS = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"
 
 
 def chart_user(scene, name):
@@ -114,19 +113,39 @@ def test_without_the_right_to_read_budgets_it_grows_but_removes_nothing(scene):
     scene.ends_well()
     scene.api.scale(web, 0)
     eventually(lambda: not scene.kubelets.running())
-    consistently(lambda: scene.capi.replicas(scene.workers) == 2, seconds=4)
+    eventually(lambda: metric(trimtab, 'trimtab_kept_nodes{blocker="Stopped"}') == 2, "both nodes to be kept")
+    consistently(lambda: scene.capi.replicas(scene.workers) == 2, seconds=1.5)
     assert trimtab.events("resources: [poddisruptionbudgets]")
     assert not scene.holder()
+
+
+def test_what_cluster_autoscaler_left_on_its_nodes_is_lifted(scene):
+    def taint(key, effect):
+        return {"key": key, "value": "1", "effect": effect}
+
+    scene.api.scale(scene.workers, 2)
+    draining, candidate = scene.capi.wait_for(scene.workers, 2)
+    scene.api.create(objects.deployment("web", 2, cpu="3"))
+    eventually(lambda: len(scene.kubelets.running()) == 2 and not scene.marks())
+    hard = taint("ToBeDeletedByClusterAutoscaler", "NoSchedule")
+    soft = taint("DeletionCandidateOfClusterAutoscaler", "PreferNoSchedule")
+    others = taint("example.com/repair", "NoSchedule")
+    scene.api.patch(f"{NODES}/{draining}", {"spec": {"unschedulable": True, "taints": [hard, soft, others]}})
+    scene.api.patch(f"{NODES}/{candidate}", {"spec": {"taints": [soft]}})
+    scene.start()
+    scene.ends_well(pods=2, other_marks={draining: {others["key"]}})
+    [event] = eventually(lambda: scene.api.items("/api/v1/events", fieldSelector="reason=ClusterAutoscalerCleanup"))
+    assert event["involvedObject"]["name"] == draining
 
 
 def test_the_pause_switch_stops_removals(scene):
     trimtab = scene.start()
     wait_for_a_decision(trimtab)
     scene.api.patch(LEASE, {"metadata": {"annotations": {"trimtab.dev/paused": "true"}}})
-    web = scene.demand_two_nodes()
-    scene.ends_well()
-    scene.api.scale(web, 0)
-    consistently(lambda: scene.capi.replicas(scene.workers) == 2, seconds=4)
+    eventually(lambda: metric(trimtab, "trimtab_removals_stopped"))
+    scene.api.scale(scene.workers, 2)
+    eventually(lambda: metric(trimtab, 'trimtab_kept_nodes{blocker="Stopped"}') == 2, "the switch to keep both nodes")
+    consistently(lambda: scene.capi.replicas(scene.workers) == 2, seconds=1.5)
     scene.api.patch(LEASE, {"metadata": {"annotations": {"trimtab.dev/paused": None}}})
     scene.ends_well(pods=0, nodes=0)
 

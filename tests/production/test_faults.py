@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.production.scene import SHORT_LEASE, fetch, wait_for_a_decision
+from tests.production.scene import LEASE, SHORT_LEASE, STATUS, fetch, wait_for_a_decision
 from tests.support import objects
 from tests.support.api import NODES, PODS
 from tests.support.relay import Relay
@@ -99,19 +99,27 @@ def test_stopped_during_a_drain(scene):
 
 
 def test_a_leader_that_was_frozen_past_its_lease_does_not_act(scene):
+    def writes():
+        # It may have been frozen half-way through a renewal, which the server then refuses.
+        return [
+            (event["verb"], event["requestURI"])
+            for event in scene.writes_by("frozen")
+            if (event["requestURI"], event["responseStatus"]["code"]) != (LEASE, 409)
+        ]
+
     frozen = scene.start(*SHORT_LEASE, kubeconfig=scene.user("frozen"))
-    wait_for_a_decision(frozen)
+    eventually(lambda: "Running" in str(scene.api.find(STATUS)), "its last write for a while")
     frozen.signal(signal.SIGSTOP)
     scene.demand_two_nodes()
     # This leader leaves the pods waiting, so that the frozen one wakes to work that it could do.
     idle = scene.start("--new-pod-scale-up-delay=1h")
     wait_for_a_decision(idle)
-    before, successor = scene.writes_by("frozen"), scene.holder()
+    before, successor = writes(), scene.holder()
 
     frozen.signal(signal.SIGCONT)
     assert frozen.wait() == 1
     assert "lease" in frozen.log(last=1)
-    assert (scene.writes_by("frozen"), scene.holder()) == (before, successor)
+    assert (writes(), scene.holder()) == (before, successor)
     assert scene.capi.replicas(scene.workers) == 0
 
     idle.terminate()
@@ -159,7 +167,7 @@ def unreliable(scene, tmp_path):
         switch.write_text(fault)
         flags = ("--cloud-provider=unreliable", "--initial-node-group-backoff-duration=1s")
         trimtab = scene.start(*flags, env={"FAULT": str(switch), "PYTHONPATH": path})
-        eventually(switch.with_suffix(".struck").exists, "the fault to strike")
+        eventually(switch.with_name(fault).exists, fault)
         return trimtab, switch
 
     return start
@@ -183,13 +191,11 @@ def unreliable(scene, tmp_path):
 def test_a_provider_that_misbehaves(scene, unreliable, faults):
     scene.demand_two_nodes()
     trimtab, switch = unreliable(faults[0])
-    struck = switch.with_suffix(".struck")
     for fault in faults[1:]:
         replacement = switch.with_suffix(".next")
         replacement.write_text(fault)
         replacement.replace(switch)
-        struck.unlink()
-        eventually(struck.exists, fault)
+        eventually(switch.with_name(fault).exists, fault)
     consistently(lambda: fetch(trimtab, "/health-check"), "the process serves", seconds=1.5)
     switch.write_text("")
     scene.ends_well()

@@ -1,4 +1,7 @@
-"""A plugin that puts faults in front of the Cluster API provider. The file $FAULT names the present one."""
+"""A plugin that puts faults in front of the Cluster API provider.
+
+The file $FAULT names the present one. When a fault strikes, a file of its name appears beside that.
+"""
 
 import os
 import time
@@ -44,7 +47,7 @@ def _strike(method):
     where, _, fault = switch.read_text().partition(" ")
     if where != method:
         return None
-    switch.with_suffix(".struck").touch()
+    switch.with_name(f"{where} {fault}").touch()
     while fault == "hangs" and switch.read_text():
         time.sleep(0.05)
     if fault == "raises":
