@@ -52,6 +52,17 @@ def test_the_five_arrangements(api_server, capi, open_client, kubeconfig, cloud_
     assert capi.replicas(workers) == 1
 
 
+def test_flags_that_seem_to_narrow_the_search_are_warned_about(api_server, capi, open_client):
+    config = ProviderConfig(nodes=("1:5:workers",), cluster_name="shop")
+    context = ProviderContext(config=config, kubernetes=lambda _: open_client(api_server.kubeconfig))
+    with capture_logs() as logs:
+        hooks.trimtab_providers()[0].connect(context)
+    assert [entry["event"].split()[0] for entry in logs if "no effect" in entry["event"]] == [
+        "--nodes",
+        "--cluster-name",
+    ]
+
+
 def test_discovery_flags(api_server, capi, connect):
     for namespace in ("east", "west"):
         capi.api.create(objects.resource("v1", "Namespace", namespace))

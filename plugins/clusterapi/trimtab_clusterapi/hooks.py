@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
+import structlog
+
 from trimtab.plugin import (
     Flag,
     GroupOptions,
@@ -23,6 +25,8 @@ from trimtab_clusterapi.management import Management
 from trimtab_clusterapi.provider import ClusterApi
 from trimtab_clusterapi.schema import Json
 from trimtab_clusterapi.scope import Scope
+
+log = structlog.get_logger()
 
 _AUTHORITATIVE = Flag(
     name="clusterapi-cloud-config-authoritative",
@@ -75,6 +79,9 @@ def _check(config: ProviderConfig) -> None:
 def _connect(context: ProviderContext) -> Provider:
     config, environment = context.config, Environment.read()
     scope = Scope(config.node_group_auto_discovery)
+    # Whoever gives these expects them to narrow the search.
+    for flag in (name for name, given in (("nodes", config.nodes), ("cluster-name", config.cluster_name)) if given):
+        log.warning(f"--{flag} has no effect with Cluster API. Choose groups with --node-group-auto-discovery.")
     fallback = "" if config.flags.get(_AUTHORITATIVE.name) else config.kubeconfig
     management = Management(context.kubernetes(config.cloud_config or fallback or None), environment)
     return ClusterApi(management, Inventory(management, scope, environment, context.changed))
