@@ -195,3 +195,10 @@ def test_without_steering_each_node_is_replaced_on_its_own():
         steer: [new.group for new in decide(world, consolidating(steer=steer), NOW).add] for steer in (True, False)
     }
     assert bought == {True: ["large"], False: ["cheap", "cheap"]}
+
+
+@pytest.mark.parametrize(("unmodelled", "expected"), [(None, ["n1"]), ("has DRA resource claims", [])])
+def test_a_termination_grace_period_overrides_every_pod_but_one_that_is_not_understood(unmodelled, expected):
+    policy = Policy(expire_after=3600, termination_grace_period=60, budgets=(Budget(nodes=NodeCount(1)),))
+    residents = pod("a-0", node="n1", safe_to_evict="false"), pod("b-0", node="n1", unmodelled=unmodelled)
+    assert removed(decide(snapshot([group(nodes=["n1"])], *residents), Settings(policies=(policy,)), NOW)) == expected

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from trimtab.cli.options import Options
 from trimtab.control.ledger import read_state
-from trimtab.control.site import PAUSE, is_paused
+from trimtab.control.site import why_paused
 from trimtab.kube.lease import LeaseSettings
 from trimtab.model.errors import KubeError
 from trimtab.model.snapshot import History, Snapshot
@@ -24,11 +24,10 @@ def with_live_history(snapshot: Snapshot, client: KubeClient, options: Options) 
         return replace(snapshot, assumptions=(*snapshot.assumptions, assumed))
     annotations = lease["metadata"].get("annotations") or {}
     state = read_state(annotations)
-    paused = f"disruption is paused by the annotation {PAUSE} on the Lease"
     history = History(
         backoffs=state.backoffs,
         learned_sizes=state.learned_sizes,
         disruptions=tuple(state.disruptions),
-        removals_stopped=paused if is_paused(annotations) else snapshot.history.removals_stopped,
+        removals_stopped=why_paused(annotations) or snapshot.history.removals_stopped,
     )
     return replace(snapshot, history=history)

@@ -22,9 +22,11 @@ T = TypeVar("T")
 PAUSE = "trimtab.dev/paused"
 
 
-def is_paused(annotations: Mapping[str, str]) -> bool:
+def why_paused(annotations: Mapping[str, str]) -> str | None:
     """In an incident, any value but a plain no is taken as a yes."""
-    return annotations.get(PAUSE, "false").lower() not in ("false", "no", "off", "0")
+    if annotations.get(PAUSE, "false").lower() in ("false", "no", "off", "0"):
+        return None
+    return f"disruption is paused by the annotation {PAUSE} on the Lease"
 
 
 class LeaseLostError(TrimtabError):
@@ -55,9 +57,7 @@ class Site:
         return self._settings()
 
     def removals_stopped(self) -> str | None:
-        if is_paused(self.lease.annotations()):
-            return f"disruption is paused by the annotation {PAUSE} on the Lease"
-        return self.cluster.stale()
+        return why_paused(self.lease.annotations()) or self.cluster.stale()
 
     def report(self, happening: Happening) -> None:
         for observer in self.observers:

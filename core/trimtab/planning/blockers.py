@@ -55,6 +55,11 @@ class Blockers:
                 return kept
         return None
 
+    def first_unmodelled(self, pods: Iterable[Pod]) -> Kept | None:
+        """All that keeps a node from a terminationGracePeriod."""
+        movers = (pod for pod in pods if pod.shape.unmodelled and must_move(pod, self._settings))
+        return next((self._unmovable(pod, budgets=False) for pod in movers), None)
+
     def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
         """Those that evicting the pod would draw on."""
         if pod.shape not in self._by_shape:

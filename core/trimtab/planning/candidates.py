@@ -77,8 +77,7 @@ class Screen:
             if busy:
                 return busy
         overrides = reason is not None and policy is not None and policy.termination_grace_period is not None
-        blocked = self.blockers.first(pods)
-        if blocked and not (overrides and blocked.cause is not Cause.UNMODELLED):
+        if blocked := self.blockers.first_unmodelled(pods) if overrides else self.blockers.first(pods):
             return blocked
         movers = tuple(pod for pod in pods if must_move(pod, self._settings))
         if reason is None:

@@ -77,7 +77,8 @@ def _by_its_pods(board: Board, blockers: Blockers, removal: Removal, pods: Seque
     if not removal.pods and (arrived := next((pod for pod in pods if must_move(pod, board.settings)), None)):
         return f"pod {arrived.key} has arrived on it"
     overridden = removal.force_after is not None and removal.reason in (Reason.DRIFTED, Reason.EXPIRED)
-    kept = by_annotations(node) or (None if overridden else blockers.first(pods, budgets=False))
+    by_pods = blockers.first_unmodelled(pods) if overridden else blockers.first(pods, budgets=False)
+    kept = by_annotations(node) or by_pods
     return kept.message if kept else None
 
 

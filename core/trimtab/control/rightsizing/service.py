@@ -12,7 +12,7 @@ from trimtab.control.rightsizing.access import Complaints
 from trimtab.control.rightsizing.policies import PolicyController
 from trimtab.control.rightsizing.settings import RightsizingSettings
 from trimtab.control.rightsizing.vertical import VerticalController
-from trimtab.control.site import is_paused
+from trimtab.control.site import why_paused
 from trimtab.kube.client import Client
 from trimtab.model.cluster import Cluster
 from trimtab.model.plan import Plan
@@ -67,7 +67,7 @@ class Rightsizer:
         complaints = Complaints()
 
         def one_pass() -> None:
-            paused = is_paused(self._lease.annotations())
+            paused = bool(why_paused(self._lease.annotations()))
             controller.run(Offers(*self._latest).to, time.time(), paused=paused)
 
         # Advice given before the first plan could not be capped.
