@@ -69,7 +69,11 @@ def headline(plan: Plan) -> str:
 
 def purpose(reason: str) -> str:
     """Completes "the node is added ..."."""
-    launches = {"PendingPods": "for pending pods", "MinSize": "to reach its group's minimum size"}
+    launches = {
+        "PendingPods": "for pending pods",
+        "MinSize": "to reach its group's minimum size",
+        "Spare": "for pods that steering misses",
+    }
     return launches.get(reason, f"in place of {reason.lower()} nodes")
 
 
