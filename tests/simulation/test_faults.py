@@ -29,6 +29,8 @@ from trimtab.simulation.journal import Verb
 from trimtab.simulation.ports import RecordedProvider, VirtualCluster, VirtualLease
 
 SEEDS = range(int(os.environ.get("TRIMTAB_TEST_SEEDS", "12")))
+# In this one, new pods take the room that was kept for a pod which is to be moved.
+RARE_SEEDS = (124,)
 
 
 def weather(seed):
@@ -38,7 +40,7 @@ def weather(seed):
         return storm.journal
 
 
-@pytest.mark.parametrize("seed", SEEDS, ids="seed-{}-".format)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *RARE_SEEDS}), ids="seed-{}-".format)
 def test_no_rule_is_broken_in_a_storm(seed):
     assert weather(seed)
 

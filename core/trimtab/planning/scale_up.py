@@ -114,7 +114,9 @@ def _honour_reservations(board: Board, pods: dict[str, Pod]) -> Placed:
     for row, name in board.reserved.items():
         reservation = board.fleet.history.reservations[name]
         planned |= dict.fromkeys((*reservation.pods, *(mover.key for mover in reservation.movers)), row)
-    return as_planned(board, ((pods[key], row) for key, row in planned.items() if key in pods))
+    # Where a place has gone, the replica left out must be one that still runs, or a node would be bought for nothing.
+    keys = sorted((key for key in planned if key in pods), key=lambda key: key not in board.cluster.unbound)
+    return as_planned(board, ((pods[key], planned[key]) for key in keys))
 
 
 def _why_stopped(board: Board) -> str | None:
