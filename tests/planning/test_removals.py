@@ -202,3 +202,11 @@ def test_a_termination_grace_period_overrides_every_pod_but_one_that_is_not_unde
     policy = Policy(expire_after=3600, termination_grace_period=60, budgets=(Budget(nodes=NodeCount(1)),))
     residents = pod("a-0", node="n1", safe_to_evict="false"), pod("b-0", node="n1", unmodelled=unmodelled)
     assert removed(decide(snapshot([group(nodes=["n1"])], *residents), Settings(policies=(policy,)), NOW)) == expected
+
+
+@pytest.mark.parametrize(("steer", "expected"), [(True, ["n3"]), (False, [])])
+def test_without_steering_a_node_stays_if_a_small_pod_could_take_a_large_ones_room(steer, expected):
+    fixed = [pod(f"fixed-{n}", node=f"n{n}", cpu=cpu, owner=None) for n, cpu in ((1, 2), (2, 3))]
+    movers = pod("large-0", node="n3", cpu=2), pod("small-0", node="n3", cpu=1)
+    world = snapshot([group(nodes=["n1", "n2", "n3"])], fixed, *movers)
+    assert removed(decide(world, consolidating(steer=steer), NOW)) == expected

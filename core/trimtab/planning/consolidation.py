@@ -11,6 +11,7 @@ from trimtab.model.pods import PodShape
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.balancing import families, imbalance
 from trimtab.planning.candidates import Candidate
+from trimtab.planning.one_by_one import fit_if_spread
 from trimtab.planning.placing import group_sizes
 from trimtab.planning.rearranging import rearrange, required_saving
 from trimtab.planning.removals import Change, Removals
@@ -21,6 +22,7 @@ _MOST_SHAPES = 250
 _MOST_TRIES = 3
 _MOST_SINGLE_TRIES = 10
 _MOST_PODS_TRIED = 20_000
+_MOST_PODS_UNSTEERED = 500
 
 _NO_SAVING = Kept(Cause.NO_SAVING, "no cheaper arrangement of its pods is worth the disruption")
 
@@ -78,7 +80,7 @@ class Consolidator:
     def _try(self, candidates: list[Candidate]) -> bool:
         mark = self._board.layout.mark()
         change = rearrange(self._removals, candidates) if candidates else None
-        if change and self._stays_balanced(change):
+        if change and self._stays_balanced(change) and self._will_land(change):
             self._removals.commit(change)
             return True
         self._board.layout.revert(mark)
@@ -90,19 +92,27 @@ class Consolidator:
         preference = removals.preference(ordered)
         for candidate in ordered:
             kept = removals.allowance.below_minimum(candidate.node, candidate.group) or removals.refusal(candidate)
-            if kept or tried > _MOST_PODS_TRIED:
+            if kept or tried > (_MOST_PODS_TRIED if self._board.settings.steer else _MOST_PODS_UNSTEERED):
                 removals.keep([candidate], kept or Kept(Cause.WAITING, "emptier nodes are dealt with first"))
                 continue
             worthwhile = required_saving(candidate, self._board) < candidate.price
             if worthwhile and self._stays_balanced(Change([candidate])):
                 tried += len(candidate.movers)
-                if (moves := removals.empty_out(candidate, preference)) is not None:
+                mark, moves = self._board.layout.mark(), removals.empty_out(candidate, preference)
+                if moves is not None and self._will_land(Change([candidate], moves)):
                     removals.commit(Change([candidate], moves))
                     continue
+                self._board.layout.revert(mark)
                 if removals.kept[candidate.name].cause is Cause.NO_PLACE:
                     removals.keep([candidate], _NO_SAVING)
             rest.append(candidate)
         return [candidate for candidate in rest if candidate.row not in removals.receiving]
+
+    def _will_land(self, change: Change) -> bool:
+        if self._board.settings.steer:
+            return True
+        moves = {key: row for each in (*self._removals.changes, change) for key, row in each.moves.items()}
+        return fit_if_spread(self._board, moves)
 
     def _stays_balanced(self, change: Change) -> bool:
         if not self._families:

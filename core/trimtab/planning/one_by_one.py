@@ -45,6 +45,20 @@ def into_free_room(board: Board, pods: Iterable[Pod], avoid: Iterable[int] = ())
     return placed
 
 
+def fit_if_spread(board: Board, placed: Placed) -> bool:
+    """Whether these pods would still all fit if the smallest came first, and each took the roomiest node."""
+    layout = board.layout
+    mark = layout.mark()
+    rows = sorted(row for row in set(placed.values()) if not layout.closed[row])
+    pods = in_order(pod for row in rows for pod in layout.pods_on(row) if pod.key in placed)
+    for pod in pods:
+        layout.lift(pod, placed[pod.key])
+    while pods and len(rows := np.flatnonzero(layout.would_fit(pods[-1]) & layout.present).tolist()):
+        layout.place(pods.pop(), rows[layout.free(CPU)[rows].argmax()])
+    layout.revert(mark)
+    return not pods
+
+
 class Slots(NamedTuple):
     """Interchangeable pods, and how many of them each row is meant to take."""
 
