@@ -163,6 +163,8 @@ class Storm(Simulation):
             self.dice.choice([self.safety.cordon_by_hand, self.taint_by_hand])(self.dice.choice(nodes))
 
     def taint_by_hand(self, node):
+        # If it is the group's only node, those that are booting are expected to have the taint too.
+        self.upset(next(machine.group for machine in self.machines if machine.node == node), STORM_SECONDS)
         self.store.update_node(node, taints=tuple(dict.fromkeys([*self.store.node(node).taints, Taint("suspect")])))
 
     def drift(self):
