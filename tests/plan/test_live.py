@@ -5,7 +5,7 @@ import shlex
 import subprocess
 
 from tests.support import objects
-from tests.support.programs import kubernetes_program
+from tests.support.programs import conda_program
 from trimtab.kube.gaps import DUMP_COMMAND
 
 
@@ -24,9 +24,10 @@ def test_the_cluster_its_capture_and_kubectls_dumps_give_one_plan(api_server, tr
     assert "hunter2" not in capture
     assert {request["verb"] for request in api_server.requests_by("reader")} <= {"get", "list", "watch"}
 
+    kubectl = conda_program("kubectl", "kubernetes-client=1.34")
     advised = shlex.split(DUMP_COMMAND.partition(">")[0])[1:]
     for words in (advised, ["cluster-info", "dump", "-A"], ["cluster-info", "dump", "-A", "-o", "yaml"]):
-        command = [kubernetes_program("kubectl"), *reader, f"--cache-dir={tmp_path / 'cache'}", *words]
+        command = [kubectl, *reader, f"--cache-dir={tmp_path / 'cache'}", *words]
         dumped = plan(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
         assert dumped | {"assumptions": []} == live | {"assumptions": []}
 

@@ -27,6 +27,8 @@ def isolate(patch: pytest.MonkeyPatch, folder: Path) -> Path:
         "CLOUDSDK_CONFIG": absent,
         "NO_GCE_CHECK": "true",
         "KUBECONFIG": absent,
+        # Reports wrap to it, and readline sets it for pytest's workers.
+        "COLUMNS": 120,
         loopback_only.REFUSALS: refusals,
     }
     for name, value in environment.items():

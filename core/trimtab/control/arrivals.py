@@ -37,6 +37,8 @@ class Arrival:
     released_at: float | None = None
     nominees: dict[str, PodShape] = field(default_factory=dict)
     tries: Counter[str] = field(default_factory=Counter)
+    # Pods that no nomination would help.
+    loose: set[str] = field(default_factory=set)
 
     def pending(self, view: Cluster) -> list[Pod]:
         return [pod for key in self.reservation.pods if (pod := view.unbound.get(key)) and pod.deleted is None]

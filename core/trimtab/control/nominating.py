@@ -30,7 +30,9 @@ class Nominator:
         """Those of its pods that have no nomination, and still have room. Returns whether there were any."""
         name, pending = arrival.reservation.node or "", arrival.pending(view)
         lacking = [pod for pod in pending if pod.nominated_node is None and pod.key not in self._unseen]
-        wanted = [p for p in lacking if arrival.tries[p.key] < most_tries and not self._is_loose(p, arrival, view)]
+        wanted = [pod for pod in lacking if arrival.tries[pod.key] < most_tries and pod.key not in arrival.loose]
+        arrival.loose |= self._loose(wanted, arrival, view)
+        wanted = [pod for pod in wanted if pod.key not in arrival.loose]
         if not wanted or not self.permitted or name not in view.nodes:
             return False
         # A nomination that cannot be met is never retried, and keeps other pods out of the room that is left.
@@ -49,12 +51,12 @@ class Nominator:
                 self._site.spawn(self._write(pod, name))
         return len(self._unseen) > count
 
-    def _is_loose(self, pod: Pod, arrival: Arrival, view: Cluster) -> bool:
-        if not pod.shape.spread:
-            return False
+    def _loose(self, pods: list[Pod], arrival: Arrival, view: Cluster) -> set[str]:
+        if not any(pod.shape.spread for pod in pods):
+            return set()
         in_zone = (a for a in self._arrivals.by_key.values() if a.reservation.zone == arrival.reservation.zone)
-        peers = [peer for other in in_zone for peer in other.pending(view)]
-        return is_loose(pod.shape, sum(peer.shape.spread == pod.shape.spread for peer in peers))
+        peers = Counter(peer.shape.spread for other in in_zone for peer in other.pending(view))
+        return {pod.key for pod in pods if is_loose(pod.shape, peers[pod.shape.spread])}
 
     async def _write(self, pod: Pod, node: str) -> None:
         site = self._site
