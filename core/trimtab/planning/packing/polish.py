@@ -29,13 +29,15 @@ def polish(problem: Problem, bins: list[Bin]) -> list[Bin]:
 
 
 def _partners(problem: Problem, first: Bin, others: list[Bin]) -> list[int]:
-    """Those that could join the first as far as room and price go."""
+    """Those that could join the first as far as room, price and the most of a class to a bin go."""
     if not others:
         return []
     offers, counts = stack(others)
     roomy = np.all(((counts + first.counts) @ problem.sizes)[:, None] <= problem.room, axis=2)
     cheap = problem.price <= (problem.price[offers] + problem.price[first.offer] + 1e-9)[:, None]
-    return [int(index) for index in np.flatnonzero((roomy & cheap).any(axis=1))]
+    held = np.flatnonzero(first.counts)
+    few_enough = np.all(counts[:, held] + first.counts[held] <= problem.most[:, held].max(axis=0), axis=1)
+    return [int(index) for index in np.flatnonzero((roomy & cheap).any(axis=1) & few_enough)]
 
 
 def _has_residents(problem: Problem, offer: int) -> bool:
