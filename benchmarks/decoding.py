@@ -1,4 +1,4 @@
-"""How long pods take to decode, and how much memory they keep: `python benchmarks/decoding.py [PODS]`."""
+"""How long pods take to decode, and how much memory they keep: `python -m benchmarks.decoding [PODS]`."""
 
 import argparse
 import time

@@ -1,4 +1,4 @@
-"""Time and peak memory of one recommendation pass: `python benchmarks/recommend.py [--containers N]`.
+"""Time and peak memory of one recommendation pass: `python -m benchmarks.recommend [--containers N]`.
 
 A pass indexes the cached objects, collects garbage, decodes and records a minute's metrics, estimates, caps, and finds
 the statuses to write. It runs on one thread with the network left out, so time is CPU time. Memory is that of the

@@ -148,3 +148,10 @@ MONEY = [
 @pytest.mark.parametrize(("dollars", "by_the_hour", "by_the_month"), MONEY)
 def test_money_is_as_precise_as_its_size_calls_for(dollars, by_the_hour, by_the_month):
     assert (wording.hourly(dollars), wording.monthly(dollars, signed=True)) == (by_the_hour, by_the_month)
+
+
+def test_blockers_promise_no_more_than_the_bound_leaves(trimtab, write):
+    half_full = [*group("small", ["a", "b"]), *replicas("db", ["a", "b"], cpu="2"), *strict_budget("db")]
+    text = trimtab("plan", "-f", write(half_full))
+    assert "keeps 2 nodes, $292 a month" in text
+    assert "At most $146 a month of it can be saved" in text

@@ -162,6 +162,9 @@ def _blockers(findings: Findings, page: Page) -> None:
         if blocker.fix:
             page.line(f"Fix: {blocker.fix}", indent=6)
     page.left_out(len(found) - _MOST, "blockers")
+    plan = findings.plan
+    if plan.lower_bound is not None and sum(b.hourly_cost for b in found) > (gap := plan.cost_after - plan.lower_bound):
+        page.line((f"That is what the nodes cost. At most {monthly(max(gap, 0))} a month of it can be saved.", "dim"))
 
 
 def _stays(findings: Findings, page: Page) -> None:
