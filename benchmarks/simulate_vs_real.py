@@ -33,6 +33,12 @@ TOLERANCE = 0.05
 NODE_STARTUP_SECONDS = 6
 SEEDS = 5
 REST_SECONDS, LONGEST_PHASE_SECONDS = 35, 600
+# Shorter than a rest, or a phase could end while consolidation is merely backed off.
+SHORT_WAITS = (
+    "--scale-down-delay-after-add=10s",
+    "--initial-node-group-backoff-duration=10s",
+    "--max-node-group-backoff-duration=15s",
+)
 # CPUs, GiB and dollars an hour.
 GROUPS = {
     "general-4": (4, 16, 0.20),
@@ -127,7 +133,7 @@ def compare(folder, steer):
     """Prints a row for each phase, and returns the largest difference."""
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(CONFIG))
-    flags = (f"--steer={steer}", f"--config={folder}/config.json", "--scale-down-delay-after-add=10s")
+    flags = (f"--steer={steer}", f"--config={folder}/config.json", *SHORT_WAITS)
     phases = real(folder, flags)
     by_phase = zip(*(simulated(folder, flags, phases, seed) for seed in range(SEEDS)), strict=True)
     differences = []

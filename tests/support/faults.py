@@ -31,7 +31,7 @@ class Storm(Simulation):
         super().__init__(seed=seed)
         self.dice = dice = self.random("storm")
         self.upset_until = dict.fromkeys([*SLOTS, "control"], 0.0)
-        self.recent_demand = deque(maxlen=24)
+        self.recent_demand = deque([0], maxlen=24)
         self.recent_totals = deque(maxlen=240)
         self.replacements = []
         self.short_since = None
@@ -115,6 +115,8 @@ class Storm(Simulation):
         self.upset_until[what] = max(self.upset_until[what], self.clock.now() + seconds)
 
     def change_load(self):
+        # A purchase may be under way for a peak that came and goes between two samples.
+        self.recent_demand[-1] = max(self.recent_demand[-1], self.demand())
         self.workloads.scale(self.dice.choice(list(self.workloads)[:3]), self.dice.choice([0, 1, 3, 6, 12, 20]))
 
     def end_process(self):
