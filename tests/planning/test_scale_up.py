@@ -240,3 +240,10 @@ def test_a_late_instance_that_cannot_be_removed_bars_its_group_only_once():
     served = {"workers": Backoff(failed_at=NOW - 400, until=NOW - 100, message="late")}
     late = snapshot(groups, timers=SINCE_LONG, backoffs=served)
     assert bought(plan_for(replace(late, cluster=snapshot([], pod()).cluster))) == {"workers": 1}
+
+
+@pytest.mark.parametrize(("expander", "mentioned"), [("cheapest", True), ("least-waste", False)])
+def test_a_plan_leaves_out_the_spare_that_a_run_would_buy_and_says_so(expander, mentioned):
+    plan = plan_for(snapshot([group()], pods(60, "db", cpu=3), pods(60, "web", cpu=1)), expander)
+    assert len(plan.add) == 60
+    assert any("one spare node of workers" in line for line in plan.assumptions) == mentioned

@@ -10,7 +10,7 @@ from trimtab.model.plan import Unschedulable
 from trimtab.model.pods import Pod
 from trimtab.model.times import format_duration
 from trimtab.planning.blockers import must_move
-from trimtab.planning.board import Board
+from trimtab.planning.board import Board, Source
 from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.explain import why_unplaced
 from trimtab.planning.margin import spare_for
@@ -26,6 +26,8 @@ class ScaleUp:
     # Rows that pods are on their way to, pending or from a node that is leaving.
     expecting: set[int] = field(default_factory=set)
     for_min_size: set[int] = field(default_factory=set)
+    # Only a controller that steers buys the spare. Any other plan merely mentions it.
+    spare_source: Source | None = None
     spare: int | None = None
 
 
@@ -50,8 +52,10 @@ def scale_up(board: Board, expanders: Sequence[Expander]) -> ScaleUp:
         result.unschedulable |= why_unplaced(board, [pod for pod in deserving if pod.key not in result.placed])
     result.placed |= into_free_room(board, [pod for pod in homeless if pod.key in refused])
     result.unschedulable |= {key: Unschedulable(reason) for key, reason in refused.items() if key not in result.placed}
-    if board.fleet.history.steering and expanders[0] is CHEAPEST and (source := spare_for(board, result.placed)):
-        result.spare = board.buy(source)
+    if board.settings.steer and expanders[0] is CHEAPEST:
+        result.spare_source = spare_for(board, result.placed)
+    if result.spare_source and board.fleet.history.steering:
+        result.spare = board.buy(result.spare_source)
     if not stopped:
         result.for_min_size = _reach_min_sizes(board)
     result.expecting = {*result.placed.values(), *reserved.values(), *others.values(), *board.reserved}

@@ -9,7 +9,7 @@ from trimtab.model.plan import GroupStatus, NewNode, Plan, Step
 from trimtab.model.snapshot import Reservation
 from trimtab.planning.board import Board
 from trimtab.planning.expanders import parse_priorities
-from trimtab.planning.margin import is_loose, spare_for
+from trimtab.planning.margin import is_loose
 from trimtab.planning.removals import Change, Removals
 from trimtab.planning.scale_up import ScaleUp
 from trimtab.planning.templates import named, overhead_pods
@@ -138,7 +138,7 @@ def _assumptions(board: Board, growth: ScaleUp) -> Iterator[str]:
         )
         if len({shape.requests for (shape, _), replicas in by_zone.items() if is_loose(shape, replicas)}) > 1:
             yield "pods with zone spread cannot be steered, so `trimtab run` may buy a little room to spare for them"
-        elif spare := spare_for(board, growth.placed):
+        elif spare := growth.spare_source:
             yield f"`trimtab run` would also buy one spare node of {spare.group.name}, for pods that steering misses"
     for key in growth.placed:
         if unmodelled := board.cluster.unbound[key].shape.unmodelled:
