@@ -1,6 +1,7 @@
 """Watch sinks that keep one kind each up to date in a shared index."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -22,7 +23,7 @@ from trimtab.model.pods import Pod
 
 log = structlog.get_logger()
 
-# About 25 MB. Beyond it, nominating a pod costs a read as well as the write.
+# About 25 MB. Beyond it, a write costs a read as well.
 _MOST_ORIGINALS = 5000
 
 
@@ -108,8 +109,8 @@ class Mirror:
             return stand_in, f"{self._kind} {key} cannot be read: {error}"
 
 
-class PodMirror(Mirror):
-    """Also keeps the JSON of unschedulable pods, which are the ones that get nominated."""
+class _SteeringMirror(Mirror, ABC):
+    """Also keeps the JSON of the objects that steering is about to write, since it races the scheduler."""
 
     def __init__(self, store: Store, resource: ApiResource) -> None:
         super().__init__(store, resource)
@@ -128,13 +129,21 @@ class PodMirror(Mirror):
         super().drop(identity)
 
     def _decode(self, raw: msgspec.Raw) -> tuple[ClusterObject | None, str | None]:
-        pod, problem = super()._decode(raw)
-        if isinstance(pod, Pod) and pod.unschedulable and len(self.originals) < _MOST_ORIGINALS:
-            self.originals[pod.key] = bytes(raw)
-        return pod, problem
+        obj, problem = super()._decode(raw)
+        if obj and self._is_steered(obj) and len(self.originals) < _MOST_ORIGINALS:
+            self.originals[key_of(obj)] = bytes(raw)
+        return obj, problem
+
+    @abstractmethod
+    def _is_steered(self, obj: ClusterObject) -> bool: ...
 
 
-class NodeMirror(Mirror):
+class PodMirror(_SteeringMirror):
+    def _is_steered(self, obj: ClusterObject) -> bool:
+        return isinstance(obj, Pod) and obj.unschedulable
+
+
+class NodeMirror(_SteeringMirror):
     """Also takes nodes that were read or written directly. Versions decide between those and the watch's."""
 
     def __init__(self, store: Store, resource: ApiResource) -> None:
@@ -142,8 +151,6 @@ class NodeMirror(Mirror):
         self._watched = 0
         # The versions of nodes that the watch has yet to catch up with.
         self._ahead: dict[str, int] = {}
-        # The JSON of held nodes, whose release is a race with the scheduler.
-        self.originals: dict[str, bytes] = {}
 
     def get(self, name: str) -> Node | None:
         with self._store.editing() as index:
@@ -173,19 +180,10 @@ class NodeMirror(Mirror):
         # The listing will show all that was written before now, even if a restore has set versions back.
         with self._store.editing():
             self._watched, self._ahead = 0, {}
-        self.originals.clear()
         super().replace(listing)
 
-    def put(self, identity: Identity, raw: msgspec.Raw) -> None:
-        node, problem = self._decode(raw)
-        self.originals.pop(identity.key, None)
-        if isinstance(node, Node) and HOLD in node.marks.annotations:
-            self.originals[identity.key] = bytes(raw)
-        self._apply(identity, node, problem)
-
-    def drop(self, identity: Identity) -> None:
-        self.originals.pop(identity.key, None)
-        super().drop(identity)
+    def _is_steered(self, obj: ClusterObject) -> bool:
+        return isinstance(obj, Node) and HOLD in obj.marks.annotations
 
     def _set(self, key: str, obj: ClusterObject | None, version: str) -> None:
         self._watched = int(version)

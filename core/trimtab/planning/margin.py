@@ -83,8 +83,10 @@ def _at_average_ratio(demand: Demand, loose: Flags) -> Floats:
 def spare_for(board: Board, placed: Placed) -> Source | None:
     """The node to buy beside the board's purchases: the cheapest of those that would take the most of their pods."""
     bought = board.purchases()
+    if len(bought) < _LARGE_RELEASE:
+        return None
     pods = [board.cluster.unbound[key] for key, row in sorted(placed.items()) if row in bought]
-    if len(bought) < _LARGE_RELEASE or len({pod.shape.requests for pod in pods}) < 2:
+    if len({pod.shape.requests for pod in pods}) < 2:
         return None
     if any(is_loose(shape, count) for shape, count in Counter(pod.shape for pod in pods).items()):
         return None
