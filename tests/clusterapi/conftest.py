@@ -46,10 +46,8 @@ def open_client():
 def connect(api_server, capi, open_client):
     """`connect(*discovery_flags, meddling=None, rights=None)` gives a new provider, as a new process would have."""
 
-    def connected(*discovery, meddling=None, rights=None, changed=lambda: None):
-        # Rights are named after their content, because a changed role takes a moment to come into force.
-        rules = rights or capi.dialect.rights()
-        real = open_client(api_server.user(f"provider-{abs(hash(str(rules)))}", rules))
+    def connected(*discovery, meddling=None, rights=None, kubeconfig=None, changed=lambda: None):
+        real = open_client(kubeconfig or api_server.someone_with(rights or capi.dialect.rights()))
         context = ProviderContext(
             config=ProviderConfig(node_group_auto_discovery=discovery),
             kubernetes=lambda _: (meddling or Meddling()).around(real),

@@ -36,7 +36,7 @@ ARRANGEMENTS = {
 def test_the_five_arrangements(api_server, capi, open_client, kubeconfig, cloud_config, authoritative, expected):
     workers = capi.add("workers")
     files = {
-        name: str(api_server.user(name, capi.dialect.rights() if name == expected else []))
+        name: str(api_server.someone_with(capi.dialect.rights() if name == expected else []))
         for name in ("in-cluster", "workload", "management")
     }
     config = ProviderConfig(
@@ -92,19 +92,12 @@ def test_discovery_flags(api_server, capi, connect):
 
 def test_a_role_in_the_named_namespace_suffices(api_server, capi, connect):
     capi.add("workers")
-    rights = [objects.rule("", "nodes", "get")]
-    with pytest.raises(DeniedError, match="list and watch machinedeployments"):
-        connect(rights=rights).groups()
+    kubeconfig = api_server.user("namespaced", [])
+    api_server.grant("namespaced", capi.dialect.rights(), "default")
 
-    role, binding = objects.cluster_role_with_binding("namespaced", capi.dialect.rights())
-    everyone = [{"apiGroup": objects.RBAC, "kind": "Group", "name": "system:serviceaccounts"}]
-    capi.api.create(role)
-    binding |= {"kind": "RoleBinding", "metadata": {"name": "namespaced", "namespace": "default"}, "subjects": everyone}
-    capi.api.create(binding)
-    try:
-        assert names(connect("clusterapi:namespace=default", rights=rights)) == ["workers"]
-    finally:
-        capi.api.delete(binding)
+    assert names(connect("clusterapi:namespace=default", kubeconfig=kubeconfig)) == ["workers"]
+    with pytest.raises(DeniedError, match="list and watch machinedeployments"):
+        connect(kubeconfig=kubeconfig).groups()
 
 
 @pytest.mark.parametrize(

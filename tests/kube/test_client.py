@@ -61,7 +61,7 @@ def test_a_listing_is_paged_and_then_watched(api_server, folder, monkeypatch):
         folder.add("f")
         api_server.api.delete(f"{folder.path}/a")
         eventually(lambda: names(collection) == list("bcdef") and len(changes) == 3)
-    assert [event["verb"] for event in api_server.requests_by("pager")].count("list") == 3
+    eventually(lambda: [event["verb"] for event in api_server.requests_by("pager")].count("list") == 3)
 
 
 def test_a_broken_watch_resumes_and_an_expired_one_lists_again(api_server, folder, tmp_path):

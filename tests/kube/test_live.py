@@ -221,10 +221,7 @@ def test_an_optional_kind_that_is_forbidden_is_named_once_and_unseen(live):
 def test_forbidden_budgets_stop_removals_until_the_right_is_granted(api_server, live):
     cluster = live("no-budgets", without("policy"))
     assert "resources: [poddisruptionbudgets]" in cluster.stale()
-    for grant in objects.cluster_role_with_binding("budgets", [objects.rule("policy", "*", "list watch")]):
-        api_server.api.create(
-            grant | ({"subjects": [grant["subjects"][0] | {"name": "no-budgets"}]} if "subjects" in grant else {})
-        )
+    api_server.grant("no-budgets", [objects.rule("policy", "*", "list watch")])
     eventually(lambda: cluster.stale() is None and not cluster.view().unseen_kinds)
 
 

@@ -21,14 +21,11 @@ SHORT_LEASE = (
 class Scene:
     def __init__(self, plane, kubelets, capi, run_trimtab):
         self.plane, self.api, self.kubelets, self.capi = plane, plane.api, kubelets, capi
-        self._run, self._users = run_trimtab, {}
+        self._run = run_trimtab
         self.workers = capi.add("workers")
 
     def user(self, name="trimtab"):
-        # Granting again would take the rights from a running process for a moment.
-        if name not in self._users:
-            self._users[name] = self.plane.user(name, [*AUTOSCALER_RIGHTS, *self.capi.dialect.rights()])
-        return self._users[name]
+        return self.plane.user(name, [*AUTOSCALER_RIGHTS, *self.capi.dialect.rights()])
 
     def start(self, *flags, kubeconfig=None, env=None):
         usual = ("--cloud-provider=clusterapi", "--leader-elect-retry-period=250ms")

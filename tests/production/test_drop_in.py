@@ -5,7 +5,7 @@ import json
 from tests.production.scene import LEASE, STATUS, fetch, metric, wait_for_a_decision
 from tests.support import objects
 from tests.support.api import NODES
-from tests.support.objects import RBAC, rule
+from tests.support.objects import rule
 from tests.support.waiting import consistently, eventually
 from trimtab.cli.main import main
 
@@ -30,12 +30,7 @@ CHART_ROLE = [
 
 
 def chart_user(scene, name):
-    role, binding = objects.cluster_role_with_binding(name, CHART_ROLE)
-    metadata = {"metadata": {"name": name, "namespace": "kube-system"}}
-    scene.api.create(role | metadata | {"kind": "Role"})
-    scene.api.create(
-        binding | metadata | {"kind": "RoleBinding", "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": name}}
-    )
+    scene.plane.grant(name, CHART_ROLE, "kube-system")
     return scene.plane.user(name, [*CHART_CLUSTER_ROLE, *scene.capi.dialect.rights()])
 
 

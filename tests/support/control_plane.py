@@ -3,6 +3,7 @@
 import json
 import secrets
 import shutil
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -56,6 +57,7 @@ class ControlPlane:
         self._scheduler, self._controllers, self._audit, self._flags = scheduler, controllers, audit, flags or {}
         self._port, self._etcd = free_port(), f"http://127.0.0.1:{free_port()}"
         self._token = secrets.token_hex(16)
+        self._users: dict[str, tuple[list[Json], Path]] = {}
         self.server = f"https://127.0.0.1:{self._port}"
         self.authority = folder / "certs" / "apiserver.crt"
         self.api = Api(self.server, self.authority, self._token)
@@ -78,14 +80,26 @@ class ControlPlane:
         shutil.rmtree(self.folder / "etcd", ignore_errors=True)
 
     def user(self, name: str, rules: Sequence[Json]) -> Path:
-        """The kubeconfig of a service account in kube-system that has just these rights (`objects.rule`)."""
-        for grant in objects.cluster_role_with_binding(name, rules):
-            self.api.delete(grant)
-            self.api.create(grant)
-        kubeconfig = self.service_account("kube-system", name)
-        if rules:
-            eventually(lambda: self._allows(name, rules[-1]), f"the rights of {name}")
+        """The kubeconfig of a service account in kube-system that has just these rights (`objects.rule`).
+
+        They are granted once: the server learns of a rewritten role a moment late, so requests would race with it.
+        """
+        if name not in self._users:
+            self.grant(name, rules)
+            self._users[name] = list(rules), self.service_account("kube-system", name)
+        granted, kubeconfig = self._users[name]
+        assert granted == list(rules), f"{name} already has other rights; use another name"
         return kubeconfig
+
+    def someone_with(self, rules: Sequence[Json]) -> Path:
+        """As `user`, where the name does not matter."""
+        return self.user(f"user-{zlib.crc32(json.dumps(rules).encode()):08x}", rules)
+
+    def grant(self, user: str, rules: Sequence[Json], namespace: str = "") -> None:
+        """Add to a user's rights, in one namespace or else everywhere, and wait until they are in force."""
+        for obj in objects.role_with_binding(f"{user}-{secrets.token_hex(4)}", rules, user=user, namespace=namespace):
+            self.api.create(obj)
+        eventually(lambda: all(self._allows(user, rule, namespace) for rule in rules), f"the rights of {user}")
 
     def service_account(self, namespace: str, name: str) -> Path:
         """The kubeconfig of a service account, which is created if need be. Bind its roles yourself."""
@@ -178,11 +192,11 @@ class ControlPlane:
         except ApiError:
             return False
 
-    def _allows(self, name: str, rule: Json) -> bool:
+    def _allows(self, user: str, rule: Json, namespace: str) -> bool:
         resource, _, subresource = rule["resources"][0].partition("/")
         action = {"group": rule["apiGroups"][0], "resource": resource, "subresource": subresource}
-        action |= {"verb": rule["verbs"][0], "name": rule.get("resourceNames", [""])[0]}
-        review = {"spec": {"user": f"system:serviceaccount:kube-system:{name}", "resourceAttributes": action}}
+        action |= {"verb": rule["verbs"][0], "name": rule.get("resourceNames", [""])[0], "namespace": namespace}
+        review = {"spec": {"user": f"system:serviceaccount:kube-system:{user}", "resourceAttributes": action}}
         return self.api.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"]
 
     def _emptied(self, path: str) -> bool:

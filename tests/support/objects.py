@@ -89,15 +89,16 @@ def rule(group: str, resources: str, verbs: str) -> Json:
     return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
 
 
-def cluster_role_with_binding(name: str, rules: Sequence[Json]) -> list[Json]:
-    """What gives these rights to the service account of this name in kube-system."""
+def role_with_binding(name: str, rules: Sequence[Json], *, user: str, namespace: str = "") -> list[Json]:
+    """What gives these rights to a service account of kube-system, in one namespace or else everywhere."""
+    kind, scope = ("Role", {"namespace": namespace}) if namespace else ("ClusterRole", {})
     binding = {
-        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": name},
-        "subjects": [{"kind": "ServiceAccount", "namespace": "kube-system", "name": name}],
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "namespace": "kube-system", "name": user}],
     }
     return [
-        resource(f"{RBAC}/v1", "ClusterRole", name) | {"rules": list(rules)},
-        resource(f"{RBAC}/v1", "ClusterRoleBinding", name) | binding,
+        resource(f"{RBAC}/v1", kind, name, **scope) | {"rules": list(rules)},
+        resource(f"{RBAC}/v1", f"{kind}Binding", name, **scope) | binding,
     ]
 
 

@@ -10,9 +10,10 @@ from typing import Self
 
 
 def free_port() -> int:
-    """A loopback port that nothing listens on just now."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """A loopback port that nothing listens on, and that the system gives to nobody else for a minute."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        # The side that closes first waits in TIME_WAIT, which only a server that asks for this very port overrides.
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 

@@ -43,6 +43,18 @@ def test_users_have_only_their_rights_and_are_audited(control_plane):
     eventually(lambda: [event["responseStatus"]["code"] for event in control_plane.requests_by("reader")] == [200, 403])
 
 
+def test_asking_for_a_user_again_leaves_the_role_that_is_in_use_alone(control_plane):
+    def roles():
+        return control_plane.api.items(f"/apis/{objects.RBAC}/v1/clusterroles")
+
+    rights = [objects.rule("", "pods", "watch")]
+    kubeconfig, before = control_plane.user("watcher", rights), roles()
+
+    assert (control_plane.user("watcher", rights), roles()) == (kubeconfig, before)
+    with pytest.raises(AssertionError, match="other rights"):
+        control_plane.user("watcher", [])
+
+
 def test_kubelets_run_pods_across_a_restart_and_notice_those_killed_undrained(control_plane, kubelets):
     api = control_plane.api
     api.create(objects.daemon_set("agent"))

@@ -59,7 +59,7 @@ def test_a_custom_controller_is_there_or_gone_or_unknown(api_server, client_of):
     vpas = [vpa(target=ref, target_api_version="example.com/v1") for ref in refs]
 
     def exist(*rules):
-        client = client_of(api_server.user(f"with-{len(rules)}", rules))
+        client = client_of(api_server.someone_with(rules))
         return list(map(Controllers(client, Inventory([]), vpas, Complaints()).exists, [*refs, WEB]))
 
     assert exist(objects.rule("*", "*/scale", "get")) == [True, False, False]

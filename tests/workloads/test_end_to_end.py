@@ -54,9 +54,10 @@ class Scene:
         capi.add("workers")
         kubelets.boot(objects.node("fixed"))
 
-    def start(self, *flags, user="trimtab", without=""):
+    def start(self, *flags, user="", without=""):
         rules = [rule for flag in flags for rule in RIGHTS.get(flag, ()) if without not in rule["resources"]]
-        kubeconfig = self.plane.user(user, [*AUTOSCALER_RIGHTS, *self.capi.dialect.rights(), *rules])
+        rules += [*AUTOSCALER_RIGHTS, *self.capi.dialect.rights()]
+        kubeconfig = self.plane.user(user, rules) if user else self.plane.someone_with(rules)
         usual = ("--cloud-provider=clusterapi", "--leader-elect-retry-period=250ms", "--recommender-interval=1s")
         return self._run(*usual, f"--kubeconfig={kubeconfig}", "--recommender-strategy=vpa", *flags)
 
