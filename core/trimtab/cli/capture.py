@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from trimtab.cli import inputs
 from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
-from trimtab.kube.api_resources import api_resources
+from trimtab.kube.api_resources import GUARD_KINDS, REQUIRED_KINDS, api_resources
 from trimtab.kube.capture import capture_lines
 from trimtab.kube.dump import Dump
 from trimtab.kube.files import FileObject, listed_object
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from trimtab.kube.client import Client
 
 FLAGS = inputs.FLAGS
-# Without one of these a live plan removes nothing, and so neither does its capture's.
-_GUARDS = ("PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume")
 
 
 def main(options: Options) -> int:
@@ -43,7 +41,7 @@ def _from_cluster(options: Options) -> tuple[Dump, inputs.Observation]:
     with connected(options) as live:
         listed_kinds: set[str] = set()
         dump = Dump(_listed(live.client, options.settings.namespace, listed_kinds), listed_kinds)
-        blind = next((f"{kind}s could not be read" for kind in _GUARDS if kind not in listed_kinds), None)
+        blind = next((f"{kind}s could not be read" for kind in GUARD_KINDS if kind not in listed_kinds), None)
         seen = Snapshot(cluster=dump.cluster(), groups=live.groups(), history=History(removals_stopped=blind))
         snapshot = with_live_history(seen, live.client, options)
         return dump, inputs.observed(snapshot, options)
@@ -55,7 +53,7 @@ def _listed(client: "Client", namespace: str, listed_kinds: set[str]) -> Iterato
             for raw in client.items(resource.path, resource.params):
                 yield listed_object("the cluster", resource.api_version, resource.kind, raw)
         except KubeError as error:
-            if error.status not in (403, 404) or resource.kind in ("Node", "Pod"):
+            if error.status not in (403, 404) or resource.kind in REQUIRED_KINDS:
                 raise
         else:
             listed_kinds.add(resource.kind)

@@ -10,6 +10,11 @@ from trimtab.model.pods import Pod
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
+REQUIRED_KINDS = ("Pod", "Node")
+# With one of these missing, a removal could look safe when it is not: an absent node's instance looks abandoned, and
+# a pod seems free to leave the zone or the node that its volume is on.
+GUARD_KINDS = ("Node", "PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume")
+
 
 @dataclass(frozen=True)
 class ApiResource:

@@ -5,7 +5,7 @@ import time
 import structlog
 from msgspec.structs import replace
 
-from trimtab.kube.api_resources import ApiResource, api_resources
+from trimtab.kube.api_resources import GUARD_KINDS, REQUIRED_KINDS, ApiResource, api_resources
 from trimtab.kube.client import Client
 from trimtab.kube.mirrors import Mirror, NodeMirror, PodMirror, Store
 from trimtab.kube.watch import Feed
@@ -13,11 +13,6 @@ from trimtab.model.cluster import Cluster
 from trimtab.model.errors import KubeError
 
 log = structlog.get_logger()
-
-_REQUIRED = ("Pod", "Node")
-# With one of these missing, a removal could look safe when it is not: an absent node's instance looks abandoned, and
-# a pod seems free to leave the zone or the node that its volume is on.
-_GUARDS = ("Node", "PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume")
 
 
 class Cache:
@@ -51,10 +46,10 @@ class Cache:
             if feed.listed or kind in self._reported:
                 continue
             problem = _why_unread(self._resources[kind], feed)
-            if kind in _REQUIRED:
+            if kind in REQUIRED_KINDS:
                 raise KubeError(f"{problem} ({feed.error})", status=403)
             self._reported.add(kind)
-            effect = "no node will be removed" if kind in _GUARDS else "carrying on without it"
+            effect = "no node will be removed" if kind in GUARD_KINDS else "carrying on without it"
             log.warning(f"A kind cannot be read; {effect}", kind=kind, reason=problem)
 
     def view(self) -> Cluster:
@@ -78,7 +73,7 @@ class Cache:
 
     def blind_spot(self) -> str | None:
         """What the view lacks, however fresh it is, that removals depend on."""
-        for kind in _GUARDS:
+        for kind in GUARD_KINDS:
             if not self._feeds[kind].listed:
                 return _why_unread(self._resources[kind], self._feeds[kind])
             if problems := list(self._mirrors[kind].unreadable.values()):
