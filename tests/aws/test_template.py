@@ -74,7 +74,8 @@ MIXES = {
 @pytest.mark.parametrize(("types", "expected"), MIXES.values(), ids=MIXES)
 def test_a_mixed_group_is_planned_for_the_least_that_could_come(cloud, planned, types, expected):
     cloud.add_group("web", overrides=mixed(*types))
-    assert size(planned()) == expected
+    group = planned()
+    assert (size(group), group.listed.template.mixed) == (expected, True)
 
 
 @pytest.mark.parametrize(("base", "percentage", "spot"), [(0, 0, True), (2, 0, False), (0, 50, False), (0, 100, False)])

@@ -1,20 +1,22 @@
+import dataclasses
 from collections import Counter
 
 import pytest
 from msgspec.structs import replace
 
-from tests.support.builders import NOW, group, node, pod, pods, shape, snapshot
+from tests.support.builders import GPU, NOW, group, node, pod, pods, shape, snapshot
 from trimtab.model.expanders import Expander
 from trimtab.model.groups import Instance
 from trimtab.model.nodes import HOSTNAME, ZONE, Taint
 from trimtab.model.objects import ConfigMap, Controller
-from trimtab.model.pods import PodTerm, Spread
+from trimtab.model.pods import PodTerm, Spread, Toleration
 from trimtab.model.selectors import Selector
 from trimtab.model.settings import Settings
-from trimtab.model.snapshot import Backoff, Timers
+from trimtab.model.snapshot import Backoff, LearnedSize, Timers
 from trimtab.planning.decide import decide
 from trimtab.planning.expanders import BUILT_IN
 from trimtab.planning.packing import effort, linear
+from trimtab.planning.templates import size_keys
 
 EXPANDERS = {expander.name: expander for expander in BUILT_IN}
 SMALL, LARGE = group("small", cpu=2, memory="8Gi", price=0.1), group("large", cpu=8, memory="32Gi", price=0.3)
@@ -247,3 +249,65 @@ def test_a_plan_leaves_out_the_spare_that_a_run_would_buy_and_says_so(expander, 
     plan = plan_for(snapshot([group()], pods(60, "db", cpu=3), pods(60, "web", cpu=1)), expander)
     assert len(plan.add) == 60
     assert any("one spare node of workers" in line for line in plan.assumptions) == mentioned
+
+
+def test_a_late_instance_of_a_group_that_only_grows_is_not_asked_to_go():
+    world = snapshot([group(instances=(LATE,), target=1, cannot_shrink="no Machines")], timers=SINCE_LONG)
+    plan = plan_for(replace(world, cluster=snapshot().cluster))
+    assert [cleanup.instances for cleanup in plan.cleanups] == [()]
+
+
+def test_a_node_is_found_whatever_the_letter_case_of_its_id():
+    world = snapshot([group(nodes=["n1"])], replace(node("n1"), provider_id="test://N1"))
+    assert plan_for(world).groups["workers"].nodes == ("n1",)
+
+
+def drifted(name="workers", **fields):
+    instance = Instance(id=name, provider_id=f"test://{name}-1", drift="a new image")
+    return group(name, instances=(instance,), target=1, **fields)
+
+
+def test_a_drifted_node_still_shows_the_labels_and_taints_that_its_provider_does_not_know():
+    labels = {"team": "db", "disk": "old", "kubernetes.io/arch": "arm64"}
+    old = node("workers-1", cpu=1, labels=labels, taints=(Taint("db"),))
+    member = pod("db-0", cpu=4, node_selector=labels | {"disk": "new"}, tolerations=(Toleration("db", "Exists"),))
+    plan = plan_for(snapshot([drifted(labels={"disk": "new"})], old, member, pod("web-0")))
+    assert (list(plan.placements), list(plan.unschedulable)) == (["default/db-0"], ["default/web-0"])
+
+
+def test_a_group_of_drifted_nodes_is_balanced_with_an_empty_one():
+    world = snapshot([drifted("a"), group("b", zone="b", price=0.3)], node("a-1", labels={"x": "y"}), pods(4, cpu=4))
+    assert bought(plan_for(world, balance_similar_node_groups=True)) == {"a": 1, "b": 2}
+
+
+def test_the_taints_of_a_node_that_is_not_ready_say_nothing_of_the_next():
+    broken = node("n1", ready=False, taints=(Taint("example.com/agent-not-ready"),))
+    assert bought(plan_for(snapshot([group(nodes=["n1"])], broken, pod()))) == {"workers": 1}
+
+
+def test_a_label_that_repeats_a_nodes_name_is_not_copied_to_the_next():
+    own = {"storage.example.com/node": "n1"}
+    pending = pod("pinned-0", cpu=4, node_selector=own), pod("free-0", cpu=4)
+    plan = plan_for(snapshot([group(nodes=["n1"])], node("n1", labels=own), pod(node="n1"), pending))
+    assert (list(plan.placements), list(plan.unschedulable)) == (["default/free-0"], ["default/pinned-0"])
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+@pytest.mark.parametrize("needs", [{"cpu": 6}, {"gpus": 1}], ids=["cpu", GPU])
+def test_a_larger_node_of_a_mixed_group_promises_nothing(mixed, needs):
+    larger = node("n1", cpu=8, gpus=1)
+    world = snapshot([group(nodes=["n1"], mixed=mixed)], larger, pod(node="n1", **needs), pod("web-1", **needs))
+    assert bought(plan_for(world)) == ({} if mixed else {"workers": 1})
+
+
+@pytest.mark.parametrize("resource", ["cpu", "memory", "pods", "ephemeral-storage"])
+def test_a_learned_size_lapses_when_the_template_offers_another(resource):
+    before = group(capacity={"ephemeral-storage": 20 * 2**30})
+    size = before.estimate.allocatable
+    learned = {size_keys(before)[0]: LearnedSize(capacity={}, allocatable={resource: size[resource] - 1}, seen=NOW)}
+    after = dataclasses.replace(before, estimate=replace(before.estimate, allocatable={**size, resource: 2**40}))
+
+    def planned(each):
+        return plan_for(snapshot([each], learned_sizes=learned)).groups["workers"].template.allocatable[resource]
+
+    assert (planned(before), planned(after)) == (size[resource] - 1, 2**40)

@@ -4,12 +4,13 @@ import math
 
 import pytest
 
-from tests.support.builders import listed, pod
+from tests.support.builders import listed, node, pod
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.control.happenings import ScaleUpFailed, Steered, UnregisteredRemoved
 from trimtab.model.marks import HOLD
-from trimtab.model.nodes import ZONE
+from trimtab.model.nodes import ZONE, Taint
 from trimtab.model.objects import Claim, Volume
+from trimtab.model.pods import Toleration
 from trimtab.model.quantity import GIB, MIB
 from trimtab.model.selectors import NodeTerm, Requirement
 from trimtab.simulation.journal import Verb
@@ -221,3 +222,29 @@ def test_pods_return_to_the_cheaper_group_once_it_has_machines_again(sim):
     sim.run_until(lambda: sim.sizes() == {"spot": 2}, within=45 * MINUTE)
     assert sim.churn_over(2 * HOUR) == []
     assert len(sim.journal.of(Verb.EVICT)) == 8
+
+
+def with_one_unneeded_node(sim, **really):
+    """The provider does not know what its nodes are really like."""
+    sim.group(target=1, traits=Traits(node=node(**really)))
+    sim.run(5 * MINUTE)
+    sim.start()
+    sim.run(MINUTE)
+
+
+def test_an_empty_group_is_remembered_with_its_labels_and_taints(sim):
+    with_one_unneeded_node(sim, labels={"team": "db"}, taints=(Taint("db"),))
+    sim.run_until(lambda: not sim.nodes(), within=HOUR)
+    sim.deploy("stranger")
+    assert sim.churn_over(HOUR) == []
+    sim.deploy("member", node_selector={"team": "db"}, tolerations=(Toleration("db", "Exists"),))
+    sim.run_until(lambda: sim.nodes() and sim.pending() == 1, within=5 * MINUTE)
+
+
+def test_a_taint_put_by_hand_on_its_last_node_does_not_outlive_that_node(sim):
+    with_one_unneeded_node(sim)
+    sim.store.update_node(*sim.nodes(), taints=(Taint("quarantine"),))
+    sim.run_until(lambda: not sim.nodes(), within=HOUR)
+    sim.deploy()
+    sim.settle()
+    assert sim.launched() == {"workers": 1}

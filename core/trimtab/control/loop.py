@@ -12,6 +12,7 @@ from trimtab.control.happenings import Trouble
 from trimtab.control.inventory import Inventory
 from trimtab.control.janitor import Janitor
 from trimtab.control.launching import Launcher
+from trimtab.control.learning import FormerNodes
 from trimtab.control.ledger import Ledger
 from trimtab.control.memory import Memory
 from trimtab.control.pacing import Pacer
@@ -64,6 +65,7 @@ class Controller:
         self._remover = Remover(site, inventory, ledger, self._launcher, self._arrivals, self._memory, self._snapshot)
         self._janitor = Janitor(site, inventory, self._steering, self._remover, self._memory)
         self._searcher = Searcher(site, self._memory, self._remover, expanders)
+        self._former_nodes = FormerNodes()
         self._pacer = Pacer()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._change_noted = self._deciding = self._stopping = False
@@ -142,6 +144,7 @@ class Controller:
             timers=self._memory.timers(),
             backoffs=dict(state.backoffs),
             learned_sizes=dict(state.learned_sizes),
+            former_nodes=self._former_nodes.of(groups),
             disruptions=tuple(state.disruptions),
             reservations=self._arrivals.reservations(),
             departing=dict(self._remover.departing),
@@ -168,6 +171,7 @@ class Controller:
             for observer in site.observers:
                 observer.decided(snapshot, self._searcher.completed(plan), site.now() - now)
             self._memory.note_plan(plan)
+            self._former_nodes.note(snapshot.groups, plan)
             if not self._dry_run:
                 self._act(snapshot, plan)
         except Exception:

@@ -1,27 +1,24 @@
-"""What the loop learns by watching: when things were first seen or last happened, and the true sizes of nodes."""
+"""What the loop learns by watching: when things were first seen or last happened."""
 
 from collections.abc import Mapping, Sequence
 
+from trimtab.control.learning import learn_sizes
 from trimtab.control.ledger import Ledger, next_backoff
 from trimtab.control.site import Site
 from trimtab.model.cluster import Cluster, Load
-from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Group, InstanceState
 from trimtab.model.nodes import Node
 from trimtab.model.plan import Plan, Removal
 from trimtab.model.pods import Owner, Pod
 from trimtab.model.policy import Reason
-from trimtab.model.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources
-from trimtab.model.snapshot import LearnedSize, Timers
+from trimtab.model.snapshot import Timers
 from trimtab.model.times import format_time
-from trimtab.planning.membership import Member, members
-from trimtab.planning.templates import is_of_type, size_keys
+from trimtab.planning.membership import members
 
 _CALLED_OFF_SECONDS = 30
 _MOST_DOUBLINGS = 4
 # A pod that needs a new node this soon after its workload was moved shows that the move saved nothing.
 _REGRET_SECONDS = 120
-_DAY = 86400
 
 
 class Memory:
@@ -35,6 +32,7 @@ class Memory:
         self._unregistered_since: dict[str, float] = {}
         self._retry_at: dict[str, float] = {}
         self._failures: dict[str, int] = {}
+        self._call_offs: dict[str, int] = {}
         self._removed: dict[str, float] = {}
         self._failed: dict[str, float] = {}
         self._moved_until: dict[tuple[str, Owner | None], float] = {}
@@ -53,6 +51,10 @@ class Memory:
 
     def retry_at(self, node: str) -> float:
         return self._retry_at.get(node, 0)
+
+    def is_long_called_off(self, node: str) -> bool:
+        """Whether every attempt to remove it has met an objection, for a quarter of an hour or more."""
+        return self._call_offs.get(node, 0) >= _MOST_DOUBLINGS
 
     def consolidation_stopped(self) -> str | None:
         backoff = self._ledger.state.consolidation_backoff
@@ -87,25 +89,28 @@ class Memory:
         if groups:
             state.launching_since = {name: state.launching_since.get(name, now) for name in unfilled}
             state.last_scale_up = {name: at for name, at in state.last_scale_up.items() if name in alive}
-        self._learn_sizes(found, nodes)
+        learn_sizes(state.learned_sizes, found, nodes, now)
 
     def note_plan(self, plan: Plan) -> None:
         now = self._site.now()
         self._unneeded_since = {name: self._unneeded_since.get(name, plan.now) for name in sorted(plan.unneeded)}
         self._retry_at = {name: at for name, at in self._retry_at.items() if at > now}
         self._failures = {name: count for name, count in self._failures.items() if name in plan.node_prices}
+        self._call_offs = {name: count for name, count in self._call_offs.items() if name in plan.node_prices}
         self._moved_until = {owner: until for owner, until in self._moved_until.items() if until > now}
 
     def note_removal(self, removal: Removal, *, failed: bool, called_off: bool) -> None:
         now, settings = self._site.now(), self._site.settings
         if not called_off:
             self.note_moves(removal)
+            self._call_offs.pop(removal.name, None)
         if failed:
             self._failed[removal.group] = now
             doublings = self._failures[removal.name] = min(self._failures.get(removal.name, -1) + 1, _MOST_DOUBLINGS)
             self._retry_at[removal.name] = now + settings.unremovable_node_recheck_timeout * 2**doublings
         elif called_off:
-            self._retry_at[removal.name] = now + _CALLED_OFF_SECONDS
+            doublings = self._call_offs[removal.name] = min(self._call_offs.get(removal.name, -1) + 1, _MOST_DOUBLINGS)
+            self._retry_at[removal.name] = now + _CALLED_OFF_SECONDS * 2**doublings
         else:
             self._removed[removal.group] = now
 
@@ -124,29 +129,6 @@ class Memory:
                 state.consolidation_backoff, self._site.now(), self._site.settings, message
             )
 
-    def _learn_sizes(self, found: Mapping[str, Member], nodes: Mapping[str, Node]) -> None:
-        smallest: dict[str, tuple[Group, Node]] = {}
-        for name, (group, instance) in found.items():
-            node = nodes[name]
-            if not instance.drift and node.allocatable.get(MEMORY) and is_of_type(node, group):
-                known = smallest.get(group.name)
-                if known is None or node.allocatable[MEMORY] < known[1].allocatable[MEMORY]:
-                    smallest[group.name] = group, node
-        sizes: dict[str, tuple[Resources, Resources]] = {}
-        for group, node in sorted(smallest.values(), key=lambda each: (each[1].capacity.get(MEMORY, 0), each[0].name)):
-            for key in filter(None, size_keys(group)):
-                sizes.setdefault(key, (_core(node.capacity), _core(node.allocatable)))
-        learned, now = self._ledger.state.learned_sizes, self._site.now()
-        for key, (capacity, allocatable) in sizes.items():
-            old = learned.get(key)
-            if old is None or (old.capacity, old.allocatable) != (capacity, allocatable) or now > old.seen + _DAY:
-                learned[key] = LearnedSize(capacity=capacity, allocatable=allocatable, seen=int(now))
-
 
 def _residents(load: Load) -> list[str]:
     return [pod.uid for pod in load.pods if pod.deleted is None and not pod.rules.daemon]
-
-
-def _core(resources: Resources) -> Resources:
-    """Devices are not learned: one node whose plugin failed must not rule its group out for good."""
-    return FrozenMap({name: resources[name] for name in (CPU, MEMORY, PODS, EPHEMERAL_STORAGE) if name in resources})

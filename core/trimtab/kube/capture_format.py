@@ -54,6 +54,7 @@ class NextNodeRecord(_Record, kw_only=True):
     zones: tuple[str, ...] = ()
     image: str = ""
     spot: bool = False
+    mixed: bool = False
     volume_limits: Amounts = {}
 
 

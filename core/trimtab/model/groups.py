@@ -66,6 +66,8 @@ class NodeTemplate:
     # Anything that changes when the boot image does. Sizes learned from real nodes are kept by it.
     image: str = ""
     spot: bool = False
+    # Other types may come too, and `instance_type` is the least of them, so a larger real node does not raise it.
+    mixed: bool = False
     # Attach limits by CSI driver.
     volume_limits: Mapping[str, int] = EMPTY
 

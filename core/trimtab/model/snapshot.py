@@ -7,6 +7,7 @@ from msgspec import Struct
 from trimtab.model.cluster import Cluster
 from trimtab.model.frozen import EMPTY
 from trimtab.model.groups import Group
+from trimtab.model.nodes import Node
 from trimtab.model.pods import Pod
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import Resources
@@ -74,6 +75,8 @@ class History(Struct, frozen=True, kw_only=True):
     timers: Timers | None = None
     backoffs: Mapping[str, Backoff] = EMPTY
     learned_sizes: Mapping[str, LearnedSize] = EMPTY
+    # By group, what its next node was taken to be when it last had a ready one.
+    former_nodes: Mapping[str, Node] = EMPTY
     disruptions: tuple[Disruption, ...] = ()
     # By the name of the node that it stands for, which need not exist yet.
     reservations: Mapping[str, Reservation] = EMPTY

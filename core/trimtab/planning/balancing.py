@@ -76,7 +76,7 @@ def _similar(board: Board, first: Source, second: Source) -> bool:
     # A template knows only some of the labels and resources that a real node has, so only those can be compared.
     like_for_like = _is_sampled(first) == _is_sampled(second)
     keys = one.labels.keys() | other.labels.keys()
-    if not like_for_like:
+    if not (_is_sampled(first) and _is_sampled(second)):
         keys = {*first.group.group.estimate.labels, *second.group.group.estimate.labels}
     if any(one.labels.get(key) != other.labels.get(key) for key in keys - ignored):
         return False
@@ -89,7 +89,7 @@ def _similar(board: Board, first: Source, second: Source) -> bool:
 
 
 def _is_sampled(source: Source) -> bool:
-    return bool(source.group.template and source.group.template.sample)
+    return bool(source.group.template and source.group.template.is_current)
 
 
 def _close(one: Resources, other: Resources, tolerance: float, for_memory: float, like_for_like: bool) -> bool:

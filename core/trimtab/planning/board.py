@@ -67,7 +67,7 @@ class Board:
         """For every group whose nodes' size is known, whether or not it may grow."""
         mark = self.layout.mark()
         sources = [
-            Source(state, self._add(state, zone, f"+{state.name}/{zone}", present=False), zone, len(zones) == 1)
+            Source(state, self._add(state, zone, _unborn(state, zone), present=False), zone, len(zones) == 1)
             for state in self.fleet.groups.values()
             if (zones := _zones(state))
             for zone in zones
@@ -209,6 +209,11 @@ class Board:
             node = in_zone(node, zone)
         pods = overhead_pods(node, state.template.sample, self.cluster, self._daemon_sets)
         return self.layout.add_node(node, pods, present=present)
+
+
+def _unborn(state: GroupState, zone: str) -> str:
+    """Users read it where a pod asks for a node by name."""
+    return f"(a new name in {state.name} {zone}".rstrip() + ")"
 
 
 def _zones(state: GroupState) -> list[str]:

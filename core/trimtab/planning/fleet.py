@@ -12,7 +12,7 @@ from trimtab.model.snapshot import Backoff, Snapshot, Timers
 from trimtab.model.times import format_duration, format_time
 from trimtab.planning.membership import may_be, members
 from trimtab.planning.readiness import State, lacks_labelled_gpu, startup_deadline, state_of
-from trimtab.planning.templates import SETTLING_SECONDS, Template, estimated_price, template_of
+from trimtab.planning.templates import SETTLING_SECONDS, Samples, Template, estimated_price, template_of
 
 
 class Clock:
@@ -86,12 +86,10 @@ class Fleet:
     def _assess(self, group: Group, nodes: list[Node]) -> GroupState:
         listed, state = group.listed, GroupState(group, nodes)
         ready = [node for node in nodes if self.states[node.name] is State.READY]
-        samples = [node for node in ready if not self.members[node.name].instance.drift]
-        for chosen in (samples, ready or nodes):
-            learned = self.history.learned_sizes
-            state.template = state.template or template_of(
-                group, chosen, self.cluster, learned, self.settings, self.clock.now
-            )
+        current = [node for node in ready if not self.members[node.name].instance.drift]
+        drifted = [node for node in ready if self.members[node.name].instance.drift]
+        samples = Samples(current, drifted, nodes)
+        state.template = template_of(group, samples, self.snapshot, self.settings, self.clock.now)
         if state.template:
             size = state.template.node.capacity or state.template.node.allocatable
             state.price = estimated_price(size) if group.hourly_price is None else group.hourly_price
@@ -128,7 +126,7 @@ class Fleet:
             unfilled = 0
         spare = max(state.size - listed.min_size, 0)
         state.size -= len(lost) + unfilled
-        removable = tuple(instance.id for instance in lost if self._is_surely_empty(instance))[:spare]
+        removable = tuple(i.id for i in lost if not listed.cannot_shrink and self._is_surely_empty(i))[:spare]
         # An instance that cannot be removed backs its group off once, and is then just not counted on.
         last = self.history.backoffs.get(group.name)
         is_news = any(last is None or last.failed_at < timers.unregistered_since.get(i.id, 0) for i in lost)

@@ -8,17 +8,22 @@ from msgspec.structs import replace
 from trimtab.model.cluster import Cluster
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Group
-from trimtab.model.nodes import HOSTNAME, INSTANCE_TYPE, ZONE, Node
+from trimtab.model.nodes import ARCHITECTURE, HOSTNAME, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
 from trimtab.model.objects import Controller
 from trimtab.model.pods import Pod
-from trimtab.model.quantity import CPU, GIB, MEMORY, Resources, is_gpu
+from trimtab.model.quantity import CPU, EPHEMERAL_STORAGE, GIB, MEMORY, PODS, Resources, is_gpu
 from trimtab.model.settings import Settings
-from trimtab.model.snapshot import LearnedSize
+from trimtab.model.snapshot import LearnedSize, Snapshot
 from trimtab.planning.readiness import lasting_taints, promised
 from trimtab.scheduling.daemons import daemon_pods
 
 # Until a node is this old, controllers may still be adding its labels and lifting its taints.
 SETTLING_SECONDS = 60
+# Stands for the node's own name. No real label can hold it.
+_ITS_NAME = "(its name)"
+
+# Devices are not learned: one node whose plugin failed must not rule its group out for good.
+LEARNED_RESOURCES = (CPU, MEMORY, PODS, EPHEMERAL_STORAGE)
 
 # Dollars an hour, near the list prices of general-purpose machines in the large clouds.
 _PER_CORE, _PER_GIB, _PER_GPU = 0.032, 0.004, 0.7
@@ -29,25 +34,55 @@ class Template(NamedTuple):
     size_source: str
     # The real node that it was modelled on, if any.
     sample: Node | None = None
+    # Whether that node speaks for the group, rather than filling gaps in what the provider says.
+    is_current: bool = False
 
 
-def template_of(
-    group: Group,
-    samples: Sequence[Node],
-    cluster: Cluster,
-    learned: Mapping[str, LearnedSize],
-    settings: Settings,
-    now: float,
-) -> Template | None:
-    """`samples` are the group's ready nodes that have not drifted."""
-    estimate, source = _corrected(group, learned)
+class Samples(NamedTuple):
+    """A group's nodes."""
+
+    current: Sequence[Node]
+    # Ready too, but not what the group would launch today.
+    drifted: Sequence[Node]
+    every: Sequence[Node]
+
+
+def template_of(group: Group, samples: Samples, snapshot: Snapshot, settings: Settings, now: float) -> Template | None:
+    estimate, source = _corrected(group, snapshot.history.learned_sizes)
     estimate = replace(estimate, taints=lasting_taints(estimate, group, settings))
     sized = CPU in estimate.allocatable and MEMORY in estimate.allocatable
-    if not samples:
-        return Template(estimate, source) if sized else None
-    # The fewest taints, so that one tainted by hand does not speak for the group; the least memory, to be safe.
-    sample = min(
-        samples,
+    # A node that is not ready may have any taint, so it is the last resort.
+    nodes = samples.current or samples.drifted or (() if sized else samples.every)
+    if not nodes:
+        former = snapshot.history.former_nodes.get(group.name)
+        node = _updated(replace(estimate, labels=former.labels, taints=former.taints), estimate) if former else estimate
+        return Template(_least(node, group), source) if sized else None
+    sample = _most_typical(nodes, group, settings, now)
+    csi_node = snapshot.cluster.csi_nodes.get(sample.name)
+    labels, taints = _shared_labels(sample, estimate), lasting_taints(sample, group, settings)
+    if now < sample.created + SETTLING_SECONDS and sized:
+        labels, taints = {**estimate.labels, **labels}, estimate.taints
+    limits = csi_node.limits if csi_node else estimate.volume_limits
+    node = replace(estimate, labels=FrozenMap(labels), taints=taints, volume_limits=limits)
+    if sized and not samples.current:
+        node = _updated(node, estimate)
+    elif sized and not is_of_type(sample, group):
+        node = replace(node, labels=FrozenMap({**labels, INSTANCE_TYPE: group.instance_type}))
+    else:
+        source = f"the node {sample.name}"
+        # A device plugin that has failed on this node says nothing about the next.
+        devices = promised(sample, group)
+        capacity, allocatable = (
+            FrozenMap({**size, **devices}) for size in (sample.capacity or sample.allocatable, sample.allocatable)
+        )
+        node = replace(node, capacity=capacity, allocatable=allocatable)
+    return Template(_least(node, group), source, sample, is_current=bool(samples.current) or not sized)
+
+
+def _most_typical(nodes: Sequence[Node], group: Group, settings: Settings, now: float) -> Node:
+    """The fewest taints, so that one tainted by hand does not speak for the group; the least memory, to be safe."""
+    return min(
+        nodes,
         key=lambda n: (
             not is_of_type(n, group),
             bool(promised(n, group)),
@@ -57,23 +92,44 @@ def template_of(
             n.name,
         ),
     )
-    csi_node = cluster.csi_nodes.get(sample.name)
-    labels, taints = dict(sample.labels), lasting_taints(sample, group, settings)
-    if now < sample.created + SETTLING_SECONDS and sized:
-        labels, taints = {**estimate.labels, **labels}, estimate.taints
-    node = replace(estimate, taints=taints, volume_limits=csi_node.limits if csi_node else estimate.volume_limits)
-    if is_of_type(sample, group) or not sized:
-        source = f"the node {sample.name}"
-        # A device plugin that has failed on this node says nothing about the next.
-        devices = promised(sample, group)
-        capacity, allocatable = (
-            FrozenMap({**size, **devices}) for size in (sample.capacity or sample.allocatable, sample.allocatable)
-        )
-        node = replace(node, capacity=capacity, allocatable=allocatable)
-    else:
-        labels[INSTANCE_TYPE] = group.instance_type
-    labels.pop(HOSTNAME, None)
-    return Template(replace(node, labels=FrozenMap(labels)), source, sample)
+
+
+def _shared_labels(sample: Node, estimate: Node) -> dict[str, str]:
+    """Drivers of local storage repeat a node's name under labels of their own, and no other node will have that."""
+    names = sample.name, sample.labels.get(HOSTNAME)
+    return {
+        key: _ITS_NAME if value in names and key not in estimate.labels and key != ZONE else value
+        for key, value in sample.labels.items()
+        if key != HOSTNAME
+    }
+
+
+def _updated(old: Node, estimate: Node) -> Node:
+    """What the provider says now wins. But labels and taints from kubelet flags show only on real nodes."""
+    if ZONE in old.labels and ZONE in estimate.labels:
+        old = in_zone(old, estimate.labels[ZONE])
+    labels = {**old.labels, **estimate.labels}
+    if old.labels.get(INSTANCE_TYPE) == labels.get(INSTANCE_TYPE):
+        # The estimate's are only defaults, where the provider does not know them.
+        labels |= {key: old.labels[key] for key in (OPERATING_SYSTEM, ARCHITECTURE) if key in old.labels}
+    stated = {taint.key for taint in estimate.taints}
+    taints = (*estimate.taints, *(taint for taint in old.taints if taint.key not in stated))
+    return replace(old, labels=FrozenMap(labels), taints=taints)
+
+
+def _least(node: Node, group: Group) -> Node:
+    """In a group of mixed types, one real node's CPUs and GPUs are no promise of the next one's."""
+    if not group.listed.template.mixed or CPU not in group.estimate.capacity:
+        return node
+    sure = group.estimate
+
+    def least(size: Resources, estimated: Resources) -> Resources:
+        kept = {name: amount for name, amount in size.items() if not is_gpu(name) or name in estimated}
+        return FrozenMap(kept | ({CPU: estimated[CPU]} if node.capacity.get(CPU, 0) > sure.capacity[CPU] else {}))
+
+    return replace(
+        node, capacity=least(node.capacity, sure.capacity), allocatable=least(node.allocatable, sure.allocatable)
+    )
 
 
 def is_of_type(node: Node, group: Group) -> bool:
@@ -82,7 +138,8 @@ def is_of_type(node: Node, group: Group) -> bool:
 
 
 def named(node: Node, name: str) -> Node:
-    return replace(node, name=name, labels=FrozenMap({**node.labels, HOSTNAME: name}))
+    labels = {key: name if value == _ITS_NAME else value for key, value in node.labels.items()}
+    return replace(node, name=name, labels=FrozenMap({**labels, HOSTNAME: name}))
 
 
 def in_zone(node: Node, zone: str) -> Node:
@@ -115,7 +172,7 @@ def estimated_price(size: Resources) -> float:
 def size_keys(group: Group) -> tuple[str, str | None]:
     """Under which keys a real node's size is remembered: for this group as it is set up, and for its type."""
     expected, kind = group.estimate.allocatable, f"{group.instance_type}|{group.listed.template.image}"
-    own = f"{group.name}|{kind}|{expected.get(CPU, 0)}|{expected.get(MEMORY, 0)}"
+    own = "|".join([group.name, kind, *(str(expected.get(name, 0)) for name in LEARNED_RESOURCES)])
     return own, kind if group.instance_type else None
 
 

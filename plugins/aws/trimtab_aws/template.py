@@ -41,6 +41,7 @@ def node_template(
         zones=asg.zones,
         image=",".join(sorted({spec.image for spec in specs})),
         spot=asg.markets == {"spot"} or all(spec.spot for spec in specs),
+        mixed=len(types) > 1,
     )
 
 
