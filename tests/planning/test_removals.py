@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from tests.support.builders import NOW, budget, group, node, pod, pods, shape, snapshot
 from trimtab.model.groups import GroupOptions, Instance, LaunchFailure
+from trimtab.model.nodes import HOSTNAME, Taint
 from trimtab.model.objects import Controller
 from trimtab.model.plan import Cause
-from trimtab.model.pods import Owner
-from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy
+from trimtab.model.pods import HostPort, Owner, PodTerm
+from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reason
+from trimtab.model.selectors import Selector
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Timers
 from trimtab.planning.decide import decide
@@ -210,3 +212,50 @@ def test_without_steering_a_node_stays_if_a_small_pod_could_take_a_large_ones_ro
     movers = pod("large-0", node="n3", cpu=2), pod("small-0", node="n3", cpu=1)
     world = snapshot([group(nodes=["n1", "n2", "n3"])], fixed, *movers)
     assert removed(decide(world, consolidating(steer=steer), NOW)) == expected
+
+
+@pytest.mark.parametrize(("allowed", "expected"), [(1, []), (2, ["idle"])])
+def test_expendable_pods_keep_their_node_unless_their_budget_lets_all_of_them_go(allowed, expected):
+    world = snapshot([PAIR], BUSY, pods(2, node="idle", priority=-11), budget(allowed=allowed))
+    assert removed(decide(world, Settings(), NOW)) == expected
+
+
+def test_a_port_is_taken_even_by_a_pod_that_the_packer_does_not_see():
+    port, beside = (HostPort(80),), (PodTerm(HOSTNAME, Selector.of({"app": "proxy"}), ("default",)),)
+    first = pod("proxy-0", node="n1", cpu="1700m", host_ports=port), pod("web-0", node="n1", cpu="900m")
+    second = (
+        pod("agent-0", node="n1", cpu="300m", affinity=beside),
+        pod("edge-0", node="n2", cpu="300m", host_ports=port),
+    )
+    assert removed(decide(snapshot([group(nodes=["n1", "n2"])], first, second), consolidating(), NOW)) == []
+
+
+def test_a_policy_does_not_lift_the_threshold_from_a_node_that_is_not_ready():
+    world = snapshot([PAIR], node("busy", ready=False), BUSY)
+    assert decide(world, consolidating(), NOW).kept["busy"].cause is Cause.BUSY
+
+
+def expiring(*budgets, **fields):
+    return Settings(policies=(Policy(expire_after=3600, budgets=(Budget(nodes=NodeCount(1)), *budgets), **fields),))
+
+
+@pytest.mark.parametrize(("count", "app"), [(10, None), (200, "db")], ids=["several workloads", "many replicas"])
+def test_older_nodes_that_cannot_be_replaced_do_not_starve_the_rest(count, app):
+    names = [f"db{i}" for i in range(count)]
+    pinned = [pod(f"{name}-0", app=app, node=name, cpu=4, node_selector={HOSTNAME: name}) for name in names]
+    world = snapshot([group(nodes=[*names, "web"], max_size=1000)], pinned, full("web"))
+    assert removed(decide(world, expiring(), NOW)) == ["web"]
+
+
+@pytest.mark.parametrize(("taints", "expected"), [((), "spare"), ((Taint("quarantine"),), "new-1")])
+def test_an_empty_node_stands_in_for_a_replacement_only_if_it_suits_the_pods(taints, expected):
+    world = snapshot([group(nodes=["old", "spare"])], node("spare", created=NOW - 1800, taints=taints), full("old"))
+    plan = decide(world, expiring(Budget(nodes=NodeCount(0), reasons=frozenset({Reason.EMPTY}))), NOW)
+    assert plan.placements == {"default/web-old": expected}
+
+
+@pytest.mark.parametrize(("age", "expected"), [(1800, None), (3600, 60)], ids=["underused", "expired"])
+def test_only_a_node_that_must_go_is_drained_by_force(age, expected):
+    nodes = node("busy", created=NOW - 1800), node("idle", created=NOW - age)
+    plan = decide(snapshot([PAIR], nodes, BUSY, pod(node="idle")), expiring(termination_grace_period=60), NOW)
+    assert [removal.force_after for removal in plan.remove] == [expected]

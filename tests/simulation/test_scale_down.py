@@ -8,7 +8,7 @@ import pytest
 from tests.support.builders import pod
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.control.happenings import RemovalEnded
-from trimtab.model.marks import REMOVAL, TO_BE_DELETED
+from trimtab.model.marks import REMOVAL, SCALE_DOWN_DISABLED, TO_BE_DELETED, is_drained
 from trimtab.model.nodes import HOSTNAME, Taint
 from trimtab.model.plan import Cause
 from trimtab.model.pods import Owner, PodRules, Spread
@@ -213,6 +213,43 @@ def test_pausing_stops_a_drain_that_has_begun(sim):
     assert len(sim.nodes()) == 2
 
 
+def disable_scale_down(sim, name):
+    sim.store.update_node(name, annotations={**sim.store.node(name).annotations, SCALE_DOWN_DISABLED: "true"})
+
+
+@pytest.mark.parametrize("policies", [(), (CONSOLIDATING,)], ids=["unsteered", "steered"])
+def test_annotating_a_node_stops_its_drain(sim, policies):
+    spread_out(sim, nodes=2, replicas=4, workload={"startup_seconds": 40})
+    sim.protect()
+    sim.start(policies=policies)
+    sim.run_until(lambda: sim.journal.of(Verb.EVICT), within=20 * MINUTE)
+    (name,) = sim.marked(TO_BE_DELETED)
+    disable_scale_down(sim, name)
+    sim.run(5)
+    assert sim.churn_over(20) == []
+    sim.run(HOUR)
+    assert (name in sim.nodes(), sim.marked(), sim.cordoned()) == (True, [], [])
+
+
+def test_a_drained_node_that_may_no_longer_go_is_put_back_once_no_call_can_still_land(sim):
+    sim.group(target=1)
+    (name,) = sim.nodes()
+
+    def kill_before_the_call(write):
+        if write.verb is Verb.EDIT_NODE and is_drained(write.detail) and write.process == 1:
+            sim.clock.after(0, sim.process.kill)
+
+    sim.journal.listeners.append(kill_before_the_call)
+    sim.start()
+    sim.run_until(lambda: not sim.process.running, within=HOUR)
+    disable_scale_down(sim, name)
+    sim.start()
+    sim.run(10 * MINUTE)
+    assert sim.cordoned() == [name]
+    sim.run(10 * MINUTE)
+    assert (sim.nodes(), sim.marked(), sim.cordoned(), sim.churn()) == ([name], [], [], [])
+
+
 def full(sim, nodes=4, **fields):
     sim.group(target=nodes)
     sim.deploy(replicas=nodes * 4, **fields)
@@ -279,6 +316,46 @@ def test_only_a_termination_grace_period_overrides_a_pod_budget(sim, grace):
     assert len(sim.journal.of(Verb.DELETE_POD)) == (4 if grace else 0)
     assert (set(sim.nodes()) == old) == (grace is None)
     assert sim.all_running()
+
+
+def test_annotating_a_node_saves_its_pods_from_the_termination_grace_period(sim):
+    (old,) = full(sim, nodes=1)
+    sim.protect(unavailable=0)
+    sim.cloud.drift("workers", "a new image")
+    sim.start(policies=(Policy(termination_grace_period=20 * MINUTE),))
+    sim.run(10 * MINUTE)
+    assert sim.marked(TO_BE_DELETED) == [old]
+    disable_scale_down(sim, old)
+    sim.run(HOUR)
+    assert (sim.journal.of(Verb.DELETE_POD), sim.nodes(), sim.marked()) == ([], [old], [])
+
+
+def go_unready(sim):
+    for name in sim.nodes()[-2:]:
+        sim.machines.set_ready(name, False)
+
+
+MEANWHILE = {
+    "nothing": ((), lambda sim: None, 3),
+    "a window opens": ((Budget(nodes=NodeCount(1), schedule="22 * * * *", duration=1800),), lambda sim: None, 1),
+    "other nodes go unready": ((), go_unready, 1),
+    "the group is paused": ((), lambda sim: sim.cloud._put(replace(sim.cloud["workers"], cannot_shrink="paused")), 0),
+}
+
+
+@pytest.mark.parametrize(("budgets", "change", "expected"), MEANWHILE.values(), ids=MEANWHILE)
+def test_what_happens_while_replacements_boot_limits_the_drains(sim, budgets, change, expected):
+    full(sim, nodes=6)
+    sim.run(20 * MINUTE - (sim.clock.now() - sim.clock.start))
+    sim.traits["workers"].boot_seconds = 4 * MINUTE
+    sim.cloud.drift("workers", "a new image")
+    sim.start(policies=(Policy(budgets=(Budget(nodes=NodeCount(3)), *budgets)),))
+    sim.run(MINUTE)
+    assert sim.cloud["workers"].target == 9
+    change(sim)
+    sim.run_until(lambda: sim.seen(RemovalEnded), within=10 * MINUTE)
+    sim.run(10)
+    assert len({write.detail.node for write in sim.journal.of(Verb.EVICT)}) == expected
 
 
 def test_a_rate_survives_restarts(sim):

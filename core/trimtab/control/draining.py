@@ -14,6 +14,7 @@ from trimtab.model.groups import InstanceState
 from trimtab.model.plan import Removal
 from trimtab.model.pods import Pod
 from trimtab.planning.blockers import is_long_terminating, opts_out
+from trimtab.planning.candidates import by_annotations
 from trimtab.planning.membership import members
 
 _RETRY_SECONDS = 2
@@ -33,6 +34,13 @@ class UnsettledError(Exception):
     """The instance may be terminating, so the node keeps its marks until that is known."""
 
 
+def why_it_stays(site: Site, name: str) -> str | None:
+    """The ways to stop a removal that is under way: the pause switch, a stale cache, and annotating the node."""
+    node = site.cluster.view().nodes.get(name)
+    kept = by_annotations(node) if node else None
+    return kept.message if kept else site.removals_stopped()
+
+
 class Evictor:
     """Shared by all drains, so that together they leave the API server time for a scale-up."""
 
@@ -45,7 +53,7 @@ class Evictor:
         site = self._site
         async with self._turns:
             # A pod may opt out in the middle of a drain, and under a terminationGracePeriod it may have all along.
-            if objection := site.removals_stopped() or opts_out(pod, site.settings, site.now()):
+            if objection := why_it_stays(site, pod.node or "") or opts_out(pod, site.settings, site.now()):
                 return objection
             grace = min(pod.rules.grace_seconds, site.settings.max_graceful_termination_sec)
             try:
@@ -88,7 +96,7 @@ class Drain:
         site, settings = self._site, self._site.settings
         deadline = site.now() + settings.max_pod_eviction_time
         while pods := self._occupants(self._cached()):
-            if stopped := site.removals_stopped():
+            if stopped := why_it_stays(site, self._name):
                 raise CalledOffError(stopped)
             # A pod that tolerates every taint can come back for ever.
             if stranger := next((pod for pod in pods if pod.uid not in self._known and pod.deleted is None), None):
@@ -156,7 +164,7 @@ class Drain:
     def _veto(self) -> str | None:
         left = self._occupants(self._cached())
         arrived = next((pod for pod in left if pod.uid not in self._known), None)
-        return f"pod {arrived.key} has arrived on it" if arrived else self._site.removals_stopped()
+        return f"pod {arrived.key} has arrived on it" if arrived else why_it_stays(self._site, self._name)
 
     def _cached(self) -> Sequence[Pod]:
         return self._site.cluster.view().load(self._name).pods

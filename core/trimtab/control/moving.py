@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from functools import partial
 
-from trimtab.control.draining import Evictor
+from trimtab.control.draining import Evictor, why_it_stays
 from trimtab.control.site import Site
 from trimtab.model import marks
 from trimtab.model.cluster import Cluster
@@ -83,9 +83,10 @@ class Mover:
             site.wake()
 
     def _refresh(self, view: Cluster) -> None:
-        """A pod that has opted out since is left to its node's drain, which will not evict it either."""
+        """A pod or node that has opted out since is left to the drain, which will not evict from it either."""
         site, uids = self._site, {self._pods[key].uid for key in self._moves}
         nodes = {self._pods[key].node or "" for key in self._moves}
+        nodes = {node for node in nodes if not why_it_stays(site, node)}
         current = (pod for node in nodes for pod in view.load(node).pods if pod.uid in uids and pod.deleted is None)
         self.load([pod for pod in current if not opts_out(pod, site.settings, site.now())], self._moves)
 

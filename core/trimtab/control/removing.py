@@ -204,8 +204,9 @@ class _Operation:
         """A removal that is resumed may already have told the instance to terminate, so it is not lightly undone."""
         if isinstance(error, UnsettledError):
             return False
+        memory = self._remover.memory
         occupied = any(must_move(pod, self._site.settings) for pod in self._site.cluster.view().load(name).pods)
-        return not self._resumed or occupied or isinstance(error, FailedError)
+        return not self._resumed or occupied or isinstance(error, FailedError) or memory.is_long_called_off(name)
 
     async def _end(self, name: str, error: Exception | None) -> None:
         removal = self._going.pop(name, None)

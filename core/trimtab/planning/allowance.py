@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from collections.abc import Collection
 
 from trimtab.model.groups import InstanceState
 from trimtab.model.nodes import Node
@@ -47,6 +48,17 @@ class Allowance:
     def is_frozen(self, group: GroupState, reason: Reason) -> bool:
         policy = self.policies[group.name]
         return policy is not None and self._status(policy, reason).limit == 0
+
+    def left_for(self, started: Collection[str], policy: Policy, reason: Reason) -> int | None:
+        """How many of these removals may go on. Others that began since, under another reason's budget, stop none."""
+        fleet = self._fleet
+        others = sum(
+            fleet.states[name] is State.UNREADY or fleet.history.departing.get(name) is reason
+            for name, (group, _) in fleet.members.items()
+            if name not in started and self.policies[group.name] == policy
+        )
+        total, now = self._total[policy], fleet.clock.now
+        return budget_status(policy, reason, total=total, disrupting=others, started=(), now=now).allowed
 
     def size_of(self, group: GroupState) -> int:
         return group.size - self._set_aside[group.name]

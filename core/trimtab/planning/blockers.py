@@ -1,7 +1,7 @@
 """Pods that keep their node, by Cluster Autoscaler's rules and Karpenter's annotation."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 from trimtab.model.cluster import Cluster
 from trimtab.model.objects import DisruptionBudget
@@ -48,12 +48,12 @@ class Blockers:
             self._index.add(term)
             self._by_term[term].append(budget)
 
-    def first(self, pods: Iterable[Pod], *, budgets: bool = True) -> Kept | None:
+    def first(self, pods: Sequence[Pod], *, budgets: bool = True) -> Kept | None:
         """What keeps a node with these pods. Without `budgets`, a budget that is merely spent for now does not."""
         for pod in pods:
             if pod.deleted is None and (kept := self._opted_out(pod) or self._unmovable(pod, budgets)):
                 return kept
-        return None
+        return self._by_expendable_pods(pods) if budgets else None
 
     def first_unmodelled(self, pods: Iterable[Pod]) -> Kept | None:
         """All that keeps a node from a terminationGracePeriod."""
@@ -66,6 +66,20 @@ class Blockers:
             found = (budget for term in self._index.selecting(pod.shape) for budget in self._by_term[term])
             self._by_shape[pod.shape] = sorted(found, key=lambda budget: budget.name)
         return self._by_shape[pod.shape] if pod.running else []
+
+    def _by_expendable_pods(self, pods: Iterable[Pod]) -> Kept | None:
+        """No room is planned for them, so a budget that they use up may never recover, and the drain would stick."""
+        drawn = Counter[str]()
+        for pod in pods:
+            if pod.shape.priority >= self._settings.expendable_pods_priority_cutoff or pod.rules.daemon:
+                continue
+            for budget in self.budgets_of(pod) if pod.ready and pod.deleted is None else ():
+                drawn[budget.key] += 1
+                if drawn[budget.key] > budget.allowed:
+                    subject = f"PodDisruptionBudget {budget.key}"
+                    message = f"{subject} allows fewer disruptions than the node has expendable pods under it"
+                    return Kept(Cause.PDB, message, subject, "loosen the budget, or raise the pods' priority")
+        return None
 
     def _opted_out(self, pod: Pod) -> Kept | None:
         if not pod.rules.do_not_disrupt:

@@ -52,7 +52,7 @@ class Candidate:
             hourly_saving=hourly_saving,
             disruption_cost=self.disruption_cost,
             pods=self.movers,
-            force_after=self.policy.termination_grace_period if self.policy else None,
+            force_after=self.policy.termination_grace_period if self.policy and self.must_go else None,
         )
 
 
@@ -161,7 +161,8 @@ class Screen:
             ignore_daemons=settings.ignore_daemonsets_utilization if ignore_daemons is None else ignore_daemons,
         )
         detail = f"{used:.0%} of it is requested"
-        threshold = own if own is not None else None if policy and policy.consolidation else default
+        by_cost = policy and policy.consolidation and self._fleet.states[node.name] is not State.UNREADY
+        threshold = own if own is not None else None if by_cost else default
         if threshold is None:
             return None, f"its pods cost less elsewhere; {detail}"
         if used <= threshold:

@@ -26,7 +26,8 @@ class Kind:
     @property
     def is_plain(self) -> bool:
         """Whether room is all that other pods can take from it."""
-        return not (self.counted_in or self.shape.spread or self.shape.anti_affinity or self.pods[0].claims)
+        shape = self.shape
+        return not (self.counted_in or shape.spread or shape.anti_affinity or shape.host_ports or self.pods[0].claims)
 
 
 def kinds_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[Kind], list[Pod]]:

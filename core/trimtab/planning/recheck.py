@@ -1,11 +1,12 @@
 """Whether removals that were planned still hold on fresh state."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from trimtab.model.plan import Removal
 from trimtab.model.pods import Pod
-from trimtab.model.policy import BUDGETED_REASONS, Reason
+from trimtab.model.policy import BUDGETED_REASONS, Policy, Reason
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.allowance import Allowance
@@ -34,12 +35,11 @@ def recheck(
     """`pods` are those on each node just now. They keep their planned destinations where they can."""
     board = Board(Fleet(snapshot, settings, Clock(now)))
     blockers = Blockers(board.cluster, settings, board.fleet.clock)
-    allowance, objections = Allowance(board), dict[str, str]()
+    objections: dict[str, str] = {}
     for removal in removals:
-        if why := _by_its_group(board, allowance, removal) or _by_its_pods(
-            board, blockers, removal, pods[removal.name]
-        ):
+        if why := _by_its_group(board, removal) or _by_its_pods(board, blockers, removal, pods[removal.name]):
             objections[removal.name] = why
+    objections |= _over_budget(board, removals, objections)
     for row in board.arriving:
         board.layout.close(row)
     while True:
@@ -56,28 +56,40 @@ def recheck(
             return Rechecked(found, objections)
 
 
-def _by_its_group(board: Board, allowance: Allowance, removal: Removal) -> str | None:
+def _by_its_group(board: Board, removal: Removal) -> str | None:
     fleet, group = board.fleet, board.fleet.group_of(removal.name)
     if group is None:
         return "it is no longer a node of its group"
     listed = group.group.listed
-    if trouble := listed.unknown or listed.rollout:
+    if trouble := listed.unknown or listed.rollout or listed.cannot_shrink:
         return f"group {group.name} is to be left alone: {trouble}"
     if not fleet.healthy:
         return "the cluster has become unhealthy"
     if group.size < listed.min_size:
         return f"group {group.name} would fall below its minimum size of {listed.min_size}"
-    if removal.reason in BUDGETED_REASONS and allowance.is_frozen(group, removal.reason):
-        return f"the budget for {removal.reason} nodes is now 0"
     return fleet.members[removal.name].instance.protected
+
+
+def _over_budget(board: Board, removals: Sequence[Removal], staying: Collection[str]) -> dict[str, str]:
+    """A window may have closed, or nodes gone unready, while the replacements were booting."""
+    allowance, checked = Allowance(board), {removal.name for removal in removals}
+    going: dict[tuple[Policy, Reason], list[str]] = defaultdict(list)
+    for removal in removals:
+        policy = board.settings.policy_for(removal.group)
+        if policy and removal.reason in BUDGETED_REASONS and removal.name not in staying:
+            going[policy, removal.reason].append(removal.name)
+    objections: dict[str, str] = {}
+    for (policy, reason), names in going.items():
+        if (left := allowance.left_for(checked, policy, reason)) is not None:
+            objections |= dict.fromkeys(names[left:], f"the budget for {reason} nodes now allows {left}")
+    return objections
 
 
 def _by_its_pods(board: Board, blockers: Blockers, removal: Removal, pods: Sequence[Pod]) -> str | None:
     node = board.cluster.nodes[removal.name]
     if not removal.pods and (arrived := next((pod for pod in pods if must_move(pod, board.settings)), None)):
         return f"pod {arrived.key} has arrived on it"
-    overridden = removal.force_after is not None and removal.reason in (Reason.DRIFTED, Reason.EXPIRED)
-    by_pods = blockers.first_unmodelled(pods) if overridden else blockers.first(pods, budgets=False)
+    by_pods = blockers.first(pods, budgets=False) if removal.force_after is None else blockers.first_unmodelled(pods)
     kept = by_annotations(node) or by_pods
     return kept.message if kept else None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from msgspec.structs import replace
 
-from trimtab.model.nodes import ZONE
+from trimtab.model.nodes import ZONE, Node
 from trimtab.model.plan import Cause, Kept
 from trimtab.model.pods import Pod
 from trimtab.planning.allowance import Allowance
@@ -14,6 +14,7 @@ from trimtab.planning.board import Board
 from trimtab.planning.candidates import Candidate
 from trimtab.planning.one_by_one import Placed, in_order
 from trimtab.planning.packing.problem import Floats
+from trimtab.scheduling.node_filter import why_unsuited
 
 RECEIVING = Kept(Cause.BUSY, "it takes pods from nodes that are going")
 
@@ -73,7 +74,7 @@ class Removals:
             for row in list(change.bought):
                 source = sources[row]
                 twins = (c for c in spare if c.group is source.group and c.node.labels.get(ZONE, "") == source.zone)
-                twin = next((c for c in twins if c.node.allocatable == layout.nodes[row].allocatable), None)
+                twin = next((c for c in twins if self._could_stand_in(c.node, row)), None)
                 if twin and twin.name in self.unneeded:
                     spare.remove(twin)
                     self.unneeded.discard(twin.name)
@@ -81,6 +82,12 @@ class Removals:
                     layout.set_present(row, False)
                     change.bought = [other for other in change.bought if other != row]
                     change.moves = {key: twin.row if to == row else to for key, to in change.moves.items()}
+
+    def _could_stand_in(self, node: Node, row: int) -> bool:
+        layout = self.board.layout
+        planned = (pod for pod in layout.pods_on(row) if pod.node is None)
+        same_size = node.allocatable == layout.nodes[row].allocatable
+        return same_size and all(why_unsuited(pod.shape, node) is None for pod in planned)
 
     def lift(self, candidates: Iterable[Candidate]) -> list[Pod]:
         """Take their pods off the board, and return the pods that would replace them."""

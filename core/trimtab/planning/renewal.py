@@ -10,21 +10,32 @@ from trimtab.planning.explain import why_unplaced
 from trimtab.planning.one_by_one import into_free_room
 from trimtab.planning.placing import place
 from trimtab.planning.removals import Change, Removals
+from trimtab.planning.templates import owner_key
 
-_ATTEMPTS = 4
 _MOST_AT_ONCE = 100
+# The work of one decision, in nodes tried. An attempt with few nodes counts as several.
+_MOST_TRIED = 4 * _MOST_AT_ONCE
+_LEAST_PER_ATTEMPT = 5
+
+_AFTER_OLDER = Kept(Cause.WAITING, "it will be replaced after older nodes")
 
 
 def renew(removals: Removals, candidates: Sequence[Candidate], expanders: Sequence[Expander]) -> None:
     """Empty nodes first, then the oldest. A node that cannot be replaced gives its turn to the next."""
     waiting = sorted(candidates, key=lambda c: (bool(c.movers), c.node.created, c.name))
-    removals.keep(waiting, Kept(Cause.WAITING, "it will be replaced after older nodes"))
-    for _ in range(_ATTEMPTS):
+    removals.keep(waiting, _AFTER_OLDER)
+    tried = 0
+    while tried < _MOST_TRIED:
         chosen = removals.affordable(waiting)[:_MOST_AT_ONCE]
         stuck = _replace(removals, chosen, expanders) if chosen else []
         if not stuck:
             return
+        tried += max(len(chosen), _LEAST_PER_ATTEMPT)
+        # Nodes that run the same workloads are likely to be stuck too, and may be many.
+        suspect = {owner_key(pod) for candidate in stuck for pod in candidate.movers}
         waiting = [candidate for candidate in waiting if candidate not in stuck]
+        waiting.sort(key=lambda candidate: any(owner_key(pod) in suspect for pod in candidate.movers))
+        removals.keep(waiting, _AFTER_OLDER)
 
 
 def _replace(removals: Removals, chosen: list[Candidate], expanders: Sequence[Expander]) -> list[Candidate]:
