@@ -106,6 +106,28 @@ def test_a_zone_that_hangs_from_the_start_is_unknown_not_missing(compute, connec
     assert (hung.unknown, well.unknown) == (f"Compute Engine has not answered yet in {A}", None)
 
 
+UNSEARCHED = {
+    "denied": (f"/zones/{A}/instanceGroupManagers", RefusalError(403, "forbidden"), f"zones/{A}", B),
+    "down": (f"/zones/{B}/", RefusalError(503, "backendError"), f"zones/{B}", A),
+    "hanging": (f"/zones/{B}/", "hang", f"zones/{B}", A),
+    "no list of zones": (f"/regions/{REGION}$", RefusalError(403, "forbidden"), f"regions/{REGION}", A),
+}
+
+
+@pytest.mark.parametrize(("path", "failure", "where", "well"), UNSEARCHED.values(), ids=UNSEARCHED)
+def test_a_place_that_discovery_has_never_read_is_unknown_not_empty(compute, connect, path, failure, where, well):
+    migs = {zone: compute.mig(f"k8s-{zone}", zone) for zone in (A, B)}
+    compute.fail(path, failure)
+    provider = connect(discover=("mig:namePrefix=k8s-,max=9",), regional=True, timeout="1h")
+    seen(provider, migs[well])
+    (stand_in,) = (group for group in provider.groups() if group.name.endswith(f"/{where}/instanceGroups/*"))
+    assert stand_in.unknown
+    assert stand_in.assumptions == (f"groups in projects/acme/{where} may be missing: {stand_in.unknown}",)
+    if failure != "hang":
+        compute.heal()
+        eventually(lambda: names(provider).keys() == {f"k8s-{A}", f"k8s-{B}"})
+
+
 def test_an_overdue_reading_is_unknown_even_before_any_call_fails(compute, connect, monkeypatch):
     mig = compute.mig("web")
     provider = connect(mig, timeout="1h")

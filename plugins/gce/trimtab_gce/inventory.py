@@ -55,6 +55,9 @@ class Inventory:
         self._entries = {mig: _unread(mig, bounds) for mig, bounds in config.named.items()}
         self._searched = {Location(config.project, config.zone)} if config.prefixes else set()
         self._zones_wanted = bool(config.prefixes) and config.regional
+        self._region = Location(config.project, region_of(config.zone), regional=True)
+        # Where discovery has had no answer yet. The region stands for its other zones until they are known.
+        self._undiscovered = self._searched | ({self._region} if self._zones_wanted else set())
         self._last_started: dict[object, float] = {}
         self._slots: dict[Location, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_READS_PER_LOCATION))
         self._problems: dict[object, str] = {}
@@ -72,7 +75,8 @@ class Inventory:
                 pass
             self._first_listing = False
         with self._lock:
-            return [self._unless_in_doubt(mig, entry.group) for mig, entry in sorted(self._entries.items())]
+            known = [self._unless_in_doubt(mig, entry.group) for mig, entry in sorted(self._entries.items())]
+            return known + [_stand_in(place, self._problems.get(place)) for place in sorted(self._undiscovered)]
 
     def record(self, mig: Mig, **changes: object) -> None:
         """Show a write's effect at once. Readings that began before now may not show it, and will be dropped."""
@@ -115,16 +119,17 @@ class Inventory:
             self._jobs.start(key, job)
 
     def _find_zones(self) -> None:
-        region = Location(self._config.project, region_of(self._config.zone), regional=True)
+        region = self._region
         try:
             zones = self._api_for(region).zones()
         except ProviderError as error:
-            self._report(_FINDING_ZONES, str(error))
+            self._report(region, str(error))
             return
         with self._lock:
             self._zones_wanted = False
             for location in {region, *(Location(region.project, zone) for zone in zones)} - self._searched:
                 self._searched.add(location)
+                self._undiscovered.add(location)
                 self._start_if_due(location, partial(self._read_location, location))
 
     def _read_location(self, location: Location) -> None:
@@ -145,6 +150,9 @@ class Inventory:
                     self._entries.setdefault(mig, _unread(mig, bounds))
                 if mig in self._entries and self._entries[mig].outdated(manager, began):
                     self._jobs.start(mig, partial(self._read_group, mig, manager, began, self._slots[location]))
+            if location in self._searched & self._undiscovered:
+                self._undiscovered.remove(location)
+                self._changed()
 
     def _read_group(self, mig: Mig, manager: Manager, began: float, slots: threading.Semaphore) -> None:
         try:
@@ -210,6 +218,13 @@ class Inventory:
                 log.warning("Cannot read from Compute Engine", subject=str(subject), reason=problem)
         elif previous:
             log.info("Reading from Compute Engine again", subject=str(subject))
+
+
+def _stand_in(location: Location, problem: str | None) -> NodeGroup:
+    """For the groups that discovery may yet find there. To list nothing would say that there are none."""
+    group = _unread(Mig(location, "*"), Bounds(0, 0)).group
+    why = problem or group.unknown
+    return replace(group, unknown=why, assumptions=(f"groups in {location} may be missing: {why}",))
 
 
 def _unread(mig: Mig, bounds: Bounds) -> _Entry:
