@@ -123,6 +123,20 @@ def test_history_from_vpa_outweighs_the_next_sample_and_any_outdated_annotation(
     assert history.recent_memory(WEB)["main"] == pytest.approx(1.016e9, rel=0.01)
 
 
+@pytest.mark.parametrize("inherited", [False, True], ids=["seen live", "before VPA's last checkpoint"])
+@pytest.mark.parametrize("request_", [100 * MIB, 1024 * MIB])
+def test_a_container_that_was_killed_has_used_its_limit(request_, inherited):
+    history = UsageHistory()
+    history.record([sample(NOW, memory="100Mi")])
+    if inherited:
+        history.infer_extras(0)
+    history.record_kills([Kill(WEB, "main", "web-0", NOW - 100, request_, 1024 * MIB)], NOW)
+    assert history.recent_memory(WEB) == {"main": 1024 * MIB}
+    for day in (1, 2):
+        history.record([sample(NOW + day * DAY, memory="100Mi")])
+    assert history.recent_memory(WEB) == {"main": 100 * MIB}
+
+
 UNREADABLE = {
     "version": from_vpa(version="v2"),
     "bucket 176": from_vpa(cpu={"bucketWeights": {"176": 1}}),

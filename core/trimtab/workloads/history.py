@@ -155,6 +155,12 @@ class UsageHistory:
             fact["too_little"] = max(standing, known, reached)
             fact["too_little_at"] = max(fact["too_little_at"], kill.time)
             fact["kills_counted_until"] = max(fact["kills_counted_until"], kill.time)
+        # Samples miss the moment of a kill. Those counted before are included, as VPA's checkpoints hold no peak.
+        self._note_memory(
+            np.array([row for _, row in recent], np.int64),
+            np.array([kill.time for kill, _ in recent], np.float64),
+            np.array([kill.limit or kill.request for kill, _ in recent], np.float64),
+        )
 
     def infer_extras(self, row: int) -> None:
         """Fill in a row that holds only what VPA keeps, so that the next few samples do not speak for a whole day."""
@@ -184,7 +190,7 @@ class UsageHistory:
         return min(filter(None, firsts), default=None)
 
     def recent_memory(self, workload: Ref) -> dict[str, float]:
-        """By container, the most that any replica has used in the last day or two of use."""
+        """By container, the most that any replica has used in the last day or two of use, or been killed at."""
         facts = {name: self.facts.records[row] for name, row in self.rows(workload).items()}
         return {name: float(max(fact["peak"], fact["earlier_peak"])) for name, fact in facts.items()}
 
