@@ -151,7 +151,7 @@ def hpa_for(policy: Mapping[str, Any], api_version: str = HPA_VERSIONS[0]) -> di
 
 def target_of(hpa: Mapping[str, Any]) -> Ref:
     namespace, target = hpa["metadata"].get("namespace", "default"), hpa["spec"]["scaleTargetRef"]
-    return Ref.of(namespace, target.get("apiVersion", ""), target["kind"], target["name"])
+    return Ref.of(namespace, target.get("apiVersion", ""), target["kind"], target["name"]).folded
 
 
 def _utilization(resource: str, percent: int) -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 from trimtab.model.quantity import Resources
-from trimtab.workloads.objects import BUILT_IN_KINDS, Hpa, LimitRange, Ref, SizedPod, Vpa, Workload
+from trimtab.workloads.objects import BUILT_IN_KINDS, SIZED_APART, Hpa, LimitRange, Ref, SizedPod, Vpa, Workload
 
 WorkloadObject: TypeAlias = SizedPod | Workload | Hpa | LimitRange | Vpa
 
@@ -28,7 +29,7 @@ class Inventory:
             elif isinstance(obj, Vpa):
                 self.vpas.append(obj)
             elif isinstance(obj, Hpa):
-                self._hpas[obj.target].append(obj)
+                self._hpas[obj.target.folded].append(obj)
             else:
                 self._limit_ranges[obj.namespace].append(obj)
         self._pods: dict[Ref, tuple[SizedPod, ...]] = {}
@@ -71,6 +72,8 @@ class Inventory:
         known = self.workloads.get(vpa.target)
         if known and known.owner and known.owner.kind in BUILT_IN_KINDS:
             return f"{vpa.target} belongs to {known.owner}. Make that the targetRef."
+        if vpa.target.kind not in BUILT_IN_KINDS and len(parts := self._parts(vpa.target)) > 1:
+            return f"{vpa.target} owns several workloads: {', '.join(sorted(parts))}. Give each a VPA of its own."
         return vpa.problem
 
     def hpa_held(self, ref: Ref) -> Mapping[tuple[str, str], str]:
@@ -78,7 +81,7 @@ class Inventory:
         if not self._hpas:
             return {}
         owners = {pod.owner for pod in self.pods(ref) if pod.owner} or {ref}
-        related = {above for owner in owners for above in self.lineage(owner)}
+        related = {above.folded for owner in owners for above in self.lineage(owner)}
         hpas = (hpa for target in sorted(related) for hpa in self._hpas.get(target, ()))
         return {pair: hpa.name for hpa in hpas for pair in sorted(hpa.utilization_of)}
 
@@ -93,6 +96,22 @@ class Inventory:
             pod_min=_strictest(max, [r.pod_min for r in ranges]),
             pod_max=_strictest(min, [r.pod_max for r in ranges]),
         )
+
+    def _parts(self, ref: Ref) -> set[str]:
+        """What it owns that needs advice of its own. ReplicaSets are revisions of one thing, and Jobs runs of one."""
+        parts = {f"{each.kind} {each.name}" for each in self._sized_apart_by_owner.get(ref, ())}
+        for owner in {pod.owner for pod in self.active_pods(ref) if pod.owner}:
+            if not any(each.kind in SIZED_APART for each in self.lineage(owner)):
+                parts.add("pods" if owner == ref else f"{owner.kind}s")
+        return parts
+
+    @cached_property
+    def _sized_apart_by_owner(self) -> Mapping[Ref, Sequence[Ref]]:
+        owned = defaultdict(list)
+        for workload in self.workloads.values():
+            if workload.owner and workload.ref.kind in SIZED_APART:
+                owned[workload.owner].append(workload.ref)
+        return owned
 
 
 def _strictest(pick: Callable[[Iterable[int]], int], bounds: Sequence[Resources]) -> Resources:

@@ -10,6 +10,8 @@ from trimtab.model.quantity import CPU, MEMORY, Resources
 
 RESOURCES = (CPU, MEMORY)
 BUILT_IN_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob")
+# An operator's object can own several of these, each with its own load. Pods and metrics go by their names, too.
+SIZED_APART = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
 
 
 class Ref(Struct, frozen=True, order=True, cache_hash=True, gc=False):
@@ -23,6 +25,11 @@ class Ref(Struct, frozen=True, order=True, cache_hash=True, gc=False):
     def of(cls, namespace: str, api_version: str, kind: str, name: str) -> "Ref":
         group = api_version.rpartition("/")[0]
         return cls(*map(sys.intern, (namespace, f"{kind}.{group}" if "." in group else kind, name)))
+
+    @property
+    def folded(self) -> "Ref":
+        """For matching an HPA's target, whose kind Kubernetes also accepts in lower case."""
+        return Ref(self.namespace, self.kind.lower(), self.name)
 
     @property
     def path(self) -> str:

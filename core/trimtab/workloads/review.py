@@ -9,13 +9,10 @@ from trimtab.workloads.backtest import Trace
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
 from trimtab.workloads.limits import resized
-from trimtab.workloads.objects import Advice, Ref, SizedPod, Vpa
+from trimtab.workloads.objects import SIZED_APART, Advice, Ref, SizedPod, Vpa
 from trimtab.workloads.recommender import Note, Recommendation, recommend
 from trimtab.workloads.strategies import Strategy
 from trimtab.workloads.updates import Resize, why_unresizable
-
-# An operator's object can own several of these, each with its own load. Pods and metrics go by their names, too.
-_SIZED_APART = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +47,7 @@ def vpas_for_all(inventory: Inventory) -> list[Vpa]:
 
     def workload(lineage: list[Ref]) -> Ref:
         targeted = [ref for ref in lineage if ref in existing]
-        named = [ref for ref in lineage if ref.kind in _SIZED_APART]
+        named = [ref for ref in lineage if ref.kind in SIZED_APART]
         return (targeted or named or lineage)[-1]
 
     workloads = sorted(set(map(workload, inventory.lineages())))
