@@ -66,6 +66,13 @@ def test_a_request_that_an_hpa_divides_by_is_left_alone(scaled_on, proxy_advised
     assert "HPA scaler scales on" in result.notes[Note.LEFT_TO_HPA]
 
 
+@pytest.mark.parametrize("kind", ["Deployment", "Rollout.example.com"])
+def test_an_hpa_may_name_its_targets_kind_in_lower_case(kind):
+    target = Ref("default", kind, "web")
+    hpa = Hpa("scaler", Ref("default", kind.lower(), "web"), frozenset({("", "cpu")}))
+    assert Inventory([pod(owner=target), hpa]).hpa_held(target) == {("", "cpu"): "scaler"}
+
+
 def offers_to_web(groups, **shape):
     cluster = builders.snapshot((), builders.pod("web-0", **shape)).cluster
     daemons = (builders.pod("agent-0", cpu="100m", memory="512Mi"),)
@@ -87,6 +94,44 @@ def test_a_pod_is_capped_at_what_a_node_has_left_beside_its_daemons():
     )
 
 
+def cpu_cap(*objects, running=None):
+    """Beside a group of mixed types, which is planned as its smallest. The pods use 100 CPUs."""
+    cluster = builders.snapshot((), builders.node("small", cpu=2), *objects).cluster
+    plan = Plan(now=NOW, groups={"mixed": GroupStatus(template=builders.node(cpu=2), nodes=tuple(cluster.nodes))})
+    offers, inventory = Offers(cluster, plan).to, Inventory([pod()] if running is None else running)
+    (result,) = recommend([vpa()], history_of(cpu=100), inventory, offers, cost, NOW)
+    return result.advice["main"].cpu.target
+
+
+LARGE, CORDONED = builders.node("large", cpu=16), builders.node("large", cpu=16, cordoned=True)
+ON_SMALL, ON_LARGE = (builders.pod("web-0", node=name) for name in ("small", "large"))
+CAPS = {
+    "its own node": ([CORDONED, ON_LARGE], None, 16000),
+    "a node that could run it": ([LARGE, ON_SMALL], None, 16000),
+    "less that node's daemons": ([LARGE, ON_SMALL, builders.pod("agent-0", node="large", daemon=True)], None, 15000),
+    "not a node that could not": ([CORDONED, ON_SMALL], None, 2000),
+    "an older replica's node": (
+        [CORDONED, ON_LARGE, builders.pod("web-1", node="small")],
+        [pod(), pod("web-1", created=NOW)],
+        16000,
+    ),
+    "a daemon's own node": ([LARGE, builders.pod("web-0", node="large", daemon=True)], None, 16000),
+    "any node, with no pod": ([LARGE], [], 16000),
+}
+
+
+@pytest.mark.parametrize(("objects", "running", "expected"), CAPS.values(), ids=CAPS)
+def test_real_nodes_count_for_the_cap(objects, running, expected):
+    assert cpu_cap(*objects, running=running) == expected
+
+
+@pytest.mark.parametrize(("daemon", "expected"), [(False, [2000]), (True, [16000])])
+def test_a_replacement_can_count_only_on_a_groups_next_node_unless_it_is_a_daemon(daemon, expected):
+    cluster = builders.snapshot((), LARGE, builders.pod("web-0", node="large", daemon=daemon)).cluster
+    plan = Plan(now=NOW, groups={"mixed": GroupStatus(template=builders.node(cpu=2), nodes=("large",))})
+    assert [offer["cpu"] for offer in Offers(cluster, plan).to_replacement(pod())] == expected
+
+
 def test_only_nodes_with_its_devices_are_offered_to_a_pod():
     groups = [builders.node(cpu=64), builders.node(cpu=8, gpus=1)]
     assert [offer["cpu"] for offer in offers_to_web(groups, gpus=1)] == [7900]
@@ -102,7 +147,7 @@ def test_advice_is_capped_between_a_cronjobs_runs_too():
 def test_a_group_of_unknown_size_does_not_shrink_its_pods_to_fit_the_others():
     cluster = builders.snapshot((), builders.node("large", cpu=64), builders.pod("web-0", node="large")).cluster
     statuses = {"small": GroupStatus(template=builders.node(cpu=2)), "unknown": GroupStatus(nodes=("large",))}
-    assert [offer["cpu"] for offer in Offers(cluster, Plan(now=NOW, groups=statuses)).to(pod())] == [2000, 64000]
+    assert {offer["cpu"] for offer in Offers(cluster, Plan(now=NOW, groups=statuses)).to(pod())} == {2000, 64000}
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES.values(), ids=STRATEGIES)
@@ -140,6 +185,17 @@ def test_a_quiet_majority_does_not_hide_oom_kills(maximum, kills_stop):
     assert (last_kill < NOW + 2 * DAY) == kills_stop
     assert all(1200 < limit < 1500 if kills_stop else limit == 900 for limit in limits[12:])
     assert "Half of its replicas' daily peaks are within 205.8 MiB" in result.notes[Note.KILLED]
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES.values(), ids=STRATEGIES)
+def test_a_limit_at_which_a_few_of_many_replicas_were_killed_is_not_lowered(strategy):
+    history, running = UsageHistory(), pods(50, container(memory="1Gi", limits=size(memory="1Gi")))
+    history.record([sample(uid=each.uid) for each in running])
+    history.record_kills([Kill(WEB, "main", each.uid, NOW, GIB, GIB) for each in running[:2]], NOW)
+    target = advise(history, running, strategy=strategy).advice["main"].target
+    (main,) = resized(running[0], {"main": target}, vpa(), LimitRange(), history.recent_memory(WEB))
+    assert main.limits["memory"] == max(target["memory"], GIB)
+    assert (target["memory"] == 250 * MIB) == (strategy is not cost)
 
 
 def test_a_kill_far_below_the_limit_does_not_raise_advice_to_that_limit():

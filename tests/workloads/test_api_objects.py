@@ -1,5 +1,6 @@
 """What right-sizing asks of a real API server, one request at a time."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -49,6 +50,31 @@ def test_statuses_and_checkpoints_pass_through_vpas_own_definitions_unchanged(sh
 
     client.write("PATCH", f"{path}/verticalpodautoscalers/web/status", status_patch(change()))
     assert change() is None
+
+
+def stored(status):
+    spec = {"vpaObjectName": "web", "containerName": "main"}
+    return {"metadata": {"namespace": "default", "name": "web-main"}, "spec": spec, "status": status}
+
+
+UNREADABLE = {"a later version": {"version": "v4"}, "damaged": {"version": "v3", "totalSamplesCount": -1}}
+
+
+@pytest.mark.parametrize("status", UNREADABLE.values(), ids=UNREADABLE)
+def test_an_unreadable_checkpoint_is_spared_until_it_is_deleted(status):
+    history, listed = UsageHistory(), [json.dumps(stored(status)).encode()]
+    checkpoints = Checkpoints(SimpleNamespace(items=lambda _: listed), history)
+
+    def due_after_listing(now):
+        checkpoints.load([vpa()], {"default/web"}, now)
+        history.record([sample(now)])
+        return checkpoints.due([vpa()], now)
+
+    assert [due_after_listing(NOW + day * DAY) for day in range(3)] == [[], [], []]
+    listed.clear()
+    assert due_after_listing(NOW + 3 * DAY) == [(vpa(), "main")]
+    listed.append(json.dumps(stored({"version": "v4"})).encode())
+    assert due_after_listing(NOW + 4 * DAY) == []
 
 
 def test_a_custom_controller_is_there_or_gone_or_unknown(api_server, client_of):

@@ -71,11 +71,11 @@ class Shop:
         self._history.keep_pods(pods)
         workloads = [Workload(ref, replicas=self.sim.workloads.replicas(app)) for ref, app in self.apps.items()]
         inventory = Inventory([*workloads, *self._hpas, *(self._sized(*each) for each in pods.values())])
-        offers = Offers(self.sim.store.view(), self.sim.plan).to
+        offers = Offers(self.sim.store.view(), self.sim.plan)
         situation = Situation(
-            inventory=inventory, history=self._history, offers=offers, webhook_live=self.webhook, now=now
+            inventory=inventory, history=self._history, offers=offers.to_replacement, webhook_live=self.webhook, now=now
         )
-        for result in recommend(list(self.vpas.values()), self._history, inventory, offers, cost, now):
+        for result in recommend(list(self.vpas.values()), self._history, inventory, offers.to, cost, now):
             conditions = tuple(Condition(note, "True") for note in result.notes)
             vpa = self.vpas[result.vpa.target] = replace(result.vpa, advice=result.advice, conditions=conditions)
             for update in self._updater.decide(vpa, situation):

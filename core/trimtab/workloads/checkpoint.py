@@ -92,7 +92,7 @@ def save(history: UsageHistory, row: int, now: float) -> Checkpoint:
 
 
 def restore(history: UsageHistory, workload: Ref, container: str, checkpoint: Checkpoint) -> None:
-    """Load it as the history of a container that has none. Raises ValueError, and then nothing has changed."""
+    """Load it, unless the container has history. Raises ValueError either way, and then nothing has changed."""
     if (version := checkpoint.status.get("version")) != VERSION:
         raise ValueError(f"its version is {version!r}, and only {VERSION} can be read")
     status = msgspec.convert(checkpoint.status, _Status, str_keys=True)
@@ -101,6 +101,8 @@ def restore(history: UsageHistory, workload: Ref, container: str, checkpoint: Ch
     if extras:
         parts += [(history.recent_cpu, extras.recent_cpu), (history.memory, extras.open_memory_peaks)]
     loaded = [(into, saved.weights(into.buckets.count), _seconds(saved.reference_timestamp)) for into, saved in parts]
+    if container in history.rows(workload):
+        return
 
     row = history.row(workload, container)
     for histograms, weights, reference in loaded:

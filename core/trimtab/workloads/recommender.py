@@ -1,6 +1,6 @@
 """Advice for whole workloads: a strategy's estimates, within policies, HPAs and the size of nodes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from operator import attrgetter
 from typing import TypeAlias
@@ -18,7 +18,7 @@ from trimtab.workloads.objects import RESOURCES, Advice, Bounds, Container, Cont
 from trimtab.workloads.strategies import Strategy, estimate_rows
 
 # None stands for a pod that does not exist yet.
-OffersTo: TypeAlias = Callable[[SizedPod | None], Sequence[Resources]]
+OffersTo: TypeAlias = Callable[[SizedPod | None], Iterable[Resources]]
 
 _NO_ADVICE = Advice()
 
@@ -79,9 +79,7 @@ def recommend(
                 result, Note.LITTLE_HISTORY, f"It has {known} of history, and needs {format_duration(min_history)}."
             )
         if result.advice:
-            # With no pod too: VPA's webhook gives this advice to a CronJob's next one.
-            newest = max(active, key=attrgetter("created"), default=None)
-            _cap_to_nodes(result, newest, offers(newest))
+            _cap_to_nodes(result, active, offers)
         yield result
 
 
@@ -123,9 +121,11 @@ def _kill_note(container: str, history: UsageHistory, row: int, now: float) -> s
     )
 
 
-def _cap_to_nodes(result: Recommendation, pod: SizedPod | None, offers: Sequence[Resources]) -> None:
+def _cap_to_nodes(result: Recommendation, pods: Sequence[SizedPod], offers_to: OffersTo) -> None:
     """Shrink the advice for all containers alike, until the pod fits the offer that needs the least shrinking."""
-    pod = pod or SizedPod(name="", uid="", containers=tuple(map(Container, result.advice)))
+    # With no pod too: VPA's webhook gives this advice to a CronJob's next one.
+    newest = max(pods, key=attrgetter("created"), default=None)
+    pod = newest or SizedPod(name="", uid="", containers=tuple(map(Container, result.advice)))
     advised = {CPU: 0, MEMORY: 0}
     fixed = {CPU: pod.overhead.get(CPU, 0), MEMORY: pod.overhead.get(MEMORY, 0)}
     for container in pod.containers:
@@ -136,15 +136,20 @@ def _cap_to_nodes(result: Recommendation, pod: SizedPod | None, offers: Sequence
             else:
                 fixed[resource] += container.requests.get(resource, 0)
     cpu, memory = advised[CPU] + fixed[CPU], advised[MEMORY] + fixed[MEMORY]
-    if any(offer[CPU] >= cpu and offer[MEMORY] >= memory for offer in offers):
-        return
+    offers: dict[tuple[int, int], Resources] = {}
+    # Each replica's own node counts, since each is resized where it runs.
+    for replica in pods or (None,):
+        for offer in offers_to(replica):
+            if offer[CPU] >= cpu and offer[MEMORY] >= memory:
+                return
+            offers[offer[CPU], offer[MEMORY]] = offer
 
     def share(offer: Resources, resource: str) -> float:
         left = offer[resource] - fixed[resource]
         return min(left / advised[resource], 1) if advised[resource] else float(left >= 0)
 
     # Memory comes first: too little of it kills, while too little CPU only slows.
-    usable = [offer for offer in offers if all(share(offer, resource) > 0 for resource in RESOURCES)]
+    usable = [offer for offer in offers.values() if all(share(offer, resource) > 0 for resource in RESOURCES)]
     best = max(usable, key=lambda offer: (share(offer, MEMORY), share(offer, CPU)), default=None)
     for resource in RESOURCES:
         if best and share(best, resource) < 1:

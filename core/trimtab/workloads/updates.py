@@ -1,7 +1,7 @@
 """Which pods to resize or evict, and why the others stay as they are."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
 from trimtab.workloads.limits import proportional_limit, qos_class, resized
 from trimtab.workloads.objects import RESOURCES, Container, Ref, Resizing, SizedPod, Vpa
-from trimtab.workloads.recommender import Note, OffersTo, is_held
+from trimtab.workloads.recommender import Note, is_held
 from trimtab.workloads.replacements import Replacements
 
 APPLYING_MODES = ("Recreate", "Auto", "InPlaceOrRecreate", "InPlace")
@@ -61,7 +61,8 @@ class _Refusal(NamedTuple):
 class Situation:
     inventory: Inventory
     history: UsageHistory
-    offers: OffersTo
+    # To a pod's replacement.
+    offers: Callable[[SizedPod], Sequence[Resources]]
     # Whether VPA's admission webhook is there to size a replacement.
     webhook_live: bool
     now: float

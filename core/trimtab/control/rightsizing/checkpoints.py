@@ -38,10 +38,9 @@ class Stored(Wire):
         return f"{self.metadata.namespace or 'default'}/{self.spec.vpa_object_name}"
 
     def restore(self, history: UsageHistory, workload: Ref) -> None:
-        """Unless the container already has history. Raises ValueError."""
-        if self.spec.container_name not in history.rows(workload):
-            saved = checkpoint.Checkpoint(self.status, self.metadata.annotations.get(checkpoint.ANNOTATION, ""))
-            checkpoint.restore(history, workload, self.spec.container_name, saved)
+        """Unless the container already has history. Raises ValueError if it cannot be read."""
+        saved = checkpoint.Checkpoint(self.status, self.metadata.annotations.get(checkpoint.ANNOTATION, ""))
+        checkpoint.restore(history, workload, self.spec.container_name, saved)
 
 
 decode_checkpoint: Reader[Stored] = Reader(Stored)
@@ -70,9 +69,10 @@ class Checkpoints:
         orphans, unreadable = [], set()
         for stored in map(decode_checkpoint, list_checkpoints(self._client)):
             key, vpa = (stored.vpa_key, stored.spec.container_name), by_key.get(stored.vpa_key)
+            doubtful = key in self._unreadable or stored.status.get("version") != checkpoint.VERSION
             if stored.vpa_key not in existing:
                 orphans.append((stored.metadata.namespace, stored.metadata.name))
-            elif vpa and (vpa.uid not in self._known_uids or key in self._unreadable):
+            elif vpa and (vpa.uid not in self._known_uids or doubtful):
                 try:
                     stored.restore(self._history, vpa.target)
                 except ValueError as error:
@@ -82,6 +82,9 @@ class Checkpoints:
         self._listed_at, self._known_uids, self._unreadable = now, {vpa.uid for vpa in vpas}, unreadable
         self._saved = {key: saved for key, saved in self._saved.items() if key[0] in by_key}
         return orphans
+
+    def is_spared(self, vpa: Vpa, container: str) -> bool:
+        return (vpa.key, container) in self._unreadable
 
     def due(self, vpas: Iterable[Vpa], now: float, period: float = _PERIOD) -> list[tuple[Vpa, str]]:
         """Those with something new that are older than `period` or have a new kill, the oldest first."""

@@ -68,7 +68,7 @@ class Rightsizer:
 
         def one_pass() -> None:
             paused = bool(why_paused(self._lease.annotations()))
-            controller.run(Offers(*self._latest).to, time.time(), paused=paused)
+            controller.run(Offers(*self._latest), time.time(), paused=paused)
 
         # Advice given before the first plan could not be capped.
         self._planned.wait(_FIRST_PLAN_WAIT)

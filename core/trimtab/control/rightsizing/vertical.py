@@ -24,6 +24,7 @@ from trimtab.workloads.garbage import collect_garbage
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory, WorkloadObject
 from trimtab.workloads.objects import Ref, Vpa
+from trimtab.workloads.offers import Offers
 from trimtab.workloads.recommender import OffersTo, Recommendation, recommend
 from trimtab.workloads.updates import Situation, controlling
 
@@ -50,7 +51,7 @@ class VerticalController:
         self._backfilled: set[Ref] = set()
         self._published_at: dict[str, float] = {}
 
-    def run(self, offers: OffersTo, now: float, *, paused: bool = False) -> None:
+    def run(self, offers: Offers, now: float, *, paused: bool = False) -> None:
         """Raises KubeError, with nothing written, if it cannot see every object that a decision depends on."""
         inventory = Inventory(obj for cache in self._caches.values() for obj in cache.values())
         ours = [vpa for vpa in inventory.vpas if vpa.recommender == self._settings.recommender_name]
@@ -64,7 +65,7 @@ class VerticalController:
         published = {}
         if self._settings.recommender:
             ready = [vpa for vpa in ours if vpa.target not in unready]
-            published = self._publish(self._advise(ready, inventory, controllers, offers, now), now)
+            published = self._publish(self._advise(ready, inventory, controllers, offers.to, now), now)
         if self._settings.updater and not paused:
             chosen = [vpa for vpa in controlling(inventory) if vpa.recommender == self._settings.recommender_name]
             self._apply([published.get(vpa.key, vpa) for vpa in chosen], inventory, offers, now)
@@ -101,7 +102,12 @@ class VerticalController:
         dropped: dict[Ref, list[str]] = {}
         for workload, container in collect_garbage(self._history, inventory, controllers.exists, now):
             dropped.setdefault(workload, []).append(container)
-        return [(vpa.namespace, f"{vpa.name}-{name}") for vpa in self._vpas for name in dropped.get(vpa.target, ())]
+        return [
+            (vpa.namespace, f"{vpa.name}-{name}")
+            for vpa in self._vpas
+            for name in dropped.get(vpa.target, ())
+            if not self._checkpoints.is_spared(vpa, name)
+        ]
 
     def _learn(self, workloads: Sequence[Ref], inventory: Inventory, now: float) -> set[Ref]:
         """Returns the workloads whose status should be left as it is, because their history has yet to be read."""
@@ -161,11 +167,13 @@ class VerticalController:
                 published[vpa.key] = vpa
         return published
 
-    def _apply(self, vpas: Sequence[Vpa], inventory: Inventory, offers: OffersTo, now: float) -> None:
+    def _apply(self, vpas: Sequence[Vpa], inventory: Inventory, offers: Offers, now: float) -> None:
         live = False
         with self._complaints.outliving("VPA's webhook cannot be checked, so no pod is evicted"):
             live = webhook_is_live(self._client, self._settings.vpa_namespace, now)
-        situation = Situation(inventory=inventory, history=self._history, offers=offers, webhook_live=live, now=now)
+        situation = Situation(
+            inventory=inventory, history=self._history, offers=offers.to_replacement, webhook_live=live, now=now
+        )
         self._applier.updater.forget_old(now)
         for vpa in self._while_time_lasts(_shuffled(vpas)):
             self._applier.apply(vpa, situation)
