@@ -9,6 +9,7 @@ import yaml
 from tests.support import objects, rightsizing
 from tests.support.sized import DAY, NOW, WEB, pod, sample, vpa
 from trimtab.control.rightsizing.access import Complaints, hpa_version
+from trimtab.control.rightsizing.applying import lowering_limits_needs_restart
 from trimtab.control.rightsizing.checkpoints import CHECKPOINTS, Checkpoints
 from trimtab.control.rightsizing.controllers import Controllers
 from trimtab.control.rightsizing.decode_vpa import decode_vpa
@@ -90,6 +91,11 @@ def test_a_custom_controller_is_there_or_gone_or_unknown(api_server, client_of):
 
     assert exist(objects.rule("*", "*/scale", "get")) == [True, False, False]
     assert exist() == [None, None, False]
+
+
+@pytest.mark.parametrize(("minor", "expected"), [("33", True), ("33+", True), ("34", False)])
+def test_which_servers_lower_a_memory_limit_only_with_a_restart(minor, expected):
+    assert lowering_limits_needs_restart(SimpleNamespace(get=lambda _: {"major": "1", "minor": minor})) == expected
 
 
 def test_hpas_are_v2_or_else_v2beta2():

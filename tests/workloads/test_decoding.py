@@ -40,6 +40,14 @@ def test_a_pod_in_the_middle_of_a_resize_after_a_kill():
     assert found.owner == Ref("default", "StatefulSet.apps.example.com", "web")
 
 
+def test_which_resizes_restart_a_container():
+    given, policies = objects.pod("web-0"), {"cpu": "NotRequired", "memory": "RestartContainer"}
+    given["spec"]["containers"][0]["resizePolicy"] = [
+        {"resourceName": r, "restartPolicy": policies[r]} for r in policies
+    ]
+    assert decode(given).containers[0].restarts_on == ("memory",)
+
+
 def container_policy(**fields):
     return {"resourcePolicy": {"containerPolicies": [{"containerName": "*", **fields}]}}
 

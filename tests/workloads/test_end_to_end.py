@@ -144,6 +144,25 @@ def test_a_stuck_resize_is_reported_and_evicts_only_once_the_webhook_is_live(sce
     assert victim["metadata"]["name"] in scene.events("EvictedPod")
 
 
+def test_a_restart_waits_for_its_budget_and_a_vpa_that_yields_says_so(scene):
+    deployment = objects.deployment("web", 2)
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    container["resizePolicy"] = [{"resourceName": "cpu", "restartPolicy": "RestartContainer"}]
+    container["resources"] = {"requests": {"cpu": "100m"}}
+    scene.api.create(deployment)
+    eventually(lambda: len(scene.kubelets.running("web")) == 2, "pods")
+    budget = scene.api.create(objects.disruption_budget("web", minAvailable=2))
+    scene.api.create(rightsizing.vpa("web"))
+    scene.api.create(rightsizing.vpa("web-too", targetRef=rightsizing.target("web")))
+    scene.start("--vpa-recommender", "--vpa-updater", "--scan-interval=1s")
+
+    for words in ("PodDisruptionBudget default/web allows no", "its pods follow VPA web,"):
+        eventually(lambda words=words: words in scene.events("NotResized"), words, timeout=60)
+    assert scene.sizes() == [container["resources"]] * 2
+    scene.api.patch(budget, {"spec": {"minAvailable": 1}})
+    eventually(lambda: [size["requests"] for size in scene.sizes()] == [ADVISED] * 2, "both resizes", timeout=60)
+
+
 def test_a_memory_only_policy_gives_an_hpa_that_the_real_controller_follows(scene):
     scene.deploy(replicas=1, memory="1Gi")
     scene.api.create(rightsizing.vpa("web", "Off"))

@@ -101,3 +101,9 @@ def test_text_that_kubectl_would_take_for_a_number_or_a_boolean_is_quoted(tmp_pa
     (tmp_path / "policy.json").write_text(json.dumps(policy(name)))
     assert main(["hpa", "-f", str(tmp_path / "policy.json")]) == 0
     assert f"name: '{name}'" in capsys.readouterr().out
+
+
+def test_a_policy_from_one_cluster_gives_an_hpa_that_another_will_not_collect(hpa):
+    written = policy("cart")
+    stored = written | {"metadata": written["metadata"] | {"uid": "0b1c"}}
+    assert hpa(stored) == hpa(written)

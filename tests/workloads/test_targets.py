@@ -3,8 +3,10 @@
 import pytest
 
 from tests.support.sized import WEB, pod, vpa
+from trimtab.workloads.hpa import target_of
 from trimtab.workloads.inventory import Inventory
 from trimtab.workloads.objects import Ref, Workload
+from trimtab.workloads.precedence import followed
 
 SUITE = Ref("default", "Suite.example.com", "shop")
 CACHE, JOB = Ref("default", "StatefulSet", "cache"), Ref("default", "Job", "migrate")
@@ -26,3 +28,32 @@ OWNED = {
 def test_a_custom_target_must_own_one_workload(owned, running, supported):
     why = Inventory([*running, *(Workload(ref, SUITE) for ref in owned)]).why_unsupported(vpa(target=SUITE))
     assert why is None if supported else "owns several workloads" in why
+
+
+ON_SUITE, ON_CACHE = vpa(name="suite", target=SUITE, created=9), vpa(name="cache", target=CACHE)
+# What the custom resource owns, the VPAs, and whose advice each one's pods get.
+FOLLOWED = {
+    "the oldest that is not Off": (
+        [],
+        [vpa(name="off", mode="Off", created=1), vpa(name="newer", created=3), vpa(name="older", created=2)],
+        {"newer": "older", "older": "older"},
+    ),
+    "siblings": ([WEB, CACHE], [vpa(), ON_CACHE], {"web": "web", "cache": "cache"}),
+    "one on the owner": ([WEB], [vpa(), ON_SUITE], {"web": "suite", "suite": "suite"}),
+    "not one that is unsupported": ([WEB, CACHE], [vpa(), ON_SUITE], {"web": "web"}),
+}
+
+
+@pytest.mark.parametrize(("owned", "vpas", "expected"), FOLLOWED.values(), ids=FOLLOWED)
+def test_which_vpa_is_followed(owned, vpas, expected):
+    inventory = Inventory([*vpas, *(Workload(ref, SUITE) for ref in owned)])
+    assert {each.name: leader.name for each, leader in followed(inventory)} == expected
+
+
+def test_hpas_that_spell_a_kind_differently_have_the_same_target():
+    spelt = [
+        {"metadata": {}, "spec": {"scaleTargetRef": {"kind": k, "name": "web"}}}
+        for k in ("Deployment", "deployment", "StatefulSet")
+    ]
+    upper, lower, other = map(target_of, spelt)
+    assert upper == lower != other

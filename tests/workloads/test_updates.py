@@ -5,7 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from tests.support import builders
 from tests.support.sized import HOUR, NOW, WEB, advice, container, pod, pods, sample, size, vpa
+from trimtab.control.rightsizing.applying import _resize_patch
 from trimtab.model.quantity import MIB
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
@@ -17,10 +19,11 @@ from trimtab.workloads.objects import (
     EvictionRequirement,
     Hpa,
     LimitRange,
+    Ref,
     Resizing,
     Workload,
 )
-from trimtab.workloads.updates import Evict, Leave, Resize, Situation, Updater, controlling
+from trimtab.workloads.updates import Evict, Leave, Resize, Situation, Updater
 
 LIMITED = container(cpu="100m", memory="1Gi", limits=size("300m", "2Gi"))
 ONLY_REQUESTS = {"policies": {"*": ContainerPolicy(requests_only=True)}}
@@ -64,11 +67,13 @@ def test_a_memory_limit_is_whole_and_within_its_range_and_not_lowered_below_use(
 ROOMY = [size(8, "32Gi")]
 
 
-def decide(running, *others, updater=None, webhook=False, offers=ROOMY, now=NOW, **fields):
+def decide(running, *others, updater=None, webhook=False, offers=ROOMY, now=NOW, facts=None, **fields):
     history = UsageHistory()
     history.record([sample(memory="50Mi")])
     inventory = Inventory([*running, *others])
-    situation = Situation(inventory=inventory, history=history, offers=lambda _: offers, webhook_live=webhook, now=now)
+    situation = Situation(
+        inventory=inventory, history=history, offers=lambda _: offers, webhook_live=webhook, now=now, **facts or {}
+    )
     return (updater or Updater()).decide(vpa(**{"advice": {"main": advice("500m")}, **fields}), situation)
 
 
@@ -201,14 +206,116 @@ def test_no_eviction_gets_a_memory_limit_below_recent_use(memory, expected):
 
 
 @pytest.mark.parametrize(("ready", "allowed"), [(False, 0), (True, 1)])
-def test_the_rest_wait_until_a_resized_pod_is_ready_again(ready, allowed):
-    updater = Updater()
-    updater.resized(DONE, NOW - 60)
-    assert kinds(decide([pod(), replace(DONE, ready=ready)], updater=updater)) == [Resize] * allowed
+def test_the_rest_wait_until_a_resized_pod_is_ready_again_whichever_process_resized_it(ready, allowed):
+    assert kinds(decide([pod(), replace(DONE, ready=ready)])) == [Resize] * allowed
+
+
+def test_an_unready_pod_is_resized_while_the_ready_one_waits():
+    assert [update.pod.name for update in decide([pod(), pod("web-1", ready=False)])] == ["web-1"]
 
 
 def test_pods_that_were_failing_already_are_resized():
     assert kinds(decide(pods(4, ready=False))) == [Resize] * 2
+
+
+RESTARTING = container(restarts_on=("cpu",))
+ALONE = {"min_replicas": 1}
+
+
+def placed(count, main=RESTARTING):
+    return pods(count, main, node="n1")
+
+
+def cluster_with(running, *budgets):
+    """In which every pod is still ready."""
+    known = [builders.pod(each.name, app="web", node="n1") for each in running]
+    return {"cluster": builders.snapshot((), builders.node(), known, *budgets).cluster}
+
+
+def with_first(running, **fields):
+    return [replace(running[0], **fields), *running[1:]]
+
+
+ASKING = (replace(RESTARTING, asked=size("500m", "200Mi")),)
+DEFERRED = {"containers": ASKING, "resizing": Resizing("Deferred", NOW - HOUR)}
+OTHERS = {"owner": Ref("default", "Deployment", "canary"), "containers": ASKING}
+# The pods, what their budget allows, and how many are resized.
+RESTARTS = {
+    "no budget": (placed(6), None, 3),
+    "a budget of two": (placed(6), 2, 2),
+    "a spent budget": (placed(6), 0, 0),
+    "no restart": (placed(6, container()), 0, 3),
+    "a restart for another resource": (placed(6, container(restarts_on=("memory",))), 0, 3),
+    "one is about to restart": (with_first(placed(6), containers=ASKING), 2, 1),
+    "one of another workload is": (with_first(placed(7), **OTHERS), 2, 1),
+    "one is down, unknown to the budget": (with_first(placed(6), ready=False, containers=DONE.containers), 1, 0),
+    "the other may restart at any time": (with_first(placed(2), **DEFERRED), None, 0),
+    "the only replica": (placed(1), None, 0),
+    "the only replica, with no restart": (placed(1, container()), None, 1),
+    "the only replica, unready": (with_first(placed(1), ready=False), 0, 1),
+}
+
+
+@pytest.mark.parametrize(("running", "allowed", "expected"), RESTARTS.values(), ids=RESTARTS)
+def test_resizes_that_restart_a_container(running, allowed, expected):
+    budgets = [builders.budget("other"), *([] if allowed is None else [builders.budget(allowed=allowed)])]
+    assert kinds(decide(running, facts=cluster_with(running, *budgets), **ALONE)).count(Resize) == expected
+
+
+NO_RESTART = {
+    "the last ready replica": (placed(1), cluster_with(placed(1))),
+    "PodDisruptionBudget default/web allows no": (placed(2), cluster_with(placed(2), builders.budget())),
+    "are not known": (placed(2), None),
+}
+
+
+@pytest.mark.parametrize(("why", "case"), NO_RESTART.items(), ids=NO_RESTART)
+def test_a_restart_that_is_held_back_says_why(why, case):
+    assert why in decide(case[0], facts=case[1], **ALONE)[0].why
+
+
+@pytest.mark.parametrize(
+    ("needs_restart", "restarts_on", "limit"), [(False, (), "600Mi"), (True, (), "2Gi"), (True, ("memory",), "600Mi")]
+)
+def test_a_memory_limit_that_the_server_would_not_lower_does_not_cost_the_rest(needs_restart, restarts_on, limit):
+    running = placed(2, replace(LIMITED, restarts_on=restarts_on))
+    facts = cluster_with(running) | {"lowering_limits_needs_restart": needs_restart}
+    (update,) = decide(running, facts=facts, advice={"main": advice("500m", "300Mi")})
+    assert update.containers[0].limits == size("1500m", limit)
+
+
+NOT_CONTROLLED = {
+    "Off": ([], {"policies": {"main": ContainerPolicy(resources=())}}),
+    "another resource": ([], {"policies": {"main": ContainerPolicy(resources=("memory",))}}),
+    "an HPA's": ([Hpa("web", WEB, frozenset({("", "cpu")}))], {}),
+    "no advice": ([], {"advice": {"other": advice("500m")}}),
+}
+
+
+@pytest.mark.parametrize(("others", "fields"), NOT_CONTROLLED.values(), ids=NOT_CONTROLLED)
+def test_someone_elses_resize_is_not_taken_back(others, fields):
+    assert decide([stuck("Deferred", HOUR), DONE], *others, webhook=True, **fields) == []
+
+
+def test_a_pod_is_not_evicted_over_someone_elses_resize():
+    theirs = container("jvm", asked=size("100m", "4Gi"))
+    (update,) = decide([pod("web-0", container(), theirs, resizing=Resizing("Infeasible", NOW)), DONE], webhook=True)
+    assert "does not control is stuck" in update.why
+
+
+@pytest.mark.parametrize(("requests_only", "cpu_limit"), [(False, "3"), (True, "7")])
+def test_a_patch_sets_only_what_the_vpa_controls(requests_only, cpu_limit):
+    def spec(name, cpu, limit):
+        resources = {"requests": {"cpu": cpu, "memory": "4Gi"}, "limits": {"cpu": limit, "memory": "8Gi"}}
+        return {"name": name, "resources": resources}
+
+    both = [container(name, limits=size(1, "1Gi"), asked=size("700m", "4Gi")) for name in ("main", "jvm")]
+    running = [pod("web-0", *both, resizing=Resizing("Infeasible", NOW)), pod("web-1", container("other"))]
+    policies = {"main": ContainerPolicy(resources=("cpu",), requests_only=requests_only)}
+    (update,) = decide(running, advice={"main": advice("300m", "1Gi")}, policies=policies)
+    fresh = {"metadata": {"resourceVersion": "1"}, "spec": {"containers": [spec(c.name, "700m", "7") for c in both]}}
+    patched = _resize_patch(fresh, update)["spec"]["containers"]
+    assert patched == [spec("main", "300m", cpu_limit), spec("jvm", "700m", "7")]
 
 
 def evictions_in_a_day(replacement_cpu):
@@ -240,8 +347,3 @@ def test_a_webhook_that_only_looks_healthy_is_backed_off_from_and_reported():
     assert [minute // 60 for minute in times] == [0, 1, 3, 7, 15]
     assert len(reports) == 5
     assert all("was not replaced at its new size" in report for report in reports)
-
-
-def test_the_oldest_vpa_that_is_not_off_controls_a_workload():
-    vpas = [vpa(name="off", mode="Off", created=1), vpa(name="newer", created=3), vpa(name="older", created=2)]
-    assert [each.name for each in controlling(Inventory(vpas))] == ["older"]

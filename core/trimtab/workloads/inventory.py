@@ -1,7 +1,7 @@
 """Which pods, HPAs and LimitRanges belong to which workload."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
@@ -60,6 +60,9 @@ class Inventory:
     def pods(self, ref: Ref) -> Sequence[SizedPod]:
         """Finished ones included."""
         return self._pods.get(ref, ())
+
+    def all_pods(self) -> Iterator[SizedPod]:
+        return (pod for ref, pods in self._pods.items() for pod in pods if pod.owner == ref)
 
     def active_pods(self, ref: Ref) -> Sequence[SizedPod]:
         return self._active[ref] if ref in self._active else self._pods.get(ref, ())

@@ -54,6 +54,12 @@ class Container(Struct, frozen=True, gc=False):
     # Its latest OOM kill, and how long it had run by then.
     killed_at: float = 0.0
     killed_after: float = 0.0
+    # The resources whose resize restarts it.
+    restarts_on: tuple[str, ...] = ()
+
+    def awaits(self, resource: str) -> bool:
+        """Whether it has asked for another amount than it has."""
+        return self.asked is not None and self.asked.get(resource) != self.requests.get(resource)
 
 
 class Resizing(Struct, frozen=True, gc=False):

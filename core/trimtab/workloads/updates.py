@@ -1,17 +1,21 @@
 """Which pods to resize or evict, and why the others stay as they are."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
+from trimtab.model.cluster import Cluster
 from trimtab.model.quantity import MEMORY, Resources
 from trimtab.model.times import format_time
+from trimtab.workloads.disruption import Budgets, Tolerance, is_stuck
 from trimtab.workloads.histogram import HOUR
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
 from trimtab.workloads.limits import proportional_limit, qos_class, resized
-from trimtab.workloads.objects import RESOURCES, Container, Ref, Resizing, SizedPod, Vpa
+from trimtab.workloads.objects import RESOURCES, Container, ContainerPolicy, SizedPod, Vpa
 from trimtab.workloads.recommender import Note, is_held
 from trimtab.workloads.replacements import Replacements
 
@@ -21,14 +25,17 @@ _WORTHWHILE_CHANGE = 0.1
 _ROUNDING = 0.01
 _QUICK_KILL = 600
 _RETRY_REFUSED_AFTER = HOUR
-# How long a resize may stay in each state before it counts as stuck.
-_PATIENCE = {"Infeasible": 0, "Error": 0, "Deferred": 300, "InProgress": HOUR}
 
 
 @dataclass(frozen=True)
 class Resize:
     pod: SizedPod
     containers: tuple[Container, ...]
+    # By container, its policy, with only the resources that the VPA sizes. All else is someone else's to set.
+    controlled: Mapping[str, ContainerPolicy] = field(default_factory=dict)
+
+    def controls(self, container: str, resource: str) -> bool:
+        return container in self.controlled and resource in self.controlled[container].resources
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,14 @@ class Situation:
     # Whether VPA's admission webhook is there to size a replacement.
     webhook_live: bool
     now: float
+    # Where PodDisruptionBudgets come from. No ready pod that it lacks is restarted.
+    cluster: Cluster = field(default_factory=Cluster)
+    # Kubernetes 1.33 refuses a whole resize that lowers a memory limit with no restart.
+    lowering_limits_needs_restart: bool = False
+
+    @cached_property
+    def budgets(self) -> Budgets:
+        return Budgets(self.cluster, self.inventory)
 
 
 class Updater:
@@ -86,14 +101,16 @@ class Updater:
         self._replacements.check(vpa.target, pods, now)
         wanted = [change for change in _resizes(vpa, pods, situation) if self._is_due(change, vpa, now)]
         wanted.sort(key=lambda change: (not _grows(change), -_difference(change), change.pod.name))
-        tolerance = _Tolerance(pods, inventory, self._resized_at, now)
+        tolerance = Tolerance(pods, inventory, now)
         updates: list[Update] = []
         for change in wanted:
             update = self._update(change, vpa, tolerance, situation)
             # One at a time, so that a webhook that does not work costs one pod.
             if isinstance(update, Evict) and any(isinstance(earlier, Evict) for earlier in updates):
                 continue
-            if isinstance(update, Leave) or (update and tolerance.take(change.pod)):
+            if isinstance(update, Resize | Evict):
+                update = _if_affordable(update, tolerance, situation)
+            if update:
                 updates.append(update)
         return updates
 
@@ -124,7 +141,7 @@ class Updater:
             return True
         return pod.phase != "Pending" and now - since >= _SETTLED_AFTER and difference >= _WORTHWHILE_CHANGE
 
-    def _update(self, change: Resize, vpa: Vpa, tolerance: "_Tolerance", situation: Situation) -> Update | None:
+    def _update(self, change: Resize, vpa: Vpa, tolerance: Tolerance, situation: Situation) -> Update | None:
         pod = change.pod
         if why := _why_never(change, vpa, tolerance):
             return Leave(pod, why)
@@ -135,10 +152,12 @@ class Updater:
             # A node may have been bought for a pending pod at its present size.
             waits = any(c.asked is not None for c in pod.containers) or (pod.phase == "Pending" and _grows(change))
             return None if waits else change
-        if not _is_stuck(pod.resizing, situation.now):
+        if not is_stuck(pod.resizing, situation.now):
             return None
         if _asks_for_less(change):
             return change
+        if any(c.awaits(r) and not change.controls(c.name, r) for c in pod.containers for r in RESOURCES):
+            return Leave(pod, f"a resize of something that the VPA does not control is stuck ({pod.resizing.state})")
         return self._evict(change, f"its resize is stuck ({pod.resizing.state})", vpa, situation)
 
     def _evict(self, change: Resize, why: str, vpa: Vpa, situation: Situation) -> Evict | Leave | None:
@@ -162,45 +181,19 @@ class Updater:
         return None if self._replacements.awaited(vpa.target) else Evict(pod, change.containers, why)
 
 
-class _Tolerance:
-    """VPA's rule: up to half of a controller's replicas may be disturbed at once, or one if all are running."""
-
-    def __init__(
-        self, pods: Sequence[SizedPod], inventory: Inventory, lately_resized: Collection[str], now: float
-    ) -> None:
-        self._workloads, self._lately_resized, self._now = inventory.workloads, lately_resized, now
-        self.live = Counter(pod.owner for pod in pods)
-        self._undisturbed = Counter(pod.owner for pod in pods if pod.phase != "Pending" and not self._disturbed(pod))
-
-    def take(self, pod: SizedPod) -> bool:
-        if pod.phase == "Pending":
-            return True
-        replicas = self._replicas(pod.owner)
-        # One that is already disturbed has been counted.
-        left = self._undisturbed[pod.owner] - (not self._disturbed(pod))
-        if left < replicas - max(replicas // 2, 1):
-            return False
-        self._undisturbed[pod.owner] = left
-        return True
-
-    def _disturbed(self, pod: SizedPod) -> bool:
-        # A resize can restart a container, or break it. Either way the other replicas wait until it is ready again.
-        return _in_flight(pod, self._now) or (not pod.ready and pod.uid in self._lately_resized)
-
-    def _replicas(self, owner: Ref | None) -> int:
-        known = self._workloads.get(owner) if owner else None
-        return self.live[owner] if known is None or known.replicas is None else known.replicas
-
-
-def _is_stuck(resizing: Resizing, now: float) -> bool:
-    return now - resizing.since >= _PATIENCE[resizing.state]
-
-
-def _in_flight(pod: SizedPod, now: float) -> bool:
-    if pod.resizing:
-        # One that its node has no room for runs on as it was. It must not hold up replicas whose nodes have room.
-        return pod.resizing.state in ("InProgress", "Error") or not _is_stuck(pod.resizing, now)
-    return any(container.asked is not None for container in pod.containers)
+def _if_affordable(update: Resize | Evict, tolerance: Tolerance, situation: Situation) -> Update | None:
+    """Counts it against the tolerance and budgets, unless it has to wait."""
+    pod = update.pod
+    if not tolerance.allows(pod):
+        return None
+    if isinstance(update, Evict):
+        situation.budgets.take(pod)
+    elif pod.ready and _restarts(update):
+        if why := "it is the last ready replica" if tolerance.is_last_ready(pod) else situation.budgets.why_not(pod):
+            return Leave(pod, f"its resizePolicy would restart a container, and {why}")
+        situation.budgets.take(pod)
+    tolerance.take(pod)
+    return update
 
 
 def _webhook_would_starve(pod: SizedPod, vpa: Vpa, history: UsageHistory) -> bool:
@@ -216,34 +209,37 @@ def _webhook_would_starve(pod: SizedPod, vpa: Vpa, history: UsageHistory) -> boo
     return False
 
 
-def controlling(inventory: Inventory) -> list[Vpa]:
-    """For each workload, the VPA that the webhook would follow: the oldest that is not Off."""
-    chosen: dict[Ref, Vpa] = {}
-    for vpa in sorted(inventory.vpas, key=lambda vpa: (vpa.created, vpa.name)):
-        if vpa.mode != "Off" and not inventory.why_unsupported(vpa):
-            chosen.setdefault(inventory.lineage(vpa.target)[-1], vpa)
-    return list(chosen.values())
-
-
 def _resizes(vpa: Vpa, pods: Sequence[SizedPod], situation: Situation) -> Iterator[Resize]:
     held = situation.inventory.hpa_held(vpa.target)
     is_young = situation.now - (situation.history.first_sample(vpa.target) or situation.now) < _SETTLED_AFTER
     unsure = is_young and any(c.type == Note.LITTLE_HISTORY and c.status == "True" for c in vpa.conditions)
     ranges, recent = situation.inventory.limit_range(vpa.namespace), situation.history.recent_memory(vpa.target)
 
+    # The advice may be older than the policy or the HPA, or another recommender's.
+    controlled = {}
+    for name, advice in vpa.advice.items():
+        policy = vpa.policy(name)
+        resources = tuple(r for r in advice.target if r in policy.resources and not is_held(held, name, r))
+        controlled[name] = replace(policy, resources=resources)
+
     def target(container: Container) -> Resources:
         return {
             resource: bounds.target
             for resource, bounds in vpa.advice[container.name].by_resource().items()
-            # The advice may be older than the HPA, or another recommender's.
-            if not is_held(held, container.name, resource)
+            if resource in controlled[container.name].resources
             # A quiet hour says little about the rest of the day.
             and not (unsure and bounds.target < container.requests.get(resource, 0) <= bounds.upper)
         }
 
+    def known_use(pod: SizedPod) -> Mapping[str, float]:
+        """A memory limit is not lowered where use is unknown."""
+        if not situation.lowering_limits_needs_restart:
+            return recent
+        return {c.name: recent.get(c.name, 0) for c in pod.containers if MEMORY in c.restarts_on}
+
     for pod in pods:
         targets = {container.name: target(container) for container in pod.containers if container.name in vpa.advice}
-        yield Resize(pod, resized(pod, targets, vpa, ranges, recent))
+        yield Resize(pod, resized(pod, targets, vpa, ranges, known_use(pod)), controlled)
 
 
 def _requests(change: Resize) -> Iterator[tuple[str, str, int, int]]:
@@ -252,6 +248,11 @@ def _requests(change: Resize) -> Iterator[tuple[str, str, int, int]]:
         for resource, amount in new.requests.items():
             if amount != old.requests.get(resource, 0):
                 yield old.name, resource, old.requests.get(resource, 0), amount
+
+
+def _restarts(change: Resize) -> bool:
+    restarting = {(c.name, resource) for c in change.pod.containers for resource in c.restarts_on}
+    return any((name, resource) in restarting for name, resource, _, _ in _requests(change))
 
 
 def _grows(change: Resize) -> bool:
@@ -282,6 +283,7 @@ def _asks_for_less(change: Resize) -> bool:
         new.requests.get(resource, 0) < amount * (1 - _ROUNDING)
         for old, new in zip(change.pod.containers, change.containers, strict=True)
         for resource, amount in (old.asked or {}).items()
+        if change.controls(old.name, resource)
     )
 
 
@@ -292,7 +294,7 @@ def why_unresizable(pod: SizedPod, containers: Sequence[Container]) -> str | Non
     return None if before == after else f"that would change its QoS class from {before} to {after}"
 
 
-def _why_never(change: Resize, vpa: Vpa, tolerance: _Tolerance) -> str | None:
+def _why_never(change: Resize, vpa: Vpa, tolerance: Tolerance) -> str | None:
     if (live := tolerance.live[change.pod.owner]) < vpa.min_replicas:
         return f"its controller has {live} of the {vpa.min_replicas} pods that updatePolicy.minReplicas asks for"
     return why_unresizable(change.pod, change.containers)

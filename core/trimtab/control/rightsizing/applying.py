@@ -7,14 +7,14 @@ from datetime import datetime
 import structlog
 
 from trimtab.control.rightsizing.access import Complaints, MissingRuleError, needing
-from trimtab.control.rightsizing.amounts import quantities, quantity
+from trimtab.control.rightsizing.amounts import quantity
 from trimtab.control.rightsizing.kinds import VPA_API, Resource
 from trimtab.control.rightsizing.usage import EVENTS
 from trimtab.kube.client import Client, Json
 from trimtab.model.errors import KubeError
 from trimtab.model.times import format_time
 from trimtab.workloads.objects import Container, SizedPod, Vpa
-from trimtab.workloads.updates import Evict, Leave, Resize, Situation, Updater
+from trimtab.workloads.updates import APPLYING_MODES, Evict, Leave, Resize, Situation, Updater
 
 log = structlog.get_logger()
 
@@ -35,6 +35,11 @@ def webhook_is_live(client: Client, namespace: str, now: float) -> bool:
             return False
         raise
     return bool(renewed) and now - datetime.fromisoformat(renewed).timestamp() <= _WEBHOOK_STALE_AFTER
+
+
+def lowering_limits_needs_restart(client: Client) -> bool:
+    # Managed clusters write the minor version as "33+".
+    return str(client.get("/version").get("minor")).rstrip("+") == "33"
 
 
 class Applier:
@@ -63,6 +68,12 @@ class Applier:
                 pods = f"Pod {names[0]}" if len(names) == 1 else f"Pod {names[0]}, like {len(names) - 1} more,"
                 log.warning("Pods stay at their size", vpa=vpa.key, pods=len(names), why=why)
                 self._event(vpa, "Warning", "NotResized", f"{pods} stays at its size: {why}.", situation.now)
+
+    def report_overruled(self, vpa: Vpa, by: Vpa, now: float) -> None:
+        why = f"its pods follow VPA {by.name}, on {by.target}. Delete one of the two, or set its updateMode to Off"
+        if vpa.mode in APPLYING_MODES and self._complaints.is_new((vpa.key, why)):
+            log.warning("A VPA is not applied", vpa=vpa.key, why=why)
+            self._event(vpa, "Warning", "NotResized", f"This VPA is not applied: {why}.", now)
 
     def _resize(self, resize: Resize, vpa: Vpa, situation: Situation) -> None:
         pod = resize.pod
@@ -118,13 +129,15 @@ class Applier:
 
 def _resize_patch(fresh: Json, resize: Resize) -> Json:
     """A merge patch replaces lists whole, so it repeats every container, and holds only for the version just read."""
-    pairs = zip(resize.pod.containers, resize.containers, strict=True)
-    changed = {new.name: new for old, new in pairs if new != old or old.asked is not None}
     spec = {field: fresh["spec"][field] for field in ("containers", "initContainers") if field in fresh["spec"]}
-    for container in (each for containers in spec.values() for each in containers if each["name"] in changed):
-        new, resources = changed[container["name"]], container.setdefault("resources", {})
-        resources.setdefault("requests", {}).update(quantities(new.requests))
-        resources.setdefault("limits", {}).update(quantities(new.limits))
+    by_name = {each["name"]: each for containers in spec.values() for each in containers}
+    for old, new in zip(resize.pod.containers, resize.containers, strict=True):
+        for resource, request in new.requests.items():
+            if resize.controls(old.name, resource) and (request != old.requests.get(resource) or old.awaits(resource)):
+                resources = by_name[old.name].setdefault("resources", {})
+                resources.setdefault("requests", {})[resource] = quantity(resource, request)
+                if resource in new.limits and not resize.controlled[old.name].requests_only:
+                    resources.setdefault("limits", {})[resource] = quantity(resource, new.limits[resource])
     return {"metadata": {"resourceVersion": fresh["metadata"]["resourceVersion"]}, "spec": spec}
 
 

@@ -44,10 +44,16 @@ class _Resources(Wire):
     limits: Quantities = {}
 
 
+class _ResizePolicy(Wire):
+    resource_name: str = ""
+    restart_policy: str = ""
+
+
 class _Container(Wire):
     name: str
     resources: _Resources = field(default_factory=_Resources)
     restart_policy: str = ""
+    resize_policy: tuple[_ResizePolicy, ...] = ()
 
 
 class _Spec(Wire):
@@ -145,6 +151,9 @@ def _container(spec: _Container, status: _ContainerStatus, sidecar: bool, skippe
         asked=None if asked == requests else asked,
         killed_at=seconds(kill.finished_at),
         killed_after=seconds(kill.finished_at) - seconds(kill.started_at),
+        restarts_on=tuple(
+            sys.intern(each.resource_name) for each in spec.resize_policy if each.restart_policy == "RestartContainer"
+        ),
     )
 
 

@@ -17,7 +17,6 @@ from trimtab.kube.client import Client
 from trimtab.model.cluster import Cluster
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
-from trimtab.workloads.offers import Offers
 
 log = structlog.get_logger()
 
@@ -29,13 +28,13 @@ _STOP_WAIT = 5
 
 
 class Rightsizer:
-    """Starts at once. As an Observer it only keeps the latest plan, which says what each group's nodes offer."""
+    """Starts at once. As an Observer it only keeps the latest plan, for its nodes and disruption budgets."""
 
     def __init__(self, settings: RightsizingSettings, client: Client, lease: LeasePort, *, dry_run: bool) -> None:
         self._settings, self._lease, self._dry_run = settings, lease, dry_run
         # Its own rate limit, so that its writes never make a scale-up's wait.
         self._client = client.guarded(lambda: None if lease.held() else "this process is not the leader")
-        self._latest = Cluster(), Plan(now=0)
+        self._latest = Snapshot(cluster=Cluster()), Plan(now=0)
         self._planned, self._policies_changed, self._stopped = threading.Event(), threading.Event(), threading.Event()
         loops = {
             self._size_pods: settings.recommender or settings.updater,
@@ -48,7 +47,7 @@ class Rightsizer:
             thread.start()
 
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
-        self._latest = snapshot.cluster, plan
+        self._latest = snapshot, plan
         self._planned.set()
 
     def happened(self, happening: Happening) -> None:
@@ -68,7 +67,7 @@ class Rightsizer:
 
         def one_pass() -> None:
             paused = bool(why_paused(self._lease.annotations()))
-            controller.run(Offers(*self._latest), time.time(), paused=paused)
+            controller.run(*self._latest, time.time(), paused=paused)
 
         # Advice given before the first plan could not be capped.
         self._planned.wait(_FIRST_PLAN_WAIT)

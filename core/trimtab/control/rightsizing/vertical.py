@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ import structlog
 from trimtab.control.rightsizing import usage
 from trimtab.control.rightsizing.access import Complaints, hpa_version, needing, read_metrics
 from trimtab.control.rightsizing.amounts import quantities
-from trimtab.control.rightsizing.applying import Applier, webhook_is_live
+from trimtab.control.rightsizing.applying import Applier, lowering_limits_needs_restart, webhook_is_live
 from trimtab.control.rightsizing.caches import Cache
 from trimtab.control.rightsizing.checkpoints import Checkpoints
 from trimtab.control.rightsizing.controllers import Controllers
@@ -19,14 +19,18 @@ from trimtab.control.rightsizing.kinds import VPA_API, Resource, kinds
 from trimtab.control.rightsizing.settings import RightsizingSettings
 from trimtab.control.rightsizing.status import status_patch, with_status
 from trimtab.kube.client import Client
+from trimtab.model.cluster import Cluster
 from trimtab.model.errors import KubeError
+from trimtab.model.plan import Plan
+from trimtab.model.snapshot import Snapshot
 from trimtab.workloads.garbage import collect_garbage
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory, WorkloadObject
 from trimtab.workloads.objects import Ref, Vpa
 from trimtab.workloads.offers import Offers
+from trimtab.workloads.precedence import followed
 from trimtab.workloads.recommender import OffersTo, Recommendation, recommend
-from trimtab.workloads.updates import Situation, controlling
+from trimtab.workloads.updates import Situation
 
 log = structlog.get_logger()
 
@@ -51,9 +55,10 @@ class VerticalController:
         self._backfilled: set[Ref] = set()
         self._published_at: dict[str, float] = {}
 
-    def run(self, offers: Offers, now: float, *, paused: bool = False) -> None:
+    def run(self, snapshot: Snapshot, plan: Plan, now: float, *, paused: bool = False) -> None:
         """Raises KubeError, with nothing written, if it cannot see every object that a decision depends on."""
         inventory = Inventory(obj for cache in self._caches.values() for obj in cache.values())
+        offers = Offers(snapshot.cluster, plan)
         ours = [vpa for vpa in inventory.vpas if vpa.recommender == self._settings.recommender_name]
         self._vpas = [vpa for vpa in ours if not inventory.why_unsupported(vpa)]
         workloads = list(dict.fromkeys(vpa.target for vpa in self._vpas))
@@ -67,8 +72,7 @@ class VerticalController:
             ready = [vpa for vpa in ours if vpa.target not in unready]
             published = self._publish(self._advise(ready, inventory, controllers, offers.to, now), now)
         if self._settings.updater and not paused:
-            chosen = [vpa for vpa in controlling(inventory) if vpa.recommender == self._settings.recommender_name]
-            self._apply([published.get(vpa.key, vpa) for vpa in chosen], inventory, offers, now)
+            self._apply(published, self._situation(inventory, snapshot, offers, now))
         if self._settings.recommender and not self._dry_run:
             self._save(orphans, now)
 
@@ -167,16 +171,33 @@ class VerticalController:
                 published[vpa.key] = vpa
         return published
 
-    def _apply(self, vpas: Sequence[Vpa], inventory: Inventory, offers: Offers, now: float) -> None:
-        live = False
+    def _situation(self, inventory: Inventory, snapshot: Snapshot, offers: Offers, now: float) -> Situation:
+        live, needs_restart = False, True
         with self._complaints.outliving("VPA's webhook cannot be checked, so no pod is evicted"):
             live = webhook_is_live(self._client, self._settings.vpa_namespace, now)
-        situation = Situation(
-            inventory=inventory, history=self._history, offers=offers.to_replacement, webhook_live=live, now=now
+        with self._complaints.outliving("The version of Kubernetes is unknown, so memory limits may stay as they are"):
+            needs_restart = lowering_limits_needs_restart(self._client)
+        return Situation(
+            inventory=inventory,
+            history=self._history,
+            offers=offers.to_replacement,
+            webhook_live=live,
+            now=now,
+            # Whatever stops removals, such as budgets that cannot be read, stops restarts too.
+            cluster=Cluster() if snapshot.history.removals_stopped else snapshot.cluster,
+            lowering_limits_needs_restart=needs_restart,
         )
-        self._applier.updater.forget_old(now)
-        for vpa in self._while_time_lasts(_shuffled(vpas)):
-            self._applier.apply(vpa, situation)
+
+    def _apply(self, published: Mapping[str, Vpa], situation: Situation) -> None:
+        ours = [
+            pair for pair in followed(situation.inventory) if pair[0].recommender == self._settings.recommender_name
+        ]
+        self._applier.updater.forget_old(situation.now)
+        for vpa, leader in self._while_time_lasts(_shuffled(ours)):
+            if vpa is leader:
+                self._applier.apply(published.get(vpa.key, vpa), situation)
+            else:
+                self._applier.report_overruled(vpa, leader, situation.now)
 
     def _save(self, orphans: Sequence[tuple[str, str]], now: float) -> None:
         for namespace, name in self._while_time_lasts(orphans):
