@@ -120,7 +120,7 @@ def test_a_place_that_discovery_has_never_read_is_unknown_not_empty(compute, con
     compute.fail(path, failure)
     provider = connect(discover=("mig:namePrefix=k8s-,max=9",), regional=True, timeout="1h")
     seen(provider, migs[well])
-    (stand_in,) = (group for group in provider.groups() if group.name.endswith(f"/{where}/instanceGroups/*"))
+    (stand_in,) = eventually(lambda: [g for g in provider.groups() if g.name.endswith(f"/{where}/instanceGroups/*")])
     assert stand_in.unknown
     assert stand_in.assumptions == (f"groups in projects/acme/{where} may be missing: {stand_in.unknown}",)
     if failure != "hang":
