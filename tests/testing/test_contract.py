@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from trimtab.plugin import NoCapacityError
+from trimtab.simulation.provider import MemoryProvider
 from trimtab.simulation.world import World
 from trimtab.testing import FakeProvider, ProviderContract, a_group
 
@@ -30,34 +31,38 @@ def test_a_sold_out_group_refuses_to_grow():
         provider.grow(provider.groups()[0], 1)
 
 
-class AddsToTheCurrentTarget(FakeProvider):
+def test_the_fake_shows_only_a_providers_methods():
+    assert {name for name in dir(FakeProvider([])) if name[0] != "_"} == {"groups", "grow", "remove", "give_up"}
+
+
+class AddsToTheCurrentTarget(MemoryProvider):
     def grow(self, group, by):
         super().grow(self.groups()[0], by)
 
 
-class SetsTheTargetBlindly(FakeProvider):
+class SetsTheTargetBlindly(MemoryProvider):
     def grow(self, group, by):
         self.add(replace(self.groups()[0], target=group.target + by))
 
 
-class RemovesTheNewest(FakeProvider):
+class RemovesTheNewest(MemoryProvider):
     def remove(self, group, instance_id):
         super().remove(group, self.groups()[0].instances[-1].id)
 
 
-class AlwaysDecrements(FakeProvider):
+class AlwaysDecrements(MemoryProvider):
     def remove(self, group, instance_id):
         target = self.groups()[0].target
         super().remove(group, instance_id)
         self.add(replace(self.groups()[0], target=target - 1))
 
 
-class GivesUpFilledPlaces(FakeProvider):
+class GivesUpFilledPlaces(MemoryProvider):
     def give_up(self, group, count):
         self.add(replace(self.groups()[0], target=group.target - count))
 
 
-class ListsOnce(FakeProvider):
+class ListsOnce(MemoryProvider):
     listing = None
 
     def groups(self):
@@ -65,7 +70,7 @@ class ListsOnce(FakeProvider):
         return self.listing
 
 
-class NamesNoNodes(FakeProvider):
+class NamesNoNodes(MemoryProvider):
     def groups(self):
         return [replace(g, instances=tuple(replace(i, provider_id="") for i in g.instances)) for g in super().groups()]
 

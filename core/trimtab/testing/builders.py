@@ -28,7 +28,7 @@ def a_workload(
     devices: Mapping[str, str] = EMPTY,
     node_selector: Mapping[str, str] = EMPTY,
 ) -> Workload:
-    """A ReplicaSet for `simulate`. Each pod requests this much, and devices such as `{"nvidia.com/gpu": "1"}`."""
+    """Pods for `simulate`, as an opaque value. Each requests this much, and devices like `{"nvidia.com/gpu": "1"}`."""
     requests = parse_resources({CPU: cpu, MEMORY: memory, **devices})
     shape = PodShape(
         labels=FrozenMap(app=name),
