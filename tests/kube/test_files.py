@@ -18,6 +18,7 @@ POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b", "namespace":
 LIST = {"apiVersion": "v1", "items": [NODE, POD], "kind": "List"}
 AS_JSON = json.dumps(LIST, indent=4, ensure_ascii=False)
 AS_YAML = yaml.safe_dump_all([NODE, POD], allow_unicode=True)
+DRY_RUN = "NAME: shop\nSTATUS: pending-install\nHOOKS:\nMANIFEST:\n---\n%s\nNOTES:\n1. Run: this: now\n---\nEnjoy\n"
 LOGS = (
     b"==== START logs for container c of pod shop/b ====\n"
     b'---\n{"kind": "Pod"} \xff==== END logs for container c of pod shop/b ====\n'
@@ -39,6 +40,13 @@ SAME = {
     "a YAML List": yaml.safe_dump(LIST),
     "YAML documents": AS_YAML,
     "helm template": "---\n# Source: a.yaml\n---\n" + AS_YAML + "---\n{}\n---\n",
+    "helm template, from a registry": "Pulled: registry.example/shop:1.0\nDigest: sha256:abc\n---\n" + AS_YAML,
+    "helm install --dry-run": DRY_RUN % AS_YAML,
+    "helm upgrade --dry-run, twice, from PowerShell": "".join(
+        'Release "shop" has been upgraded. Happy Helming!\n' + DRY_RUN % yaml.safe_dump(obj) for obj in (NODE, POD)
+    )
+    .replace("\n", "\r\n")
+    .encode("utf-16"),
     "flow YAML": yaml.safe_dump(LIST, default_flow_style=True),
     "JSON between dashes": f"{json.dumps(NODE)}\n---\n{json.dumps(POD)}",
     "jq .items": json.dumps([NODE, POD]),

@@ -2,8 +2,9 @@ import itertools
 import json
 
 import pytest
+import yaml
 
-from tests.plan.dumps import NOW
+from tests.plan.dumps import FULL, NOW
 from trimtab.cli.main import main
 
 
@@ -37,6 +38,14 @@ def trimtab(capsys):
 def plan(trimtab, write):
     """The JSON plan for some objects."""
     return lambda objects, *flags: json.loads(trimtab("plan", "-f", write(objects), "-o", "json", *flags))
+
+
+@pytest.fixture
+def add(plan, write):
+    """The JSON plan for some manifests."""
+    return lambda *manifests, cluster=FULL, flags=(): plan(
+        cluster, "--add", write(yaml.safe_dump_all(manifests)), *flags
+    )
 
 
 @pytest.fixture

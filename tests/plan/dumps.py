@@ -53,6 +53,10 @@ def replicas(app, nodes, *, namespace="shop", kind="ReplicaSet", **template):
     return made
 
 
+# A full node, so that every CPU that is added must be bought, at 4 for $0.20 an hour.
+FULL = [*group("small", ["a"]), *replicas("web", ["a", "a", "a", "a"], cpu="1")]
+
+
 def strict_budget(app):
     budget = objects.disruption_budget(app, namespace="shop", maxUnavailable=0)
     return [budget | {"status": {"disruptionsAllowed": 0}}]
@@ -71,3 +75,12 @@ def shop():
         *replicas("search", [None], cpu="12", memory="8Gi"),
         *replicas("giant", [None], cpu="200"),
     ]
+
+
+def autoscaler(deployment, least, most=100, **metadata):
+    spec = {"scaleTargetRef": {"kind": "Deployment", "name": deployment}, "minReplicas": least, "maxReplicas": most}
+    return objects.resource("autoscaling/v2", "HorizontalPodAutoscaler", deployment, spec, **metadata)
+
+
+def said(plan, words):
+    return any(words in assumption for assumption in plan["assumptions"])

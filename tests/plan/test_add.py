@@ -1,20 +1,12 @@
 """`plan --add`: the pods that manifests stand for, and what they cost."""
 
 import pytest
-import yaml
 
-from tests.plan.dumps import ZONE, group, replicas
+from tests.plan.dumps import FULL, ZONE, autoscaler, group, replicas
 from tests.support import objects
 
-# A full node, so that every CPU that is added must be bought, at 4 for $0.20 an hour.
-FULL = [*group("small", ["a"]), *replicas("web", ["a", "a", "a", "a"], cpu="1")]
 TEMPLATE = objects.pod_template("app", cpu="3")
 CLAIM = {"metadata": {"name": "data"}, "spec": {"resources": {"requests": {"storage": "1Gi"}}}}
-
-
-@pytest.fixture
-def add(plan, write):
-    return lambda *manifests, cluster=FULL: plan(cluster, "--add", write(yaml.safe_dump_all(manifests)))
 
 
 def workload(kind, api_version="apps/v1", template=TEMPLATE, **spec):
@@ -26,17 +18,12 @@ def cron_job(**spec):
     return objects.resource("batch/v1beta1", "CronJob", "app", {"jobTemplate": job, **spec})
 
 
-def autoscaler(least):
-    spec = {"scaleTargetRef": {"kind": "Deployment", "name": "app"}, "minReplicas": least}
-    return objects.resource("autoscaling/v2", "HorizontalPodAutoscaler", "app", spec)
-
-
 LIMITS_ONLY = {"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": 3}}}]}}
 PODS = {
     "a Deployment": ([workload("Deployment", replicas=3)], 3),
     "replicas default to one": ([workload("Deployment")], 1),
     "none": ([workload("Deployment", replicas=0)], 0),
-    "an HPA's minimum": ([workload("Deployment"), autoscaler(4)], 4),
+    "an HPA's minimum": ([workload("Deployment"), autoscaler("app", 4)], 4),
     "an old API": ([workload("Deployment", "extensions/v1beta1", replicas=2)], 2),
     "requests default to limits": ([workload("Deployment", template=LIMITS_ONLY, replicas=2)], 2),
     "a StatefulSet with claims": ([workload("StatefulSet", replicas=2, volumeClaimTemplates=[CLAIM])], 2),

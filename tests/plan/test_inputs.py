@@ -69,6 +69,41 @@ def test_leftover_workers_are_grouped_by_type_size_zone_and_taints(plan):
     assert any("no plugin recognised" in assumption for assumption in made["assumptions"])
 
 
+def pools():
+    names = {"web-1": "web", "web-2": "web", "jobs-1": "jobs"}
+    return [
+        objects.node(name, labels={"pool": pool, "host": name, "serial": name[::-1]}) for name, pool in names.items()
+    ]
+
+
+IN_JOBS = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "pool", "operator": "In", "values": ["jobs"]}]}]}
+SELECTIONS = {
+    "selector": {"nodeSelector": {"pool": "jobs"}},
+    "affinity": {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": IN_JOBS}}},
+}
+
+
+@pytest.mark.parametrize("selection", SELECTIONS.values(), ids=SELECTIONS)
+def test_a_label_that_pods_select_on_parts_two_pools(plan, add, selection):
+    pending = plan([*pools(), *replicas("job", [None] * 3, cpu="3", **selection)])
+    added = add(objects.deployment("job", 3, cpu="3", **selection), cluster=pools())
+    for made in (pending, added):
+        assert (len(made["groups"]), len(made["add"]), made["unschedulable"]) == (2, 2, {})
+
+
+def test_other_labels_and_those_that_name_a_node_part_nothing(plan):
+    assert len(plan([*pools(), objects.pod("pinned", nodeSelector={"host": "web-1"})])["groups"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "kind"),
+    [(["plan", "--config"], "Config"), (["simulate", "--timeline"], "Timeline"), (["hpa"], "ScalingPolicy")],
+)
+def test_a_file_with_no_header_is_told_its_own(refusal, write, words, kind):
+    path = write("duration: 1h")
+    assert f"`kind: {kind}`" in refusal(*words, *[path] * (len(words) - 1), "-f", path)
+
+
 def test_beside_declared_groups_a_stray_node_is_left_alone(plan):
     made = plan([*group("small", ["member"]), objects.node("stray")])
     assert [removal["name"] for removal in made["remove"]] == ["member"]

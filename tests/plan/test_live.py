@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 
+from tests.plan.dumps import autoscaler, said
 from tests.support import objects
 from tests.support.programs import conda_program
 from trimtab.kube.gaps import DUMP_COMMAND
@@ -58,3 +59,23 @@ def test_volumes_that_cannot_be_read_stop_removals_in_a_capture_too(api_server, 
     rights = [objects.rule("", "nodes pods persistentvolumeclaims", "list watch"), objects.rule("policy", "*", "list")]
     capture = trimtab("capture", "--kubeconfig", api_server.user("no-volumes", rights))
     assert plan(capture)["kept"]["unused"] == "PersistentVolumes could not be read"
+
+
+def test_a_live_plan_knows_hpas_pools_and_idle_policies(api_server, trimtab, write):
+    for pool in ("jobs", "web"):
+        api_server.api.create(objects.node(pool + "-1", cpu="6", labels={"pool": pool}))
+        api_server.api.patch(f"/api/v1/nodes/{pool}-1", {"spec": {"taints": None}})
+    hpa = autoscaler("job", 3, namespace="default")
+    hpa["spec"]["scaleTargetRef"]["apiVersion"] = "apps/v1"
+    api_server.api.create(hpa)
+    manifest = write([objects.deployment("job", 1, cpu="5", nodeSelector={"pool": "jobs"})])
+    config = write("{apiVersion: trimtab.dev/v1alpha1, kind: Config, disruption: [{groups: [nowhere]}]}")
+
+    def planned(user, groups):
+        kubeconfig = api_server.user(user, [objects.rule(group, "*", "get list watch") for group in groups])
+        return json.loads(trimtab("plan", "--kubeconfig", kubeconfig, "--add", manifest, "--config", config, "-ojson"))
+
+    made = planned("costing", ["*"])
+    assert {"default/job-1", "default/job-2", "default/job-3"} <= made["placements"].keys()
+    assert said(made, "'nowhere' of disruption[0] matches no group")
+    assert planned("no-hpas", ["", "policy"])["added"]["pods"] == {"Deployment default/job": ["default/job-1"]}

@@ -3,10 +3,13 @@
 import json
 import re
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support import objects
 from trimtab.kube.gaps import DUMP_COMMAND
 
 ROOT = Path(__file__).parents[2]
@@ -37,3 +40,13 @@ def test_every_json_field_is_described(trimtab):
 
 def test_the_dump_command_is_the_one_that_plans_print():
     assert DUMP_COMMAND in (ROOT / "docs" / "files.md").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs jq")
+@pytest.mark.parametrize(("count", "cpu", "status"), [(1, "1", 0), (1, "900", 1), (20, "3", 1)])
+def test_the_pull_request_gate_judges_only_the_manifests(trimtab, write, count, cpu, status):
+    manifest = write([objects.deployment("app", count, cpu=cpu)])
+    printed = trimtab("plan", "-f", "docs/samples/cluster.json", "--add", manifest, "-o", "json")
+    assert "data/trainer-0" in json.loads(printed)["unschedulable"]
+    gate = ["jq", "-e", re.search(r"jq -e '(.*?)'", MANUAL, re.DOTALL)[1]]
+    assert subprocess.run(gate, input=printed, text=True, capture_output=True, check=False).returncode == status

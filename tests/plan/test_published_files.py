@@ -31,5 +31,7 @@ def test_every_manifest_is_placed_or_told_why_not(shared, write, capsys):
         made = json.loads(out)
         pods = {pod for pods in made["added"]["pods"].values() for pod in pods}
         assert made["placements"].keys() | made["unschedulable"].keys() == pods
+        # The one real misspelling in these files.
+        assert all("allowPrivilegedEscalation" in each for each in made["assumptions"] if "is not a field" in each)
         placed += len(made["placements"])
     assert placed > 30

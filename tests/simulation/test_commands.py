@@ -160,3 +160,23 @@ def test_the_demo_saves_money_places_every_pod_and_imports_no_sdk():
     assert after["paid"] < before["paid"]
     assert before["unschedulable"] == after["unschedulable"] == {}
     assert after["groups"]["gpu-8"]["added"] == after["groups"]["gpu-8"]["removed"] == 2
+
+
+def revision(suffix, cpu, year, number=None):
+    (made,) = replicas("worker", [], cpu=cpu)
+    made["spec"]["template"]["metadata"]["labels"]["pod-template-hash"] = suffix
+    made["metadata"] |= {"name": f"worker-{suffix}", "creationTimestamp": f"{year}-01-01T00:00:00Z"}
+    made["metadata"]["annotations"] = {"deployment.kubernetes.io/revision": number} if number else {}
+    return made
+
+
+REVISIONS = {
+    "after a rollback": [revision("a", "3", 2020, "10"), revision("b", "100m", 2025, "9")],
+    "by age, as in a capture": [revision("a", "100m", 2020), revision("b", "3", 2025), revision("c", "100m", 2021)],
+}
+
+
+@pytest.mark.parametrize("revisions", REVISIONS.values(), ids=REVISIONS)
+def test_a_deployment_at_zero_scales_up_its_current_revision(runs, revisions):
+    (run,) = runs("duration: 9m\nchanges: [{at: 1m, workloads: shop/worker, replicas: 3}]", dump=[*FULL, *revisions])
+    assert run["groups"]["MachineSet/infra/small"]["added"] == 3

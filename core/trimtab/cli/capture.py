@@ -42,7 +42,8 @@ def _from_cluster(options: Options) -> tuple[Dump, inputs.Observation]:
         listed_kinds: set[str] = set()
         dump = Dump(_listed(live.client, options.settings.namespace, listed_kinds), listed_kinds)
         blind = next((f"{kind}s could not be read" for kind in GUARD_KINDS if kind not in listed_kinds), None)
-        seen = Snapshot(cluster=dump.cluster(), groups=live.groups(), history=History(removals_stopped=blind))
+        cluster = dump.cluster()
+        seen = Snapshot(cluster=cluster, groups=live.groups(cluster), history=History(removals_stopped=blind))
         snapshot = with_live_history(seen, live.client, options)
         return dump, inputs.observed(snapshot, options)
 

@@ -31,7 +31,7 @@ def load_config(path: str, settable: Vocabulary) -> Config:
     # Imported here so that a command with no config does not wait for the YAML parser.
     from trimtab.kube.files import read_objects
 
-    objects = list(read_objects([path]))
+    objects = list(read_objects([path], if_no_kind=f"Begin it with {_HEADER}."))
     configs = [found for found in objects if found.kind == "Config"]
     if len(configs) > 1:
         raise InputError(f"{path}: holds {len(configs)} Config documents. Merge them into one.")

@@ -8,15 +8,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import structlog
+
 from trimtab.cli.options import Options
 from trimtab.kube.cache import Cache
 from trimtab.kube.client import Client, WriteGuard, connect
 from trimtab.kube.dump import Dump
-from trimtab.kube.files import listed_object
+from trimtab.kube.files import FileObject, listed_object
 from trimtab.kube.inferred_groups import inferred_groups
 from trimtab.kube.lease import LeaseSettings
-from trimtab.model.errors import InputError, ProviderError, TrimtabError
+from trimtab.model.cluster import Cluster
+from trimtab.model.errors import InputError, KubeError, ProviderError, TrimtabError
 from trimtab.model.groups import Group, NodeGroup
+from trimtab.model.pods import PodShape
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.model.times import format_duration
 from trimtab.plugin.describe import describe
@@ -90,16 +94,26 @@ class Reading:
         self._connections = connections
         self.client = connections.workload
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, coming: Sequence[PodShape] = ()) -> Snapshot:
         cache = Cache(self.client, self._options.settings.namespace)
         cache.wait_until_synced()
-        return Snapshot(
-            groups=self.groups(), cluster=cache.view(), history=History(removals_stopped=cache.blind_spot())
-        )
+        groups = self.groups(cache.view(), coming)
+        return Snapshot(groups=groups, cluster=cache.view(), history=History(removals_stopped=cache.blind_spot()))
 
-    def groups(self) -> tuple[Group, ...]:
-        listed = self._from_provider() if self._options["cloud-provider"] else self._from_nodes()
+    def groups(self, cluster: Cluster, coming: Sequence[PodShape] = ()) -> tuple[Group, ...]:
+        listed = self._from_provider() if self._options["cloud-provider"] else self._from_nodes(cluster, coming)
         return tuple(describe(group, self._plugins, self._options.settings) for group in listed)
+
+    def objects(self, api_version: str, kind: str) -> list[FileObject]:
+        """Those of a kind from outside the core API group. None, with a warning, if the user may not list them."""
+        try:
+            items = self.client.items(f"/apis/{api_version}/{kind.lower()}s")
+            return [listed_object("the cluster", api_version, kind, raw) for raw in items]
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            structlog.get_logger().warning(f"Going on without {kind}s: {error}")
+            return []
 
     def _from_provider(self) -> Sequence[NodeGroup]:
         name = self._options.provider.name
@@ -119,11 +133,11 @@ class Reading:
         except TimeoutError:
             raise ProviderError(f"the provider {name} listed no groups within {_PROVIDER_SECONDS} s") from None
 
-    def _from_nodes(self) -> Sequence[NodeGroup]:
+    def _from_nodes(self, cluster: Cluster, coming: Sequence[PodShape]) -> Sequence[NodeGroup]:
         """With no provider to ask, groups are recognised as they are in files."""
         dump = Dump(listed_object("the cluster", "v1", "Node", raw) for raw in self.client.items("/api/v1/nodes"))
         recognised = self._plugins.groups_from_objects(dump.for_plugins())
-        return [*recognised, *inferred_groups(dump.cluster().nodes.values(), recognised)]
+        return [*recognised, *inferred_groups(cluster, recognised, coming)]
 
 
 @contextmanager

@@ -8,10 +8,13 @@ from msgspec.structs import replace
 
 from trimtab.cli import inputs
 from trimtab.cli.flag import PATH, Flag
+from trimtab.cli.flags import NAME
 from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
-from trimtab.kube.dump import Dump
-from trimtab.kube.sources import STDIN, source_name
+from trimtab.cli.unmatched_globs import unmatched_globs
+from trimtab.kube.autoscalers import AUTOSCALER
+from trimtab.kube.manifests import read_manifests
+from trimtab.kube.sources import STDIN
 from trimtab.kube.what_if import apply_manifests
 from trimtab.model.errors import InputError
 from trimtab.planning.decide import decide
@@ -21,6 +24,7 @@ from trimtab.report.page import Page
 FLAGS = (
     *inputs.FLAGS,
     Flag("add", "Manifests to plan for as if they were applied: a file, a folder, or -.", PATH, repeats=True),
+    Flag("add-namespace", "The namespace of the objects in --add that name none.", NAME, "default"),
 )
 _WIDEST_PAGE = 140
 # For a file, a pager or the log of a pull-request check.
@@ -32,12 +36,14 @@ def findings_for(options: Options) -> Findings:
         raise InputError("-f and --add cannot both read standard input. Put one of them in a file.")
     settings = options.settings
     expanders = options.plugins.expanders(settings.expander)
-    manifests = Dump.read(options["add"])
-    seen = inputs.observe(options)
+    manifests = read_manifests(options["add"], options["add-namespace"]) if options["add"] else None
+    coming = [workload.shape for workload in manifests.workloads] if manifests else []
+    seen = inputs.observe(options, keep=("autoscaling/v1", AUTOSCALER) if manifests else None, coming=coming)
     snapshot, addition = seen.snapshot, None
+    snapshot = replace(snapshot, assumptions=(*unmatched_globs(settings, snapshot.groups), *snapshot.assumptions))
     with progress("Planning"):
-        if options["add"]:
-            applied = apply_manifests(snapshot.cluster, manifests, ", ".join(map(source_name, options["add"])))
+        if manifests:
+            applied = apply_manifests(snapshot.cluster, seen.kept, manifests)
             addition = Addition(pods=applied.pods, baseline=decide(snapshot, settings, seen.now, expanders))
             snapshot = replace(
                 snapshot, cluster=applied.cluster, assumptions=applied.assumptions + snapshot.assumptions

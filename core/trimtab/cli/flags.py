@@ -68,7 +68,7 @@ def _parse_overhead(typed: str) -> float:
     return parse_memory_overhead(typed)
 
 
-_NAME = Kind("NAME", _parse_name)
+NAME = Kind("NAME", _parse_name)
 _KEY = text("KEY")
 _POSITIVE_DURATION = duration(0.001)
 
@@ -105,7 +105,7 @@ CLUSTER = Section(
         Flag("cluster-name", "The cluster's name, for the provider.", text("NAME"), ""),
         Flag("nodes", "A group to manage, and its bounds.", text("MIN:MAX:NAME"), repeats=True),
         Flag("node-group-auto-discovery", "How to find groups, in the provider's syntax.", text("SPEC"), repeats=True),
-        _setting("namespace", _NAME, "The namespace of the Lease and of the status and priority ConfigMaps."),
+        _setting("namespace", NAME, "The namespace of the Lease and of the status and priority ConfigMaps."),
     ),
 )
 
@@ -207,12 +207,12 @@ CONTROLLER = Section(
             ("", 8085),
         ),
         Flag("leader-elect", "Act only while holding the Lease.", SWITCH, True),
-        Flag("leader-elect-resource-name", "The Lease's name.", _NAME, "cluster-autoscaler"),
+        Flag("leader-elect-resource-name", "The Lease's name.", NAME, "cluster-autoscaler"),
         Flag("leader-elect-lease-duration", "How long a standby waits for a silent leader.", duration(1), 15),
         Flag("leader-elect-renew-deadline", "How long a leader acts without a renewal.", _POSITIVE_DURATION, 10),
         Flag("leader-elect-retry-period", "The pause between tries to take or renew it.", _POSITIVE_DURATION, 2),
         Flag("write-status-configmap", "Keep the status ConfigMap.", SWITCH, True),
-        Flag("status-config-map-name", "Its name.", _NAME, "cluster-autoscaler-status"),
+        Flag("status-config-map-name", "Its name.", NAME, "cluster-autoscaler-status"),
         Flag("emit-per-nodegroup-metrics", "Add metrics for each group.", SWITCH),
         Flag("max-inactivity", "Fail the health check after so long with no pass.", _POSITIVE_DURATION, 600),
         Flag("max-failing-time", "Fail it after so long with only failed passes.", _POSITIVE_DURATION, 900),

@@ -16,17 +16,16 @@ FLAGS = (
     Flag("output", "The format. Either way the result is one List.", one_of("yaml", "json"), "yaml", short="o"),
     Flag("api-version", "The API version of the HPAs.", one_of(*HPA_VERSIONS), HPA_VERSIONS[0]),
 )
+_HEADER = f"`apiVersion: {API_VERSION}`, `kind: {KIND}`"
 
 
 def main(options: Options) -> int:
     paths = options["filename"]
     if not paths:
         raise InputError("name the ScalingPolicy objects with -f PATH.")
-    policies = list(filter(_is_meant_as_policy, read_objects(paths)))
+    policies = list(filter(_is_meant_as_policy, read_objects(paths, if_no_kind=f"Add it. A policy has {_HEADER}.")))
     if not policies:
-        raise InputError(
-            f"{', '.join(paths)}: there is no {KIND}. One has `apiVersion: {API_VERSION}`, `kind: {KIND}`."
-        )
+        raise InputError(f"{', '.join(paths)}: there is no {KIND}. One has {_HEADER}.")
     hpas: dict[tuple[str, str], dict[str, Any]] = {}
     scaled_by: dict[Ref, str] = {}
     problems = []
@@ -58,4 +57,7 @@ def _hpa(policy: FileObject, api_version: str) -> dict[str, Any]:
         raise PolicyError(f"there is no kind {policy.kind!r}. Make it {KIND}.")
     if policy.api_version != API_VERSION:
         raise PolicyError(f"apiVersion is {policy.api_version or 'missing'}. Make it {API_VERSION}.")
-    return hpa_for(policy.json(), api_version)
+    hpa = hpa_for(policy.json(), api_version)
+    # A uid belongs to one cluster. Any other would delete the HPA as an orphan.
+    hpa["metadata"].pop("ownerReferences", None)
+    return hpa

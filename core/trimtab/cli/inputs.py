@@ -1,23 +1,28 @@
 """The snapshot that a command works on: from the files of `-f`, or else from the live cluster."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import structlog
 from msgspec.structs import replace
 
 from trimtab.cli.flag import PATH, TIME, Flag
-from trimtab.cli.options import Options
+from trimtab.cli.flags import CLUSTER
+from trimtab.cli.options import Options, provider_sections
 from trimtab.cli.progress import progress
 from trimtab.kube.capture import capture_in, captured_snapshot
 from trimtab.kube.dump import Dump
+from trimtab.kube.files import FileObject
 from trimtab.kube.gaps import DUMP_COMMAND, PODS_LEFT_OUT, gaps, pods_were_left_out
 from trimtab.kube.inferred_groups import inferred_groups
-from trimtab.kube.manifests import WORKLOAD_KINDS
+from trimtab.kube.manifest_workloads import WORKLOAD_KINDS
 from trimtab.kube.sources import source_name
 from trimtab.model.errors import InputError
+from trimtab.model.pods import PodShape
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.plugin.describe import describe
+from trimtab.report.wording import some_of
 
 log = structlog.get_logger()
 
@@ -31,33 +36,43 @@ FLAGS = (
 class Observation:
     snapshot: Snapshot
     now: float
+    # The objects of the kind that `observe` was asked to keep.
+    kept: Sequence[FileObject] = ()
 
 
-def load_snapshot(options: Options) -> Snapshot:
-    return observe(options).snapshot
+def observe(options: Options, *, keep: tuple[str, str] | None = None, coming: Sequence[PodShape] = ()) -> Observation:
+    """`keep` is the API version and kind of objects that say more than a snapshot holds. `coming` are pods to be added.
 
-
-def observe(options: Options) -> Observation:
-    """Raises InputError, or for a live cluster KubeError or ProviderError."""
+    Raises InputError, or for a live cluster KubeError or ProviderError.
+    """
     if options["filename"]:
         with progress("Reading the files"):
-            return observe_dump(Dump.read(options["filename"]), options)
+            dump = Dump.read(options["filename"])
+            seen = observe_dump(dump, options, coming)
+            # Copied, so that the files can be let go of.
+            kept = [replace(obj, raw=obj.raw.copy()) for obj in dump.of_kind(keep[1])] if keep else []
+            return Observation(seen.snapshot, seen.now, kept)
     # Imported here because the Kubernetes client takes longer to load than a small dump takes to plan.
     from trimtab.cli.connect import connected
     from trimtab.cli.live_history import with_live_history
 
     with progress("Reading the cluster"), connected(options) as live:
-        return observed(with_live_history(live.snapshot(), live.client, options), options)
+        seen = observed(with_live_history(live.snapshot(coming), live.client, options), options)
+        return Observation(seen.snapshot, seen.now, live.objects(*keep) if keep else ())
 
 
-def observe_dump(dump: Dump, options: Options) -> Observation:
+def observe_dump(dump: Dump, options: Options, coming: Sequence[PodShape] = ()) -> Observation:
+    if idle := _live_flags_set(options):
+        log.warning(f"With -f, groups and their bounds come from the files alone. No effect: {', '.join(idle)}")
     if record := capture_in(dump):
         if options.settings.discounts or options.settings.vm_memory_overhead is not None:
             log.warning("A capture has the sizes and prices that it was made with: discounts and overhead are ignored")
+        if others := _groups_beside_capture(dump, options):
+            log.warning(f"A capture has only the groups that it was made with. To use {some_of(others)}, give a dump")
         return observed(captured_snapshot(record, dump), options, record.captured_at)
     cluster = dump.cluster()
     groups = options.plugins.groups_from_objects(dump.for_plugins())
-    groups += inferred_groups(cluster.nodes.values(), groups)
+    groups += inferred_groups(cluster, groups, coming)
     if not (groups or cluster.nodes or dump.of_kind("Pod")):
         _refuse_unless_an_empty_list(dump, options["filename"])
     pods_left_out = pods_were_left_out(dump)
@@ -77,6 +92,19 @@ def observed(snapshot: Snapshot, options: Options, taken_at: float | None = None
     }
     now = next(moment for moment in (options["now"], taken_at, int(time.time())) if moment is not None)
     return Observation(replace(snapshot, cluster=replace(snapshot.cluster, unbound=unbound)), now)
+
+
+def _live_flags_set(options: Options) -> list[str]:
+    flags = (flag for section in (CLUSTER, *provider_sections(options.plugins)) for flag in section.flags)
+    # The namespace picks the priority expander's ConfigMap in files too.
+    return [f"--{flag.name}" for flag in flags if flag.name != "namespace" and options[flag.name] != flag.unset]
+
+
+def _groups_beside_capture(dump: Dump, options: Options) -> list[str]:
+    captures = {obj.source for obj in dump.of_kind("Capture")}
+    objects = (obj for kind in dump.for_plugins() for obj in dump.of_kind(kind))
+    others = Dump(obj for obj in objects if obj.source not in captures or not obj.built_in)
+    return sorted(group.name for group in options.plugins.groups_from_objects(others.for_plugins()))
 
 
 def _refuse_unless_an_empty_list(dump: Dump, paths: tuple[str, ...]) -> None:

@@ -1,10 +1,14 @@
 """`trimtab simulate`: a snapshot and a timeline of load, through the real loop on a virtual clock."""
 
+from msgspec.structs import replace
+
 from trimtab.cli import comparing, inputs
 from trimtab.cli.flag import PATH, Flag
 from trimtab.cli.options import Options
 from trimtab.cli.timeline import read_timeline
+from trimtab.cli.unmatched_globs import unmatched_globs
 from trimtab.kube.gaps import DUMP_COMMAND, PODS_LEFT_OUT
+from trimtab.kube.revisions import without_old_revisions
 from trimtab.kube.sources import STDIN
 from trimtab.model.errors import InputError
 from trimtab.report.simulation import Comparison, elapsed
@@ -25,9 +29,10 @@ def main(options: Options) -> int:
         raise InputError("-f and --timeline cannot both read standard input. Put one of them in a file.")
     timeline = read_timeline(options["timeline"]) if options["timeline"] else _STEADY
     variants = comparing.variants(options, ["", *options["compare"]])
-    seen = inputs.observe(options)
-    snapshot = seen.snapshot
-    assumptions = first_plan(snapshot, seen.now).assumptions
+    seen = inputs.observe(options, keep=("apps/v1", "ReplicaSet"))
+    snapshot = replace(seen.snapshot, cluster=without_old_revisions(seen.snapshot.cluster, seen.kept))
+    unmatched = (each for _, variant in variants for each in unmatched_globs(variant.settings, snapshot.groups))
+    assumptions = (*dict.fromkeys(unmatched), *first_plan(snapshot, seen.now).assumptions)
     if (stopped := snapshot.history.removals_stopped) == PODS_LEFT_OUT:
         raise InputError(f"cannot simulate: {stopped}. Dump the cluster with `{DUMP_COMMAND}`")
     if stopped:

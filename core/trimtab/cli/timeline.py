@@ -13,16 +13,14 @@ LONGEST = 31 * 24 * 3600
 # As many pods as Kubernetes supports in one cluster.
 MOST_REPLICAS = 150_000
 MOST_SCALE = 1000
+_HEADER = f"`apiVersion: {API_VERSION}` and `kind: Timeline`"
 
 
 def read_timeline(path: str) -> Timeline:
     """Raises InputError."""
-    found = [obj for obj in read_objects([path]) if obj.kind == "Timeline"]
+    found = [obj for obj in read_objects([path], if_no_kind=f"Begin it with {_HEADER}.") if obj.kind == "Timeline"]
     if len(found) != 1:
-        raise InputError(
-            f"{path}: holds {len(found)} Timeline documents. "
-            f"Write one, beginning with `apiVersion: {API_VERSION}` and `kind: Timeline`."
-        )
+        raise InputError(f"{path}: holds {len(found)} Timeline documents. Write one, beginning with {_HEADER}.")
     root = Field(found[0].json(), found[0].source)
     if found[0].api_version != API_VERSION:
         raise root.error(f"apiVersion: {found[0].api_version!r} is not one that this release reads. Use {API_VERSION}")

@@ -13,6 +13,12 @@ _JSON_OPENING = re.compile(rb'\s*(?:\[[\s\[]*(?:[\]"]|\{\s*["}])|\{\s*["}])')
 # `kubectl cluster-info dump` writes containers' logs between its lists.
 _LOG_START = b"\n==== START logs for "
 _LOGS = re.compile(rb"^==== START logs for .*?(?:==== END logs for [^\n]*|\Z)", re.MULTILINE | re.DOTALL)
+# Helm reports on a chart or a release before its manifests, and a dry run ends with the chart's notes.
+_HELM_OPENING = re.compile(rb'(?:Pulled: |NAME: |Release ")')
+_HELM_REPORTS = re.compile(
+    rb"^%b.*?(?=^---|\Z)|^NOTES:.*?(?=^%b|\Z)" % (_HELM_OPENING.pattern, _HELM_OPENING.pattern),
+    re.MULTILINE | re.DOTALL,
+)
 _BYTE_OFFSET = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?")
 _JSON = msgspec.json.Decoder(msgspec.Raw)
 
@@ -20,7 +26,9 @@ _JSON = msgspec.json.Decoder(msgspec.Raw)
 def documents(name: str, data: bytes) -> Iterable[msgspec.Raw]:
     """JSON documents may simply follow one another, as jq prints them. Raises InputError."""
     if _LOG_START in data:
-        data = _LOGS.sub(lambda logs: b"\n" * logs[0].count(b"\n"), data)
+        data = _blanked(_LOGS, data)
+    if _HELM_OPENING.match(data):
+        data = _blanked(_HELM_REPORTS, data)
     if not _JSON_OPENING.match(data) or b"\n---" in data:
         return yaml_documents(name, data)
     try:
@@ -33,6 +41,11 @@ def documents(name: str, data: bytes) -> Iterable[msgspec.Raw]:
 
 def too_deep(where: str) -> InputError:
     return InputError(f"{where}: is nested deeper than the JSON parser's limit. Is it a Kubernetes object?")
+
+
+def _blanked(pattern: re.Pattern[bytes], data: bytes) -> bytes:
+    """Lines keep their numbers, for errors to cite."""
+    return pattern.sub(lambda found: b"\n" * found[0].count(b"\n"), data)
 
 
 def _syntax_message(error: msgspec.DecodeError, data: bytes) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
@@ -78,6 +79,14 @@ def decoded(decoder: Decoder, obj: FileObject) -> ClusterObject | None:
         return decoder.decode(obj.kind, raw)
     except (ValueError, RecursionError) as error:
         raise field_error(obj, error) from None
+
+
+@contextmanager
+def blaming(obj: FileObject, within: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise field_error(obj, error, within) from None
 
 
 def field_error(obj: FileObject, error: ValueError | RecursionError, within: str = "") -> InputError:

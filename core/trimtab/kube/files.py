@@ -68,17 +68,21 @@ _HEADER: msgspec.json.Decoder[Any] = msgspec.json.Decoder(_Header | list[Raw] | 
 _MAX_LIST_DEPTH = 5
 # Ten times the objects of the largest cluster that Kubernetes supports.
 MAX_OBJECTS = 2_000_000
+_IF_NO_KIND = "Add it, or dump the objects with `kubectl get -o json`."
 
 
-def read_objects(paths: Iterable[str | Path], listed_kinds: set[str] | None = None) -> Iterator[FileObject]:
+def read_objects(
+    paths: Iterable[str | Path], listed_kinds: set[str] | None = None, *, if_no_kind: str = _IF_NO_KIND
+) -> Iterator[FileObject]:
     """The objects in files, folders and `-`, in order, duplicates included. Raises InputError.
 
     Each list adds its items' kind to `listed_kinds` ("" for a mixed one): an empty PodList shows there are no pods.
+    `if_no_kind` is the fix to offer for a document without one.
     """
     for path in dict.fromkeys(map(str, paths)):
         in_folder = Path(path).is_dir()
         for file in files_under(path) if in_folder else [path]:
-            reader = _Reader(source_name(file), in_folder, set() if listed_kinds is None else listed_kinds)
+            reader = _Reader(source_name(file), in_folder, set() if listed_kinds is None else listed_kinds, if_no_kind)
             try:
                 for number, document in enumerate(documents(reader.source, read_utf8(file)), 1):
                     reader.admit(1)
@@ -97,6 +101,7 @@ class _Reader(Struct):
     # Folders hold other JSON and YAML too, such as a chart's values.
     skip_strangers: bool
     listed_kinds: set[str]
+    if_no_kind: str = _IF_NO_KIND
     count: int = 0
 
     def admit(self, count: int) -> None:
@@ -120,7 +125,7 @@ class _Reader(Struct):
             name, version = meta.name or meta.generate_name or "", str(meta.resource_version or "")
             yield FileObject(self.source, api_version, kind, meta.namespace or "", name, raw, version)
         elif header.metadata or not (self.skip_strangers or bytes(raw) == b"{}"):
-            raise self._error(place, "has no `kind`. Add it, or dump the objects with `kubectl get -o json`.")
+            raise self._error(place, f"has no `kind`. {self.if_no_kind}")
 
     def _items(self, items: list[Raw], place: tuple[int, ...], api_version: str, kind: str) -> Iterator[FileObject]:
         if len(place) > _MAX_LIST_DEPTH:

@@ -1,13 +1,15 @@
 """Groups for the worker nodes of a dump that no plugin recognises, so that any cluster gets a plan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from trimtab.model import marks
+from trimtab.model.cluster import Cluster
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Instance, NodeGroup, NodeTemplate
 from trimtab.model.nodes import ARCHITECTURE, HOSTNAME, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node, Taint
+from trimtab.model.pods import PodShape
 from trimtab.model.quantity import CPU, GIB, MEMORY, is_gpu
 
 # Room to grow that no bound in the files gives.
@@ -33,18 +35,27 @@ class _Likeness(NamedTuple):
     # Even beside a type, since some distributions label every node with their own name for one.
     cpu: int
     gpus: int
+    selected_labels: tuple[tuple[str, str], ...]
 
 
-def inferred_groups(nodes: Iterable[Node], recognised: Sequence[NodeGroup]) -> list[NodeGroup]:
+def inferred_groups(
+    cluster: Cluster, recognised: Sequence[NodeGroup], coming: Iterable[PodShape] = ()
+) -> list[NodeGroup]:
+    """`coming` are pods that the cluster does not have yet."""
     # Where the files declare groups, the nodes outside them were left out on purpose.
     if any(group.metadata for group in recognised):
         return []
     claimed = {key for group in recognised for each in group.instances for key in (each.provider_id, each.node_name)}
     claimed.discard("")
+    left = [n for n in cluster.nodes.values() if _is_worker(n) and claimed.isdisjoint((n.provider_id, n.name))]
+    if not left:
+        return []
+    templates = (each.template for each in cluster.controllers.values() if each.template)
+    shapes = {*cluster.bound, *(pod.shape for pod in cluster.unbound.values()), *templates, *coming}
+    selected = {key for shape in shapes for key in _selected_keys(shape)}
     members: dict[_Likeness, list[Node]] = defaultdict(list)
-    for node in nodes:
-        if _is_worker(node) and claimed.isdisjoint((node.provider_id, node.name)):
-            members[_likeness(node)].append(node)
+    for node in left:
+        members[_likeness(node, selected)].append(node)
     uses: Counter[str] = Counter()
     groups = []
     for likeness in sorted(members):
@@ -60,8 +71,18 @@ def _is_worker(node: Node) -> bool:
     return keys.isdisjoint(_NOT_WORKERS) and node.labels.get("kubernetes.io/role") != "master"
 
 
-def _likeness(node: Node) -> _Likeness:
+def _selected_keys(shape: PodShape) -> Iterator[str]:
+    yield from shape.node_selector
+    for term in shape.node_affinity or ():
+        yield from (requirement.key for requirement in term.labels)
+    for spread in shape.spread:
+        yield spread.topology_key
+
+
+def _likeness(node: Node, selected: set[str]) -> _Likeness:
     labels = node.labels
+    # A label that names the node tells of no pool.
+    own_names = (node.name, labels.get(HOSTNAME))
     return _Likeness(
         labels.get(INSTANCE_TYPE) or labels.get("beta.kubernetes.io/instance-type", ""),
         labels.get(ZONE) or labels.get("failure-domain.beta.kubernetes.io/zone", ""),
@@ -69,6 +90,7 @@ def _likeness(node: Node) -> _Likeness:
         (labels.get(OPERATING_SYSTEM, ""), labels.get(ARCHITECTURE, "")),
         _amount(node, CPU),
         sum(amount for name, amount in node.allocatable.items() if is_gpu(name)),
+        tuple(sorted((key, value) for key, value in labels.items() if key in selected and value not in own_names)),
     )
 
 
@@ -111,7 +133,8 @@ def _group(name: str, likeness: _Likeness, nodes: list[Node]) -> NodeGroup:
             zones=(likeness.zone,) if likeness.zone else (),
         ),
         assumptions=(
-            "groups named inferred/... are worker nodes that no plugin recognised, taken together by type, size, zone "
-            f"and taints: assumed that each may shrink to nothing and grow by {_HEADROOM} nodes",
+            "groups named inferred/... are worker nodes that no plugin recognised, taken together by type, size, zone, "
+            "taints and the labels that pods select on: assumed that each may shrink to nothing and grow by "
+            f"{_HEADROOM} nodes",
         ),
     )

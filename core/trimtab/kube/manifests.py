@@ -1,66 +1,43 @@
-"""The pods and claims that workloads in manifests would create."""
+"""The manifests of `--add`, taken together: which objects count, and what is assumed about them."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
-import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
+from trimtab.kube.autoscalers import AUTOSCALER, Autoscaler, autoscaler_of, autoscalers_by_target
 from trimtab.kube.decode import Decoder
+from trimtab.kube.decode.pod_schema import OwnerReference
 from trimtab.kube.decode.wire import Reader, Wire
-from trimtab.kube.dump import Dump, field_error
-from trimtab.kube.files import FileObject
+from trimtab.kube.dump import Dump, blaming, decoded
+from trimtab.kube.files import FileObject, read_objects
+from trimtab.kube.manifest_workloads import WORKLOAD_KINDS, Workload, makers, workload_in
+from trimtab.kube.sources import source_name
+from trimtab.kube.stray_keys import stray_keys
 from trimtab.model.errors import InputError
+from trimtab.model.index import ClusterObject
 from trimtab.model.objects import Claim
-from trimtab.model.pods import Owner, Pod, PodShape
+from trimtab.model.pods import Owner
 
-WORKLOAD_KINDS = (
-    "CronJob",
-    "DaemonSet",
-    "Deployment",
-    "Job",
-    "Pod",
-    "ReplicaSet",
-    "ReplicationController",
-    "StatefulSet",
-)
-Json = dict[str, Any]
+T = TypeVar("T")
+
+# Classes come before the claims that name them.
+_SUPPORTING_KINDS = ("Namespace", "StorageClass", "PersistentVolume", "PersistentVolumeClaim")
+_IF_NO_KIND = "Add it. For a chart or a kustomization, give the output of `helm template` or `kustomize build`."
+_MOST_STRAY_KEYS = 10
 
 
-class _Ordinals(Wire):
-    start: int = 0
-
-
-class _Spec(Wire):
-    replicas: int | None = None
-    parallelism: int = 1
-    completions: int | None = None
-    suspend: bool = False
-    template: Json = field(default_factory=dict)
-    ordinals: _Ordinals = field(default_factory=_Ordinals)
-    volume_claim_templates: tuple[Json, ...] = ()
-    job_template: "_Workload | None" = None
-
-
-class _Workload(Wire):
-    spec: _Spec = field(default_factory=_Spec)
-
-
-class _Target(Wire):
-    kind: str = ""
+class _Metadata(Wire):
     name: str = ""
+    labels: dict[str, object] = field(default_factory=dict)
+    owner_references: tuple[OwnerReference, ...] = ()
 
 
-class _AutoscalerSpec(Wire):
-    scale_target_ref: _Target = field(default_factory=_Target)
-    min_replicas: int = 1
-
-
-class _Autoscaler(Wire):
-    spec: _AutoscalerSpec = field(default_factory=_AutoscalerSpec)
+class _Object(Wire):
+    metadata: _Metadata = field(default_factory=_Metadata)
 
 
 class _PriorityClass(Wire):
@@ -68,146 +45,121 @@ class _PriorityClass(Wire):
     global_default: bool = False
 
 
-_read_workload = Reader(_Workload)
-_read_autoscaler = Reader(_Autoscaler)
+_read_object = Reader(_Object)
 _read_priority_class = Reader(_PriorityClass)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Workload:
-    source: FileObject
-    # None where the manifest leaves it to the cluster.
-    replicas: int | None
-    # What an HPA in the manifests would raise it to.
-    min_replicas: int = 0
-    first_ordinal: int = 1
-    shape: PodShape
-    template: Json
-    claim_templates: tuple[Json, ...] = ()
-
-    @property
-    def title(self) -> str:
-        return f"{self.source.kind} {self.shape.namespace}/{self.source.name}"
-
-    @property
-    def owner(self) -> Owner | None:
-        kind = self.source.kind
-        return (
-            None
-            if kind == "Pod"
-            else Owner({"Deployment": "ReplicaSet", "CronJob": "Job"}.get(kind, kind), self.source.name)
-        )
-
-    def replica(self, name: str, decoder: Decoder) -> tuple[Pod, list[Claim]]:
-        """One pending pod, and the claims that would be made for it."""
-        spec, namespace = self.template["spec"], self.shape.namespace
-        own = {f"{_name_of(template)}-{name}": template for template in self.claim_templates}
-        volumes = [volume for volume in spec.get("volumes") or () if volume]
-        ephemeral = {
-            f"{name}-{volume['name']}": volume["ephemeral"].get("volumeClaimTemplate") or {}
-            for volume in volumes
-            if volume.get("ephemeral")
-        }
-        replaced = set(map(_name_of, self.claim_templates))
-        volumes = [volume for volume in volumes if volume["name"] not in replaced]
-        volumes += ({"name": claim, "persistentVolumeClaim": {"claimName": claim}} for claim in own)
-        written = self.template.get("metadata") or {}
-        metadata = {key: written.get(key) for key in ("labels", "annotations")} | {"name": name, "namespace": namespace}
-        with _blaming(self.source):
-            pod = decoder.decode(
-                "Pod", msgspec.json.encode({"metadata": metadata, "spec": spec | {"volumes": volumes}})
-            )
-            claims = [_claim(decoder, namespace, *each) for each in (own | ephemeral).items()]
-        assert isinstance(pod, Pod)
-        rules = replace(pod.rules, owner=self.owner, daemon=self.source.kind == "DaemonSet")
-        return replace(pod, shape=self.shape, rules=rules, unschedulable=not (pod.gated or pod.node)), claims
+class Manifests:
+    workloads: tuple[Workload, ...]
+    # By their workloads' titles.
+    autoscalers: dict[str, Autoscaler]
+    supporting: tuple[ClusterObject, ...]
+    assumptions: tuple[str, ...]
 
 
-def workloads(manifests: Dump, decoder: Decoder) -> list[Workload]:
-    """Raises InputError."""
-    priorities, floors = _priorities(manifests), _autoscaler_floors(manifests)
-    return [
-        _workload(obj, decoder, priorities, floors.get((kind, obj.namespace or "default", obj.name), 0))
-        for kind in WORKLOAD_KINDS
-        for obj in manifests.of_kind(kind)
-        if obj.built_in
+def read_manifests(paths: Sequence[str], namespace: str) -> Manifests:
+    """`namespace` is for objects that name none. Raises InputError."""
+    objects = list(read_objects(paths, if_no_kind=_IF_NO_KIND))
+    dump, decoder = Dump(objects), Decoder()
+    priorities = _priorities(dump)
+    copies = _copies([obj for obj in objects if obj.built_in and obj.kind in WORKLOAD_KINDS], namespace)
+    workloads = [
+        _agreed(each, lambda obj: workload_in(obj, namespace, decoder, priorities))[1]
+        for each in copies.values()
+        if not any((kind, each[0].namespace or namespace, name) in copies for kind, name in _makers_of(each[0]))
     ]
-
-
-def _workload(obj: FileObject, decoder: Decoder, priorities: Mapping[str, int], floor: int) -> Workload:
-    if not obj.name:
-        raise InputError(f"{obj.where}: has no metadata.name. Give it one.")
-    with _blaming(obj):
-        spec, path = _spec_of(obj)
-    with _blaming(obj, path):
-        shape, _ = decoder.template(obj.namespace or "default", spec.template, daemon=obj.kind == "DaemonSet")
-    pod_spec = spec.template.get("spec") or {}
-    if not pod_spec.get("containers"):
-        raise InputError(f"{obj.where}: {path}spec.containers is missing or empty. Check the indentation above it.")
-    if pod_spec.get("priority") is None:
-        shape = replace(shape, priority=priorities.get(pod_spec.get("priorityClassName") or "", shape.priority))
-    if spec.replicas is not None and spec.replicas < 0:
-        raise InputError(f"{obj.where}: it asks for {spec.replicas} pods. Write 0 or more.")
-    return Workload(
-        source=obj,
-        replicas=spec.replicas,
-        min_replicas=floor,
-        first_ordinal=spec.ordinals.start if obj.kind == "StatefulSet" else 1,
-        shape=shape,
-        template=spec.template,
-        claim_templates=spec.volume_claim_templates,
+    if not workloads:
+        found = f"only {', '.join(dump.kinds)}" if dump.kinds else "no objects"
+        raise InputError(
+            f"--add: {', '.join(map(source_name, paths))} holds {found}, and so no pods to add. "
+            f"Give it one of {', '.join(WORKLOAD_KINDS)}. Nodes and node groups go with -f."
+        )
+    autoscalers = [
+        _agreed(each, autoscaler_of)[0]
+        for each in _copies([obj for obj in objects if obj.kind == AUTOSCALER], namespace).values()
+    ]
+    strays = [key for obj in (*(each.source for each in workloads), *autoscalers) for key in stray_keys(obj)]
+    if (more := len(strays) - _MOST_STRAY_KEYS) > 1:
+        strays[_MOST_STRAY_KEYS:] = [f"{more:,} more keys are misspelt or misplaced"]
+    return Manifests(
+        workloads=tuple(workloads),
+        autoscalers=autoscalers_by_target(autoscalers, namespace),
+        supporting=tuple(_supporting(dump, namespace, decoder)),
+        assumptions=(*strays, *_uncounted(dump, workloads)),
     )
 
 
-def _spec_of(obj: FileObject) -> tuple[_Spec, str]:
-    """Any workload's spec in the form of a Deployment's, and the path of its pod template."""
-    if obj.kind == "Pod":
-        return _Spec(replicas=1, template=obj.json()), ""
-    spec = outer = _read_workload(obj.raw).spec
-    path = "spec.template."
-    if obj.kind == "CronJob":
-        spec, path = (outer.job_template or _Workload()).spec, f"spec.jobTemplate.{path}"
-    if obj.kind in ("Job", "CronJob"):
-        at_once = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
-        spec = replace(spec, replicas=0 if spec.suspend or outer.suspend else at_once)
-    return spec, path
+def _copies(objects: Iterable[FileObject], namespace: str) -> dict[tuple[str, str, str], list[FileObject]]:
+    """By kind, namespace and name, in that order. Each use of a `generateName` makes an object of its own."""
+    copies = defaultdict(list)
+    uses: Counter[tuple[str, str, str]] = Counter()
+    for obj in objects:
+        kind, home, name = key = (obj.kind, obj.namespace or namespace, obj.name)
+        uses[key] += 1
+        if name and uses[key] > 1 and not _metadata(obj).name:
+            name += f"#{uses[key]}"
+        copies[kind, home, name].append(replace(obj, name=name))
+    return dict(sorted(copies.items()))
 
 
-def _priorities(manifests: Dump) -> dict[str, int]:
+def _agreed(copies: list[FileObject], read: Callable[[FileObject], T]) -> tuple[FileObject, T]:
+    """One object and its meaning. Versions tell which copy from a cluster is newer, but nothing ranks others."""
+    if all(obj.resource_version for obj in copies):
+        copies = Dump(copies).of_kind(copies[0].kind)
+    first, *rivals = {bytes(obj.raw): obj for obj in copies}.values()
+    for rival in rivals:
+        try:
+            agree = read(first) == read(rival)
+        except InputError:
+            # A patch is seldom a whole object.
+            agree = False
+        if not agree:
+            raise InputError(
+                f"{first.where}: is defined again, differently, in {rival.source}. If one patches the other, give "
+                "--add the output of `kustomize build`. Otherwise remove one."
+            )
+    return first, read(first)
+
+
+def _metadata(obj: FileObject) -> _Metadata:
+    with blaming(obj):
+        return _read_object(obj.raw).metadata
+
+
+def _makers_of(obj: FileObject) -> Iterator[tuple[str, str]]:
+    """`kubectl get all` lists a workload beside all that it has made."""
+    metadata = _metadata(obj)
+    for reference in metadata.owner_references:
+        if reference.controller:
+            yield from makers(Owner(reference.kind, reference.name), metadata.labels)
+
+
+def _priorities(dump: Dump) -> dict[str, int]:
     """By class, with the default under no name."""
     values: dict[str, int] = {}
-    for obj in manifests.of_kind("PriorityClass"):
-        with _blaming(obj):
+    for obj in dump.of_kind("PriorityClass"):
+        with blaming(obj):
             priority = _read_priority_class(obj.raw)
         values |= dict.fromkeys([obj.name, ""] if priority.global_default else [obj.name], priority.value)
     return values
 
 
-def _autoscaler_floors(manifests: Dump) -> dict[tuple[str, str, str], int]:
-    floors = {}
-    for obj in manifests.of_kind("HorizontalPodAutoscaler"):
-        with _blaming(obj):
-            spec = _read_autoscaler(obj.raw).spec
-        floors[spec.scale_target_ref.kind, obj.namespace or "default", spec.scale_target_ref.name] = spec.min_replicas
-    return floors
+def _supporting(dump: Dump, namespace: str, decoder: Decoder) -> Iterator[ClusterObject]:
+    for kind in _SUPPORTING_KINDS:
+        for source in dump.of_kind(kind):
+            if obj := decoded(decoder, source):
+                yield replace(obj, namespace=source.namespace or namespace) if isinstance(obj, Claim) else obj
 
 
-def _name_of(claim_template: Json) -> str:
-    metadata = claim_template.get("metadata")
-    return str(metadata.get("name")) if isinstance(metadata, dict) else ""
-
-
-def _claim(decoder: Decoder, namespace: str, name: str, template: Json) -> Claim:
-    template = msgspec.convert(template, Json)
-    metadata = msgspec.convert(template.get("metadata") or {}, Json) | {"name": name, "namespace": namespace}
-    claim = decoder.decode("PersistentVolumeClaim", msgspec.json.encode(template | {"metadata": metadata}))
-    assert isinstance(claim, Claim)
-    return claim
-
-
-@contextmanager
-def _blaming(obj: FileObject, path: str = "") -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, RecursionError) as error:
-        raise field_error(obj, error, path) from None
+def _uncounted(dump: Dump, workloads: list[Workload]) -> Iterator[str]:
+    if recipes := [obj for obj in dump.of_kind("Kustomization") if obj.built_in]:
+        yield f"{recipes[0].source} is not applied: to count what it changes, give --add the output of kustomize build"
+    custom = [kind for kind in dump.kinds if not all(obj.built_in for obj in dump.of_kind(kind))]
+    if custom:
+        yield f"pods that operators would create for custom resources are not counted: {', '.join(custom)}"
+    if any(workload.source.kind in ("Job", "CronJob") for workload in workloads):
+        yield "Jobs and CronJobs are costed as if one run of each never ended"
+    if free := [workload.title for workload in workloads if not workload.shape.requests]:
+        others = f" and {len(free) - 1} more request" if len(free) > 1 else " requests"
+        yield f"{free[0]}{others} no resources, and so will cost more than this shows if the pods are busy"

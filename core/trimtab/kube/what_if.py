@@ -1,28 +1,30 @@
 """A cluster as it would be just after manifests were applied to it."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from trimtab.kube.autoscalers import Autoscaler, autoscalers_by_target
 from trimtab.kube.decode import Decoder
-from trimtab.kube.dump import Dump, decoded
-from trimtab.kube.manifests import WORKLOAD_KINDS, Workload, workloads
+from trimtab.kube.files import FileObject
+from trimtab.kube.manifest_workloads import Workload, makers
+from trimtab.kube.manifests import Manifests
+from trimtab.kube.rollout import Rollout
 from trimtab.model.cluster import Cluster
 from trimtab.model.errors import InputError
 from trimtab.model.index import ClusterIndex, ClusterObject
 from trimtab.model.objects import Claim, Controller, StorageClass
-from trimtab.model.pods import Pod, PodShape
+from trimtab.model.pods import Pod
 from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.node_filter import why_unsuited
 
 # As many as Kubernetes supports in a cluster.
 MAX_ADDED_PODS = 150_000
-_SUPPORTING_KINDS = ("Namespace", "StorageClass", "PersistentVolume")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Applied:
     cluster: Cluster
     # The new pods, by workload.
@@ -30,65 +32,61 @@ class Applied:
     assumptions: tuple[str, ...]
 
 
-def apply_manifests(cluster: Cluster, manifests: Dump, sources: str) -> Applied:
+def apply_manifests(cluster: Cluster, cluster_autoscalers: Iterable[FileObject], manifests: Manifests) -> Applied:
     """Raises InputError."""
-    decoder = Decoder()
-    wanted = workloads(manifests, decoder)
-    if not wanted:
-        found = f"only {', '.join(manifests.kinds)}" if manifests.kinds else "no objects"
-        raise InputError(
-            f"--add: {sources} holds {found}, and so no pods to add. "
-            f"Give it one of {', '.join(WORKLOAD_KINDS)}. Nodes and node groups go with -f."
-        )
-    application = _Application(cluster, decoder)
-    application.add_supporting(manifests)
-    pods = {workload.title: application.add(workload) for workload in wanted}
+    autoscalers = autoscalers_by_target(cluster_autoscalers) | manifests.autoscalers
+    application = _Application(cluster)
+    application.add_supporting(manifests.supporting)
+    pods = {each.title: application.add(each, autoscalers.get(each.title)) for each in manifests.workloads}
     return Applied(
         cluster=application.view(),
         pods=pods,
-        assumptions=tuple(dict.fromkeys([*application.assumptions, *_uncounted(manifests, wanted)])),
+        assumptions=tuple(dict.fromkeys([*application.assumptions, *manifests.assumptions])),
     )
 
 
 class _Application:
-    def __init__(self, cluster: Cluster, decoder: Decoder) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._before = cluster
-        self._decoder = decoder
+        self._decoder = Decoder()
         self._index = ClusterIndex()
         self._classes = dict(cluster.storage_classes)
         self._room = MAX_ADDED_PODS
-        self._pods_by_workload: dict[str, list[Pod]] = defaultdict(list)
+        # By the kind and name of whatever may stand for them in a manifest, in any namespace.
+        self._running: dict[tuple[str, str], list[Pod]] = defaultdict(list)
         self.assumptions: list[str] = []
         for obj in _contents(cluster):
             self._index.put(obj)
             if isinstance(obj, Pod) and obj.deleted is None:
-                self._pods_by_workload[_workload_of(obj)].append(obj)
+                for key in (("Pod", obj.name), *(makers(obj.rules.owner, obj.shape.labels) if obj.rules.owner else ())):
+                    self._running[key].append(obj)
 
     def view(self) -> Cluster:
         return replace(self._index.view(), unseen_kinds=self._before.unseen_kinds)
 
-    def add_supporting(self, manifests: Dump) -> None:
-        for kind in (*_SUPPORTING_KINDS, "PersistentVolumeClaim"):
-            for obj in filter(None, (decoded(self._decoder, each) for each in manifests.of_kind(kind))):
-                if isinstance(obj, StorageClass):
-                    self._classes[obj.name] = obj
-                if isinstance(obj, Claim):
-                    self._add_claim(obj)
-                else:
-                    self._index.put(obj)
+    def add_supporting(self, objects: Iterable[ClusterObject]) -> None:
+        for obj in objects:
+            if isinstance(obj, StorageClass):
+                self._classes[obj.name] = obj
+            if isinstance(obj, Claim):
+                self._add_claim(obj)
+            else:
+                self._index.put(obj)
 
-    def add(self, workload: Workload) -> tuple[Pod, ...]:
-        running = sorted(self._pods_by_workload[workload.title], key=lambda pod: (len(pod.name), pod.name))
-        count = max((len(running) or 1) if workload.replicas is None else workload.replicas, workload.min_replicas)
-        is_daemon_set = workload.source.kind == "DaemonSet"
-        staying = [pod for pod in running if self._is_unchanged(pod, workload)][: None if is_daemon_set else count]
+    def add(self, workload: Workload, autoscaler: Autoscaler | None) -> tuple[Pod, ...]:
+        namesakes = self._running[workload.source.kind, workload.source.name]
+        running = [pod for pod in namesakes if pod.namespace == workload.shape.namespace]
+        if namesakes and not (running or workload.source.namespace):
+            elsewhere = min(pod.namespace for pod in namesakes)
+            self.assumptions.append(
+                f"{workload.title} names no namespace and counts as new, though one of that name runs in {elsewhere}: "
+                f"if they are the same, give --add-namespace={elsewhere}"
+            )
+        rollout = Rollout(workload, running, autoscaler, self._before)
+        staying, count, is_daemon_set = rollout.staying, rollout.count, workload.source.kind == "DaemonSet"
+        self.assumptions += rollout.assumptions()
         for key in {pod.key for pod in running} - {pod.key for pod in staying}:
             self._index.drop(Pod, key)
-        if running:
-            self.assumptions.append(
-                f"{workload.title} is in the cluster already: {len(staying):,} of its {len(running):,} pods stay as "
-                "they are, and only the difference is counted"
-            )
         if owner := workload.owner:
             self._index.put(
                 Controller(
@@ -99,12 +97,8 @@ class _Application:
                     template=workload.shape,
                 )
             )
-        return self._add_daemons(workload, staying) if is_daemon_set else self._add_replicas(workload, staying, count)
-
-    def _is_unchanged(self, pod: Pod, workload: Workload) -> bool:
-        # Its template is the fairer match, since admission adds sidecars and defaults to the pod itself.
-        controller = self._before.controller_of(pod)
-        return _needs((controller and controller.template) or pod.shape) == _needs(workload.shape)
+        admitted = dataclasses.replace(workload, shape=rollout.shape)
+        return self._add_daemons(admitted, staying) if is_daemon_set else self._add_replicas(admitted, staying, count)
 
     def _add_replicas(self, workload: Workload, staying: list[Pod], count: int) -> tuple[Pod, ...]:
         self._room -= count - len(staying)
@@ -190,40 +184,3 @@ def _contents(cluster: Cluster) -> Iterator[ClusterObject]:
         cluster.attachments,
     ):
         yield from objects.values()
-
-
-def _workload_of(pod: Pod) -> str:
-    """Deployments and CronJobs name what they create after themselves, with a hash or a time at the end."""
-    owner = pod.rules.owner
-    if owner is None:
-        return f"Pod {pod.key}"
-    kind, name = owner.kind, owner.name
-    parent, _, suffix = name.rpartition("-")
-    if kind == "ReplicaSet" and suffix == pod.shape.labels.get("pod-template-hash"):
-        kind, name = "Deployment", parent
-    elif kind == "Job" and suffix.isdecimal() and len(suffix) >= 8:
-        kind, name = "CronJob", parent
-    return f"{kind} {pod.namespace}/{name}"
-
-
-def _needs(shape: PodShape) -> tuple[object, ...]:
-    return (
-        shape.requests,
-        shape.node_selector,
-        shape.node_affinity,
-        shape.host_ports,
-        shape.affinity,
-        shape.anti_affinity,
-        shape.spread,
-    )
-
-
-def _uncounted(manifests: Dump, wanted: list[Workload]) -> Iterator[str]:
-    custom = [kind for kind in manifests.kinds if not all(obj.built_in for obj in manifests.of_kind(kind))]
-    if custom:
-        yield f"pods that operators would create for custom resources are not counted: {', '.join(custom)}"
-    if any(workload.source.kind in ("Job", "CronJob") for workload in wanted):
-        yield "Jobs and CronJobs are costed as if one run of each never ended"
-    if free := [workload.title for workload in wanted if not workload.shape.requests]:
-        others = f" and {len(free) - 1} more request" if len(free) > 1 else " requests"
-        yield f"{free[0]}{others} no resources, and so will cost more than this shows if the pods are busy"
