@@ -132,9 +132,22 @@ def test_a_container_that_was_killed_has_used_its_limit(request_, inherited):
         history.infer_extras(0)
     history.record_kills([Kill(WEB, "main", "web-0", NOW - 100, request_, 1024 * MIB)], NOW)
     assert history.recent_memory(WEB) == {"main": 1024 * MIB}
-    for day in (1, 2):
+    for day in range(1, 15):
         history.record([sample(NOW + day * DAY, memory="100Mi")])
     assert history.recent_memory(WEB) == {"main": 100 * MIB}
+
+
+@pytest.mark.parametrize("weekday", range(7))
+@pytest.mark.parametrize("source", ["live", "replayed", "VPA's checkpoint"])
+def test_a_weekly_peak_is_recent_until_the_next(source, weekday):
+    times = np.arange(NOW + weekday * DAY, NOW + (weekday + 7) * DAY, HOUR)
+    trace = Trace(times, np.full(len(times), 100.0), np.where(times == times[0], 3000.0, 200.0) * MIB)
+    history = recorded(trace) if source == "live" else UsageHistory()
+    if source == "replayed":
+        trace.replay(history, history.row(WEB, "main"))
+    elif source != "live":
+        restore(history, WEB, "main", Checkpoint(save(recorded(trace), 0, times[-1]).status))
+    assert history.recent_memory(WEB)["main"] == pytest.approx(3000 * MIB, rel=0.05)
 
 
 UNREADABLE = {

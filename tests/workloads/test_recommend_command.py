@@ -65,6 +65,7 @@ REFUSED = {
     "line 4: it has 2 fields": f"{CLEAN}web,17672",
     "ends in a 'Total' row": f"{CLEAN}Total,3534451500,1.734,805306368\n",
     "line 4: it is a row of totals": f"{CLEAN}Total,190901188800,1.734,805306368\n",
+    "series 'web': memory_bytes is 512 at most": CLEAN.replace("268435456", "256").replace("536870912", "512"),
     "is not CSV": CLEAN.replace("web", '"web', 1),
     "is not UTF-8": CLEAN.replace("web", "café").encode("cp1252"),
 }
@@ -136,7 +137,7 @@ def test_savings_come_from_the_planner_and_say_that_they_need_the_patches(recomm
     nodes, cost = nodes_in(out), json.loads(out)["cost"]
     assert (nodes["now"], nodes["consolidated"], nodes["patched"]) == (6, 6, 1)
     assert nodes["patched"] < nodes["resized"]
-    assert (cost["now"]["hourly"], cost["patched"]["hourly"]) == pytest.approx((6 * 0.192, 0.192))
+    assert (cost["now"]["hourlyCost"], cost["patched"]["hourlyCost"]) == pytest.approx((6 * 0.192, 0.192))
     _, text, _ = recommend(usage, cluster=shop())
     assert "The advice saves $701 a month, with 5 nodes fewer." in text
     assert "of that needs the patches" in text
@@ -160,7 +161,31 @@ def test_a_patch_keeps_the_ratio_of_limits_and_puts_a_sidecar_in_its_own_list(re
 def test_a_dump_with_no_deployments_gives_the_same_patches(recommend):
     whole, partial = (recommend(steady("default/web", 0.5), "-o", "patch", cluster=c) for c in (shop(), shop()[1:]))
     assert yaml.safe_load(partial[1])["kind"] == "Deployment"
-    assert partial == whole
+    assert partial[:2] == whole[:2]
+
+
+def test_patches_come_with_their_assumptions(recommend):
+    def said(now):
+        return recommend(steady("default/web", 0.5), "-o", "patch", f"--now={now}", cluster=shop())[2]
+
+    assert "The files hold no HPA" in said("2026-01-02T00:00:00Z")
+    assert "assumed to be current" not in said("2026-01-02T00:00:00Z")
+    assert "assumed to be current: default/web" in said("2026-01-10T00:00:00Z")
+
+
+def test_replicas_that_share_their_times_count_in_any_order(recommend):
+    idle, busy = (steady("web", cores).splitlines()[1:] for cores in (0.1, 2))
+    orders = (idle + busy, busy + idle, idle + busy + idle)
+    first, *others = (recommend("\n".join([HEADER, *rows]), "-o", "json")[1] for rows in orders)
+    assert others == [first, first]
+    assert json.loads(first)["advice"][0]["cpuCores"] >= 2
+
+
+def test_one_stale_row_is_not_enough_history(recommend):
+    _, out, err = recommend(f"{CLEAN}web,{1767225600 - 30 * 86400},1,268435456\n", "-o", "json")
+    (advice,) = json.loads(out)["advice"]
+    assert (advice["historySeconds"], advice["enoughHistory"]) == (300, False)
+    assert "gap longer than --history-window" in err
 
 
 def test_an_operators_deployment_goes_by_its_own_name_and_gets_no_patch(recommend):

@@ -1,6 +1,7 @@
 """`trimtab recommend`: requests from usage, and what they would save. It changes nothing."""
 
 import json
+from dataclasses import replace
 
 import structlog
 
@@ -15,7 +16,7 @@ from trimtab.kube.sources import STDIN
 from trimtab.model.errors import InputError
 from trimtab.report.advice import Findings, advice_json, advice_text
 from trimtab.report.backtest import backtest_json, backtest_text
-from trimtab.report.wording import counted, some_of
+from trimtab.report.wording import counted, sentence, some_of
 from trimtab.workloads.backtest import TRIAL_DAYS, backtest
 from trimtab.workloads.review import series_reviews
 from trimtab.workloads.strategies import STRATEGIES, Strategy
@@ -39,6 +40,7 @@ def main(options: Options) -> int:
     file = _usage_file(options["usage"]) if options["usage"] else None
     if file and options["backtest"]:
         return _backtest(file, strategy, output)
+    file = _without_lapsed_history(file, options["history-window"]) if file else None
     if file and not _names_cluster(options):
         findings = Findings(series_reviews(file.traces, file.requests, strategy, options["min-history"]))
     else:
@@ -50,6 +52,8 @@ def main(options: Options) -> int:
         for review in findings.reviews:
             if not review.enough_history:
                 log.warning("There is too little history for a patch", workload=str(review.workload))
+        for assumption in findings.assumptions:
+            log.warning(sentence(assumption))
         print(yaml_documents(findings.patches), end="")
     elif output == "json":
         print(json.dumps(advice_json(findings), indent=2))
@@ -80,6 +84,13 @@ def _usage_file(path: str) -> UsageFile:
         left_out = f"{counted(len(file.gaps), 'row')} with no CPU or memory reading"
         log.warning(f"Left out {left_out}", file=file.source, lines=some_of([str(line) for line in file.gaps]))
     return file
+
+
+def _without_lapsed_history(file: UsageFile, window: float) -> UsageFile:
+    traces = {name: trace.since_last_gap(window) for name, trace in file.traces.items()}
+    if cut := [name for name, trace in traces.items() if trace is not file.traces[name]]:
+        log.warning("Left out rows before a gap longer than --history-window", file=file.source, series=some_of(cut))
+    return replace(file, traces=traces)
 
 
 def _backtest(file: UsageFile, strategy: Strategy, output: str) -> int:

@@ -134,6 +134,9 @@ def replay_series(
         raise InputError(f"{file.source}: no series names a workload of the cluster. Name them like {example}.")
     if unknown:
         survey.assumptions.append(f"series that name no workload were left out: {some_of(unknown)}")
+    lapsed_at = survey.seen.now - history.window
+    if old := [series for series, trace in file.traces.items() if trace.times[-1] < lapsed_at and series in meanings]:
+        survey.assumptions.append(f"usage older than --history-window is assumed to be current: {some_of(old)}")
     for series, trace in file.traces.items():
         found = sorted(meanings.get(series, ()))
         if len(found) > 1:

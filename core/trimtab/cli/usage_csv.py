@@ -22,6 +22,8 @@ MAX_BYTES = 512 * MIB
 MAX_SERIES = 50_000
 # Exports often start with a title, or with details of the query.
 _HEADER_WITHIN = 20
+# Even a container that only sleeps holds more, so such figures are in another unit.
+_LEAST_MEMORY = 100_000
 _SERIES, _TIME = "series", "unix_seconds"
 _GAPS = ("", "nan", "n/a", "#n/a", "na", "null", "-")
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -164,6 +166,8 @@ def _usage_file(source: str, numbers: dict[str, "array[float]"], names: list[str
     for series in sorted(numbers):
         table = np.frombuffer(numbers.pop(series)).reshape(-1, len(names))
         times, cores, memory, *rest = table[table[:, 0].argsort(kind="stable")].T
+        if 0 < (most := memory.max()) < _LEAST_MEMORY:
+            raise InputError(f"{source}: series {series!r}: memory_bytes is {most:g} at most. Is it in MiB? {_BYTES}")
         usage.traces[series] = Trace(times, np.round(cores * 1000, 6), memory)
         last = {name: float(values[-1]) for name, values in zip(names[3:], rest, strict=True)}
         reserved = {CPU: last.get(_OPTIONAL[0].name, 0) * 1000, MEMORY: last.get(_OPTIONAL[1].name, 0)}

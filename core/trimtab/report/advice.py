@@ -23,8 +23,8 @@ class Findings:
 
 
 def advice_json(findings: Findings) -> dict[str, Any]:
-    savings = asdict(findings.savings) if findings.savings else {}
     return {
+        "version": 1,
         "advice": [
             {
                 "series": line.series,
@@ -40,13 +40,16 @@ def advice_json(findings: Findings) -> dict[str, Any]:
             for review in findings.reviews
             for line in review.lines
         ],
-        "cost": {
-            name: {"nodes": bill["nodes"], "hourly": round(bill["hourly"], 6), "unschedulable": bill["unschedulable"]}
-            for name, bill in savings.items()
-        }
-        or None,
+        "cost": _savings_json(findings.savings) if findings.savings else None,
         "patches": findings.patches,
         "assumptions": findings.assumptions,
+    }
+
+
+def _savings_json(savings: Savings) -> dict[str, Any]:
+    return {
+        name: {"nodes": bill["nodes"], "hourlyCost": round(bill["hourly"], 6), "unschedulable": bill["unschedulable"]}
+        for name, bill in asdict(savings).items()
     }
 
 

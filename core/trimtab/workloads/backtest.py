@@ -26,6 +26,11 @@ class Trace(NamedTuple):
         first, last = np.searchsorted(self.times, (start, end))
         return Trace(*(column[first:last] for column in self))
 
+    def since_last_gap(self, longest: float) -> "Trace":
+        """A recommender that had been running would have dropped the history before a longer gap."""
+        gaps = np.flatnonzero(np.diff(self.times) > longest)
+        return self.between(self.times[gaps[-1] + 1], np.inf) if len(gaps) else self
+
     def replay(self, history: UsageHistory, row: int) -> None:
         history.replay_cpu(row, Series(self.times, self.cpu))
         history.replay_memory(row, Series(self.times, self.memory))

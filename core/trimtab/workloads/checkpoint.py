@@ -17,7 +17,7 @@ VERSION = "v3"
 ANNOTATION = "trimtab.dev/history"
 _EXTRAS_VERSION = 1
 _HEAVIEST_BUCKET = 10_000
-_KEPT_FACTS = ("day", "peak", "earlier_peak", "kills_counted_until", "too_little", "too_little_at")
+_KEPT_FACTS = ("week", "peak", "earlier_peak", "kills_counted_until", "too_little", "too_little_at")
 
 _Amount = Annotated[float, Meta(ge=0, le=1e38)]
 

@@ -14,9 +14,13 @@ from trimtab.workloads.objects import Ref
 from trimtab.workloads.table import Table
 
 DEFAULT_WINDOW = 8 * DAY
+# Peaks are kept by the week, so that a weekly job is not taken to need what it uses between runs.
+_WEEK = 7 * DAY
 _CPU_SAMPLE_WEIGHT = 0.1
 # A kill at a limit this far above all that was asked for or seen was more likely the node's doing than the limit's.
 _PLAUSIBLE_LIMIT = 4
+# Among daily peaks whose weight halves each day, this percentile still sees one of a week ago.
+_INFERRED_PEAK = 0.998
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -78,8 +82,8 @@ class UsageHistory:
             first=np.float64,
             last=np.float64,
             samples=np.int64,
-            # The most memory that any replica used on the calendar day `day`, and on the day of use before it.
-            day=np.int64,
+            # The most memory that any replica used in the calendar week `week`, and in the week of use before it.
+            week=np.int64,
             peak=np.float64,
             earlier_peak=np.float64,
             kills_counted_until=np.float64,
@@ -127,8 +131,9 @@ class UsageHistory:
 
     def replay_cpu(self, row: int, series: Series, minutes: int = 1) -> None:
         """Each value counts as that many minutes' samples, so that live ones do not soon outweigh a coarser past."""
-        times, first = np.unique(series.times, return_index=True)
-        self._add_cpu(np.full(len(times), row), times, series.values[first], minutes)
+        # Two values at one time are two replicas'. The same value twice is more likely an overlap of two exports.
+        times, values = np.unique(np.array(series), axis=1)
+        self._add_cpu(np.full(len(times), row), times, values, minutes)
 
     def replay_memory(self, row: int, series: Series) -> None:
         times, values = series
@@ -136,8 +141,8 @@ class UsageHistory:
             return
         days, starts = np.unique((times - times[0]) // DAY, return_index=True)
         self.memory.add(np.full(len(days), row), np.maximum.reduceat(values, starts), times[0] + (days + 1) * DAY)
-        for day in np.unique(times // DAY)[-2:]:
-            chosen = times // DAY == day
+        for week in np.unique(times // _WEEK)[-2:]:
+            chosen = times // _WEEK == week
             self._note_memory(np.full(chosen.sum(), row), times[chosen], values[chosen])
 
     def record_kills(self, kills: Sequence[Kill], now: float) -> None:
@@ -169,8 +174,8 @@ class UsageHistory:
             min(self.cpu.references[row] - facts["last"], DAY) / self.cpu.half_life
         )
         self.recent_cpu.merge(row, cpu * self.recent_cpu.half_life / self.cpu.half_life, facts["last"])
-        facts["day"], facts["kills_counted_until"] = facts["last"] // DAY, facts["last"]
-        facts["peak"] = MEMORY_BUCKETS.percentiles(self.memory.weights([row]), 0.75)[0][0]
+        facts["week"], facts["kills_counted_until"] = facts["last"] // _WEEK, facts["last"]
+        facts["peak"] = MEMORY_BUCKETS.percentiles(self.memory.weights([row]), _INFERRED_PEAK)[0][0]
 
     def keep_pods(self, uids: Collection[str]) -> None:
         """Close the windows of all other pods."""
@@ -190,7 +195,7 @@ class UsageHistory:
         return min(filter(None, firsts), default=None)
 
     def recent_memory(self, workload: Ref) -> dict[str, float]:
-        """By container, the most that any replica has used in the last day or two of use, or been killed at."""
+        """By container, the most that any replica has used in the last week or two of use, or been killed at."""
         facts = {name: self.facts.records[row] for name, row in self.rows(workload).items()}
         return {name: float(max(fact["peak"], fact["earlier_peak"])) for name, fact in facts.items()}
 
@@ -232,12 +237,13 @@ class UsageHistory:
         np.add.at(facts["samples"], rows, count)
 
     def _note_memory(self, rows: Integers, times: Floats, memory: Floats) -> None:
-        facts, days = self.facts.records, (times // DAY).astype(np.int64)
-        turning = np.unique(rows[days > facts["day"][rows]])
+        facts, weeks = self.facts.records, (times // _WEEK).astype(np.int64)
+        turning = np.unique(rows[weeks > facts["week"][rows]])
         facts["earlier_peak"][turning] = facts["peak"][turning]
         facts["peak"][turning] = 0
-        np.maximum.at(facts["day"], rows, days)
-        for field, chosen in (("peak", days == facts["day"][rows]), ("earlier_peak", days == facts["day"][rows] - 1)):
+        np.maximum.at(facts["week"], rows, weeks)
+        age = facts["week"][rows] - weeks
+        for field, chosen in (("peak", age == 0), ("earlier_peak", age == 1)):
             np.maximum.at(facts[field], rows[chosen], memory[chosen])
         # A few hungry replicas among many would otherwise be starved again each time that their kills were forgotten.
         standing = times - facts["too_little_at"][rows] < self.window
