@@ -65,7 +65,8 @@ REFUSED = {
     "line 4: it has 2 fields": f"{CLEAN}web,17672",
     "ends in a 'Total' row": f"{CLEAN}Total,3534451500,1.734,805306368\n",
     "line 4: it is a row of totals": f"{CLEAN}Total,190901188800,1.734,805306368\n",
-    "series 'web': memory_bytes is 512 at most": CLEAN.replace("268435456", "256").replace("536870912", "512"),
+    "series 'a': provisioned_memory_bytes is 512": f"{HEADER},provisioned_memory_bytes\na,0,1,268435456,512",
+    "memory_bytes stays under 100,000": CLEAN.replace("268435456", "256").replace("536870912", "512"),
     "is not CSV": CLEAN.replace("web", '"web', 1),
     "is not UTF-8": CLEAN.replace("web", "café").encode("cp1252"),
 }
@@ -179,6 +180,21 @@ def test_replicas_that_share_their_times_count_in_any_order(recommend):
     first, *others = (recommend("\n".join([HEADER, *rows]), "-o", "json")[1] for rows in orders)
     assert others == [first, first]
     assert json.loads(first)["advice"][0]["cpuCores"] >= 2
+
+
+def test_replicas_with_equal_cpu_readings_all_count(recommend):
+    rows = [
+        f"web,{1767225600 + 300 * step},{0.05 if replica else 2},{2**28 + 4096 * replica}"
+        for step in range(288)
+        for replica in range(200)
+    ]
+    assert json.loads(recommend("\n".join([HEADER, *rows]), "-o", "json")[1])["advice"][0]["cpuCores"] < 0.1
+
+
+def test_a_pause_container_is_left_out_and_named(recommend):
+    status, out, err = recommend(f"{CLEAN}POD,1767225600,0,45056\n", "-o", "json")
+    assert (status, [each["series"] for each in json.loads(out)["advice"]]) == (0, ["web"])
+    assert "POD" in err
 
 
 def test_one_stale_row_is_not_enough_history(recommend):

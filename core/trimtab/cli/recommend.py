@@ -83,6 +83,8 @@ def _usage_file(path: str) -> UsageFile:
     if file.gaps:
         left_out = f"{counted(len(file.gaps), 'row')} with no CPU or memory reading"
         log.warning(f"Left out {left_out}", file=file.source, lines=some_of([str(line) for line in file.gaps]))
+    if file.too_small:
+        log.warning("Left out series whose memory is too small to be in bytes", series=some_of(file.too_small))
     return file
 
 

@@ -22,7 +22,7 @@ MAX_BYTES = 512 * MIB
 MAX_SERIES = 50_000
 # Exports often start with a title, or with details of the query.
 _HEADER_WITHIN = 20
-# Even a container that only sleeps holds more, so such figures are in another unit.
+# Only a pause container holds less, so such figures are likely to be in another unit.
 _LEAST_MEMORY = 100_000
 _SERIES, _TIME = "series", "unix_seconds"
 _GAPS = ("", "nan", "n/a", "#n/a", "na", "null", "-")
@@ -62,6 +62,8 @@ class UsageFile:
     requests: dict[str, Resources]
     # Lines that were left out, for want of a CPU or memory reading.
     gaps: list[int]
+    # Series that were left out, since their memory may not be in bytes.
+    too_small: list[str]
 
 
 def read_usage(path: str) -> UsageFile:
@@ -162,14 +164,22 @@ def _as_displayed(text: str, column: _Column) -> float:
 
 
 def _usage_file(source: str, numbers: dict[str, "array[float]"], names: list[str], gaps: list[int]) -> UsageFile:
-    usage = UsageFile(source, {}, {}, gaps)
+    usage = UsageFile(source, {}, {}, gaps, [])
     for series in sorted(numbers):
         table = np.frombuffer(numbers.pop(series)).reshape(-1, len(names))
-        times, cores, memory, *rest = table[table[:, 0].argsort(kind="stable")].T
-        if 0 < (most := memory.max()) < _LEAST_MEMORY:
-            raise InputError(f"{source}: series {series!r}: memory_bytes is {most:g} at most. Is it in MiB? {_BYTES}")
+        # Rows at one time are replicas', unless they agree to the byte, as where two exports overlap.
+        _, distinct = np.unique(table[:, : len(_REQUIRED)], axis=0, return_index=True)
+        times, cores, memory, *rest = table[distinct].T
+        if 0 < memory.max() < _LEAST_MEMORY:
+            usage.too_small.append(series)
+            continue
         usage.traces[series] = Trace(times, np.round(cores * 1000, 6), memory)
         last = {name: float(values[-1]) for name, values in zip(names[3:], rest, strict=True)}
         reserved = {CPU: last.get(_OPTIONAL[0].name, 0) * 1000, MEMORY: last.get(_OPTIONAL[1].name, 0)}
+        if 0 < reserved[MEMORY] < _LEAST_MEMORY:
+            problem = f"{_OPTIONAL[1].name} is {reserved[MEMORY]:g}"
+            raise InputError(f"{source}: series {series!r}: {problem}. Is it in MiB? {_BYTES}")
         usage.requests[series] = {resource: round(amount) for resource, amount in reserved.items() if amount > 0}
+    if not usage.traces:
+        raise InputError(f"{source}: memory_bytes stays under {_LEAST_MEMORY:,}. Is it in MiB? {_BYTES}")
     return usage

@@ -131,8 +131,7 @@ class UsageHistory:
 
     def replay_cpu(self, row: int, series: Series, minutes: int = 1) -> None:
         """Each value counts as that many minutes' samples, so that live ones do not soon outweigh a coarser past."""
-        # Two values at one time are two replicas'. The same value twice is more likely an overlap of two exports.
-        times, values = np.unique(np.array(series), axis=1)
+        times, values = series
         self._add_cpu(np.full(len(times), row), times, values, minutes)
 
     def replay_memory(self, row: int, series: Series) -> None:
