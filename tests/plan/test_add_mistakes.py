@@ -84,3 +84,53 @@ def test_fields_of_other_releases_and_users_own_keys_pass(add):
 
 def test_a_charts_values_are_sent_to_helm(refusal, write):
     assert "helm template" in refusal("plan", "-f", write(group("small")), "--add", write("replicaCount: 3"))
+
+
+def test_an_hpa_without_its_workload_is_named(add):
+    assert said(add(BASE, autoscaler("ap", 8)), "it lacks Deployment default/ap")
+    assert not said(add(BASE, autoscaler("app", 8)), "it lacks")
+
+
+@pytest.mark.parametrize(
+    "twin", [autoscaler("app", 8), BASE | {"kind": "StatefulSet"}, BASE | {"kind": "PriorityClass"}]
+)
+def test_a_custom_resource_with_a_built_in_name_is_said_not_to_count(add, twin):
+    made = add(BASE, twin | {"apiVersion": "example.invalid/v1"})
+    assert made["added"]["nodes"] == 2
+    assert said(made, f"custom resources are not counted: {twin['kind']}")
+
+
+def test_only_a_stateful_set_has_claim_templates(add):
+    claim = {"metadata": {"name": "data"}, "spec": {}}
+    assert not said(add(with_spec(volumeClaimTemplates=[claim])), "StorageClass")
+
+
+def with_claim(claim):
+    return with_spec(volumeClaimTemplates=[claim]) | {"kind": "StatefulSet"}
+
+
+def with_pod_spec(**more):
+    return with_spec(template={"spec": POD_SPEC | more})
+
+
+BAD_CLAIM = {"metadata": {"name": "data"}, "spec": {"accessModes": "ReadWriteOnce"}}
+SCRATCH = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": BAD_CLAIM}}
+IMPOSSIBLE = {
+    "spec.minReplicas is -1": autoscaler("app", -1),
+    "spec.maxReplicas is 2. Write 5 or more": autoscaler("app", 5, 2),
+    "Lower its HPA's minReplicas": autoscaler("other", 10**6, 10**6),
+    "spec.volumeClaimTemplates[0].spec.accessModes": with_claim(BAD_CLAIM),
+    "spec.volumeClaimTemplates[0].metadata": with_claim({"metadata": "data"}),
+    "volumes[0].ephemeral.volumeClaimTemplate.spec.accessModes": with_pod_spec(volumes=[SCRATCH]),
+    f"{CONTAINER}.resources.requests": with_container(resources={"requests": {"memory": 10**20}}),
+    f"{CONTAINER}.ports[0].hostPort": with_container(ports=[{"hostPort": 10**20}]),
+    "spec.template.spec.priority": with_pod_spec(priority=-(10**20)),
+    "terminationGracePeriodSeconds": with_pod_spec(terminationGracePeriodSeconds=10**20),
+}
+
+
+@pytest.mark.parametrize(("cause", "manifest"), IMPOSSIBLE.items(), ids=IMPOSSIBLE)
+def test_an_impossible_value_is_named(refusal, write, cause, manifest):
+    assert cause in refusal(
+        "plan", "-f", write(group("small")), "--add", write([manifest, objects.deployment("other", 1)])
+    )

@@ -59,6 +59,42 @@ def test_new_pods_get_the_sidecar_that_running_ones_have(add, manifest, cpu, nod
     assert said(made, "1.8 CPUs, 128 MiB of memory a pod over its template")
 
 
+def container(name, cpu):
+    return {"name": name, "resources": {"requests": {"cpu": cpu} if cpu else {}}}
+
+
+# The CPUs of `main` in the template, in the pods and in the manifest; and then of a new pod, less its sidecar.
+ADJUSTED = {
+    "a default that the manifest now states": (None, "1", "1", 1000),
+    "a default that it still leaves to admission": (None, "1", None, 1000),
+    "a resize that it adopts": ("100m", "1", "950m", 950),
+    "a resize that it knows nothing of": ("100m", "1", "100m", 1000),
+    "a resize downwards that it adopts": ("2", "1", "1", 1000),
+}
+
+
+@pytest.mark.parametrize("sidecar", [0, 500])
+@pytest.mark.parametrize(("old", "running", "new", "expected"), ADJUSTED.values(), ids=ADJUSTED)
+def test_a_changed_request_replaces_a_default_or_a_resize(add, old, running, new, expected, sidecar):
+    injected = [container("proxy", f"{sidecar}m")] if sidecar else []
+    cluster = admitted({"containers": [container("main", old)]}, containers=[container("main", running), *injected])
+    made = add(web(4, containers=[container("main", new)]), cluster=cluster)["added"]
+    assert made["cpuMillis"] == len(made["pods"]["Deployment shop/web"]) * (expected + sidecar) > 0
+
+
+def test_a_sidecar_that_the_manifest_takes_over_counts_once(add):
+    both = [container("main", "1"), container("proxy", "500m")]
+    made = add(web(containers=both), cluster=admitted({"containers": both[:1]}, containers=both))
+    assert made["added"]["cpuMillis"] == 3 * 1500
+
+
+def test_a_daemon_that_outgrows_its_nodes_frees_no_room(add):
+    cluster = [*WEB, *replicas("agent", NODES, kind="DaemonSet", cpu="1"), *replicas("job", [None], cpu="1")]
+    made = add(objects.daemon_set("agent", namespace="shop", cpu="2"), cluster=cluster)
+    assert (len(made["add"]), made["added"]["nodes"]) == (1, 0)
+    assert said(made, "does not fit on 3 of its 3 nodes")
+
+
 def test_without_the_template_a_sidecar_is_said_not_to_count(add):
     assert said(add(web(cpu="2"), cluster=[obj for obj in WEB if obj["kind"] != "ReplicaSet"]), "no template in sight")
 

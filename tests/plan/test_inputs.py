@@ -91,6 +91,13 @@ def test_a_label_that_pods_select_on_parts_two_pools(plan, add, selection):
         assert (len(made["groups"]), len(made["add"]), made["unschedulable"]) == (2, 2, {})
 
 
+@pytest.mark.parametrize("selection", [SELECTIONS["selector"], {}])
+def test_a_capture_says_when_manifests_would_have_parted_its_groups(trimtab, write, add, selection):
+    captured = json.loads(trimtab("capture", "-f", write(pools())))["items"]
+    made = add(objects.deployment("job", 3, cpu="3", **selection), cluster=captured)
+    assert any("give -f the dump instead" in each for each in made["assumptions"]) == bool(selection)
+
+
 def test_other_labels_and_those_that_name_a_node_part_nothing(plan):
     assert len(plan([*pools(), objects.pod("pinned", nodeSelector={"host": "web-1"})])["groups"]) == 1
 

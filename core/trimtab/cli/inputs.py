@@ -30,6 +30,10 @@ FLAGS = (
     Flag("filename", "A dump or capture: a file, a folder, or - for standard input.", PATH, short="f", repeats=True),
     Flag("now", "Decide as if at this time. The default is the present, or when a capture was made.", TIME),
 )
+_UNSPLIT = (
+    "the manifests select on labels that differ within a capture's inferred groups, so their pods may find no group: "
+    "give -f the dump instead"
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,10 @@ def observe_dump(dump: Dump, options: Options, coming: Sequence[PodShape] = ()) 
             log.warning("A capture has the sizes and prices that it was made with: discounts and overhead are ignored")
         if others := _groups_beside_capture(dump, options):
             log.warning(f"A capture has only the groups that it was made with. To use {some_of(others)}, give a dump")
-        return observed(captured_snapshot(record, dump), options, record.captured_at)
+        snapshot = captured_snapshot(record, dump)
+        if coming and _would_split_groups(snapshot, coming):
+            snapshot = replace(snapshot, assumptions=(_UNSPLIT, *snapshot.assumptions))
+        return observed(snapshot, options, record.captured_at)
     cluster = dump.cluster()
     groups = options.plugins.groups_from_objects(dump.for_plugins())
     groups += inferred_groups(cluster, groups, coming)
@@ -98,6 +105,12 @@ def _live_flags_set(options: Options) -> list[str]:
     flags = (flag for section in (CLUSTER, *provider_sections(options.plugins)) for flag in section.flags)
     # The namespace picks the priority expander's ConfigMap in files too.
     return [f"--{flag.name}" for flag in flags if flag.name != "namespace" and options[flag.name] != flag.unset]
+
+
+def _would_split_groups(snapshot: Snapshot, coming: Sequence[PodShape]) -> bool:
+    recognised = [group.listed for group in snapshot.groups if group.listed.provider]
+    inferred = len(snapshot.groups) - len(recognised)
+    return 0 < inferred < len(inferred_groups(snapshot.cluster, recognised, coming))
 
 
 def _groups_beside_capture(dump: Dump, options: Options) -> list[str]:

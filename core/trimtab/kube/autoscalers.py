@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 from msgspec import field
 
-from trimtab.kube.decode.wire import Reader, Wire
+from trimtab.kube.decode.wire import Int32, Reader, Wire
 from trimtab.kube.dump import blaming
 from trimtab.kube.files import FileObject
+from trimtab.model.errors import InputError
 
 AUTOSCALER = "HorizontalPodAutoscaler"
 
@@ -18,8 +19,8 @@ class _Target(Wire):
 
 class Autoscaler(Wire):
     scale_target_ref: _Target = field(default_factory=_Target)
-    min_replicas: int = 1
-    max_replicas: int | None = None
+    min_replicas: Int32 = 1
+    max_replicas: Int32 | None = None
 
     def bounded(self, replicas: int) -> int:
         return max(self.min_replicas, min(replicas, self.max_replicas or replicas))
@@ -35,13 +36,18 @@ _read = Reader(_AutoscalerObject)
 def autoscaler_of(obj: FileObject) -> Autoscaler:
     """Raises InputError."""
     with blaming(obj):
-        return _read(obj.raw).spec
+        spec = _read(obj.raw).spec
+    if spec.min_replicas < 0:
+        raise InputError(f"{obj.where}: spec.minReplicas is {spec.min_replicas}. Write 1 or more.")
+    if spec.max_replicas is not None and spec.max_replicas < (least := max(spec.min_replicas, 1)):
+        raise InputError(f"{obj.where}: spec.maxReplicas is {spec.max_replicas}. Write {least} or more.")
+    return spec
 
 
 def autoscalers_by_target(objects: Iterable[FileObject], namespace: str = "default") -> dict[str, Autoscaler]:
     """Keyed as `Deployment shop/cart`. Raises InputError."""
     found = {}
-    for obj in objects:
+    for obj in (each for each in objects if each.built_in):
         autoscaler = autoscaler_of(obj)
         target = autoscaler.scale_target_ref
         found[f"{target.kind} {obj.namespace or namespace}/{target.name}"] = autoscaler

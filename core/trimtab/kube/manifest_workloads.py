@@ -9,12 +9,12 @@ from msgspec import field
 from msgspec.structs import replace
 
 from trimtab.kube.decode import Decoder
-from trimtab.kube.decode.wire import Reader, Wire
+from trimtab.kube.decode.wire import Int32, Reader, Wire
 from trimtab.kube.dump import blaming
 from trimtab.kube.files import FileObject
 from trimtab.model.errors import InputError
 from trimtab.model.objects import Claim
-from trimtab.model.pods import Owner, Pod, PodShape
+from trimtab.model.pods import Containers, Owner, Pod, PodShape
 
 WORKLOAD_KINDS = (
     "CronJob",
@@ -30,13 +30,13 @@ Json = dict[str, Any]
 
 
 class _Ordinals(Wire):
-    start: int = 0
+    start: Int32 = 0
 
 
 class _Spec(Wire):
-    replicas: int | None = None
-    parallelism: int = 1
-    completions: int | None = None
+    replicas: Int32 | None = None
+    parallelism: Int32 = 1
+    completions: Int32 | None = None
     suspend: bool = False
     template: Json = field(default_factory=dict)
     ordinals: _Ordinals = field(default_factory=_Ordinals)
@@ -46,6 +46,10 @@ class _Spec(Wire):
 
 class _Workload(Wire):
     spec: _Spec = field(default_factory=_Spec)
+
+
+class _ClaimTemplate(Wire):
+    metadata: Json | None = None
 
 
 _read_workload = Reader(_Workload)
@@ -60,6 +64,7 @@ class Workload:
     replicas: int | None
     first_ordinal: int = 1
     shape: PodShape
+    containers: Containers = dataclasses.field(compare=False)
     template: Json = dataclasses.field(compare=False)
     claim_templates: tuple[Json, ...] = ()
 
@@ -126,13 +131,18 @@ def workload_in(obj: FileObject, namespace: str, decoder: Decoder, priorities: M
         shape = replace(shape, priority=priorities.get(pod_spec.get("priorityClassName") or "", shape.priority))
     if spec.replicas is not None and spec.replicas < 0:
         raise InputError(f"{obj.where}: it asks for {spec.replicas} pods. Write 0 or more.")
+    claim_templates = spec.volume_claim_templates if obj.kind == "StatefulSet" else ()
+    for place, template in _claim_places(claim_templates, pod_spec, path):
+        with blaming(obj, place):
+            _claim(decoder, shape.namespace, obj.name, template)
     return Workload(
         source=obj,
         replicas=spec.replicas,
         first_ordinal=spec.ordinals.start if obj.kind == "StatefulSet" else 1,
         shape=shape,
+        containers=decoder.containers(spec.template),
         template=spec.template,
-        claim_templates=spec.volume_claim_templates,
+        claim_templates=claim_templates,
     )
 
 
@@ -150,14 +160,23 @@ def _spec_of(obj: FileObject) -> tuple[_Spec, str]:
     return spec, path
 
 
+def _claim_places(own: tuple[Json, ...], pod_spec: Json, pod_path: str) -> Iterator[tuple[str, Json]]:
+    """Each claim template with its path, for errors."""
+    for index, template in enumerate(own):
+        yield f"spec.volumeClaimTemplates[{index}].", template
+    for index, volume in enumerate(pod_spec.get("volumes") or ()):
+        if volume and volume.get("ephemeral"):
+            place = f"{pod_path}spec.volumes[{index}].ephemeral.volumeClaimTemplate."
+            yield place, volume["ephemeral"].get("volumeClaimTemplate") or {}
+
+
 def _name_of(claim_template: Json) -> str:
     metadata = claim_template.get("metadata")
     return str(metadata.get("name")) if isinstance(metadata, dict) else ""
 
 
 def _claim(decoder: Decoder, namespace: str, name: str, template: Json) -> Claim:
-    template = msgspec.convert(template, Json)
-    metadata = msgspec.convert(template.get("metadata") or {}, Json) | {"name": name, "namespace": namespace}
+    metadata = (msgspec.convert(template, _ClaimTemplate).metadata or {}) | {"name": name, "namespace": namespace}
     claim = decoder.decode("PersistentVolumeClaim", msgspec.json.encode(template | {"metadata": metadata}))
     assert isinstance(claim, Claim)
     return claim

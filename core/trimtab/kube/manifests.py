@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from trimtab.kube.autoscalers import AUTOSCALER, Autoscaler, autoscaler_of, autoscalers_by_target
 from trimtab.kube.decode import Decoder
 from trimtab.kube.decode.pod_schema import OwnerReference
-from trimtab.kube.decode.wire import Reader, Wire
+from trimtab.kube.decode.wire import Int32, Reader, Wire
 from trimtab.kube.dump import Dump, blaming, decoded
 from trimtab.kube.files import FileObject, read_objects
 from trimtab.kube.manifest_workloads import WORKLOAD_KINDS, Workload, makers, workload_in
@@ -41,7 +41,7 @@ class _Object(Wire):
 
 
 class _PriorityClass(Wire):
-    value: int
+    value: Int32
     global_default: bool = False
 
 
@@ -60,17 +60,20 @@ class Manifests:
 
 def read_manifests(paths: Sequence[str], namespace: str) -> Manifests:
     """`namespace` is for objects that name none. Raises InputError."""
-    objects = list(read_objects(paths, if_no_kind=_IF_NO_KIND))
-    dump, decoder = Dump(objects), Decoder()
+    everything = list(read_objects(paths, if_no_kind=_IF_NO_KIND))
+    objects = [obj for obj in everything if obj.built_in]
+    custom_kinds = {obj.kind for obj in everything if not obj.built_in}
+    dump, decoder = Dump(everything), Decoder()
     priorities = _priorities(dump)
-    copies = _copies([obj for obj in objects if obj.built_in and obj.kind in WORKLOAD_KINDS], namespace)
+    copies = _copies([obj for obj in objects if obj.kind in WORKLOAD_KINDS], namespace)
     workloads = [
         _agreed(each, lambda obj: workload_in(obj, namespace, decoder, priorities))[1]
         for each in copies.values()
         if not any((kind, each[0].namespace or namespace, name) in copies for kind, name in _makers_of(each[0]))
     ]
     if not workloads:
-        found = f"only {', '.join(dump.kinds)}" if dump.kinds else "no objects"
+        kinds = {obj.kind if obj.built_in else f"{obj.kind}.{obj.api_group}" for obj in everything}
+        found = f"only {', '.join(sorted(kinds))}" if kinds else "no objects"
         raise InputError(
             f"--add: {', '.join(map(source_name, paths))} holds {found}, and so no pods to add. "
             f"Give it one of {', '.join(WORKLOAD_KINDS)}. Nodes and node groups go with -f."
@@ -82,11 +85,12 @@ def read_manifests(paths: Sequence[str], namespace: str) -> Manifests:
     strays = [key for obj in (*(each.source for each in workloads), *autoscalers) for key in stray_keys(obj)]
     if (more := len(strays) - _MOST_STRAY_KEYS) > 1:
         strays[_MOST_STRAY_KEYS:] = [f"{more:,} more keys are misspelt or misplaced"]
+    by_target = autoscalers_by_target(autoscalers, namespace)
     return Manifests(
         workloads=tuple(workloads),
-        autoscalers=autoscalers_by_target(autoscalers, namespace),
+        autoscalers=by_target,
         supporting=tuple(_supporting(dump, namespace, decoder)),
-        assumptions=(*strays, *_uncounted(dump, workloads)),
+        assumptions=(*strays, *_uncounted(dump, workloads, by_target, custom_kinds)),
     )
 
 
@@ -138,7 +142,7 @@ def _makers_of(obj: FileObject) -> Iterator[tuple[str, str]]:
 def _priorities(dump: Dump) -> dict[str, int]:
     """By class, with the default under no name."""
     values: dict[str, int] = {}
-    for obj in dump.of_kind("PriorityClass"):
+    for obj in (each for each in dump.of_kind("PriorityClass") if each.built_in):
         with blaming(obj):
             priority = _read_priority_class(obj.raw)
         values |= dict.fromkeys([obj.name, ""] if priority.global_default else [obj.name], priority.value)
@@ -152,12 +156,14 @@ def _supporting(dump: Dump, namespace: str, decoder: Decoder) -> Iterator[Cluste
                 yield replace(obj, namespace=source.namespace or namespace) if isinstance(obj, Claim) else obj
 
 
-def _uncounted(dump: Dump, workloads: list[Workload]) -> Iterator[str]:
+def _uncounted(dump: Dump, workloads: list[Workload], scaled: Iterable[str], custom: set[str]) -> Iterator[str]:
     if recipes := [obj for obj in dump.of_kind("Kustomization") if obj.built_in]:
         yield f"{recipes[0].source} is not applied: to count what it changes, give --add the output of kustomize build"
-    custom = [kind for kind in dump.kinds if not all(obj.built_in for obj in dump.of_kind(kind))]
+    if absent := sorted(set(scaled) - {workload.title for workload in workloads}):
+        others = f" and {len(absent) - 1} more" if len(absent) > 1 else ""
+        yield f"an HPA counts only if --add has its workload too, and it lacks {absent[0]}{others}"
     if custom:
-        yield f"pods that operators would create for custom resources are not counted: {', '.join(custom)}"
+        yield f"pods that operators would create for custom resources are not counted: {', '.join(sorted(custom))}"
     if any(workload.source.kind in ("Job", "CronJob") for workload in workloads):
         yield "Jobs and CronJobs are costed as if one run of each never ended"
     if free := [workload.title for workload in workloads if not workload.shape.requests]:

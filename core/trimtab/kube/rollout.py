@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from trimtab.kube.autoscalers import Autoscaler
 from trimtab.kube.manifest_workloads import Workload
 from trimtab.model.cluster import Cluster
+from trimtab.model.frozen import EMPTY
 from trimtab.model.pods import Pod, PodShape
 from trimtab.model.quantity import describe, total
 
@@ -35,6 +36,10 @@ class Rollout:
     def staying(self) -> list[Pod]:
         unchanged = sorted(filter(self._is_unchanged, self.running), key=lambda pod: (len(pod.name), pod.name))
         return unchanged if self.workload.source.kind == "DaemonSet" else unchanged[: self.count]
+
+    @property
+    def new_replicas(self) -> int:
+        return 0 if self.workload.source.kind == "DaemonSet" else self.count - len(self.staying)
 
     @cached_property
     def shape(self) -> PodShape:
@@ -76,6 +81,14 @@ class Rollout:
         if not (self._newest and (template := self._template_of(self._newest))):
             return {}
         over = {name: held - template.requests.get(name, 0) for name, held in self._newest.shape.requests.items()}
+        controller = self.cluster.controller_of(self._newest)
+        assert controller
+        # A request that the manifest changes takes the place of what a default or a resize made of the old one.
+        for container, held in self._newest.containers.requests.items():
+            old, new = (each.containers.requests.get(container, EMPTY) for each in (controller, self.workload))
+            for name in over:
+                if new.get(name) != old.get(name):
+                    over[name] -= held.get(name, 0) - old.get(name, 0)
         return {name: amount for name, amount in over.items() if amount > 0}
 
     def _is_unchanged(self, pod: Pod) -> bool:

@@ -37,12 +37,24 @@ def apply_manifests(cluster: Cluster, cluster_autoscalers: Iterable[FileObject],
     autoscalers = autoscalers_by_target(cluster_autoscalers) | manifests.autoscalers
     application = _Application(cluster)
     application.add_supporting(manifests.supporting)
-    pods = {each.title: application.add(each, autoscalers.get(each.title)) for each in manifests.workloads}
+    rollouts = [application.rollout(each, autoscalers.get(each.title)) for each in manifests.workloads]
+    _check_size(rollouts)
+    pods = {each.workload.title: application.add(each) for each in rollouts}
     return Applied(
         cluster=application.view(),
         pods=pods,
         assumptions=tuple(dict.fromkeys([*application.assumptions, *manifests.assumptions])),
     )
+
+
+def _check_size(rollouts: list[Rollout]) -> None:
+    if sum(each.new_replicas for each in rollouts) > MAX_ADDED_PODS:
+        largest = max(rollouts, key=lambda each: each.new_replicas)
+        cause = "its replicas or parallelism" if largest.count == largest.workload.replicas else "its HPA's minReplicas"
+        raise InputError(
+            f"{largest.workload.source.where}: its {largest.count:,} replicas take --add past the limit of "
+            f"{MAX_ADDED_PODS:,} pods. Lower {cause}."
+        )
 
 
 class _Application:
@@ -51,15 +63,14 @@ class _Application:
         self._decoder = Decoder()
         self._index = ClusterIndex()
         self._classes = dict(cluster.storage_classes)
-        self._room = MAX_ADDED_PODS
-        # By the kind and name of whatever may stand for them in a manifest, in any namespace.
-        self._running: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+        # By the kind and name of whatever may stand for them in a manifest, and then by namespace.
+        self._running: dict[tuple[str, str], dict[str, list[Pod]]] = defaultdict(dict)
         self.assumptions: list[str] = []
         for obj in _contents(cluster):
             self._index.put(obj)
             if isinstance(obj, Pod) and obj.deleted is None:
                 for key in (("Pod", obj.name), *(makers(obj.rules.owner, obj.shape.labels) if obj.rules.owner else ())):
-                    self._running[key].append(obj)
+                    self._running[key].setdefault(obj.namespace, []).append(obj)
 
     def view(self) -> Cluster:
         return replace(self._index.view(), unseen_kinds=self._before.unseen_kinds)
@@ -73,19 +84,22 @@ class _Application:
             else:
                 self._index.put(obj)
 
-    def add(self, workload: Workload, autoscaler: Autoscaler | None) -> tuple[Pod, ...]:
+    def rollout(self, workload: Workload, autoscaler: Autoscaler | None) -> Rollout:
         namesakes = self._running[workload.source.kind, workload.source.name]
-        running = [pod for pod in namesakes if pod.namespace == workload.shape.namespace]
+        running = namesakes.get(workload.shape.namespace, [])
         if namesakes and not (running or workload.source.namespace):
-            elsewhere = min(pod.namespace for pod in namesakes)
+            elsewhere = min(namesakes)
             self.assumptions.append(
                 f"{workload.title} names no namespace and counts as new, though one of that name runs in {elsewhere}: "
                 f"if they are the same, give --add-namespace={elsewhere}"
             )
-        rollout = Rollout(workload, running, autoscaler, self._before)
-        staying, count, is_daemon_set = rollout.staying, rollout.count, workload.source.kind == "DaemonSet"
+        return Rollout(workload, running, autoscaler, self._before)
+
+    def add(self, rollout: Rollout) -> tuple[Pod, ...]:
+        workload, staying, count = rollout.workload, rollout.staying, rollout.count
+        is_daemon_set = workload.source.kind == "DaemonSet"
         self.assumptions += rollout.assumptions()
-        for key in {pod.key for pod in running} - {pod.key for pod in staying}:
+        for key in {pod.key for pod in rollout.running} - {pod.key for pod in staying}:
             self._index.drop(Pod, key)
         if owner := workload.owner:
             self._index.put(
@@ -98,15 +112,9 @@ class _Application:
                 )
             )
         admitted = dataclasses.replace(workload, shape=rollout.shape)
-        return self._add_daemons(admitted, staying) if is_daemon_set else self._add_replicas(admitted, staying, count)
+        return self._add_daemons(admitted, rollout) if is_daemon_set else self._add_replicas(admitted, staying, count)
 
     def _add_replicas(self, workload: Workload, staying: list[Pod], count: int) -> tuple[Pod, ...]:
-        self._room -= count - len(staying)
-        if self._room < 0:
-            raise InputError(
-                f"{workload.source.where}: its {count:,} replicas take --add past the limit of {MAX_ADDED_PODS:,} "
-                "pods. Lower spec.replicas."
-            )
         name, kept = workload.source.name, {pod.name for pod in staying}
         names = [f"{name}-{workload.first_ordinal + n}" for n in range(count)] if workload.owner else [name]
         pods = []
@@ -118,10 +126,10 @@ class _Application:
             pods.append(pod)
         return tuple(pods)
 
-    def _add_daemons(self, workload: Workload, staying: list[Pod]) -> tuple[Pod, ...]:
+    def _add_daemons(self, workload: Workload, rollout: Rollout) -> tuple[Pod, ...]:
         """A new node would not help a DaemonSet's pod, so these are bound at once, or not at all."""
         pod, _ = workload.replica(workload.source.name, self._decoder)
-        layout, served = Layout(self.view()), {each.node for each in staying}
+        layout, served = Layout(self.view()), {each.node for each in rollout.staying}
         fits = layout.fits(pod)
         due = [n.name for n in layout.nodes if n.name not in served and why_unsuited(pod.shape, n) is None]
         pods = tuple(
@@ -138,6 +146,11 @@ class _Application:
                 f"{workload.title} does not fit on {len(full):,} of its {len(due):,} nodes, where its pod would wait "
                 f"or push others out, and is not counted: {full[0]} {layout.why_not(pod, layout.rows[full[0]])}"
             )
+        # The room that an old pod held is not free for others while its successor waits for it.
+        crowded = set(full)
+        for old in rollout.running:
+            if old.node in crowded:
+                self._index.put(old)
         return pods
 
     def _unused(self, workload: Workload, name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from trimtab.model.frozen import EMPTY
-from trimtab.model.pods import PodShape
+from trimtab.model.pods import Containers, PodShape
 from trimtab.model.selectors import Labels, NodeTerm, Selector
 
 
@@ -30,6 +30,7 @@ class Controller(Namespaced, frozen=True, kw_only=True):
     replicas: int | None = None
     # The pod it would create: defaulted, and for a DaemonSet with the tolerations that its controller adds.
     template: PodShape | None = None
+    containers: Containers = Containers()
 
 
 class DisruptionBudget(Namespaced, frozen=True, kw_only=True):

@@ -69,6 +69,12 @@ class PodShape(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True)
     unmodelled: str | None = None
 
 
+class Containers(Struct, frozen=True, cache_hash=True, weakref=True):
+    """What each lasting container asks for, by name. It tells an injected sidecar from a default or a resize."""
+
+    requests: FrozenMap[FrozenMap[int]] = EMPTY
+
+
 class Owner(Struct, frozen=True):
     """The controlling owner reference."""
 
@@ -101,6 +107,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     name: str
     shape: PodShape
     rules: PodRules = PodRules()
+    containers: Containers = Containers()
     uid: str = ""
     node: str | None = None
     nominated_node: str | None = None

@@ -8,7 +8,7 @@ from trimtab.kube.decode.pod_schema import PodObject, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.wire import RawJson, Reader
 from trimtab.model.index import ClusterObject
-from trimtab.model.pods import PodRules, PodShape
+from trimtab.model.pods import Containers, PodRules, PodShape
 
 _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
     "Node": (Reader(nodes.NodeObject), nodes.node),
@@ -55,3 +55,6 @@ class Decoder:
     ) -> tuple[PodShape, PodRules]:
         """The pod that a template would become once the API server has defaulted it. Its rules name no owner."""
         return self._pods.template(namespace, _read_template.convert(template), daemon=daemon)
+
+    def containers(self, template: Mapping[str, Any]) -> Containers:
+        return self._pods.containers(_read_template.convert(template).spec)

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from trimtab.kube.decode.selectors import LabelSelector, NodeSelector
-from trimtab.kube.decode.wire import Quantities, Wire
+from trimtab.kube.decode.wire import Int32, Int64, Quantities, Wire
 from trimtab.model.pods import Toleration
 
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io"
@@ -49,8 +49,8 @@ class Requirements(Wire):
 
 
 class Port(Wire):
-    container_port: int = 0
-    host_port: int = 0
+    container_port: Int32 = 0
+    host_port: Int32 = 0
     protocol: str = ""
     host_ip: str = field(default="", name="hostIP")
 
@@ -87,11 +87,11 @@ class Affinity(Wire):
 
 class SpreadConstraint(Wire):
     topology_key: str
-    max_skew: int = 1
+    max_skew: Int32 = 1
     when_unsatisfiable: str = "DoNotSchedule"
     label_selector: LabelSelector | None = None
     match_label_keys: tuple[str, ...] = ()
-    min_domains: int = 1
+    min_domains: Int32 = 1
     node_affinity_policy: str = "Honor"
     node_taints_policy: str = "Ignore"
 
@@ -122,7 +122,7 @@ class PodSpec(Wire):
     init_containers: tuple[Container, ...] = ()
     resources: Requirements | None = None
     overhead: Quantities | None = None
-    priority: int | None = None
+    priority: Int32 | None = None
     priority_class_name: str = ""
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
@@ -133,7 +133,7 @@ class PodSpec(Wire):
     resource_claims: tuple[Present, ...] = ()
     scheduling_gates: tuple[Present, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
-    termination_grace_period_seconds: int = 30
+    termination_grace_period_seconds: Int64 = 30
 
 
 class Condition(Wire):

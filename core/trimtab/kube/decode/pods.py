@@ -5,11 +5,11 @@ from msgspec.structs import replace
 
 from trimtab.kube.decode.interning import InternTable, shared
 from trimtab.kube.decode.pod_schema import Annotations, PodObject, PodSpec, PodStatus, PodTemplate
-from trimtab.kube.decode.requests import Grants
+from trimtab.kube.decode.requests import Grants, container_requests
 from trimtab.kube.decode.rules import pod_rules
 from trimtab.kube.decode.shapes import daemon_tolerations, pod_shape
 from trimtab.kube.decode.wire import seconds
-from trimtab.model.pods import Owner, Pod, PodRules, PodShape
+from trimtab.model.pods import Containers, Owner, Pod, PodRules, PodShape
 from trimtab.model.selectors import Labels
 
 _fingerprint = msgspec.msgpack.Encoder().encode
@@ -19,6 +19,7 @@ _NO_GRANTS = Grants()
 class PodDecoder:
     def __init__(self) -> None:
         self._shapes: InternTable[PodShape] = InternTable()
+        self._containers: InternTable[Containers] = InternTable()
         self._rules: InternTable[PodRules] = InternTable()
 
     def pod(self, source: PodObject) -> Pod | None:
@@ -37,6 +38,7 @@ class PodDecoder:
         return Pod(
             name=metadata.name,
             shape=self._shape(metadata.namespace or "default", metadata.labels, spec, grants, bool(metadata.uid)),
+            containers=self.containers(spec),
             rules=self._rules_of(owner, metadata.annotations, local_volumes, spec.termination_grace_period_seconds),
             uid=metadata.uid,
             node=shared(spec.node_name) or None,
@@ -63,6 +65,10 @@ class PodDecoder:
             self._shape(namespace, metadata.labels, spec, _NO_GRANTS, admitted=False),
             self._rules_of(None, annotations, local_volumes, spec.termination_grace_period_seconds),
         )
+
+    def containers(self, spec: PodSpec) -> Containers:
+        key = _fingerprint((spec.init_containers, spec.containers))
+        return self._containers.get(key) or self._containers.add(key, container_requests(spec))
 
     def _shape(self, namespace: str, labels: Labels, spec: PodSpec, grants: Grants, admitted: bool) -> PodShape:
         # The key is the arguments themselves, less what differs between replicas, so no field can be forgotten.

@@ -7,6 +7,7 @@ from trimtab.kube.decode.amounts import rounded_up, thousandths
 from trimtab.kube.decode.pod_schema import Container, ContainerStatus, Granted, PodSpec, Requirements
 from trimtab.kube.decode.wire import Quantities, Wire
 from trimtab.model.frozen import FrozenMap
+from trimtab.model.pods import Containers
 from trimtab.model.quantity import CPU, MEMORY, total
 
 Amounts: TypeAlias = dict[str, int]
@@ -32,6 +33,12 @@ def pod_requests(spec: PodSpec, grants: Grants) -> FrozenMap[int]:
         amounts |= _of_pod(spec.resources, amounts, grants)
     summed = total([amounts, thousandths(spec.overhead or {}, "$.spec.overhead")])
     return rounded_up({name: amount for name, amount in summed.items() if amount})
+
+
+def container_requests(spec: PodSpec) -> Containers:
+    """Of a spec that `pod_requests` has accepted."""
+    lasting = (*filter(is_sidecar, spec.init_containers), *spec.containers)
+    return Containers(FrozenMap({each.name: rounded_up(asked) for each in lasting if (asked := _asked(each, ""))}))
 
 
 def _of_containers(spec: PodSpec, grants: Grants) -> Amounts:

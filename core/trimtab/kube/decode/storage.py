@@ -4,7 +4,7 @@ from msgspec import field
 
 from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.selectors import Expression, LabelSelector, requirements, selector
-from trimtab.kube.decode.wire import Metadata, Quantity, Wire
+from trimtab.kube.decode.wire import Int32, Metadata, Quantity, Wire
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.objects import CsiDriver, CsiNode, StorageCapacity, StorageClass, VolumeAttachment
 from trimtab.model.selectors import NodeTerm
@@ -24,7 +24,7 @@ class ClassObject(Wire):
 
 
 class _Allocatable(Wire):
-    count: int | None = None
+    count: Int32 | None = None
 
 
 class _NodeDriver(Wire):

@@ -1,15 +1,18 @@
 """Reading JSON into structs that name only the fields we need, so that the parser skips the rest."""
 
 from datetime import datetime
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Annotated, Any, Generic, TypeAlias, TypeVar
 
 import msgspec
 
 T = TypeVar("T")
 
 RawJson: TypeAlias = bytes | msgspec.Raw
+# JSON puts no bound on a number, but the API does.
+Int32: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+Int64: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 # YAML lets people write `cpu: 1`.
-Quantity: TypeAlias = str | int | float
+Quantity: TypeAlias = str | Int64 | float
 Quantities: TypeAlias = dict[str, Quantity]
 
 
@@ -21,7 +24,7 @@ class Metadata(Wire):
     name: str
     namespace: str = ""
     uid: str = ""
-    generation: int = 0
+    generation: Int64 = 0
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     creation_timestamp: datetime | None = None

@@ -5,16 +5,17 @@ from msgspec import field
 from trimtab.kube.decode.pod_schema import PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.selectors import LabelSelector, selector
-from trimtab.kube.decode.wire import Metadata, Wire
+from trimtab.kube.decode.wire import Int32, Int64, Metadata, Wire
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.objects import ConfigMap, Controller, DisruptionBudget, Namespace
+from trimtab.model.pods import Containers
 
 CONTROLLER_KINDS = ("DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 
 class _ControllerSpec(Wire):
-    replicas: int = 1
-    parallelism: int = 1
+    replicas: Int32 = 1
+    parallelism: Int32 = 1
     template: PodTemplate | None = None
 
 
@@ -29,10 +30,10 @@ class _BudgetSpec(Wire):
 
 
 class _BudgetStatus(Wire):
-    observed_generation: int | None = None
-    disruptions_allowed: int = 0
-    current_healthy: int = 0
-    desired_healthy: int = 0
+    observed_generation: Int64 | None = None
+    disruptions_allowed: Int32 = 0
+    current_healthy: Int32 = 0
+    desired_healthy: Int32 = 0
 
 
 class BudgetObject(Wire):
@@ -58,7 +59,14 @@ def controller(pods: PodDecoder, kind: str, source: ControllerObject) -> Control
     except ValueError as error:
         raise ValueError(str(error).replace("`$.", "`$.spec.template.")) from None
     replicas = {"DaemonSet": None, "Job": spec.parallelism}.get(kind, spec.replicas)
-    return Controller(namespace=namespace, name=source.metadata.name, kind=kind, replicas=replicas, template=template)
+    return Controller(
+        namespace=namespace,
+        name=source.metadata.name,
+        kind=kind,
+        replicas=replicas,
+        template=template,
+        containers=pods.containers(spec.template.spec) if spec.template else Containers(),
+    )
 
 
 def disruption_budget(source: BudgetObject) -> DisruptionBudget:
