@@ -54,7 +54,7 @@ def observe(options: Options, *, keep: tuple[str, str] | None = None, coming: Se
             dump = Dump.read(options["filename"])
             seen = observe_dump(dump, options, coming)
             # Copied, so that the files can be let go of.
-            kept = [replace(obj, raw=obj.raw.copy()) for obj in dump.of_kind(keep[1])] if keep else []
+            kept = [replace(obj, raw=obj.raw.copy()) for obj in dump.built_in(keep[1])] if keep else []
             return Observation(seen.snapshot, seen.now, kept)
     # Imported here because the Kubernetes client takes longer to load than a small dump takes to plan.
     from trimtab.cli.connect import connected

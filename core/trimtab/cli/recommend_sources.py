@@ -64,9 +64,8 @@ def survey_files(options: Options) -> Survey:
         )
     survey = Survey(inputs.observe_dump(dump, options))
     for kind in kinds(HPA_VERSIONS[0]):
-        for obj in dump.of_kind(kind.name):
-            if obj.built_in:
-                _decoded(obj, partial(survey.add, kind))
+        for obj in dump.built_in(kind.name):
+            _decoded(obj, partial(survey.add, kind))
     survey.saved += (_decoded(obj, checkpoints.decode_checkpoint) for obj in dump.of_kind(checkpoints.KIND))
     if "HorizontalPodAutoscaler" not in {*dump.kinds, *dump.listed_kinds}:
         survey.assumptions.append("the files hold no HPA; if the cluster has any, add them, or advice may fight them")

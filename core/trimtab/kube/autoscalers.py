@@ -47,7 +47,7 @@ def autoscaler_of(obj: FileObject) -> Autoscaler:
 def autoscalers_by_target(objects: Iterable[FileObject], namespace: str = "default") -> dict[str, Autoscaler]:
     """Keyed as `Deployment shop/cart`. Raises InputError."""
     found = {}
-    for obj in (each for each in objects if each.built_in):
+    for obj in objects:
         autoscaler = autoscaler_of(obj)
         target = autoscaler.scale_target_ref
         found[f"{target.kind} {obj.namespace or namespace}/{target.name}"] = autoscaler

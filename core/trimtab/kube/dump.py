@@ -52,6 +52,10 @@ class Dump:
         objects = self._by_kind.get(kind, {})
         return [objects[key] for key in sorted(objects)]
 
+    def built_in(self, kind: str) -> list[FileObject]:
+        """As `of_kind`, less the custom resources that share the name."""
+        return [obj for obj in self.of_kind(kind) if obj.built_in]
+
     def modelled(self) -> Iterator[FileObject]:
         """The objects that planning reads."""
         for kind in sorted(KINDS):

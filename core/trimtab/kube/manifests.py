@@ -142,7 +142,7 @@ def _makers_of(obj: FileObject) -> Iterator[tuple[str, str]]:
 def _priorities(dump: Dump) -> dict[str, int]:
     """By class, with the default under no name."""
     values: dict[str, int] = {}
-    for obj in (each for each in dump.of_kind("PriorityClass") if each.built_in):
+    for obj in dump.built_in("PriorityClass"):
         with blaming(obj):
             priority = _read_priority_class(obj.raw)
         values |= dict.fromkeys([obj.name, ""] if priority.global_default else [obj.name], priority.value)
@@ -157,7 +157,7 @@ def _supporting(dump: Dump, namespace: str, decoder: Decoder) -> Iterator[Cluste
 
 
 def _uncounted(dump: Dump, workloads: list[Workload], scaled: Iterable[str], custom: set[str]) -> Iterator[str]:
-    if recipes := [obj for obj in dump.of_kind("Kustomization") if obj.built_in]:
+    if recipes := dump.built_in("Kustomization"):
         yield f"{recipes[0].source} is not applied: to count what it changes, give --add the output of kustomize build"
     if absent := sorted(set(scaled) - {workload.title for workload in workloads}):
         others = f" and {len(absent) - 1} more" if len(absent) > 1 else ""

@@ -10,6 +10,7 @@ from trimtab.kube.autoscalers import Autoscaler
 from trimtab.kube.manifest_workloads import Workload
 from trimtab.model.cluster import Cluster
 from trimtab.model.frozen import EMPTY
+from trimtab.model.objects import Controller
 from trimtab.model.pods import Pod, PodShape
 from trimtab.model.quantity import describe, total
 
@@ -78,11 +79,10 @@ class Rollout:
 
     @cached_property
     def _excess(self) -> dict[str, int]:
-        if not (self._newest and (template := self._template_of(self._newest))):
+        if not (self._newest and (controller := self._controller_of(self._newest)) and controller.template):
             return {}
-        over = {name: held - template.requests.get(name, 0) for name, held in self._newest.shape.requests.items()}
-        controller = self.cluster.controller_of(self._newest)
-        assert controller
+        written = controller.template.requests
+        over = {name: held - written.get(name, 0) for name, held in self._newest.shape.requests.items()}
         # A request that the manifest changes takes the place of what a default or a resize made of the old one.
         for container, held in self._newest.containers.requests.items():
             old, new = (each.containers.requests.get(container, EMPTY) for each in (controller, self.workload))
@@ -98,8 +98,11 @@ class Rollout:
 
     def _template_of(self, pod: Pod) -> PodShape | None:
         """It is the fairer match for a manifest, since admission adds sidecars and defaults to the pod itself."""
-        controller = self.cluster.controller_of(pod)
-        return controller.template if controller and self.workload.owner else None
+        controller = self._controller_of(pod)
+        return controller.template if controller else None
+
+    def _controller_of(self, pod: Pod) -> Controller | None:
+        return self.cluster.controller_of(pod) if self.workload.owner else None
 
 
 def _as_written(shape: PodShape) -> PodShape:
