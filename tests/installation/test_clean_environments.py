@@ -1,7 +1,6 @@
 """trimtab as users get it: installed into empty virtual environments, and run away from the checkout."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -51,8 +50,7 @@ class Environment:
         )
 
     def run(self, program, *words):
-        # Nothing was compiled on installing, so let the first run spare the others.
-        return _run(self._bin / program, *words, cwd=self.folder, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""})
+        return _run(self._bin / program, *words, cwd=self.folder)
 
     def output(self, program, *words):
         return _succeeded(self.run(program, *words))
