@@ -84,6 +84,8 @@ class NodeGroup:
     target: int
     instances: tuple[Instance, ...] = ()
     template: NodeTemplate = NodeTemplate()
+    # The cluster that its instances join, where its tags or its spec say so. Another cluster's group is left alone.
+    cluster: str = ""
     # Its tags or annotations. The core reads those under `trimtab.dev/`.
     metadata: Mapping[str, str] = EMPTY
     # A live price for one node, which beats the catalog's.
