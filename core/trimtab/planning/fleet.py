@@ -11,8 +11,9 @@ from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Snapshot, Timers
 from trimtab.model.times import format_duration, format_time
 from trimtab.planning.membership import may_be, members
+from trimtab.planning.prices import estimated_price
 from trimtab.planning.readiness import State, lacks_labelled_gpu, startup_deadline, state_of
-from trimtab.planning.templates import SETTLING_SECONDS, Samples, Template, estimated_price, template_of
+from trimtab.planning.templates import SETTLING_SECONDS, Samples, Template, template_of
 
 
 class Clock:

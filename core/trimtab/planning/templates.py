@@ -11,7 +11,7 @@ from trimtab.model.groups import Group
 from trimtab.model.nodes import ARCHITECTURE, HOSTNAME, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
 from trimtab.model.objects import Controller
 from trimtab.model.pods import Pod
-from trimtab.model.quantity import CPU, EPHEMERAL_STORAGE, GIB, MEMORY, PODS, Resources, is_gpu
+from trimtab.model.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, is_gpu
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import LearnedSize, Snapshot
 from trimtab.planning.readiness import lasting_taints, promised
@@ -24,9 +24,6 @@ _ITS_NAME = "(its name)"
 
 # Devices are not learned: one node whose plugin failed must not rule its group out for good.
 LEARNED_RESOURCES = (CPU, MEMORY, PODS, EPHEMERAL_STORAGE)
-
-# Dollars an hour, near the list prices of general-purpose machines in the large clouds.
-_PER_CORE, _PER_GIB, _PER_GPU = 0.032, 0.004, 0.7
 
 
 class Template(NamedTuple):
@@ -162,11 +159,6 @@ def overhead_pods(node: Node, sample: Node | None, cluster: Cluster, daemon_sets
 
 def owner_key(pod: Pod) -> str:
     return f"{pod.namespace}/{pod.rules.owner.name if pod.rules.owner else ''}"
-
-
-def estimated_price(size: Resources) -> float:
-    gpus = sum(amount for name, amount in size.items() if is_gpu(name))
-    return round(size.get(CPU, 0) / 1000 * _PER_CORE + size.get(MEMORY, 0) / GIB * _PER_GIB + gpus * _PER_GPU, 6)
 
 
 def size_keys(group: Group) -> tuple[str, str | None]:
