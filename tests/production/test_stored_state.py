@@ -55,3 +55,31 @@ def test_a_removal_on_a_node(own_cordon):
     record = marks.Record(since=1800000000, cordoned=own_cordon, reason="Underutilized", drained=True)
     assert marks.record_in(leaving, marks.REMOVAL) == record
     assert marks.staying(leaving) == Marks(not own_cordon, () if own_cordon else (CORDON,), FrozenMap({}))
+
+
+def test_a_reason_that_this_release_does_not_know_is_kept():
+    stored = LEASE_STATE.replace("Underutilized", "Rehomed")
+    state = read_state({"trimtab.dev/state": stored})
+    assert state.disruptions == [Disruption(1800000040, "workers", "Rehomed")]
+    assert state.strikes == {"spot": 2}
+
+
+@pytest.mark.parametrize("field", json.loads(LEASE_STATE))
+def test_a_value_that_cannot_be_read_costs_only_itself(field):
+    whole, stored = read_state({"trimtab.dev/state": LEASE_STATE}), json.loads(LEASE_STATE)
+    if field in ("version", "consolidation_backoff"):
+        stored[field] = ["strange"]
+        whole = msgspec.structs.replace(whole, **{field: getattr(State(), field)})
+    else:
+        stored[field] = [*stored[field], "strange"] if field == "disruptions" else stored[field] | {"new": "strange"}
+    assert read_state({"trimtab.dev/state": json.dumps(stored | {"of_a_later_release": 1})}) == whole
+
+
+@pytest.mark.parametrize("text", ["", "{", "[]", "null"])
+def test_state_that_is_no_object_starts_afresh(text):
+    assert read_state({"trimtab.dev/state": text}) == State()
+
+
+def test_a_cordon_is_lifted_although_part_of_its_record_cannot_be_read():
+    held = Marks(True, (CORDON,), FrozenMap({"trimtab.dev/hold": HOLD.replace('""', '{"kind":"new"}')}))
+    assert marks.released(held) == Marks(False, (), FrozenMap({}))

@@ -9,6 +9,7 @@ import structlog
 from trimtab.control.site import Site
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Disruption, LearnedSize
+from trimtab.model.stored import salvage
 
 log = structlog.get_logger()
 
@@ -33,11 +34,10 @@ class State(msgspec.Struct, kw_only=True):
 
 
 def read_state(annotations: Mapping[str, str]) -> State:
-    try:
-        return msgspec.json.decode(annotations.get(STATE, "{}"), type=State)
-    except msgspec.DecodeError as error:
-        log.warning("The stored state cannot be read, so backoffs and rates start afresh", key=STATE, error=str(error))
-        return State()
+    state, lossy = salvage(annotations.get(STATE, "{}"), State)
+    if lossy:
+        log.warning("Some of the stored state cannot be read, and starts afresh", key=STATE, fields=lossy)
+    return state
 
 
 def next_backoff(last: Backoff | None, now: float, settings: Settings, message: str, code: str = "") -> Backoff:

@@ -10,6 +10,7 @@ import msgspec
 
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.nodes import CORDON_TAINT, Marks, Taint
+from trimtab.model.stored import salvage
 
 TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
 DELETION_CANDIDATE = "DeletionCandidateOfClusterAutoscaler"
@@ -37,11 +38,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
 def record_in(marks: Marks, key: str) -> Record | None:
     if key not in marks.annotations:
         return None
-    try:
-        return msgspec.json.decode(marks.annotations[key], type=Record)
-    except msgspec.DecodeError:
-        # Edited by hand. The annotation can go, but nothing shows that the cordon is ours.
-        return Record()
+    # If it cannot be read at all, the annotation can go, but nothing shows that the cordon is ours.
+    return salvage(marks.annotations[key], Record)[0]
 
 
 def has_taint(marks: Marks, key: str) -> bool:

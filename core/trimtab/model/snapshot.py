@@ -33,7 +33,8 @@ class Disruption(Struct, frozen=True):
 
     at: float
     group: str
-    reason: Reason
+    # A Reason, though perhaps one that only another release knows.
+    reason: str
 
 
 class Reservation(Struct, frozen=True, kw_only=True):
