@@ -107,7 +107,7 @@ class SizeRecord(_Record, kw_only=True):
 class DisruptionRecord(_Record, kw_only=True):
     at: Time
     group: str
-    reason: Literal["Empty", "Underutilized", "Drifted", "Expired", "Unready"]
+    reason: str
 
 
 class CaptureRecord(_Record, kw_only=True):

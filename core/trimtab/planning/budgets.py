@@ -76,8 +76,11 @@ class _Meter:
         return min(_window(self.budget, at)[1], self.lapses[lapsed] if lapsed < len(self.lapses) else math.inf)
 
 
-def _covers(budget: Budget, reason: Reason) -> bool:
-    return reason in (BUDGETED_REASONS if budget.reasons is None else budget.reasons)
+def _covers(budget: Budget, reason: str) -> bool:
+    if budget.reasons is not None:
+        return reason in budget.reasons
+    # A removal that another release made, for a reason unknown here, counts against a rate.
+    return reason in BUDGETED_REASONS or reason not in tuple(Reason)
 
 
 def _lapses(budget: Budget, started: Sequence[Disruption]) -> list[float]:
