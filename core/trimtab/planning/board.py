@@ -196,15 +196,17 @@ class Board:
             key = next((k for k in waiting if reservations[k].zone == known_zone), waiting[0] if waiting else None)
             guess = reservations[key].zone if key else zones[index % len(zones)]
             zone = zones[0] if len(zones) == 1 else known_zone or guess
-            row = self._add(state, zone, f"{state.name} (booting, {index + 1})")
+            row = self._add(state, zone, f"{state.name} (booting, {index + 1})", booting=True)
             self.arriving[row] = state
             if key:
                 waiting.remove(key)
                 self.reserved[row] = key
 
-    def _add(self, state: GroupState, zone: str, name: str, *, present: bool = True) -> int:
+    def _add(self, state: GroupState, zone: str, name: str, *, present: bool = True, booting: bool = False) -> int:
         assert state.template is not None
         node = named(state.template.node, name)
+        if booting:
+            node = replace(node, taints=tuple(taint for taint in node.taints if taint not in state.template.doubted))
         if zone and node.labels.get(ZONE) != zone:
             node = in_zone(node, zone)
         pods = overhead_pods(node, state.template.sample, self.cluster, self._daemon_sets)

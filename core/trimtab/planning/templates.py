@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trimtab.model.cluster import Cluster
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Group
-from trimtab.model.nodes import ARCHITECTURE, HOSTNAME, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
+from trimtab.model.nodes import ARCHITECTURE, HOSTNAME, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node, Taint
 from trimtab.model.objects import Controller
 from trimtab.model.pods import Pod
 from trimtab.model.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, is_gpu
@@ -33,6 +33,9 @@ class Template(NamedTuple):
     sample: Node | None = None
     # Whether that node speaks for the group, rather than filling gaps in what the provider says.
     is_current: bool = False
+    # Taints of `node` that may have been put on the group's nodes by hand. Nothing is bought against them, but a node
+    # that is on its way is waited for, since it will soon show.
+    doubted: tuple[Taint, ...] = ()
 
 
 class Samples(NamedTuple):
@@ -73,7 +76,17 @@ def template_of(group: Group, samples: Samples, snapshot: Snapshot, settings: Se
             FrozenMap({**size, **devices}) for size in (sample.capacity or sample.allocatable, sample.allocatable)
         )
         node = replace(node, capacity=capacity, allocatable=allocatable)
-    return Template(_least(node, group), source, sample, is_current=bool(samples.current) or not sized)
+    former = snapshot.history.former_nodes.get(group.name)
+    doubted = tuple(
+        taint
+        for taint in node.taints
+        if taint not in estimate.taints
+        and (
+            len(samples.current) < 2
+            or any(taint not in each.taints for each in (*samples.every, *([former] if former else [])))
+        )
+    )
+    return Template(_least(node, group), source, sample, bool(samples.current) or not sized, doubted)
 
 
 def _most_typical(nodes: Sequence[Node], group: Group, settings: Settings, now: float) -> Node:
