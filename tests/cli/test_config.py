@@ -157,7 +157,7 @@ def test_what_is_valid_but_surprising_gets_one_warning(load, text, pattern):
 def test_pitfall_14_a_window_with_no_limit_outside_it_is_warned_about(load):
     window = "nodes: 20%, schedule: '0 2 * * *', duration: 4h"
     (warning,) = load(budgets(f"{{{window}, reasons: [Underutilized]}}")).warnings()
-    assert re.search(r"budgets leave Empty, Underutilized, Drifted removals unlimited at times.*otherwise", warning)
+    assert re.search(r"budgets leave Underutilized removals unlimited at times.*otherwise", warning)
     assert list(load(budgets(f"{{{window}, otherwise: 0}}")).warnings()) == []
 
 

@@ -8,15 +8,13 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from trimtab.cli.config_fields import Field
 from trimtab.cli.flag import DURATION, did_you_mean, duration
-from trimtab.model.policy import BUDGETED_REASONS, Budget, Consolidation, NodeCount, Policy, Reason
+from trimtab.model.policy import BUDGETED_REASONS, DEFAULT_BUDGET, Budget, Consolidation, NodeCount, Policy, Reason
 from trimtab.model.times import format_time
 from trimtab.planning.budgets import first_unlimited
 from trimtab.planning.windows import check_schedule
 
 _REASONS = {reason.lower(): reason for reason in BUDGETED_REASONS} | {"emptied": Reason.EMPTY}
 _CONSOLIDATIONS = {kind.lower(): kind for kind in Consolidation}
-# What Karpenter assumes for a budget with no `nodes`.
-_DEFAULT_NODES = NodeCount(10, percent=True)
 
 Readers = Mapping[str, tuple[str, Callable[[Field], Any]]]
 
@@ -84,7 +82,7 @@ def _budget(field: Field) -> Budget:
     for key in ("duration", "timeZone", "otherwise"):
         if key in given and "schedule" not in given:
             raise given[key].error(f'needs a schedule. Add one, such as `schedule: "0 9 * * *"`, or remove {key}')
-    values.setdefault("nodes", _DEFAULT_NODES)
+    values.setdefault("nodes", DEFAULT_BUDGET.nodes)
     return Budget(**values)
 
 

@@ -48,6 +48,9 @@ class Budget:
     otherwise: NodeCount | None = None
 
 
+DEFAULT_BUDGET = Budget(nodes=NodeCount(10, percent=True))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     # Globs on group names.
@@ -58,6 +61,6 @@ class Policy:
     consolidate_after: float = 300.0
     expire_after: float = float("inf")
     termination_grace_period: float | None = None
-    budgets: tuple[Budget, ...] = (Budget(nodes=NodeCount(10, percent=True)),)
+    budgets: tuple[Budget, ...] = (DEFAULT_BUDGET,)
     # False for the policy that `--consolidate` stands for, which asks only for savings.
     replaces_drifted: bool = True

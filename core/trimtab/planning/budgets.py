@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trimtab.model.plan import BudgetStatus
-from trimtab.model.policy import BUDGETED_REASONS, Budget, NodeCount, Policy, Reason
+from trimtab.model.policy import BUDGETED_REASONS, DEFAULT_BUDGET, Budget, NodeCount, Policy, Reason
 from trimtab.model.snapshot import Disruption
 from trimtab.model.times import format_duration
 from trimtab.planning.windows import DAY, window_at
@@ -22,9 +22,8 @@ def budget_status(
 ) -> BudgetStatus:
     """`disrupting` of the `total` nodes are unready or going, and `started` are the policy's past removals."""
     meters = [
-        _Meter(number, budget, total, disrupting, _lapses(budget, started))
-        for number, budget in enumerate(policy.budgets, 1)
-        if _covers(budget, reason)
+        _Meter(name, budget, total, disrupting, _lapses(budget, started))
+        for name, budget in _covering(policy, reason).items()
     ]
     tightest = min(meters, key=lambda meter: meter.left(now), default=None)
     left = tightest.left(now) if tightest else math.inf
@@ -37,14 +36,14 @@ def budget_status(
         reason=reason,
         allowed=max(int(left), 0),
         limit=limit.of(total),
-        source=f"budget {tightest.number}: {_in_words(tightest.budget, limit, now)}",
+        source=f"{tightest.name}: {_in_words(tightest.budget, limit, now)}",
         next_change=change,
     )
 
 
 def first_unlimited(policy: Policy, reason: Reason, now: float) -> float | None:
     """The first time within a month at which no budget limits a reason."""
-    budgets = [budget for budget in policy.budgets if _covers(budget, reason)]
+    budgets = _covering(policy, reason).values()
     if any(budget.schedule is None or budget.otherwise is not None for budget in budgets):
         return None
 
@@ -58,7 +57,7 @@ def first_unlimited(policy: Policy, reason: Reason, now: float) -> float | None:
 class _Meter:
     """One budget and what has been spent of it, supposing that nothing else starts or ends."""
 
-    number: int
+    name: str
     budget: Budget
     total: int
     disrupting: int
@@ -74,6 +73,12 @@ class _Meter:
     def steady_until(self, at: float) -> float:
         lapsed = bisect_right(self.lapses, at)
         return min(_window(self.budget, at)[1], self.lapses[lapsed] if lapsed < len(self.lapses) else math.inf)
+
+
+def _covering(policy: Policy, reason: Reason) -> dict[str, Budget]:
+    """By name. Unlike in Karpenter, a budget for one reason does not lift the default from the others."""
+    listed = {f"budget {number}": budget for number, budget in enumerate(policy.budgets, 1) if _covers(budget, reason)}
+    return listed or ({"the default budget": DEFAULT_BUDGET} if reason in BUDGETED_REASONS else {})
 
 
 def _covers(budget: Budget, reason: str) -> bool:
