@@ -85,6 +85,14 @@ def pending(count, per_app, rng, every=6):
         yield from replicas(app, [None] * per_app, **size, **(rules(app, number, every) if per_app > 1 else {}))
 
 
+def spread_widely(count):
+    """One Deployment that spreads over zones and over nodes, so that each replica takes a node."""
+    own = Selector.of({"app": "wide"})
+    return replicas(
+        "wide", [None] * count, cpu="500m", memory="512Mi", spread=(Spread(ZONE, own), Spread(HOSTNAME, own))
+    )
+
+
 def fleet(nodes, burst, rng):
     return snapshot(list(usual_groups(nodes)), AGENT, [*running(nodes, PODS_PER_NODE, rng), *pending(burst, 50, rng)])
 
@@ -99,6 +107,7 @@ CASES = {
     "5000 pods, all spread or apart": lambda rng: snapshot(
         list(usual_groups()), AGENT, list(pending(5000, 25, rng, 2))
     ),
+    "10000 replicas, spread by zone and node": lambda _: snapshot(list(usual_groups()), AGENT, spread_widely(10_000)),
     "5000 half-empty nodes, consolidated": lambda rng: snapshot(
         list(usual_groups(5000)), AGENT, list(running(5000, 15, rng))
     ),

@@ -70,27 +70,35 @@ class Slots(NamedTuple):
 
 def into_slots(board: Board, slots: Iterable[Slots]) -> Placed:
     """A pod with spread or affinity may fit only once others are in place, so this goes round until nothing does."""
-    layout, placed = board.layout, Placed()
+    placed = Placed()
     # Pods with rules of their own go before those that merely count toward others'.
     waiting = sorted(
         (s for s in slots if s.pods), key=lambda s: not (s.pods[0].shape.spread or s.pods[0].shape.anti_affinity)
     )
     while True:
         count = len(placed)
-        for pods, rows, certain in waiting:
-            for pod in (pod for pod in pods if rows and pod.key not in placed):
-                fits = None if certain else layout.would_fit(pod)
-                row = next((row for row in rows if fits is None or fits[row]), None)
-                if row is not None:
-                    layout.place(pod, row)
-                    placed[pod.key] = row
-                    rows[row] -= 1
-                    if not rows[row]:
-                        del rows[row]
-                elif not pod.claims:
-                    break
+        for each in waiting:
+            _fill(board, each, placed)
         if len(placed) == count:
             return placed
+
+
+def _fill(board: Board, slots: Slots, placed: Placed) -> None:
+    pods, left, certain = slots
+    rows = np.fromiter(+left, np.int64)
+    for pod in (pod for pod in pods if len(rows) and pod.key not in placed):
+        first = 0
+        if not certain:
+            fits = board.layout.would_fit(pod)[rows]
+            if not fits[first := int(fits.argmax())]:
+                if pod.claims:
+                    continue
+                return
+        placed[pod.key] = row = int(rows[first])
+        board.layout.place(pod, row)
+        left[row] -= 1
+        if not left[row]:
+            rows = np.delete(rows, first)
 
 
 def as_planned(board: Board, planned: Iterable[tuple[Pod, int]]) -> Placed:

@@ -1,12 +1,16 @@
 """Which pods a selector picks, and which rows they are on, found through label indexes."""
 
-from collections import Counter, defaultdict
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+
+import numpy as np
 
 from trimtab.model.cluster import Cluster
 from trimtab.model.pods import Pod, PodShape, PodTerm
 from trimtab.model.selectors import Requirement, Selector
+from trimtab.scheduling.table import Integers
 
 Label = tuple[str, str]
 
@@ -48,6 +52,22 @@ class TermIndex:
         return [term for term in candidates if selects(term, shape, self._cluster)]
 
 
+class _CountsByRow:
+    """Sparse, since most shapes are on few nodes, but in arrays, since one may be on thousands."""
+
+    def __init__(self) -> None:
+        self.rows, self.counts = array("q"), array("q")
+        self._places: dict[int, int] = {}
+
+    def add(self, row: int, change: int) -> None:
+        if row in self._places:
+            self.counts[self._places[row]] += change
+        else:
+            self._places[row] = len(self.rows)
+            self.rows.append(row)
+            self.counts.append(change)
+
+
 class Census:
     """The cluster's bound pods, with a layout's changes laid over them."""
 
@@ -55,7 +75,7 @@ class Census:
         self._cluster = cluster
         self._rows = rows
         # By shape and whether terminating, which topology spread does not count.
-        self._counts: dict[PodShape, tuple[Counter[int], Counter[int]]] = {}
+        self._counts: dict[PodShape, tuple[_CountsByRow, _CountsByRow]] = {}
         self._new_shapes: dict[PodShape, None] = {}
         self._new_by_label: dict[Label, list[PodShape]] = defaultdict(list)
         self._bound_matches: dict[PodTerm, list[PodShape]] = {}
@@ -67,7 +87,7 @@ class Census:
             for label in shape.labels.items():
                 self._new_by_label[label].append(shape)
             self._note_repeller(shape, *self._repellers)
-        self._rows_of(shape)[pod.deleted is not None][row] += change
+        self._rows_of(shape)[pod.deleted is not None].add(row, change)
 
     def shapes(self, term: PodTerm) -> list[PodShape]:
         if term.selector is None:
@@ -80,15 +100,14 @@ class Census:
             new = (s for value in set(requirement.values) for s in self._new_by_label.get((requirement.key, value), ()))
         return self._bound_matches[term] + self._selected(term, new)
 
-    def by_row(self, shapes: Iterable[PodShape], *, terminating: bool) -> tuple[list[int], list[int]]:
+    def by_row(self, shapes: Iterable[PodShape], *, terminating: bool) -> tuple[Integers, Integers]:
         """Rows, which may repeat, and how many pods of these shapes each has."""
-        rows: list[int] = []
-        counts: list[int] = []
+        rows, counts = array("q"), array("q")
         for shape in shapes:
             for counter in self._rows_of(shape)[: 1 + terminating]:
-                rows += counter.keys()
-                counts += counter.values()
-        return rows, counts
+                rows += counter.rows
+                counts += counter.counts
+        return np.frombuffer(rows, np.int64), np.frombuffer(counts, np.int64)
 
     def repelling(self, shape: PodShape) -> Iterator[tuple[PodTerm, list[PodShape]]]:
         """Other pods' anti-affinity terms that select this shape, each with the shapes that have it."""
@@ -123,10 +142,10 @@ class Census:
     def _selected(self, term: PodTerm, shapes: Iterable[PodShape]) -> list[PodShape]:
         return [shape for shape in shapes if selects(term, shape, self._cluster)]
 
-    def _rows_of(self, shape: PodShape) -> tuple[Counter[int], Counter[int]]:
+    def _rows_of(self, shape: PodShape) -> tuple[_CountsByRow, _CountsByRow]:
         if shape not in self._counts:
-            counters = self._counts[shape] = (Counter(), Counter())
+            counters = self._counts[shape] = (_CountsByRow(), _CountsByRow())
             for pod in self._cluster.bound.get(shape, ()):
                 if pod.node and pod.node in self._rows:
-                    counters[pod.deleted is not None][self._rows[pod.node]] += 1
+                    counters[pod.deleted is not None].add(self._rows[pod.node], 1)
         return self._counts[shape]

@@ -65,7 +65,7 @@ class Topology:
         counts, is_domain = self.spread_counts(spread, shape, counted)
         if nominees and spread.selector and not spread.selector.requirements:
             # An empty selector counts no bound pod, but the scheduler lets it count nominated ones.
-            counts += self._by_domain(key, list(nominees), [1] * len(nominees), counted)
+            counts += self._by_domain(key, np.array(nominees), np.ones(len(nominees), np.int64), counted)
         fewest = int(counts[is_domain].min()) if is_domain.sum() >= max(spread.min_domains, 1) else 0
         itself = spread.selector is not None and spread.selector.matches(shape.labels)
         skew = counts[self._table.label(key).codes] + itself - fewest
@@ -101,15 +101,13 @@ class Topology:
         keyed = self._table.has_label(key)
         in_domain = self._by_domain(key, rows, counts, present & keyed)
         near = in_domain[self._table.label(key).codes] > 0
-        near[[row for row, count in zip(rows, counts, strict=True) if count]] = True
+        near[rows[counts != 0]] = True
         return near & keyed, bool(in_domain.any())
 
-    def _by_domain(self, key: str, rows: list[int], counts: list[int], counted: Mask) -> Integers:
+    def _by_domain(self, key: str, rows: Integers, counts: Integers, counted: Mask) -> Integers:
         column = self._table.label(key)
         summed = np.zeros(len(column.code_of), np.int64)
-        if rows:
-            at = np.array(rows)
-            np.add.at(summed, column.codes[at], counted[at] * counts)
+        np.add.at(summed, column.codes[rows], counted[rows] * counts)
         return summed
 
     def _has_key(self, key: str, rule: str) -> Verdict:

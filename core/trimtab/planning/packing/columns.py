@@ -123,8 +123,7 @@ def _surest(master: Master, optimum: Optimum, at_least: int) -> list[Bin]:
         if amount < 1e-6 or (amount < 1 - 1e-6 and len(bins) >= max(at_least, 1)):
             break
         counts = master.counts[column]
-        for _ in range(max(int(amount + 1e-6), 1)):
-            if np.all(counts <= problem.demand) and problem.supply(offer) > 0:
-                bins.append(Bin(offer, counts))
-                problem = problem.after(bins[-1:])
+        new = [Bin(offer, counts)] * min(max(int(amount + 1e-6), 1), problem.repeats(offer, counts))
+        bins += new
+        problem = problem.after(new)
     return bins

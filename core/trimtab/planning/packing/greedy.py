@@ -58,9 +58,8 @@ def _take(problem: Problem, offers: Counts, counts: Counts, ratio: Floats) -> li
     for trial in np.argsort(-ratio, kind="stable"):
         if ratio[trial] < 0.995 * ratio.max():
             break
-        offer, held = int(offers[trial]), counts[trial] > 0
-        repeats = min(int((problem.demand[held] // counts[trial, held]).min()), problem.supply(offer))
-        bins += (new := [Bin(offer, counts[trial])] * repeats)
+        offer = int(offers[trial])
+        bins += (new := [Bin(offer, counts[trial])] * problem.repeats(offer, counts[trial]))
         problem = problem.after(new)
     return bins
 

@@ -13,7 +13,7 @@ def polish(problem: Problem, bins: list[Bin]) -> list[Bin]:
     bins = _without_surplus(problem, bins)
     settled = [each for each in bins if _has_residents(problem, each.offer)]
     shelf = _Shelf(problem, bins)
-    loose = [shelf.exchange([each]) or each for each in bins if not _has_residents(problem, each.offer)]
+    loose = [shelf.cheapest(each) for each in bins if not _has_residents(problem, each.offer)]
     loose.sort(key=lambda each: problem.price[each.offer])
     small, large = loose[:_MERGE_CANDIDATES], loose[_MERGE_CANDIDATES:]
     merged: list[Bin] = []
@@ -46,7 +46,8 @@ def _has_residents(problem: Problem, offer: int) -> bool:
 
 def _without_surplus(problem: Problem, bins: list[Bin]) -> list[Bin]:
     """Free and kept bins are served first, so that what is dropped makes a bought bin smaller."""
-    wanted = problem.after([Bin(offer, np.zeros_like(counts)) for offer, counts in bins]).demand.copy()
+    nothing = np.zeros_like(problem.demand)
+    wanted = problem.after([Bin(offer, nothing) for offer, _ in bins]).demand.copy()
     trimmed = []
     for offer, counts in sorted(
         bins, key=lambda b: problem.price[b.offer] > 0 and not _has_residents(problem, b.offer)
@@ -65,6 +66,18 @@ class _Shelf:
         self._problem = problem
         self._limits = problem.after(bins).limits.copy()
         self._empty = np.ones(len(problem.price), np.bool_) if problem.residents is None else ~problem.residents.any(1)
+        # Large packings repeat a few bins many times. These have no better offer, until the limits change.
+        self._settled: set[tuple[int, bytes]] = set()
+
+    def cheapest(self, old: Bin) -> Bin:
+        if (key := (old.offer, old.counts.tobytes())) in self._settled:
+            return old
+        new = self.exchange([old]) or old
+        if new.offer == old.offer:
+            self._settled.add(key)
+        else:
+            self._settled.clear()
+        return new
 
     def exchange(self, old: list[Bin]) -> Bin | None:
         """Trade these bins for one that holds all their items and costs no more."""

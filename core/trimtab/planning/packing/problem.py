@@ -59,6 +59,11 @@ class Problem:
         used = self.usage[:, offer] > 0
         return int(np.min(self.limits[used] // self.usage[used, offer], initial=UNLIMITED))
 
+    def repeats(self, offer: int, counts: Counts) -> int:
+        """How many such bins the demand can fill and the limits allow."""
+        held = counts > 0
+        return int(np.min(self.demand[held] // counts[held], initial=self.supply(offer)))
+
     def admits(self) -> Flags:
         """O x K: whether an empty bin that can still be had takes one such item."""
         fits: Flags = (self.most > 0) & self.available()[:, None]
