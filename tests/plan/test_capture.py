@@ -13,7 +13,16 @@ from trimtab.cli.main import main
 from trimtab.kube.capture import capture_in, capture_lines, captured_snapshot
 from trimtab.kube.dump import Dump
 from trimtab.model.cluster import Cluster
-from trimtab.model.groups import Group, GroupOptions, Instance, InstanceState, LaunchFailure, NodeGroup, NodeTemplate
+from trimtab.model.groups import (
+    Group,
+    GroupOptions,
+    Instance,
+    InstanceState,
+    LaunchFailure,
+    NodeGroup,
+    NodeTemplate,
+    PriceBasis,
+)
 from trimtab.model.nodes import Node, Taint
 from trimtab.model.policy import Reason
 from trimtab.model.snapshot import Backoff, Disruption, History, LearnedSize, Snapshot
@@ -106,6 +115,7 @@ def test_every_field_of_a_group_and_of_the_history_survives(write):
         instance_type="box",
         hourly_price=0.1,
         price_source="there",
+        price_basis=PriceBasis.MIXED_MARKETS,
         prices_by_type={"other": 0.2},
         options=GroupOptions(**dict.fromkeys(vars(GroupOptions()), 1.0) | {"ignore_daemonsets_utilization": True}),
         balancing_ignored_labels=frozenset("a"),

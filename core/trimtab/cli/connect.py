@@ -17,6 +17,7 @@ from trimtab.kube.dump import Dump
 from trimtab.kube.files import FileObject, listed_object
 from trimtab.kube.inferred_groups import inferred_groups
 from trimtab.kube.lease import LeaseSettings
+from trimtab.kube.markets import with_markets
 from trimtab.model.cluster import Cluster
 from trimtab.model.errors import InputError, KubeError, ProviderError, TrimtabError
 from trimtab.model.groups import Group, NodeGroup
@@ -137,7 +138,9 @@ class Reading:
         """With no provider to ask, groups are recognised as they are in files."""
         dump = Dump(listed_object("the cluster", "v1", "Node", raw) for raw in self.client.items("/api/v1/nodes"))
         recognised = self._plugins.groups_from_objects(dump.for_plugins())
-        return [*recognised, *inferred_groups(cluster, recognised, coming)]
+        spot_labels = self._plugins.spot_labels()
+        groups = [*recognised, *inferred_groups(cluster, recognised, coming, spot_labels)]
+        return with_markets(groups, cluster, spot_labels)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from trimtab.kube.files import FileObject
 from trimtab.kube.gaps import DUMP_COMMAND, PODS_LEFT_OUT, gaps, pods_were_left_out
 from trimtab.kube.inferred_groups import inferred_groups
 from trimtab.kube.manifest_workloads import WORKLOAD_KINDS
+from trimtab.kube.markets import with_markets
 from trimtab.kube.sources import source_name
 from trimtab.model.errors import InputError
 from trimtab.model.pods import PodShape
@@ -74,12 +75,13 @@ def observe_dump(dump: Dump, options: Options, coming: Sequence[PodShape] = ()) 
         if others := _groups_beside_capture(dump, options):
             log.warning(f"A capture has only the groups that it was made with. To use {some_of(others)}, give a dump")
         snapshot = captured_snapshot(record, dump)
-        if coming and _would_split_groups(snapshot, coming):
+        if coming and _would_split_groups(snapshot, coming, options):
             snapshot = replace(snapshot, assumptions=(_UNSPLIT, *snapshot.assumptions))
         return observed(snapshot, options, record.captured_at)
     cluster = dump.cluster()
     groups = options.plugins.groups_from_objects(dump.for_plugins())
-    groups += inferred_groups(cluster, groups, coming)
+    spot_labels = options.plugins.spot_labels()
+    groups = with_markets([*groups, *inferred_groups(cluster, groups, coming, spot_labels)], cluster, spot_labels)
     if not (groups or cluster.nodes or dump.of_kind("Pod")):
         _refuse_unless_an_empty_list(dump, options["filename"])
     pods_left_out = pods_were_left_out(dump)
@@ -107,10 +109,10 @@ def _live_flags_set(options: Options) -> list[str]:
     return [f"--{flag.name}" for flag in flags if flag.name != "namespace" and options[flag.name] != flag.unset]
 
 
-def _would_split_groups(snapshot: Snapshot, coming: Sequence[PodShape]) -> bool:
+def _would_split_groups(snapshot: Snapshot, coming: Sequence[PodShape], options: Options) -> bool:
     recognised = [group.listed for group in snapshot.groups if group.listed.provider]
     inferred = len(snapshot.groups) - len(recognised)
-    return 0 < inferred < len(inferred_groups(snapshot.cluster, recognised, coming))
+    return 0 < inferred < len(inferred_groups(snapshot.cluster, recognised, coming, options.plugins.spot_labels()))
 
 
 def _groups_beside_capture(dump: Dump, options: Options) -> list[str]:

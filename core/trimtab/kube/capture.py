@@ -11,7 +11,7 @@ from trimtab.kube.files import FileObject
 from trimtab.kube.pruning import pruned
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.groups import Group, GroupOptions, Instance, LaunchFailure, NodeGroup, NodeTemplate
+from trimtab.model.groups import Group, GroupOptions, Instance, LaunchFailure, NodeGroup, NodeTemplate, PriceBasis
 from trimtab.model.nodes import Node, Taint
 from trimtab.model.snapshot import Backoff, Disruption, History, LearnedSize, Snapshot
 from trimtab.model.times import format_time
@@ -93,6 +93,7 @@ def _group_record(group: Group) -> stored.GroupRecord:
         target=listed.target,
         hourly_price=group.hourly_price,
         price_source=group.price_source,
+        price_basis=group.price_basis.value,
         prices_by_type=dict(group.prices_by_type),
         next_node=stored.NextNodeRecord(
             instance_type=group.instance_type,
@@ -120,6 +121,11 @@ def _group_record(group: Group) -> stored.GroupRecord:
         rollout=listed.rollout,
         assumptions=listed.assumptions,
     )
+
+
+def _price_basis(record: stored.GroupRecord) -> PriceBasis:
+    """Where a capture does not say, a spot group's price may well be the on-demand one."""
+    return PriceBasis(record.price_basis or (PriceBasis.SPOT if record.next_node.spot else PriceBasis.KNOWN))
 
 
 def _group(record: stored.GroupRecord) -> Group:
@@ -163,6 +169,7 @@ def _group(record: stored.GroupRecord) -> Group:
         instance_type=node.instance_type,
         hourly_price=record.hourly_price,
         price_source=record.price_source,
+        price_basis=_price_basis(record),
         prices_by_type=FrozenMap(record.prices_by_type),
         options=_as(GroupOptions, record.options or {}),
         balancing_ignored_labels=frozenset(record.balancing_ignored_labels),

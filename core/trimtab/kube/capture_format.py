@@ -76,6 +76,7 @@ class GroupRecord(_Record, kw_only=True):
     target: Count
     hourly_price: Price | None = None
     price_source: str = ""
+    price_basis: Literal["known", "spot", "mixedMarkets", "size"] | None = None
     prices_by_type: dict[str, Price] = {}
     next_node: NextNodeRecord
     instances: tuple[InstanceRecord, ...] = ()

@@ -39,7 +39,10 @@ class _Likeness(NamedTuple):
 
 
 def inferred_groups(
-    cluster: Cluster, recognised: Sequence[NodeGroup], coming: Iterable[PodShape] = ()
+    cluster: Cluster,
+    recognised: Sequence[NodeGroup],
+    coming: Iterable[PodShape] = (),
+    spot_labels: Iterable[tuple[str, str]] = (),
 ) -> list[NodeGroup]:
     """`coming` are pods that the cluster does not have yet."""
     # Where the files declare groups, the nodes outside them were left out on purpose.
@@ -52,7 +55,7 @@ def inferred_groups(
         return []
     templates = (each.template for each in cluster.controllers.values() if each.template)
     shapes = {*cluster.bound, *(pod.shape for pod in cluster.unbound.values()), *templates, *coming}
-    selected = {key for shape in shapes for key in _selected_keys(shape)}
+    selected = {key for shape in shapes for key in _selected_keys(shape)} | {key for key, _ in spot_labels}
     members: dict[_Likeness, list[Node]] = defaultdict(list)
     for node in left:
         members[_likeness(node, selected)].append(node)
@@ -134,7 +137,7 @@ def _group(name: str, likeness: _Likeness, nodes: list[Node]) -> NodeGroup:
         ),
         assumptions=(
             "groups named inferred/... are worker nodes that no plugin recognised, taken together by type, size, zone, "
-            "taints and the labels that pods select on: assumed that each may shrink to nothing and grow by "
-            f"{_HEADROOM} nodes",
+            "market, taints and the labels that pods select on: assumed that each may shrink to nothing and "
+            f"grow by {_HEADROOM} nodes",
         ),
     )

@@ -25,6 +25,8 @@ class InstanceType:
     gpu_name: str = ""
     hourly_price: float | None = None
     spot_hourly_price: float | None = None
+    # It comes from usual savings, not from a price list, so no node is traded on it.
+    spot_price_is_estimate: bool = False
 
     def capacity(self, memory_overhead: float | None = None) -> dict[str, int]:
         """What a node would report as capacity, given an overhead in place of the estimate."""

@@ -19,6 +19,18 @@ class InstanceState(StrEnum):
     DELETING = "deleting"
 
 
+class PriceBasis(StrEnum):
+    """What a price rests on, which decides what it may justify."""
+
+    KNOWN = "known"
+    # An estimate of a spot price.
+    SPOT = "spot"
+    # The on-demand price, though any of the nodes may be spot.
+    MIXED_MARKETS = "mixedMarkets"
+    # An estimate from CPUs, memory and accelerators.
+    SIZE = "size"
+
+
 @dataclass(frozen=True, kw_only=True)
 class LaunchFailure:
     """Why capacity that a group asked for has not come."""
@@ -66,6 +78,8 @@ class NodeTemplate:
     # Anything that changes when the boot image does. Sizes learned from real nodes are kept by it.
     image: str = ""
     spot: bool = False
+    # It buys both spot and on-demand capacity. `spot` is then false.
+    partly_spot: bool = False
     # Other types may come too, and `instance_type` is the least of them, so a larger real node does not raise it.
     mixed: bool = False
     # Attach limits by CSI driver.
@@ -129,6 +143,7 @@ class Group:
     hourly_price: float | None = None
     # Completes "its price comes from ...".
     price_source: str = ""
+    price_basis: PriceBasis = PriceBasis.KNOWN
     # For those of its instances that are of another type than the template's.
     prices_by_type: Mapping[str, float] = EMPTY
     options: GroupOptions = GroupOptions()

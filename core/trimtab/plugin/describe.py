@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 from trimtab.model.catalog import InstanceType
 from trimtab.model.frozen import EMPTY, FrozenMap
@@ -12,6 +11,7 @@ from trimtab.model.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, Z
 from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 from trimtab.model.settings import Settings
 from trimtab.plugin.manager import PluginError, Plugins
+from trimtab.plugin.pricing import Pricing
 
 PRICE_KEY = "trimtab.dev/hourly-price"
 OVERHEAD_KEY = "trimtab.dev/vm-memory-overhead"
@@ -67,8 +67,10 @@ class _Description:
     def group(self) -> Group:
         listed, plugins = self._listed, self._plugins
         capacity, allocatable, size_source = self._size()
+        pricing = Pricing(listed, self._type_name, plugins, self._settings.discounts)
         stated_price = self._tag(PRICE_KEY, _parse_price)
-        price, price_source = self._discounted(self._type_name, *self._list_price(stated_price))
+        price = pricing.found() if stated_price is None else pricing.stated(stated_price, f"the group's {PRICE_KEY}")
+        self._assumptions += price.assumptions
         factory = plugins.find_provider(listed.provider)
         if self._assumptions:
             listed = replace(listed, assumptions=(*listed.assumptions, *self._assumptions))
@@ -84,9 +86,10 @@ class _Description:
             ),
             size_source=size_source,
             instance_type=self._type_name,
-            hourly_price=price,
-            price_source=price_source,
-            prices_by_type=self._other_types_prices() if stated_price is None else EMPTY,
+            hourly_price=price.hourly,
+            price_source=price.source,
+            price_basis=price.basis,
+            prices_by_type=price.by_type,
             options=plugins.group_options(listed),
             balancing_ignored_labels=plugins.ignored_labels(listed.provider),
             transient_taints=frozenset(factory.transient_taints if factory else ()),
@@ -145,48 +148,3 @@ class _Description:
         if self._settings.vm_memory_overhead is not None:
             return self._settings.vm_memory_overhead, "--vm-memory-overhead"
         return (self._type.memory_overhead, "estimated for the type") if self._type else (0.0, "")
-
-    def _list_price(self, stated: float | None) -> tuple[float | None, str]:
-        if stated is not None:
-            return stated, f"the group's {PRICE_KEY}"
-        if self._listed.hourly_price is not None:
-            return self._listed.hourly_price, "its provider's live price"
-        if self._type and (own := self._price_of(self._type, self._type_source))[0] is not None:
-            return own
-        return self._catalog_price(self._type_name)
-
-    def _catalog_price(self, type_name: str) -> tuple[float | None, str]:
-        found = self._plugins.instance_type(type_name) if type_name else None
-        return self._price_of(found[0], f"the {found[1].name} catalog") if found else (None, "")
-
-    def _price_of(self, machine: InstanceType, source: str) -> tuple[float | None, str]:
-        if not self._template.spot:
-            return machine.hourly_price, source
-        if machine.spot_hourly_price is None:
-            return machine.hourly_price, f"{source}, on demand for want of a spot price"
-        return machine.spot_hourly_price, f"{source}, for spot"
-
-    def _discounted(self, type_name: str, price: float | None, source: str) -> tuple[float | None, str]:
-        if price is None:
-            return None, ""
-        for discount in self._settings.discounts:
-            if _matches(self._listed.name, discount.groups) and _matches(type_name, discount.instance_types):
-                return price * (1 - discount.share), f"{source}, less a discount of {discount.share * 100:g}%"
-        return price, source
-
-    def _other_types_prices(self) -> FrozenMap[float]:
-        others = {instance.instance_type for instance in self._listed.instances} - {"", self._type_name}
-        prices = {name: self._discounted(name, self._comparable_price(name), "")[0] for name in sorted(others)}
-        return FrozenMap({name: price for name, price in prices.items() if price is not None})
-
-    def _comparable_price(self, type_name: str) -> float | None:
-        """Beside one type's live spot price, the others' list prices would make their nodes look worth replacing."""
-        price, live = self._catalog_price(type_name)[0], self._listed.hourly_price
-        if price is None or live is None:
-            return price
-        reference = self._catalog_price(self._type_name)[0]
-        return price * live / reference if reference else None
-
-
-def _matches(name: str, globs: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)

@@ -45,6 +45,9 @@ class Plugins:
     def providers(self) -> tuple[ProviderFactory, ...]:
         return tuple(factory for _, factory in self._providers.values())
 
+    def spot_labels(self) -> frozenset[tuple[str, str]]:
+        return frozenset(label for factory in self.providers() for label in factory.spot_labels)
+
     def find_provider(self, name: str) -> ProviderFactory | None:
         return self._providers[name][1] if name in self._providers else None
 

@@ -103,3 +103,5 @@ class ProviderFactory:
     gpu_label: str = ""
     # Keys of taints that come and go on its nodes, and so do not belong in a template.
     transient_taints: tuple[str, ...] = ()
+    # Keys and values of the labels that mark a spot node. In a dump they apply to any provider's groups.
+    spot_labels: tuple[tuple[str, str], ...] = ()

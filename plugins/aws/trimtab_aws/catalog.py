@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from trimtab.plugin import InstanceType
+from trimtab_aws import spot
 from trimtab_aws.instance_types import TypeFacts, instance_type
 
 BUILT_IN = Path(__file__).with_name("ec2-types.jsonl")
@@ -41,4 +42,4 @@ def write(path: Path, types: Iterable[TypeFacts], *, date: str, region: str, cre
 
 @cache
 def built_in_types() -> Mapping[str, InstanceType]:
-    return {facts.name: instance_type(facts) for facts in read()}
+    return spot.with_estimates({facts.name: instance_type(facts) for facts in read()})

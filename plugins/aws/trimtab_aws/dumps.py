@@ -11,12 +11,6 @@ _GROUP_LABELS = (keys.EKS_NODEGROUP, keys.EKSCTL_NODEGROUP, "kops.k8s.io/instanc
 _POOL_LABELS = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _ONE_NODE_LABELS = ("kubernetes.io/hostname", keys.EKSCTL_INSTANCE)
-_SPOT_LABELS = {
-    keys.EKS_CAPACITY_TYPE: "SPOT",
-    "karpenter.sh/capacity-type": "spot",
-    "node-lifecycle": "spot",
-    "node-role.kubernetes.io/spot-worker": "true",
-}
 _ZONE_LABELS = (keys.ZONE, "failure-domain.beta.kubernetes.io/zone")
 _REGION_LABELS = (keys.REGION, "failure-domain.beta.kubernetes.io/region")
 _TYPE_LABELS = (keys.INSTANCE_TYPE, "beta.kubernetes.io/instance-type")
@@ -41,7 +35,7 @@ class _Node:
         self.provider_id: str = spec.get("providerID") or ""
         self.zone = self.label(*_ZONE_LABELS)
         self.instance_type = self.label(*_TYPE_LABELS)
-        self.spot = any(self.labels.get(key) == value for key, value in _SPOT_LABELS.items())
+        self.spot = any((key, str(value).lower()) in keys.SPOT_LABELS for key, value in self.labels.items())
         self.taints = {
             Taint(taint["key"], taint.get("value") or "", taint["effect"])
             for taint in spec.get("taints") or ()

@@ -16,7 +16,7 @@ from trimtab.plugin import (
     ProviderFactory,
     hookimpl,
 )
-from trimtab_aws import catalog, keys
+from trimtab_aws import catalog, keys, spot
 from trimtab_aws.discovery import parse_discovery
 from trimtab_aws.dumps import groups_from_nodes
 from trimtab_aws.tags import read_tags
@@ -57,13 +57,14 @@ def trimtab_providers() -> Sequence[ProviderFactory]:
             flags=(_STATIC_LIST,),
             gpu_label=keys.GPU_LABEL,
             transient_taints=keys.TRANSIENT_TAINTS,
+            spot_labels=keys.SPOT_LABELS,
         )
     ]
 
 
 @hookimpl
 def trimtab_instance_catalog() -> Catalog:
-    return Catalog(name=keys.PROVIDER, source=catalog.source(), load=catalog.built_in_types)
+    return Catalog(name=keys.PROVIDER, source=f"{catalog.source()}; {spot.source()}", load=catalog.built_in_types)
 
 
 @hookimpl

@@ -22,6 +22,18 @@ EKS_CAPACITY_TYPE = "eks.amazonaws.com/capacityType"
 EKSCTL_NODEGROUP = "alpha.eksctl.io/nodegroup-name"
 EKSCTL_INSTANCE = "alpha.eksctl.io/instance-id"
 
+# Set by EKS, Karpenter, kOps and eksctl's examples, and by conventions for self-managed nodes.
+SPOT_LABELS = (
+    (EKS_CAPACITY_TYPE, "spot"),
+    ("karpenter.sh/capacity-type", "spot"),
+    ("node-role.kubernetes.io/spot-worker", "true"),
+    ("node-role.kubernetes.io/spot-worker", ""),
+    ("node-lifecycle", "spot"),
+    ("node.kubernetes.io/lifecycle", "spot"),
+    ("lifecycle", "spot"),
+    ("lifecycle", "ec2spot"),
+)
+
 BALANCING_IGNORED_LABELS = (
     EBS_ZONE,
     EKS_NODEGROUP,

@@ -29,7 +29,7 @@ class LivePrices:
             good_for=lambda key, _: 3600 if key.spot else 12 * 3600,
             per_minute=2,
             worth_waiting=False,
-            if_missing="Some live prices cannot be read, so the catalog's on-demand prices stand in",
+            if_missing="Some live prices cannot be read, so the catalog's prices and spot estimates stand in",
         )
 
     def get(self, instance_type: str, zones: Sequence[str], *, spot: bool) -> float | None:

@@ -49,8 +49,6 @@ def caveats(asg: Asg) -> Iterator[str]:
         yield "instances in its warm pool are not counted, and are left alone if they register as nodes"
     if len({choice.weight for choice in asg.choices}) > 1:
         yield f"its types have different weights; a new node is asked for as {asg.step} units of capacity"
-    if len(asg.markets) > 1:
-        yield "it mixes spot and on-demand instances, and is priced as on demand"
 
 
 def _all_protected(asg: Asg) -> bool:

@@ -30,6 +30,7 @@ def node_template(
     labels = {keys.REGION: region, **_zone_labels(asg), **_eks_labels(asg), **stated.labels}
     labels |= managed.labels if managed else {}
     disk = min(spec.disk_gib or (managed and managed.disk_gib) or _DEFAULT_DISK_GIB for spec in specs) * _GIB
+    spot = asg.markets == {"spot"} or all(spec.spot for spec in specs)
     return NodeTemplate(
         instance_type=least,
         capacity={_DISK: disk},
@@ -40,7 +41,8 @@ def node_template(
         taints=tuple(sorted({*stated.taints, *(managed.taints if managed else ())})),
         zones=asg.zones,
         image=",".join(sorted({spec.image for spec in specs})),
-        spot=asg.markets == {"spot"} or all(spec.spot for spec in specs),
+        spot=spot,
+        partly_spot=not spot and ("spot" in asg.markets or any(spec.spot for spec in specs)),
         mixed=len(types) > 1,
     )
 
