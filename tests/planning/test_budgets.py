@@ -174,7 +174,7 @@ GAPS = {
     "day and night": ([window("0 6 * * *", "12h"), window("0 18 * * *", "12h")], None),
     "weekdays only": ([window("0 0 * * mon-fri", "24h")], "2024-01-13T00:00Z"),
     "the end of the month": ([window("0 0 1-28 * *", "24h")], "2024-01-29T00:00Z"),
-    "no budgets": ([], "2024-01-08T12:00Z"),
+    "no budgets leave the default": ([], None),
 }
 
 

@@ -38,6 +38,7 @@ SAME = {
     "536870912,,5e-1,1767225900.0, web \n268435456,,1.234,1767225600,web",
     "pasted with its fence": f"```csv\n{CLEAN}```\n",
     "two files joined": CLEAN.replace("\nweb,1767225900", f"\n\ufeff{HEADER}\nweb,1767225900"),
+    "invisible marks in a name": CLEAN.replace("web", "\u200bweb\xa0", 1),
     "gaps": f"{CLEAN}web,1767226200,,1\nweb,1767226500,1,NaN\n",
 }
 
@@ -66,7 +67,9 @@ REFUSED = {
     "ends in a 'Total' row": f"{CLEAN}Total,3534451500,1.734,805306368\n",
     "line 4: it is a row of totals": f"{CLEAN}Total,190901188800,1.734,805306368\n",
     "series 'a': provisioned_memory_bytes is 512": f"{HEADER},provisioned_memory_bytes\na,0,1,268435456,512",
-    "memory_bytes stays under 100,000": CLEAN.replace("268435456", "256").replace("536870912", "512"),
+    "memory_bytes is too small to be in bytes": CLEAN.replace("268435456", "256").replace("536870912", "512"),
+    "memory_bytes is too small to be in bytes. Is it in KiB": f"{HEADER}\nweb,0,1,2097152",
+    "memory_bytes is too small": f"{HEADER},provisioned_memory_bytes\nweb,0,1,{2**23},{2**34}",
     "is not CSV": CLEAN.replace("web", '"web', 1),
     "is not UTF-8": CLEAN.replace("web", "café").encode("cp1252"),
 }
@@ -195,6 +198,23 @@ def test_a_pause_container_is_left_out_and_named(recommend):
     status, out, err = recommend(f"{CLEAN}POD,1767225600,0,45056\n", "-o", "json")
     assert (status, [each["series"] for each in json.loads(out)["advice"]]) == (0, ["web"])
     assert "POD" in err
+
+
+def test_series_that_differ_only_in_the_kind_of_space_are_one(recommend):
+    usage = CLEAN.replace("web", "my\xa0web", 1).replace("\nweb", "\nmy web")
+    assert [each["series"] for each in json.loads(recommend(usage, "-o", "json")[1])["advice"]] == ["my web"]
+
+
+def test_memory_that_could_be_in_kib_is_questioned(recommend):
+    assert "peaks at only 16 MiB. If the column is in KiB" in recommend(steady("web", 1, 2**24))[2]
+    assert "KiB" not in recommend(steady("web", 1))[2]
+
+
+def test_a_series_a_thousand_times_under_its_request_patches_nothing(recommend):
+    usage = steady("default/web", 0.5, 2**21) + steady("other", 1).removeprefix(HEADER)
+    result = json.loads(recommend(usage, "-o", "json", cluster=shop())[1])
+    assert result["patches"] == []
+    assert any("may be in KiB, not bytes: default/web" in each for each in result["assumptions"])
 
 
 def test_one_stale_row_is_not_enough_history(recommend):

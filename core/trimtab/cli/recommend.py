@@ -14,6 +14,7 @@ from trimtab.cli.progress import progress
 from trimtab.cli.usage_csv import UsageFile, read_usage
 from trimtab.kube.sources import STDIN
 from trimtab.model.errors import InputError
+from trimtab.model.quantity import MIB
 from trimtab.report.advice import Findings, advice_json, advice_text
 from trimtab.report.backtest import backtest_json, backtest_text
 from trimtab.report.wording import counted, sentence, some_of
@@ -85,6 +86,11 @@ def _usage_file(path: str) -> UsageFile:
         log.warning(f"Left out {left_out}", file=file.source, lines=some_of([str(line) for line in file.gaps]))
     if file.too_small:
         log.warning("Left out series whose memory is too small to be in bytes", series=some_of(file.too_small))
+    if file.may_be_in_kib:
+        peak = f"memory_bytes peaks at only {file.peak_memory / MIB:.0f} MiB"
+        log.warning(
+            f"{peak}. If the column is in KiB, multiply it by 1024 before you use this advice", file=file.source
+        )
     return file
 
 

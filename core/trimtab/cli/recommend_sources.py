@@ -9,7 +9,7 @@ from typing import TypeVar
 from trimtab.cli import inputs
 from trimtab.cli.connect import connected
 from trimtab.cli.options import Options
-from trimtab.cli.usage_csv import UsageFile
+from trimtab.cli.usage_csv import UsageFile, is_in_another_unit
 from trimtab.control.rightsizing import checkpoints
 from trimtab.control.rightsizing.access import hpa_version, listing, read_metrics
 from trimtab.control.rightsizing.kinds import VPA_API, Kind, kinds
@@ -21,6 +21,7 @@ from trimtab.kube.dump import Dump, field_error
 from trimtab.kube.files import FileObject
 from trimtab.kube.gaps import DUMP_COMMAND
 from trimtab.model.errors import InputError, KubeError
+from trimtab.model.quantity import MEMORY
 from trimtab.report.wording import some_of
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.hpa import HPA_VERSIONS
@@ -121,9 +122,12 @@ def replay_series(
 ) -> None:
     """A series is named NAMESPACE/KIND/NAME/CONTAINER. The kind and the container may be left out if that is clear."""
     meanings: dict[str, set[tuple[Ref, str]]] = defaultdict(set)
+    requests: dict[tuple[Ref, str], int] = {}
     for ref in workloads:
         pods = filter(None, [survey.templates.get(ref), *inventory.active_pods(ref)])
-        for container in {container.name for pod in pods for container in pod.containers}:
+        sizes = {container.name: container.requests for pod in pods for container in pod.containers}
+        for container, size in sizes.items():
+            requests[ref, container] = size.get(MEMORY, 0)
             for name in (f"{ref.namespace}/{ref.name}", ref.path):
                 meanings[name].add((ref, container))
                 meanings[f"{name}/{container}"].add((ref, container))
@@ -136,10 +140,16 @@ def replay_series(
     lapsed_at = survey.seen.now - history.window
     if old := [series for series, trace in file.traces.items() if trace.times[-1] < lapsed_at and series in meanings]:
         survey.assumptions.append(f"usage older than --history-window is assumed to be current: {some_of(old)}")
+    too_small = []
     for series, trace in file.traces.items():
         found = sorted(meanings.get(series, ()))
         if len(found) > 1:
             choices = " or ".join(f"{ref.path}/{container}" for ref, container in found[:3])
             raise InputError(f"{file.source}: the series {series} could be {choices}. Name it in full.")
-        if found:
+        if found and is_in_another_unit(trace, requests[found[0]]):
+            too_small.append(series)
+        elif found:
             trace.replay(history, history.row(*found[0]))
+    if too_small:
+        why = "their memory is so far below their requests that it may be in KiB, not bytes"
+        survey.assumptions.append(f"series were left out, since {why}: {some_of(too_small)}")

@@ -8,6 +8,7 @@ import unicodedata
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -24,6 +25,10 @@ MAX_SERIES = 50_000
 _HEADER_WITHIN = 20
 # Only a pause container holds less, so such figures are likely to be in another unit.
 _LEAST_MEMORY = 100_000
+# In KiB these are 4 and 256 GiB. A whole file under the first is refused, and one under the second is questioned.
+_LEAST_PEAK, _DOUBTFUL_PEAK = 4 * MIB, 256 * MIB
+# Readings in KiB are 1,024 times too small, and a container may use twice what it requests.
+_MOST_OVERSIZING = 512
 _SERIES, _TIME = "series", "unix_seconds"
 _GAPS = ("", "nan", "n/a", "#n/a", "na", "null", "-")
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -64,6 +69,19 @@ class UsageFile:
     gaps: list[int]
     # Series that were left out, since their memory may not be in bytes.
     too_small: list[str]
+
+    @property
+    def peak_memory(self) -> float:
+        return max((float(trace.memory.max()) for trace in self.traces.values()), default=0)
+
+    @property
+    def may_be_in_kib(self) -> bool:
+        return 0 < self.peak_memory < _DOUBTFUL_PEAK
+
+
+def is_in_another_unit(trace: Trace, memory_request: float) -> bool:
+    """Advice from such a series would starve its container."""
+    return bool(0 < trace.memory.max() < max(_LEAST_MEMORY, memory_request / _MOST_OVERSIZING))
 
 
 def read_usage(path: str) -> UsageFile:
@@ -138,9 +156,16 @@ def _row(
             count = f"{len(cells)} fields and the header has {width}"
             raise ValueError(f"it has {count}. Complete or remove it, and put quotes around values with commas.")
         cells += [""] * (width - len(cells))
-    if not (name := unicodedata.normalize("NFC", cells[series_at].strip())):
+    if not (name := _series_name(cells[series_at])):
         raise ValueError(f"{_SERIES} is empty. Name the container, or remove the row if it is no sample.")
     return name, [_number(cells[at], column) for column, at in columns]
+
+
+@lru_cache(maxsize=MAX_SERIES)
+def _series_name(cell: str) -> str:
+    """Names that look the same are the same, whatever kind of space or invisible mark was pasted into them."""
+    visible = "".join(character for character in cell if unicodedata.category(character) != "Cf")
+    return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def _number(text: str, column: _Column) -> float:
@@ -170,16 +195,17 @@ def _usage_file(source: str, numbers: dict[str, "array[float]"], names: list[str
         # Rows at one time are replicas', unless they agree to the byte, as where two exports overlap.
         _, distinct = np.unique(table[:, : len(_REQUIRED)], axis=0, return_index=True)
         times, cores, memory, *rest = table[distinct].T
-        if 0 < memory.max() < _LEAST_MEMORY:
-            usage.too_small.append(series)
-            continue
-        usage.traces[series] = Trace(times, np.round(cores * 1000, 6), memory)
+        trace = Trace(times, np.round(cores * 1000, 6), memory)
         last = {name: float(values[-1]) for name, values in zip(names[3:], rest, strict=True)}
         reserved = {CPU: last.get(_OPTIONAL[0].name, 0) * 1000, MEMORY: last.get(_OPTIONAL[1].name, 0)}
+        if is_in_another_unit(trace, reserved[MEMORY]):
+            usage.too_small.append(series)
+            continue
+        usage.traces[series] = trace
         if 0 < reserved[MEMORY] < _LEAST_MEMORY:
             problem = f"{_OPTIONAL[1].name} is {reserved[MEMORY]:g}"
             raise InputError(f"{source}: series {series!r}: {problem}. Is it in MiB? {_BYTES}")
         usage.requests[series] = {resource: round(amount) for resource, amount in reserved.items() if amount > 0}
-    if not usage.traces:
-        raise InputError(f"{source}: memory_bytes stays under {_LEAST_MEMORY:,}. Is it in MiB? {_BYTES}")
+    if not usage.traces or 0 < usage.peak_memory < _LEAST_PEAK:
+        raise InputError(f"{source}: memory_bytes is too small to be in bytes. Is it in KiB or MiB? {_BYTES}")
     return usage
