@@ -54,7 +54,7 @@ class Transport:
                 response = self._send(method, target, body, timeout)
             try:
                 if response.status >= 300:
-                    raise KubeError(f"{method} {path}: {_refusal(response)}", status=response.status)
+                    raise _refusal(f"{method} {path}", response)
                 yield response
             finally:
                 # A response that was read to its end has already given its connection back, and this spares it.
@@ -177,15 +177,26 @@ def _load(kubeconfig: str | None) -> Any:
     return configuration
 
 
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: list[_Cause] | None = None
+
+
 class _Status(msgspec.Struct):
     message: str
+    details: _Details | None = None
 
 
-def _refusal(response: urllib3.BaseHTTPResponse) -> str:
+def _refusal(request: str, response: urllib3.BaseHTTPResponse) -> KubeError:
     try:
-        return f"{response.status} {msgspec.json.decode(response.read(), type=_Status).message}"
+        status = msgspec.json.decode(response.read(), type=_Status)
     except msgspec.DecodeError:
-        return f"{response.status} {response.reason}"
+        status = _Status(str(response.reason))
+    causes = tuple(cause.reason for cause in status.details.causes or ()) if status.details else ()
+    return KubeError(f"{request}: {response.status} {status.message}", status=response.status, causes=causes)
 
 
 def _cause(error: BaseException) -> str:

@@ -12,9 +12,11 @@ class InputError(TrimtabError):
 class KubeError(TrimtabError):
     """The API server refused a request with `status`, or did not answer (`status` is 0)."""
 
-    def __init__(self, message: str, *, status: int = 0) -> None:
+    def __init__(self, message: str, *, status: int = 0, causes: tuple[str, ...] = ()) -> None:
         super().__init__(message)
         self.status = status
+        # The types of the causes in the refusal's details, such as NodeCapacity.
+        self.causes = causes
 
 
 class ProviderError(TrimtabError):
