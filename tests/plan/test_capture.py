@@ -25,7 +25,7 @@ from trimtab.model.groups import (
 )
 from trimtab.model.nodes import Node, Taint
 from trimtab.model.policy import Reason
-from trimtab.model.snapshot import Backoff, Disruption, History, LearnedSize, Snapshot
+from trimtab.model.snapshot import Backoff, Disruption, History, LearnedSize, Request, Snapshot
 from trimtab.plugin import manager
 
 SAMPLE = Path(__file__).parent / "samples" / "capture-v1.json"
@@ -100,7 +100,7 @@ def test_every_field_of_a_group_and_of_the_history_survives(write):
             instances=(replace(instance, instance_type="other", failure=failure, drift="old", protected="yes"),),
             template=replace(template, image="v2", spot=True, volume_limits={"disk": 3}),
             failure=failure,
-            **{reason: reason for reason in ("unknown", "cannot_grow", "cannot_shrink", "rollout")},
+            **{reason: reason for reason in ("unknown", "cannot_grow", "cannot_shrink", "rollout", "cluster")},
             assumptions=("guessed",),
         ),
         estimate=Node(
@@ -126,6 +126,8 @@ def test_every_field_of_a_group_and_of_the_history_survives(write):
         backoffs={"g": Backoff(until=2, failed_at=1, message="sold out", code="X")},
         learned_sizes={"box": LearnedSize(capacity={"cpu": 2}, allocatable={"cpu": 1}, seen=1)},
         disruptions=(Disruption(1, "g", Reason.EMPTY),),
+        joined_groups={"g": "prod"},
+        requests={"h": Request(count=2, at=1)},
         removals_stopped="paused",
     )
     lines = capture_lines(Snapshot(cluster=Cluster(), groups=(whole,), history=history), [], 5)

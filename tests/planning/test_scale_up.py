@@ -227,12 +227,12 @@ def test_one_dead_device_plugin_does_not_rule_out_its_group():
 
 
 LATE = Instance(id="late", provider_id="test://late")
-SINCE_LONG = Timers(unregistered_since={"late": 0})
+OVERDUE = {"timers": Timers(unregistered_since={"late": 0}), "joined_groups": {"workers": ""}}
 
 
 def test_a_late_instance_stays_while_a_node_without_an_id_runs_pods():
     stray = replace(node("n1"), provider_id="")
-    world = snapshot([group(instances=(LATE,), target=1)], timers=SINCE_LONG)
+    world = snapshot([group(instances=(LATE,), target=1)], **OVERDUE)
     plan = plan_for(replace(world, cluster=snapshot([], stray, pod(node="n1")).cluster))
     assert [cleanup.instances for cleanup in plan.cleanups] == [()]
 
@@ -240,7 +240,7 @@ def test_a_late_instance_stays_while_a_node_without_an_id_runs_pods():
 def test_a_late_instance_that_cannot_be_removed_bars_its_group_only_once():
     groups = [group(instances=(LATE,), target=1, min_size=1)]
     served = {"workers": Backoff(failed_at=NOW - 400, until=NOW - 100, message="late")}
-    late = snapshot(groups, timers=SINCE_LONG, backoffs=served)
+    late = snapshot(groups, **OVERDUE, backoffs=served)
     assert bought(plan_for(replace(late, cluster=snapshot([], pod()).cluster))) == {"workers": 1}
 
 
@@ -252,7 +252,7 @@ def test_a_plan_leaves_out_the_spare_that_a_run_would_buy_and_says_so(expander, 
 
 
 def test_a_late_instance_of_a_group_that_only_grows_is_not_asked_to_go():
-    world = snapshot([group(instances=(LATE,), target=1, cannot_shrink="no Machines")], timers=SINCE_LONG)
+    world = snapshot([group(instances=(LATE,), target=1, cannot_shrink="no Machines")], **OVERDUE)
     plan = plan_for(replace(world, cluster=snapshot().cluster))
     assert [cleanup.instances for cleanup in plan.cleanups] == [()]
 

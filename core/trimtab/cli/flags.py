@@ -102,7 +102,7 @@ CLUSTER = Section(
         Flag("cloud-provider", "The provider of node groups. `trimtab plugins` lists them.", text("NAME"), ""),
         Flag("kubeconfig", "The kubeconfig of the cluster to scale.", PATH, ""),
         Flag("cloud-config", "The provider's own configuration file.", PATH, ""),
-        Flag("cluster-name", "The cluster's name, for the provider.", text("NAME"), ""),
+        Flag("cluster-name", "Which cluster this is, until a group's node shows it.", text("NAME"), ""),
         Flag("nodes", "A group to manage, and its bounds.", text("MIN:MAX:NAME"), repeats=True),
         Flag("node-group-auto-discovery", "How to find groups, in the provider's syntax.", text("SPEC"), repeats=True),
         _setting("namespace", NAME, "The namespace of the Lease and of the status and priority ConfigMaps."),

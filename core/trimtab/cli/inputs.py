@@ -105,8 +105,9 @@ def observed(snapshot: Snapshot, options: Options, taken_at: float | None = None
 
 def _live_flags_set(options: Options) -> list[str]:
     flags = (flag for section in (CLUSTER, *provider_sections(options.plugins)) for flag in section.flags)
-    # The namespace picks the priority expander's ConfigMap in files too.
-    return [f"--{flag.name}" for flag in flags if flag.name != "namespace" and options[flag.name] != flag.unset]
+    # These pick the priority expander's ConfigMap, and this cluster's groups, in files too.
+    used = ("namespace", "cluster-name")
+    return [f"--{flag.name}" for flag in flags if flag.name not in used and options[flag.name] != flag.unset]
 
 
 def _would_split_groups(snapshot: Snapshot, coming: Sequence[PodShape], options: Options) -> bool:

@@ -28,6 +28,8 @@ def with_live_history(snapshot: Snapshot, client: KubeClient, options: Options) 
         backoffs=state.backoffs,
         learned_sizes=state.learned_sizes,
         disruptions=tuple(state.disruptions),
+        joined_groups=state.joined_groups,
+        requests=state.requests,
         removals_stopped=why_paused(annotations) or snapshot.history.removals_stopped,
     )
     return replace(snapshot, history=history)

@@ -1,5 +1,6 @@
 """Growing groups, backing off those that fail, and clearing up after them."""
 
+import asyncio
 import contextlib
 from collections.abc import Sequence
 
@@ -12,11 +13,13 @@ from trimtab.control.site import Site
 from trimtab.model.errors import KubeError, ProviderError
 from trimtab.model.plan import Cleanup
 from trimtab.model.pods import Pod
+from trimtab.model.snapshot import Request
 from trimtab.planning.membership import members
 
 # After so many launches in a row whose instances never joined, the group rests until failures are forgotten.
 _STRIKES = 3
 _CLEANUP_RETRY_SECONDS = 60
+_PROOF_SECONDS = 5
 
 
 class Launcher:
@@ -31,6 +34,10 @@ class Launcher:
         state.launching_since[group] = now
         if pods:
             state.last_scale_up[group] = now
+        if group not in state.joined_groups:
+            target = next((each.listed.target for each in self._inventory.groups() if each.name == group), 0)
+            earlier = min(state.requests[group].count, target) if group in state.requests else 0
+            state.requests[group] = Request(count=earlier + count, at=now)
         self._inventory.expect_growth(group, count)
         self._site.spawn(self._grow(group, count, reason, tuple(pods)))
 
@@ -63,8 +70,13 @@ class Launcher:
             self._site.spawn(self._clean(cleanup))
 
     async def _grow(self, name: str, count: int, reason: str, pods: tuple[Pod, ...]) -> None:
-        # The target itself records the launch. The ledger adds only its deadline, which is no reason to wait.
-        self._site.spawn(self._save())
+        # The target itself records the launch. The ledger adds its deadline, which is no reason to wait, and for a
+        # group that has had no node here the only proof that the instances are ours, which is.
+        tried = asyncio.Event()
+        self._site.spawn(self._save(tried))
+        if name in self._ledger.state.requests:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(tried.wait(), _PROOF_SECONDS)
         try:
             group = await self._inventory.grow(name, count)
         except ProviderError as error:
@@ -83,9 +95,10 @@ class Launcher:
             )
         )
 
-    async def _save(self) -> None:
+    async def _save(self, tried: asyncio.Event) -> None:
         with contextlib.suppress(KubeError):
             await self._ledger.save()
+        tried.set()
 
     async def _clean(self, cleanup: Cleanup) -> None:
         try:

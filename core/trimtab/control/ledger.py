@@ -8,7 +8,7 @@ import structlog
 
 from trimtab.control.site import Site
 from trimtab.model.settings import Settings
-from trimtab.model.snapshot import Backoff, Disruption, LearnedSize
+from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Request
 from trimtab.model.stored import salvage
 
 log = structlog.get_logger()
@@ -31,6 +31,8 @@ class State(msgspec.Struct, kw_only=True):
     learned_sizes: dict[str, LearnedSize] = {}
     disruptions: list[Disruption] = []
     consolidation_backoff: Backoff | None = None
+    joined_groups: dict[str, str] = {}
+    requests: dict[str, Request] = {}
 
 
 def read_state(annotations: Mapping[str, str]) -> State:

@@ -146,6 +146,8 @@ class Controller:
             learned_sizes=dict(state.learned_sizes),
             former_nodes=self._former_nodes.of(groups),
             disruptions=tuple(state.disruptions),
+            joined_groups=dict(state.joined_groups),
+            requests=dict(state.requests),
             reservations=self._arrivals.reservations(),
             departing=dict(self._remover.departing),
             abandoned_pods=self._arrivals.abandoned(view),

@@ -11,7 +11,7 @@ from trimtab.model.nodes import Node
 from trimtab.model.plan import Plan, Removal
 from trimtab.model.pods import Owner, Pod
 from trimtab.model.policy import Reason
-from trimtab.model.snapshot import Timers
+from trimtab.model.snapshot import Request, Timers
 from trimtab.model.times import format_time
 from trimtab.planning.membership import members
 
@@ -89,7 +89,24 @@ class Memory:
         if groups:
             state.launching_since = {name: state.launching_since.get(name, now) for name in unfilled}
             state.last_scale_up = {name: at for name, at in state.last_scale_up.items() if name in alive}
+            self._note_ownership(groups, {member.group.name for member in found.values()})
         learn_sizes(state.learned_sizes, found, nodes, now)
+
+    def _note_ownership(self, groups: Sequence[Group], with_nodes: set[str]) -> None:
+        state, joined, requests = self._ledger.state, {}, {}
+        for group in (each.listed for each in groups):
+            name, request = group.name, state.requests.get(group.name)
+            if group.unknown and name in state.joined_groups:
+                joined[name] = state.joined_groups[name]
+            elif name in with_nodes or state.joined_groups.get(name) == group.cluster:
+                joined[name] = group.cluster
+            elif request:
+                # A request that an earlier leader made may not show in the target at once.
+                settled = self._site.now() >= request.at + self._site.settings.max_node_provision_time
+                count = min(request.count, group.target) if settled and not group.unknown else request.count
+                requests[name] = Request(count=count, at=request.at)
+        state.joined_groups = joined
+        state.requests = {name: request for name, request in requests.items() if request.count}
 
     def note_plan(self, plan: Plan) -> None:
         now = self._site.now()

@@ -13,7 +13,7 @@ from trimtab.model.errors import InputError
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Group, GroupOptions, Instance, LaunchFailure, NodeGroup, NodeTemplate, PriceBasis
 from trimtab.model.nodes import Node, Taint
-from trimtab.model.snapshot import Backoff, Disruption, History, LearnedSize, Snapshot
+from trimtab.model.snapshot import Backoff, Disruption, History, LearnedSize, Request, Snapshot
 from trimtab.model.times import format_time
 
 _GROUP, _KIND = "trimtab.dev", "Capture"
@@ -56,6 +56,8 @@ def captured_snapshot(record: stored.CaptureRecord, dump: Dump) -> Snapshot:
             backoffs=_as(dict[str, Backoff], record.backoffs),
             learned_sizes=_as(dict[str, LearnedSize], record.learned_sizes),
             disruptions=_as(tuple[Disruption, ...], record.disruptions),
+            joined_groups=record.joined_groups,
+            requests=_as(dict[str, Request], record.requests),
             removals_stopped=record.removals_stopped,
         ),
         assumptions=record.assumptions,
@@ -78,6 +80,8 @@ def _record(snapshot: Snapshot, now: float) -> stored.CaptureRecord:
         backoffs=_as(dict[str, stored.BackoffRecord], history.backoffs),
         learned_sizes=_as(dict[str, stored.SizeRecord], history.learned_sizes),
         disruptions=_as(tuple[stored.DisruptionRecord, ...], history.disruptions),
+        joined_groups=dict(history.joined_groups),
+        requests=_as(dict[str, stored.RequestRecord], history.requests),
         removals_stopped=history.removals_stopped,
     )
 
@@ -88,6 +92,7 @@ def _group_record(group: Group) -> stored.GroupRecord:
     return stored.GroupRecord(
         name=group.name,
         provider=listed.provider,
+        cluster=listed.cluster,
         min_size=listed.min_size,
         max_size=listed.max_size,
         target=listed.target,
@@ -135,6 +140,7 @@ def _group(record: stored.GroupRecord) -> Group:
         listed=NodeGroup(
             name=record.name,
             provider=record.provider,
+            cluster=record.cluster,
             min_size=record.min_size,
             max_size=record.max_size,
             target=record.target,

@@ -71,6 +71,7 @@ class OptionsRecord(_Record, kw_only=True):
 class GroupRecord(_Record, kw_only=True):
     name: str
     provider: str = ""
+    cluster: str = ""
     min_size: Annotated[int, Meta(ge=0, le=2**62)]
     max_size: Annotated[int, Meta(ge=0, le=2**62)]
     target: Count
@@ -111,6 +112,11 @@ class DisruptionRecord(_Record, kw_only=True):
     reason: str
 
 
+class RequestRecord(_Record, kw_only=True):
+    count: Count
+    at: Time
+
+
 class CaptureRecord(_Record, kw_only=True):
     version: int
     captured_at: Time
@@ -121,4 +127,6 @@ class CaptureRecord(_Record, kw_only=True):
     backoffs: dict[str, BackoffRecord] = {}
     learned_sizes: dict[str, SizeRecord] = {}
     disruptions: tuple[DisruptionRecord, ...] = ()
+    joined_groups: dict[str, str] = {}
+    requests: dict[str, RequestRecord] = {}
     removals_stopped: str | None = None

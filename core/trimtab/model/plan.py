@@ -134,6 +134,8 @@ class GroupStatus(Struct, frozen=True, kw_only=True):
     backoff: Backoff | None = None
     # Why it cannot grow just now, if it cannot.
     barred: str | None = None
+    # Why it is taken for another cluster's, and so is not touched at all.
+    left_alone: str | None = None
     # Its next node, and the DaemonSet pods that would run there. None if its size is unknown.
     template: Node | None = None
     daemons: tuple[Pod, ...] = ()
@@ -154,6 +156,8 @@ class Cleanup(Struct, frozen=True, kw_only=True):
     instances: tuple[str, ...] = ()
     # Places in the target with no instance at all, to be given up.
     unfilled: int = 0
+    # False where a plan has no timers to say whether the time is up. It then shows what the deadline would bring.
+    due: bool = True
 
 
 class Plan(Struct, frozen=True, kw_only=True):

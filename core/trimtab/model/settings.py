@@ -20,6 +20,7 @@ class Discount:
 class Settings:
     """Fields are named after Cluster Autoscaler's flags, where it has one."""
 
+    cluster_name: str = ""
     namespace: str = "kube-system"
     scan_interval: float = 10
 

@@ -37,6 +37,13 @@ class Disruption(Struct, frozen=True):
     reason: str
 
 
+class Request(Struct, frozen=True, kw_only=True):
+    """How much of a group's target was asked for here, and when last."""
+
+    count: int
+    at: float
+
+
 class Reservation(Struct, frozen=True, kw_only=True):
     """The pods that an earlier plan meant for a node which they have not reached yet."""
 
@@ -79,6 +86,9 @@ class History(Struct, frozen=True, kw_only=True):
     # By group, what its next node was taken to be when it last had a ready one.
     former_nodes: Mapping[str, Node] = EMPTY
     disruptions: tuple[Disruption, ...] = ()
+    # The groups that have had a node here, each with the cluster that it named, and what was asked of the others.
+    joined_groups: Mapping[str, str] = EMPTY
+    requests: Mapping[str, Request] = EMPTY
     # By the name of the node that it stands for, which need not exist yet.
     reservations: Mapping[str, Reservation] = EMPTY
     # Nodes whose removal is under way, even while their replacements boot.

@@ -4,16 +4,22 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from trimtab.model.groups import Group, Instance, InstanceState
+from msgspec.structs import replace
+
+from trimtab.model.groups import Group, Instance, InstanceState, LaunchFailure
 from trimtab.model.nodes import INSTANCE_TYPE, Node
 from trimtab.model.plan import Cleanup, NodeCounts
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Snapshot, Timers
 from trimtab.model.times import format_duration, format_time
 from trimtab.planning.membership import may_be, members
+from trimtab.planning.ownership import Ownership, ownerships
 from trimtab.planning.prices import estimated_price
 from trimtab.planning.readiness import State, lacks_labelled_gpu, startup_deadline, state_of
 from trimtab.planning.templates import SETTLING_SECONDS, Samples, Template, template_of
+
+# Instances that may be another cluster's hold pods up for no longer than a machine usually takes to join.
+_BENEFIT_OF_THE_DOUBT = 180
 
 
 class Clock:
@@ -43,6 +49,10 @@ class GroupState:
     healthy: bool = True
     backoff: Backoff | None = None
     cleanup: Cleanup | None = None
+    # For a plan that has no timers: what would be cleaned up if it never came.
+    at_deadline: Cleanup | None = None
+    # Why it is taken for another cluster's.
+    left_alone: str | None = None
     # Why it cannot grow.
     barred: str | None = None
 
@@ -56,6 +66,7 @@ class Fleet:
         self.snapshot, self.cluster, self.history = snapshot, snapshot.cluster, snapshot.history
         self.settings, self.clock = settings, clock
         self.members = members(snapshot.groups, self.cluster.nodes)
+        self._ownerships = ownerships(snapshot, self.members, settings.cluster_name)
         self.states = {name: self._state(node) for name, node in self.cluster.nodes.items()}
         by_group: dict[str, list[Node]] = defaultdict(list)
         for name in sorted(self.members):
@@ -100,46 +111,64 @@ class Fleet:
             self.states[node.name] is State.LEAVING and self.members[node.name].instance.state != InstanceState.DELETING
             for node in nodes
         )
-        self._assess_launches(state)
+        self._assess_launches(state, self._ownerships[group.name])
         state.healthy = not self._too_many(state.counts.unready, state.counts.registered)
         state.barred = self._why_barred(state)
         return state
 
-    def _assess_launches(self, state: GroupState) -> None:
+    def _assess_launches(self, state: GroupState, ownership: Ownership) -> None:
         group, listed = state.group, state.group.listed
         timers = self.history.timers or Timers()
         own = group.options.max_provision_time
         allowed = self.settings.max_node_provision_time if own is None else own
 
-        def overdue(since: float | None) -> bool:
-            return since is not None and not self.clock.before(since + allowed)
+        def overdue(since: float | None, after: float = allowed) -> bool:
+            return since is not None and not self.clock.before(since + after)
 
         registered = {self.members[node.name].instance.id for node in state.nodes}
         alive = [instance for instance in listed.instances if instance.state != InstanceState.DELETING]
         unregistered = [instance for instance in alive if instance.id not in registered]
         late = [i for i in unregistered if overdue(timers.unregistered_since.get(i.id))]
+        unfilled = max(listed.target - len(alive), 0)
+        state.left_alone = ownership.foreign
+        if ownership.has_strangers and (late or not ownership.named):
+            state.left_alone = "it has running instances that were not asked for here, and has never had a node here"
+            since = min(timers.unregistered_since.get(i.id, -math.inf) for i in unregistered)
+            if not overdue(since, min(allowed, _BENEFIT_OF_THE_DOUBT)):
+                state.awaited = [i.zone for i in unregistered if not i.failure] + [""] * unfilled
+        if state.left_alone:
+            return
         lost: list[Instance] = [i for i in unregistered if i.failure or i in late]
         state.awaited = [instance.zone for instance in unregistered if instance not in lost]
         state.counts = self._count(state.nodes, len(unregistered) - len(late), len(late))
-        unfilled = max(listed.target - len(alive), 0)
-        if not (unfilled and (listed.failure or overdue(timers.launching_since.get(group.name)))):
-            state.awaited += [""] * unfilled
-            unfilled = 0
+        missing = unfilled if listed.failure or overdue(timers.launching_since.get(group.name)) else 0
+        state.awaited += [""] * (unfilled - missing)
         spare = max(state.size - listed.min_size, 0)
-        state.size -= len(lost) + unfilled
-        removable = tuple(i.id for i in lost if not listed.cannot_shrink and self._is_surely_empty(i))[:spare]
-        # An instance that cannot be removed backs its group off once, and is then just not counted on.
-        last = self.history.backoffs.get(group.name)
-        is_news = any(last is None or last.failed_at < timers.unregistered_since.get(i.id, 0) for i in lost)
-        if removable or unfilled or is_news:
-            failure = next((i.failure for i in lost if i.failure), listed.failure if unfilled else None)
-            state.cleanup = Cleanup(
+        state.size -= len(lost) + missing
+
+        def cleanup(instances: list[Instance], places: int, spare: int, failure: LaunchFailure | None) -> Cleanup:
+            may_remove = ownership.proved and not listed.cannot_shrink
+            removable = tuple(i.id for i in instances if may_remove and self._is_surely_empty(i))[:spare]
+            return Cleanup(
                 group=group.name,
                 backoff_message=failure.message if failure else f"no node came within {format_duration(allowed)}",
                 code=(failure.code or "cloudProviderError") if failure else "timeout",
                 instances=removable,
-                unfilled=min(unfilled, spare - len(removable)),
+                unfilled=min(places, spare - len(removable)) if ownership.proved or ownership.named else 0,
             )
+
+        due = cleanup(
+            lost, missing, spare, next((i.failure for i in lost if i.failure), listed.failure if missing else None)
+        )
+        # An instance that cannot be removed backs its group off once, and is then just not counted on.
+        last = self.history.backoffs.get(group.name)
+        is_news = any(last is None or last.failed_at < timers.unregistered_since.get(i.id, 0) for i in lost)
+        if due.instances or missing or is_news:
+            state.cleanup = due
+        if not self.history.timers:
+            booting = [instance for instance in unregistered if instance not in lost]
+            later = cleanup(booting, unfilled - missing, spare - len(due.instances) - due.unfilled, None)
+            state.at_deadline = replace(later, due=False) if later.instances or later.unfilled else None
 
     def _is_surely_empty(self, instance: Instance) -> bool:
         """One that names a node has joined some cluster. And a node that matches nothing may be this very machine."""
@@ -157,6 +186,8 @@ class Fleet:
         listed = state.group.listed
         if listed.unknown:
             return f"is in an unknown state: {listed.unknown}"
+        if state.left_alone:
+            return f"is left alone: {state.left_alone}"
         if listed.cannot_grow:
             return f"cannot grow: {listed.cannot_grow}"
         if state.backoff:

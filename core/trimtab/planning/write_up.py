@@ -28,7 +28,12 @@ def write_up(board: Board, growth: ScaleUp, launched: Sequence[int], removals: R
         now=fleet.clock.now,
         launches=launches,
         steps=steps,
-        cleanups=tuple(s.cleanup for s in fleet.groups.values() if s.cleanup and not s.group.listed.unknown),
+        cleanups=tuple(
+            cleanup
+            for state in fleet.groups.values()
+            for cleanup in (state.cleanup, state.at_deadline)
+            if cleanup and not state.group.listed.unknown
+        ),
         pending_placements={key: writer.name(row) for key, row in sorted(growth.placed.items())},
         reservations=writer.reservations(growth, launched),
         unschedulable=dict(sorted(growth.unschedulable.items())),
@@ -107,6 +112,7 @@ def _group_statuses(board: Board, steps: Sequence[Step]) -> dict[str, GroupStatu
             upcoming=upcoming[name],
             backoff=state.backoff,
             barred=state.barred,
+            left_alone=state.left_alone,
             template=template.node if template else None,
             daemons=overhead_pods(template.node, template.sample, board.cluster, daemon_sets) if template else (),
             size_source=template.size_source if template else "",
@@ -118,12 +124,19 @@ def _group_statuses(board: Board, steps: Sequence[Step]) -> dict[str, GroupStatu
     return statuses
 
 
-def _assumptions(board: Board, growth: ScaleUp) -> Iterator[str]:
-    yield from board.fleet.snapshot.assumptions
+def _about_groups(board: Board) -> Iterator[str]:
     for state in board.fleet.groups.values():
+        if state.left_alone:
+            yield f"group {state.name} is left alone: {state.left_alone}"
+            continue
         yield from state.group.listed.assumptions
         if state.group.hourly_price is None and state.template:
             yield f"no price for {state.group.instance_type or state.name}: estimated from its size"
+
+
+def _assumptions(board: Board, growth: ScaleUp) -> Iterator[str]:
+    yield from board.fleet.snapshot.assumptions
+    yield from _about_groups(board)
     for row, source in board.purchases().items():
         zonal = (
             pod
