@@ -106,7 +106,9 @@ def test_no_two_flags_share_a_name():
 
 def test_started_as_cluster_autoscaler_it_keeps_those_defaults():
     options = parse("--scale-down-enabled false", drop_in=True)
-    assert options.settings == Settings(expander=("least-waste",), steer=False, scale_down_enabled=True)
+    assert options.settings == Settings(
+        expander=("least-waste",), steer=False, max_graceful_termination_sec=600, scale_down_enabled=True
+    )
     assert options["cloud-provider"] == "gce"
     assert "Ignoring 'false'" in next(options.warnings())
     assert parse("--steer", drop_in=True).settings.steer

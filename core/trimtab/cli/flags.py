@@ -184,7 +184,7 @@ DRAINING = Section(
             aliases=("max-empty-bulk-delete",),
         ),
         _setting("max-drain-parallelism", integer(1), "The most drains at once, where no budget applies."),
-        _setting("max-graceful-termination-sec", COUNT, "The longest grace that an evicted pod gets, in seconds."),
+        _setting("max-graceful-termination-sec", COUNT, "Cut an evicted pod's own grace period to so many seconds."),
         _setting("max-pod-eviction-time", DURATION, "How long to retry a refused eviction."),
         _setting("cordon-node-before-terminating", SWITCH, "Cordon a node as well as tainting it."),
         _setting("daemonset-eviction-for-empty-nodes", SWITCH, "Evict DaemonSet pods from empty nodes."),
@@ -234,7 +234,12 @@ DECISION = (COST, SCALE_UP, HEALTH, SCALE_DOWN, DRAINING)
 SHARED = (CLUSTER, *DECISION, CONTROLLER, LOGGING)
 
 # Where `cluster-autoscaler` differs from `trimtab run`.
-DROP_IN_DEFAULTS = {"cloud-provider": "gce", "expander": ("least-waste",), "steer": False}
+DROP_IN_DEFAULTS = {
+    "cloud-provider": "gce",
+    "expander": ("least-waste",),
+    "steer": False,
+    "max-graceful-termination-sec": 600,
+}
 
 _FIELDS = {field.name.replace("_", "-") for field in fields(Settings)}
 SETTING_FLAGS = tuple(flag for section in SHARED for flag in section.flags if flag.name in _FIELDS)

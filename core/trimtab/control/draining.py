@@ -13,12 +13,15 @@ from trimtab.model.eviction import Eviction
 from trimtab.model.groups import InstanceState
 from trimtab.model.plan import Removal
 from trimtab.model.pods import Pod
+from trimtab.model.settings import Settings
 from trimtab.planning.blockers import is_long_terminating, opts_out
 from trimtab.planning.candidates import by_annotations
 from trimtab.planning.membership import members
 
 _RETRY_SECONDS = 2
 _DAEMON_SECONDS = 30
+# However short its grace, a pod may take this long to go: a kubelet can be slow to unmount its volumes.
+_LEAST_STOP_SECONDS = 1200
 _CONCURRENT_EVICTIONS = 16
 
 
@@ -41,6 +44,18 @@ def why_it_stays(site: Site, name: str) -> str | None:
     return kept.message if kept else site.removals_stopped()
 
 
+def _grace_of(pod: Pod, settings: Settings) -> int:
+    most = settings.max_graceful_termination_sec
+    return pod.rules.grace_seconds if most is None else min(pod.rules.grace_seconds, most)
+
+
+def _time_to_stop(pods: Sequence[Pod], settings: Settings) -> float:
+    """After this long, pods that were told to stop are stuck."""
+    if settings.max_graceful_termination_sec is not None:
+        return 2 * settings.max_graceful_termination_sec
+    return max(_LEAST_STOP_SECONDS, *(2 * pod.rules.grace_seconds for pod in pods))
+
+
 class Evictor:
     """Shared by all drains, so that together they leave the API server time for a scale-up."""
 
@@ -55,9 +70,8 @@ class Evictor:
             # A pod may opt out in the middle of a drain, and under a terminationGracePeriod it may have all along.
             if objection := why_it_stays(site, pod.node or "") or opts_out(pod, site.settings, site.now()):
                 return objection
-            grace = min(pod.rules.grace_seconds, site.settings.max_graceful_termination_sec)
             try:
-                answer = await site.write(site.cluster.evict, pod, grace)
+                answer = await site.write(site.cluster.evict, pod, _grace_of(pod, site.settings))
             except KubeError as error:
                 return str(error)
         if answer is Eviction.STARTED:
@@ -108,7 +122,7 @@ class Drain:
             elif staying and site.now() >= deadline and self._force_at == math.inf:
                 site.report(Evicted(pod=staying[0], error=refusals[0]))
                 raise FailedError(f"pod {staying[0].key} could not be evicted: {refusals[0]}")
-            elif not staying and site.now() >= deadline + 2 * settings.max_graceful_termination_sec:
+            elif not staying and site.now() >= deadline + _time_to_stop(pods, settings):
                 raise FailedError(f"pod {pods[0].key} has not stopped")
             await site.until(lambda: not self._occupants(self._cached()), _RETRY_SECONDS)
 
@@ -130,7 +144,7 @@ class Drain:
         return refusal
 
     async def _evict_daemons(self) -> None:
-        """A courtesy, so that they can shut down cleanly. It never holds the removal up for long."""
+        """So that they can shut down cleanly. One that refuses, or outlasts its grace, does not keep the node."""
         settings = self._site.settings
         default = (
             settings.daemonset_eviction_for_occupied_nodes
@@ -141,7 +155,9 @@ class Drain:
         chosen = [pod for pod in daemons if (default if pod.rules.evict_daemon is None else pod.rules.evict_daemon)]
         refusals = await asyncio.gather(*map(self._evictor.evict, chosen))
         going = {pod.uid for pod, refusal in zip(chosen, refusals, strict=True) if refusal is None}
-        await self._site.until(lambda: going.isdisjoint(pod.uid for pod in self._cached()), _DAEMON_SECONDS)
+        own = [pod.rules.grace_seconds for pod in chosen] if settings.max_graceful_termination_sec is None else []
+        seconds = max(_DAEMON_SECONDS, min(max(own, default=0), self._force_at - self._site.now()))
+        await self._site.until(lambda: going.isdisjoint(pod.uid for pod in self._cached()), seconds)
 
     async def _terminate(self) -> None:
         site, inventory = self._site, self._inventory

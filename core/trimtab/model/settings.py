@@ -69,7 +69,8 @@ class Settings:
     min_replica_count: int = 0
     max_scale_down_parallelism: int = 10
     max_drain_parallelism: int = 1
-    max_graceful_termination_sec: int = 600
+    # None gives each pod its own grace period.
+    max_graceful_termination_sec: int | None = None
     max_pod_eviction_time: float = 120
     cordon_node_before_terminating: bool = True
     daemonset_eviction_for_empty_nodes: bool = False
