@@ -6,11 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
+from trimtab.control.describing import Descriptions
 from trimtab.control.happenings import Trouble
 from trimtab.control.site import LeaseLostError, Site
 from trimtab.model.errors import GoneError, ProviderError, ThrottledError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup, NodeTemplate
 from trimtab.plugin.provider import Provider
+
+_NO_GROUPS = (
+    "the provider found no node groups, so nothing will scale. Check --node-group-auto-discovery and --nodes "
+    "against the groups' tags, names or annotations, and the region, project or namespace that it looks in"
+)
 
 _CALL_SECONDS = 30
 # After a listing hangs, its thread may never return, so the next ones are tried ever more rarely.
@@ -26,9 +32,9 @@ class Inventory:
     """While a group is being written to, listings are ignored for it, since they may show half of the change."""
 
     def __init__(self, site: Site, provider: Provider, describe: Callable[[NodeGroup], Group]) -> None:
-        self._site, self._provider, self._describe = site, provider, describe
+        self._site, self._provider = site, provider
         self._listed: dict[str, NodeGroup] = {}
-        self._described: dict[str, Group] = {}
+        self._descriptions = Descriptions(site, describe, self._outdate)
         self._groups: tuple[Group, ...] | None = None
         self._settings = site.settings
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -45,7 +51,8 @@ class Inventory:
     def groups(self) -> tuple[Group, ...]:
         """The same tuple for as long as nothing changes. Growth that was asked for is counted at once."""
         if self._site.settings is not self._settings:
-            self._settings, self._described, self._groups = self._site.settings, {}, None
+            self._settings = self._site.settings
+            self.want_listing()
         if self._groups is None:
             self._groups = tuple(self._group(name) for name in sorted(self._listed))
         return self._groups
@@ -151,7 +158,13 @@ class Inventory:
         problem, answered = None, True
         try:
             async with asyncio.timeout(_CALL_SECONDS):
-                self._accept(await self._site.runtime.call(lambda: _checked(self._provider.groups())))
+                listing = await self._site.runtime.call(lambda: _checked(self._provider.groups()))
+            # A group that has turned unknown keeps its last description.
+            sound = [g for g in listing.values() if not _nonsense(g) and not (g.unknown and g.name in self._listed)]
+            await self._descriptions.refresh(sound)
+            self._accept(listing)
+            if not listing:
+                self._site.report(Trouble(source="cloudProviderError", message=_NO_GROUPS))
         except TimeoutError:
             problem, answered = f"the provider did not answer within {_CALL_SECONDS}s", False
         except Exception as error:
@@ -168,8 +181,7 @@ class Inventory:
     def _accept(self, listing: dict[str, NodeGroup]) -> None:
         for name in self._listed.keys() - listing.keys() - self._writing:
             del self._listed[name]
-            self._described.pop(name, None)
-            self._groups = None
+            self._outdate()
         for name, group in listing.items():
             known = self._listed.get(name)
             if known and (name in self._writing or self._started < self._believed_from.get(name, 0)):
@@ -181,17 +193,18 @@ class Inventory:
                 empty = NodeGroup(name=name, provider=str(group.provider), min_size=0, max_size=0, target=0)
                 group = replace(known or empty, unknown=problem)
             self._put(group)
+        self._descriptions.keep_only(self._listed)
 
     def _put(self, group: NodeGroup) -> None:
         if self._listed.get(group.name) != group:
             self._listed[group.name] = group
-            self._described.pop(group.name, None)
-            self._groups = None
+            self._outdate()
+
+    def _outdate(self) -> None:
+        self._groups = None
 
     def _group(self, name: str) -> Group:
-        if name not in self._described:
-            self._described[name] = self._describe(self._listed[name])
-        group = self._described[name]
+        group = self._descriptions.of(self._listed[name])
         if growing := self._growing[name]:
             return replace(group, listed=replace(group.listed, target=group.listed.target + growing))
         return group

@@ -55,6 +55,7 @@ class Board:
         # Rows that are on their way, with their groups, and the names of reservations by row.
         self.arriving: dict[int, GroupState] = {}
         self.reserved: dict[int, str] = {}
+        self.assumptions: list[str] = []
         starting = {name: node for name in self.cluster.nodes if (node := self._once_started(name))}
         self.layout = Layout(self.cluster, nodes={**self.cluster.nodes, **starting}.values(), nominated=False)
         self._prepare_rows(starting)

@@ -30,7 +30,7 @@ def choose(board: Board, demand: Demand, expanders: Sequence[Expander]) -> list[
     while estimates := _estimates(board, demand, problem.after(bins)):
         options: Sequence[ExpansionOption] = [option for option, _ in estimates.values()]
         for expander in expanders[: expanders.index(CHEAPEST)] if CHEAPEST in expanders else expanders:
-            options = _narrowed(expander, options, context)
+            options = _narrowed(board, expander, options, context)
         jointly = []
         if CHEAPEST in expanders:
             running = {option.group for option in options}
@@ -41,11 +41,12 @@ def choose(board: Board, demand: Demand, expanders: Sequence[Expander]) -> list[
 
 
 def _narrowed(
-    expander: Expander, options: Sequence[ExpansionOption], context: ExpansionContext
+    board: Board, expander: Expander, options: Sequence[ExpansionOption], context: ExpansionContext
 ) -> list[ExpansionOption]:
     try:
         chosen = [option for option in expander.choose(options, context) if option in options]
-    except Exception:  # A plugin's fault must not leave pods waiting: the options pass through unfiltered.
+    except Exception as error:  # A plugin's fault must not leave pods waiting: the options pass through unfiltered.
+        board.assumptions.append(f"the expander {expander.name} failed, and was passed over: {error!r:.300}")
         chosen = []
     return chosen or list(options)
 
