@@ -163,13 +163,14 @@ def test_deleting_a_pod_takes_a_right_of_its_own(api, live):
 
 
 def test_nominating_costs_one_request_and_never_acts_on_an_outdated_pod(api, live, api_server, tmp_path):
-    for name in ("waiting", "relabelled", "bound", "reborn", "gone"):
+    for name in ("waiting", "relabelled", "bound", "reborn", "gone", "preempting"):
         api.set_status(api.create(objects.pod(name)), UNSCHEDULABLE)
     with Relay(api_server.kubeconfig, tmp_path) as relay:
         cluster = live("steerer", watching=relay.kubeconfig)
         relay.stall()
         api.patch(f"{PODS}/relabelled", {"metadata": {"labels": {"app": "other"}}})
         api.call("POST", f"{PODS}/bound/binding", {"metadata": {"name": "bound"}, "target": {"name": "n2"}})
+        api.set_status(f"{PODS}/preempting", {"nominatedNodeName": "n3"})
         api.delete(f"{PODS}/gone")
         api.delete(f"{PODS}/reborn")
         api.create(objects.pod("reborn"))
@@ -178,7 +179,7 @@ def test_nominating_costs_one_request_and_never_acts_on_an_outdated_pod(api, liv
         relay.mend()
 
     nominated = {pod["metadata"]["name"]: pod["status"].get("nominatedNodeName") for pod in api.items(PODS)}
-    assert nominated == {"waiting": "n1", "relabelled": "n1", "bound": None, "reborn": None}
+    assert nominated == {"waiting": "n1", "relabelled": "n1", "bound": None, "reborn": None, "preempting": "n3"}
     assert api.get(f"{PODS}/relabelled")["metadata"]["labels"] == {"app": "other"}
     assert api.get(f"{PODS}/waiting")["metadata"]["managedFields"]
     eventually(

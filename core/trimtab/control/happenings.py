@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from trimtab.model.plan import Removal
 from trimtab.model.pods import Pod
+from trimtab.model.times import format_time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,20 @@ class Steered:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SteeringStopped:
+    """So few nominated pods went to their nodes that steering rests."""
+
+    followed: int
+    of: int
+    until: float
+
+    @property
+    def message(self) -> str:
+        share = f"only {self.followed} of {self.of} pods were bound to their nominated nodes"
+        return f"steering is off until {format_time(self.until)}: {share}. Pods still get nodes"
+
+
+@dataclass(frozen=True, kw_only=True)
 class MarksLifted:
     """A taint or cordon that an earlier leader left behind has been removed."""
 
@@ -94,6 +109,7 @@ Happening: TypeAlias = (
     | RemovalEnded
     | Evicted
     | Steered
+    | SteeringStopped
     | MarksLifted
     | Trouble
 )

@@ -58,6 +58,8 @@ class LogObserver:
                 log.warning(event, group=group, instance=instance, **_error(error))
             case happenings.GiveUpFailed(group=group, error=error):
                 log.warning("Left a group's unfilled target as it is", group=group, error=error)
+            case happenings.SteeringStopped(message=message):
+                log.warning("Nominations are not being followed", effect=message)
             case happenings.Trouble(source=source, message=message):
                 self._trouble(source, message)
             case _:

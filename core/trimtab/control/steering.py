@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from trimtab.control.arrivals import Arrival, Arrivals
+from trimtab.control.following import Following
 from trimtab.control.happenings import Steered
 from trimtab.control.nominating import Nominator
 from trimtab.control.site import Site
@@ -48,6 +49,7 @@ class Steering:
     def __init__(self, site: Site, arrivals: Arrivals) -> None:
         self._site, self._arrivals = site, arrivals
         self._nominator = Nominator(site, arrivals)
+        self._following = Following(site)
         # Nodes whose holds are ours to lift. The janitor lifts any other.
         self.holding: set[str] = set()
         self._releasing = False
@@ -55,7 +57,7 @@ class Steering:
 
     @property
     def is_on(self) -> bool:
-        return self._nominator.permitted and self._site.settings.steer
+        return self._nominator.permitted and self._following.is_trusted and self._site.settings.steer
 
     @property
     def settling(self) -> bool:
@@ -127,6 +129,7 @@ class Steering:
             held = [a.reservation.node or "" for a in sorted(wave, key=lambda a: -len(a.nominees))]
             held = [name for name in held if name in self.holding]
             self.holding.difference_update(held)
+            self._following.note_release(wave)
             for arrival in wave:
                 arrival.released_at = self._site.now()
             turns = asyncio.Semaphore(_CONCURRENT_RELEASES)

@@ -106,6 +106,9 @@ class LiveCluster:
             whole = _writable(watched) if watched else self._reread(pod)
             if whole is None or whole["metadata"]["uid"] != pod.uid or whole["spec"].get("nodeName"):
                 return
+            # The scheduler may have nominated it meanwhile, and be preempting pods to make that room.
+            if whole["status"].get("nominatedNodeName"):
+                return
             whole["status"]["nominatedNodeName"] = node
             self._client.write_raw("PUT", f"{_path(pod)}/status", whole)
 

@@ -115,7 +115,7 @@ class VirtualCluster:
 
     def nominate(self, pod: Pod, node: str) -> None:
         with self._api.link.request():
-            if (current := self._store.current(pod)) and current.node is None:
+            if (current := self._store.current(pod)) and current.node is None and current.nominated_node is None:
                 self._record(Verb.NOMINATE, pod.key, node)
                 self._store.update_pod(pod, nominated_node=node)
 

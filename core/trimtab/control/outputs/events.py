@@ -46,6 +46,8 @@ class Events:
                 self._sink.send(Event(self._node(removal.name), "ScaleDownFailed", message, warning=True))
             case happenings.Evicted():
                 self._sink.send_later([_eviction(happening)])
+            case happenings.SteeringStopped(message=message):
+                self._warn("SteeringStopped", message)
             case happenings.MarksLifted(node=node):
                 message = "lifted the marks that an earlier autoscaler left on the node"
                 self._sink.send(Event(self._node(node), "ClusterAutoscalerCleanup", message))
