@@ -275,7 +275,9 @@ def test_state():
 def test_a_null_is_an_absent_field():
     nulls = dict.fromkeys(["labels", "annotations", "creationTimestamp", "ownerReferences"])
     containers = [{"resources": {"requests": None, "limits": None}, "ports": None}]
-    assert decode(nulls, {"conditions": None}, containers=containers, volumes=None, tolerations=[None]) == decode()
+    assert decode(nulls, {"conditions": None}, containers=containers, volumes=None, tolerations=[None]) == decode(
+        containers=[{}]
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,24 +11,29 @@ import msgspec
 from trimtab.kube.decode import READERS
 from trimtab.kube.files import FileObject
 from trimtab.model.nodes import ANNOTATION_PREFIXES
+from trimtab.model.objects import DISPOSABLE
 
 # The schemas name each annotation of a pod that counts. Other kinds have theirs read as a whole.
 _ANNOTATIONS = {
     "Node": ANNOTATION_PREFIXES,
-    "PersistentVolume": ("pv.kubernetes.io/migrated-to", "volume.beta.kubernetes.io/storage-class"),
+    "PersistentVolume": ("pv.kubernetes.io/migrated-to", "volume.beta.kubernetes.io/storage-class", DISPOSABLE),
     "PersistentVolumeClaim": (
         "pv.kubernetes.io/bind-completed",
         "volume.beta.kubernetes.io/storage-class",
         "volume.kubernetes.io/selected-node",
     ),
-    "StorageClass": ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"),
+    "StorageClass": (
+        "storageclass.kubernetes.io/is-default-class",
+        "storageclass.beta.kubernetes.io/is-default-class",
+        DISPOSABLE,
+    ),
 }
 _SELECTED_BY_LABEL = ("Namespace", "Node", "PersistentVolume", "Pod")
 
 
 def pruned(obj: FileObject) -> dict[str, Any]:
     """`obj` is of a kind that planning reads, and is known to decode."""
-    body: dict[str, Any] = msgspec.to_builtins(READERS[obj.kind](obj.raw))
+    body: dict[str, Any] = msgspec.to_builtins(READERS[obj.kind].essentials(obj.raw))
     metadata = body["metadata"]
     if obj.kind != "Pod":
         allowed = _ANNOTATIONS.get(obj.kind, ())

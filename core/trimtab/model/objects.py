@@ -8,6 +8,9 @@ from trimtab.model.frozen import EMPTY
 from trimtab.model.pods import Containers, PodShape
 from trimtab.model.selectors import Labels, NodeTerm, Selector
 
+# On a PersistentVolume or a StorageClass, "true" lets a node go with the data that is on its own disks.
+DISPOSABLE = "trimtab.dev/disposable"
+
 
 class Namespace(Struct, frozen=True, kw_only=True):
     name: str
@@ -23,6 +26,17 @@ class Namespaced(Struct, frozen=True, kw_only=True):
         return f"{self.namespace}/{self.name}"
 
 
+class JobLimits(Struct, frozen=True, kw_only=True):
+    """When a Job stops replacing evicted pods. None is no limit."""
+
+    # Completes "the Job ...", if it would replace none.
+    refusal: str | None = None
+    # How many more it would replace.
+    retries: int | None = None
+    retries_per_index: int | None = None
+    deadline: float | None = None
+
+
 class Controller(Namespaced, frozen=True, kw_only=True):
     """A ReplicaSet, ReplicationController, StatefulSet, Job or DaemonSet."""
 
@@ -31,6 +45,12 @@ class Controller(Namespaced, frozen=True, kw_only=True):
     # The pod it would create: defaulted, and for a DaemonSet with the tolerations that its controller adds.
     template: PodShape | None = None
     containers: Containers = Containers()
+    # The template's `nodeName`.
+    node: str = ""
+    # A StatefulSet's `updateRevision`, with which the pods of its present template are labelled.
+    revision: str = ""
+    deleting: bool = False
+    job: JobLimits | None = None
 
 
 class DisruptionBudget(Namespaced, frozen=True, kw_only=True):
@@ -59,6 +79,8 @@ class Claim(Namespaced, frozen=True, kw_only=True):
     size: int = 0
     selector: Selector | None = None
     lost: bool = False
+    # A pod owns it, so it is deleted with that pod.
+    ephemeral: bool = False
     deleting: bool = False
 
 
@@ -77,6 +99,12 @@ class Volume(Struct, frozen=True, kw_only=True):
     # The key of the claim that it is bound to or reserved for.
     claim: str = ""
     available: bool = False
+    # It is bound, or has been released and is retained.
+    holds_data: bool = False
+    # "local", "hostPath" or "nfs", or empty for any other.
+    source: str = ""
+    # The annotation DISPOSABLE, where it is set.
+    disposable: bool | None = None
 
 
 class StorageClass(Struct, frozen=True, kw_only=True):
@@ -85,16 +113,21 @@ class StorageClass(Struct, frozen=True, kw_only=True):
     waits_for_consumer: bool = False
     allowed_topologies: tuple[NodeTerm, ...] = ()
     default: bool = False
+    disposable: bool = False
 
 
 class CsiNode(Struct, frozen=True, kw_only=True):
     name: str
     limits: Mapping[str, int] = EMPTY
+    drivers: frozenset[str] = frozenset()
 
 
 class CsiDriver(Struct, frozen=True, kw_only=True):
     name: str
     reports_capacity: bool = False
+    attaches: bool = True
+    # `preventPodSchedulingIfMissing`.
+    must_be_installed: bool = False
 
 
 class StorageCapacity(Namespaced, frozen=True, kw_only=True):

@@ -1,10 +1,15 @@
 """Pods, split so that replicas share everything but their identity and status."""
 
+import re
+
 from msgspec import Struct
 
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.nodes import Taint
-from trimtab.model.selectors import NodeTerm, Selector
+from trimtab.model.selectors import NodeTerm, Requirement, Selector
+
+# A toleration compares only numbers written this way: no plus sign, no leading zero.
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]*")
 
 
 class Toleration(Struct, frozen=True):
@@ -16,6 +21,9 @@ class Toleration(Struct, frozen=True):
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
+        if self.operator in ("Gt", "Lt"):
+            numeric = all(_DECIMAL.fullmatch(value) for value in (self.value, taint.value))
+            return numeric and Requirement(self.key, self.operator, (self.value,)).accepts(taint.value)
         return self.operator == "Exists" or (self.operator == "Equal" and self.value == taint.value)
 
 
@@ -57,6 +65,8 @@ class PodShape(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True)
     # The pod's effective total, without zeros and without the one `pods` slot that every pod takes.
     requests: FrozenMap[int] = EMPTY
     priority: int = 0
+    # False under `preemptionPolicy: Never`.
+    preempts: bool = True
     node_selector: FrozenMap[str] = EMPTY
     # None matches every node; no terms match none.
     node_affinity: tuple[NodeTerm, ...] | None = None
@@ -73,6 +83,8 @@ class Containers(Struct, frozen=True, cache_hash=True, weakref=True):
     """What each lasting container asks for, by name. It tells an injected sidecar from a default or a resize."""
 
     requests: FrozenMap[FrozenMap[int]] = EMPTY
+    # For CPU and memory, the limit of each container that requests none of it, or 0 if it has no limit either.
+    unrequested: FrozenMap[tuple[int, ...]] = EMPTY
 
 
 class Owner(Struct, frozen=True):
@@ -99,6 +111,8 @@ class PodRules(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True)
     scale_up_delay: float = 0.0
     deletion_cost: int = 0
     grace_seconds: int = 30
+    # How often its index has failed before, in a Job with a limit for each index.
+    index_failures: int = 0
 
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):

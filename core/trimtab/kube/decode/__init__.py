@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from trimtab.kube.decode import nodes, storage, volumes, workloads
+from trimtab.kube.decode.known_fields import PodSpecReader
 from trimtab.kube.decode.pod_schema import PodObject, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.wire import RawJson, Reader
@@ -25,13 +26,13 @@ _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
 }
 # Each reader's schema is all that trimtab ever reads of that kind.
 READERS: Mapping[str, Reader[Any]] = {
-    "Pod": Reader(PodObject),
-    **dict.fromkeys(workloads.CONTROLLER_KINDS, Reader(workloads.ControllerObject)),
+    "Pod": PodSpecReader(PodObject, "spec"),
+    **dict.fromkeys(workloads.CONTROLLER_KINDS, PodSpecReader(workloads.ControllerObject, "spec", "template", "spec")),
     **{kind: reader for kind, (reader, _) in _PLAIN_KINDS.items()},
 }
 KINDS = frozenset(READERS)
 
-_read_template = Reader(PodTemplate)
+_read_template = PodSpecReader(PodTemplate, "spec")
 
 
 class Decoder:

@@ -10,6 +10,8 @@ from trimtab.model.pods import Toleration
 
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# Not Kubernetes' own. It carries the paths of fields that are neither read nor harmless, into captures too.
+UNREAD = "trimtab.dev/unread-fields"
 
 
 class Annotations(Struct, frozen=True, gc=False):
@@ -21,6 +23,7 @@ class Annotations(Struct, frozen=True, gc=False):
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
     do_not_disrupt: str = field(default="", name="karpenter.sh/do-not-disrupt")
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
+    index_failures: str = field(default="", name="batch.kubernetes.io/job-index-failure-count")
 
 
 class OwnerReference(Wire):
@@ -124,6 +127,7 @@ class PodSpec(Wire):
     overhead: Quantities | None = None
     priority: Int32 | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
     node_selector: dict[str, str] | None = None
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
@@ -134,6 +138,7 @@ class PodSpec(Wire):
     scheduling_gates: tuple[Present, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
     termination_grace_period_seconds: Int64 = 30
+    unread: tuple[str, ...] = field(default=(), name=UNREAD)
 
 
 class Condition(Wire):

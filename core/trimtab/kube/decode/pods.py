@@ -1,10 +1,12 @@
 """Pods and pod templates. This is the hot path: a replica is parsed, and the rest is looked up."""
 
+from operator import attrgetter
+
 import msgspec
 from msgspec.structs import replace
 
 from trimtab.kube.decode.interning import InternTable, shared
-from trimtab.kube.decode.pod_schema import Annotations, PodObject, PodSpec, PodStatus, PodTemplate
+from trimtab.kube.decode.pod_schema import Annotations, Container, PodObject, PodSpec, PodStatus, PodTemplate
 from trimtab.kube.decode.requests import Grants, container_requests
 from trimtab.kube.decode.rules import pod_rules
 from trimtab.kube.decode.shapes import daemon_tolerations, pod_shape
@@ -14,6 +16,10 @@ from trimtab.model.selectors import Labels
 
 _fingerprint = msgspec.msgpack.Encoder().encode
 _NO_GRANTS = Grants()
+# Keys are made of every field that is read, less what differs between replicas, so that none can be forgotten.
+_KEYED_APART = ("node_name", "volumes", "containers", "init_containers")
+_spec_fields = attrgetter(*(name for name in PodSpec.__struct_fields__ if name not in _KEYED_APART))
+_container_fields = attrgetter(*Container.__struct_fields__)
 
 
 class PodDecoder:
@@ -67,18 +73,20 @@ class PodDecoder:
         )
 
     def containers(self, spec: PodSpec) -> Containers:
-        key = _fingerprint((spec.init_containers, spec.containers))
+        key = _fingerprint((_all_containers(spec), spec.resources))
         return self._containers.get(key) or self._containers.add(key, container_requests(spec))
 
     def _shape(self, namespace: str, labels: Labels, spec: PodSpec, grants: Grants, admitted: bool) -> PodShape:
-        # The key is the arguments themselves, less what differs between replicas, so no field can be forgotten.
-        arguments = (namespace, labels, replace(spec, node_name="", volumes=()), grants, admitted)
-        key = _fingerprint(arguments)
-        return self._shapes.get(key) or self._shapes.add(key, pod_shape(*arguments))
+        key = _fingerprint((namespace, labels, _spec_fields(spec), _all_containers(spec), grants, admitted))
+        return self._shapes.get(key) or self._shapes.add(key, pod_shape(namespace, labels, spec, grants, admitted))
 
     def _rules_of(self, owner: Owner | None, annotations: Annotations, local: tuple[str, ...], grace: int) -> PodRules:
         key = (owner, annotations, local, grace)
         return self._rules.get(key) or self._rules.add(key, pod_rules(*key))
+
+
+def _all_containers(spec: PodSpec) -> object:
+    return list(map(_container_fields, spec.init_containers)), list(map(_container_fields, spec.containers))
 
 
 def _unpin(spec: PodSpec) -> None:

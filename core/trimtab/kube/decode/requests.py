@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from trimtab.kube.decode.amounts import rounded_up, thousandths
+from trimtab.kube.decode.amounts import resources, rounded_up, thousandths
 from trimtab.kube.decode.pod_schema import Container, ContainerStatus, Granted, PodSpec, Requirements
 from trimtab.kube.decode.wire import Quantities, Wire
 from trimtab.model.frozen import FrozenMap
@@ -38,7 +38,20 @@ def pod_requests(spec: PodSpec, grants: Grants) -> FrozenMap[int]:
 def container_requests(spec: PodSpec) -> Containers:
     """Of a spec that `pod_requests` has accepted."""
     lasting = (*filter(is_sidecar, spec.init_containers), *spec.containers)
-    return Containers(FrozenMap({each.name: rounded_up(asked) for each in lasting if (asked := _asked(each, ""))}))
+    asked = [(each, _asked(each, "")) for each in lasting]
+    of_pod = _of_pod(spec.resources, {}, Grants()) if spec.resources else {}
+    unrequested = {
+        name: limits
+        for name in (CPU, MEMORY)
+        if not of_pod.get(name)
+        and (limits := tuple(_limit(each, name) for each, amounts in asked if not amounts.get(name)))
+    }
+    requests = {each.name: rounded_up(amounts) for each, amounts in asked if amounts}
+    return Containers(FrozenMap(requests), FrozenMap(unrequested))
+
+
+def _limit(container: Container, resource: str) -> int:
+    return resources(container.resources.limits, "").get(resource, 0) if container.resources else 0
 
 
 def _of_containers(spec: PodSpec, grants: Grants) -> Amounts:
@@ -68,11 +81,11 @@ def _asked(container: Container, path: str) -> Amounts:
     return limits | thousandths(container.resources.requests, f"{path}.resources.requests")
 
 
-def _of_pod(resources: Requirements, of_containers: Amounts, grants: Grants) -> Amounts:
+def _of_pod(stated: Requirements, of_containers: Amounts, grants: Grants) -> Amounts:
     """The pod-level requests, which replace the containers'."""
-    limits = thousandths(resources.limits, "$.spec.resources.limits")
+    limits = thousandths(stated.limits, "$.spec.resources.limits")
     defaults = {name: limit for name, limit in limits.items() if name not in (CPU, MEMORY) or name not in of_containers}
-    asked = defaults | thousandths(resources.requests, "$.spec.resources.requests")
+    asked = defaults | thousandths(stated.requests, "$.spec.resources.requests")
     held = _resized(asked, grants.pod, grants.pod_allocated, grants.infeasible)
     return {name: held.get(name, 0) for name in asked if name in (CPU, MEMORY) or name.startswith("hugepages-")}
 

@@ -23,9 +23,14 @@ def pod_rules(owner: Owner | None, annotations: Annotations, local_volumes: tupl
         local_volumes=tuple(name for name in local_volumes if name not in safe_volumes),
         evict_daemon=None if annotations.evict_daemon is None else annotations.evict_daemon == "true",
         scale_up_delay=_duration(annotations.scale_up_delay),
-        deletion_cost=int(annotations.deletion_cost) if _INT32.fullmatch(annotations.deletion_cost) else 0,
+        deletion_cost=_integer(annotations.deletion_cost),
         grace_seconds=grace,
+        index_failures=_integer(annotations.index_failures),
     )
+
+
+def _integer(text: str) -> int:
+    return int(text) if _INT32.fullmatch(text) else 0
 
 
 def _duration(text: str) -> float:

@@ -35,10 +35,11 @@ def pod_shape(namespace: str, labels: Labels, spec: PodSpec, grants: Grants, adm
         labels=FrozenMap(labels),
         requests=pod_requests(spec, grants),
         priority=_BUILT_IN_PRIORITIES.get(spec.priority_class_name, 0) if spec.priority is None else spec.priority,
+        preempts=spec.preemption_policy != "Never",
         node_selector=shared(FrozenMap(spec.node_selector or {})),
         node_affinity=node_terms(affinity.node_affinity.required) if affinity.node_affinity else None,
         tolerations=shared(
-            tuple(Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)
+            tuple(dict.fromkeys(Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations))
         ),
         host_ports=_host_ports(spec),
         affinity=_pod_terms(affinity.pod_affinity, namespace, unmerged),
@@ -51,7 +52,7 @@ def pod_shape(namespace: str, labels: Labels, spec: PodSpec, grants: Grants, adm
 def daemon_tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
     """The template's own, and those that the DaemonSet controller adds."""
     added = (*_DAEMON_TOLERATIONS, _NO_NETWORK_YET) if spec.host_network else _DAEMON_TOLERATIONS
-    return tuple(dict.fromkeys((*spec.tolerations, *added)))
+    return (*spec.tolerations, *added)
 
 
 def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
@@ -101,4 +102,6 @@ def _own_values(keys: Iterable[str], operator: str, labels: Labels) -> list[Requ
 def _unmodelled(spec: PodSpec) -> str | None:
     if spec.scheduler_name not in ("", "default-scheduler"):
         return f"uses the scheduler {spec.scheduler_name}"
-    return "has DRA resource claims" if spec.resource_claims else None
+    if spec.resource_claims:
+        return "has DRA resource claims"
+    return f"sets {' and '.join(spec.unread)}" if spec.unread else None

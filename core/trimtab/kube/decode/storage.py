@@ -6,7 +6,7 @@ from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.selectors import Expression, LabelSelector, requirements, selector
 from trimtab.kube.decode.wire import Int32, Metadata, Quantity, Wire
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.objects import CsiDriver, CsiNode, StorageCapacity, StorageClass, VolumeAttachment
+from trimtab.model.objects import DISPOSABLE, CsiDriver, CsiNode, StorageCapacity, StorageClass, VolumeAttachment
 from trimtab.model.selectors import NodeTerm
 
 _DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
@@ -43,6 +43,8 @@ class NodeObject(Wire):
 
 class _DriverSpec(Wire):
     storage_capacity: bool = False
+    attach_required: bool = True
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class DriverObject(Wire):
@@ -80,16 +82,23 @@ def storage_class(source: ClassObject) -> StorageClass:
         waits_for_consumer=source.volume_binding_mode == "WaitForFirstConsumer",
         allowed_topologies=tuple(NodeTerm(requirements(t.match_label_expressions)) for t in source.allowed_topologies),
         default=any(source.metadata.annotations.get(key) == "true" for key in _DEFAULT_CLASS),
+        disposable=source.metadata.annotations.get(DISPOSABLE) == "true",
     )
 
 
 def csi_node(source: NodeObject) -> CsiNode:
     limits = {each.name: each.allocatable.count for each in source.spec.drivers if each.allocatable.count is not None}
-    return CsiNode(name=source.metadata.name, limits=FrozenMap(limits))
+    drivers = frozenset(each.name for each in source.spec.drivers)
+    return CsiNode(name=source.metadata.name, limits=FrozenMap(limits), drivers=drivers)
 
 
 def csi_driver(source: DriverObject) -> CsiDriver:
-    return CsiDriver(name=source.metadata.name, reports_capacity=source.spec.storage_capacity)
+    return CsiDriver(
+        name=source.metadata.name,
+        reports_capacity=source.spec.storage_capacity,
+        attaches=source.spec.attach_required,
+        must_be_installed=source.spec.prevent_pod_scheduling_if_missing,
+    )
 
 
 def storage_capacity(source: CapacityObject) -> StorageCapacity:

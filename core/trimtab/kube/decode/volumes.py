@@ -4,11 +4,11 @@ from msgspec import field
 
 from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.interning import shared
-from trimtab.kube.decode.pod_schema import Requirements
+from trimtab.kube.decode.pod_schema import OwnerReference, Present, Requirements
 from trimtab.kube.decode.selectors import LabelSelector, NodeSelector, node_terms, selector
 from trimtab.kube.decode.wire import Metadata, Quantities, Wire
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.objects import Claim, Volume
+from trimtab.model.objects import DISPOSABLE, Claim, Volume
 
 # Older than the field, and still ahead of it.
 _CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
@@ -27,8 +27,12 @@ class _ClaimSpec(Wire):
     selector: LabelSelector | None = None
 
 
+class _ClaimMetadata(Metadata):
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
 class ClaimObject(Wire):
-    metadata: Metadata
+    metadata: _ClaimMetadata
     spec: _ClaimSpec = field(default_factory=_ClaimSpec)
     status: _Status = field(default_factory=_Status)
 
@@ -53,6 +57,10 @@ class _VolumeSpec(Wire):
     volume_mode: str = "Filesystem"
     capacity: Quantities = {}
     csi: _Csi | None = None
+    local: Present | None = None
+    host_path: Present | None = None
+    nfs: Present | None = None
+    persistent_volume_reclaim_policy: str = "Retain"
     claim_ref: _ClaimReference | None = None
     node_affinity: _NodeAffinity = field(default_factory=_NodeAffinity)
 
@@ -77,6 +85,7 @@ def claim(source: ClaimObject) -> Claim:
         size=resources(spec.resources.requests, "$.spec.resources.requests").get("storage", 0),
         selector=selector(spec.selector),
         lost=source.status.phase == "Lost",
+        ephemeral=any(owner.controller and owner.kind == "Pod" for owner in metadata.owner_references),
         deleting=metadata.deletion_timestamp is not None,
     )
 
@@ -84,6 +93,7 @@ def claim(source: ClaimObject) -> Claim:
 def volume(source: VolumeObject) -> Volume:
     metadata, spec = source.metadata, source.spec
     csi = spec.csi or _migrated(metadata)
+    sources = {"local": spec.local, "hostPath": spec.host_path, "nfs": spec.nfs}
     return Volume(
         name=metadata.name,
         labels=shared(FrozenMap(metadata.labels)),
@@ -96,7 +106,16 @@ def volume(source: VolumeObject) -> Volume:
         size=resources(spec.capacity, "$.spec.capacity").get("storage", 0),
         claim=f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
         available=source.status.phase == "Available" and metadata.deletion_timestamp is None,
+        holds_data=_holds_data(spec, source.status.phase),
+        source=next((name for name, present in sources.items() if present), ""),
+        disposable=metadata.annotations[DISPOSABLE] == "true" if DISPOSABLE in metadata.annotations else None,
     )
+
+
+def _holds_data(spec: _VolumeSpec, phase: str) -> bool:
+    if phase in ("Released", "Failed"):
+        return spec.persistent_volume_reclaim_policy == "Retain"
+    return phase == "Bound" or (phase != "Available" and spec.claim_ref is not None)
 
 
 def _migrated(metadata: Metadata) -> _Csi:

@@ -44,17 +44,21 @@ class Reader(Generic[T]):
             # Go reads a null anywhere as an absent field. Nulls are rare, so they may take the slow path.
             return self.convert(msgspec.json.decode(raw))
 
+    def essentials(self, raw: RawJson) -> T:
+        """With nothing but the schema's own fields, so that it can be stored."""
+        return self(raw)
+
     def convert(self, parsed: object) -> T:
-        return msgspec.convert(_without_nulls(parsed), self.schema)
+        return msgspec.convert(without_nulls(parsed), self.schema)
 
 
 def seconds(time: datetime | None) -> float:
     return time.timestamp() if time else 0.0
 
 
-def _without_nulls(value: Any) -> Any:
+def without_nulls(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_nulls(member) for key, member in value.items() if member is not None}
+        return {key: without_nulls(member) for key, member in value.items() if member is not None}
     if isinstance(value, list):
-        return [_without_nulls(member) for member in value if member is not None]
+        return [without_nulls(member) for member in value if member is not None]
     return value

@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from trimtab.kube.decode.jobs import JobSpec, JobStatus, job_limits
 from trimtab.kube.decode.pod_schema import PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.selectors import LabelSelector, selector
@@ -13,15 +14,19 @@ from trimtab.model.pods import Containers
 CONTROLLER_KINDS = ("DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 
 
-class _ControllerSpec(Wire):
+class _ControllerSpec(JobSpec):
     replicas: Int32 = 1
-    parallelism: Int32 = 1
     template: PodTemplate | None = None
+
+
+class _ControllerStatus(JobStatus):
+    update_revision: str = ""
 
 
 class ControllerObject(Wire):
     metadata: Metadata
     spec: _ControllerSpec = field(default_factory=_ControllerSpec)
+    status: _ControllerStatus = field(default_factory=_ControllerStatus)
 
 
 class _BudgetSpec(Wire):
@@ -66,6 +71,10 @@ def controller(pods: PodDecoder, kind: str, source: ControllerObject) -> Control
         replicas=replicas,
         template=template,
         containers=pods.containers(spec.template.spec) if spec.template else Containers(),
+        node=spec.template.spec.node_name if spec.template else "",
+        revision=source.status.update_revision,
+        deleting=source.metadata.deletion_timestamp is not None,
+        job=job_limits(spec, source.status) if kind == "Job" else None,
     )
 
 
