@@ -159,8 +159,8 @@ REASONS = {
         "gets no node, since the node groups could not be listed: access denied",
     ),
     "unhealthy": (
-        snapshot([SMALL], [node(f"n{i}", ready=False) for i in range(4)], pod()),
-        "gets no node while the cluster is unhealthy: 4 of 4 nodes are not ready",
+        snapshot([group(nodes="abcd")], [node(name, ready=False) for name in "abcd"], pod()),
+        "workers: the group is unhealthy: 4 of its 4 nodes are not ready",
     ),
 }
 

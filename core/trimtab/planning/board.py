@@ -1,7 +1,8 @@
 """The cluster as a decision works on it: booting nodes in place, and new ones to be had within the limits."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,6 +57,7 @@ class Board:
         self.arriving: dict[int, GroupState] = {}
         self.reserved: dict[int, str] = {}
         self.assumptions: list[str] = []
+        self._desperate = False
         starting = {name: node for name in self.cluster.nodes if (node := self._once_started(name))}
         self.layout = Layout(self.cluster, nodes={**self.cluster.nodes, **starting}.values(), nominated=False)
         self._prepare_rows(starting)
@@ -122,6 +124,8 @@ class Board:
         def obstacle(source: Source) -> str | None:
             if source.group.barred:
                 return source.group.barred
+            if (shunned := source.group.shunned.get(source.zone)) and not self._is_last_resort(source):
+                return shunned
             if by_group[source.group.name] < 1:
                 return f"would pass its maximum size of {source.group.group.listed.max_size}"
             node = self.layout.nodes[source.row]
@@ -129,6 +133,19 @@ class Board:
             return f"would take the cluster past {passed.flag}" if passed else None
 
         return {source: obstacle(source) for source in self.sources}
+
+    @contextmanager
+    def failing_zones_too(self) -> Iterator[None]:
+        """For pods that have nowhere else to go. A zone may only look failed, because one large group in it is."""
+        self._desperate = True
+        try:
+            yield
+        finally:
+            self._desperate = False
+
+    def _is_last_resort(self, source: Source) -> bool:
+        # The cloud would launch in a sound zone, if the group has one, and that node would not help.
+        return self._desperate and source.group.shunned.keys() >= set(_zones(source.group))
 
     def open_sources(self) -> list[Source]:
         return [source for source, obstacle in self.obstacles().items() if obstacle is None]

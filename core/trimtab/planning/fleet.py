@@ -12,6 +12,7 @@ from trimtab.model.plan import Cleanup, NodeCounts
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Snapshot, Timers
 from trimtab.model.times import format_duration, format_time
+from trimtab.planning.health import Health, too_many
 from trimtab.planning.membership import may_be, members
 from trimtab.planning.ownership import Ownership, ownerships
 from trimtab.planning.prices import estimated_price
@@ -46,7 +47,9 @@ class GroupState:
     awaited: list[str] = field(default_factory=list)
     # The target, less the nodes that are being removed and still count in it.
     size: int = 0
-    healthy: bool = True
+    unhealthy: str | None = None
+    # By zone, why new nodes had better go elsewhere.
+    shunned: dict[str, str] = field(default_factory=dict)
     backoff: Backoff | None = None
     cleanup: Cleanup | None = None
     # For a plan that has no timers: what would be cleaned up if it never came.
@@ -68,6 +71,7 @@ class Fleet:
         self.members = members(snapshot.groups, self.cluster.nodes)
         self._ownerships = ownerships(snapshot, self.members, settings.cluster_name)
         self.states = {name: self._state(node) for name, node in self.cluster.nodes.items()}
+        self._health = Health(self.cluster.nodes.values(), self.states, settings)
         by_group: dict[str, list[Node]] = defaultdict(list)
         for name in sorted(self.members):
             by_group[self.members[name].group.name].append(self.cluster.nodes[name])
@@ -78,7 +82,8 @@ class Fleet:
             unregistered=sum(state.counts.unregistered for state in self.groups.values()),
             long_unregistered=sum(state.counts.long_unregistered for state in self.groups.values()),
         )
-        self.healthy = not self._too_many(self.counts.unready, self.counts.registered)
+        # This stops removals only. Growth is judged by group and zone.
+        self.healthy = not too_many(self.counts.unready, self.counts.registered, settings)
         self.prices = {name: self._price(name) for name in self.members}
 
     def group_of(self, node: str) -> GroupState | None:
@@ -112,7 +117,7 @@ class Fleet:
             for node in nodes
         )
         self._assess_launches(state, self._ownerships[group.name])
-        state.healthy = not self._too_many(state.counts.unready, state.counts.registered)
+        state.unhealthy, state.shunned = self._health.of(group, nodes)
         state.barred = self._why_barred(state)
         return state
 
@@ -194,8 +199,8 @@ class Fleet:
             return f"is backed off until {format_time(state.backoff.until)}: {state.backoff.message}"
         if state.cleanup:
             return f"has not filled its last request: {state.cleanup.backoff_message}"
-        if not state.healthy:
-            return f"is unhealthy: {state.counts.unready} of its {state.counts.registered} nodes are not ready"
+        if state.unhealthy:
+            return state.unhealthy
         if state.template is None:
             return "has no node to learn from, and its template gives no CPU and memory"
         if listed.target >= listed.max_size:
@@ -214,12 +219,6 @@ class Fleet:
             being_deleted=states[State.LEAVING],
             unregistered=unregistered,
             long_unregistered=long_unregistered,
-        )
-
-    def _too_many(self, unready: int, total: int) -> bool:
-        settings = self.settings
-        return (
-            unready > settings.ok_total_unready_count and unready * 100 > settings.max_total_unready_percentage * total
         )
 
     def _price(self, name: str) -> float:

@@ -16,6 +16,13 @@ _STARTUP_PREFIXES = (
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 )
+# Agents that lift a taint once they run name it by convention: Cilium, CSI drivers, Cluster API, Istio, and the
+# Node Readiness Controller. Nobody declared these, so one that stays does not make its node unready.
+_AGENT_SUFFIXES = ("/agent-not-ready", "/uninitialized")
+_AGENT_PREFIXES = ("cni.istio.io/not-ready", "readiness.k8s.io/")
+_UNREACHABLE = "node.kubernetes.io/unreachable"
+# A new node may reboot, as to load a driver. One whose kubelet is silent for longer has failed, however young it is.
+_REBOOT_SECONDS = 240
 _STATUS_PREFIX = "status-taint.cluster-autoscaler.kubernetes.io/"
 _UNREADY_TAINTS = {
     *(f"node.kubernetes.io/{name}" for name in ("not-ready", "disk-pressure", "network-unavailable")),
@@ -48,18 +55,32 @@ def state_of(node: Node, member: Member | None, settings: Settings, now: float) 
         return State.SUSPENDED
     group = member.group if member else None
     young = now < startup_deadline(node, group, settings)
-    if not is_booted(node, settings) or lacks_labelled_gpu(node, group):
+    if not _is_ready(node, settings) or lacks_labelled_gpu(node, group):
         return State.STARTING if young else State.UNREADY
     # Without the GPU label a missing device may be meant, so the wait for it ends in READY.
-    return State.STARTING if young and promised(node, group) else State.READY
+    return State.STARTING if young and (promised(node, group) or _awaits_an_agent(node)) else State.READY
 
 
 def startup_deadline(node: Node, group: Group | None, settings: Settings) -> float:
     own = group.options.max_startup_time if group else None
-    return node.created + (settings.max_node_startup_time if own is None else own)
+    deadline = node.created + (settings.max_node_startup_time if own is None else own)
+    silent = not node.ready and marks.has_taint(node.marks, _UNREACHABLE)
+    return min(deadline, node.ready_changed + _REBOOT_SECONDS) if silent else deadline
 
 
 def is_booted(node: Node, settings: Settings) -> bool:
+    return _is_ready(node, settings) and not _awaits_an_agent(node)
+
+
+def _awaits_an_agent(node: Node) -> bool:
+    return any(_is_an_agents(taint) and taint.effect != "PreferNoSchedule" for taint in node.taints)
+
+
+def _is_an_agents(taint: Taint) -> bool:
+    return taint.key.endswith(_AGENT_SUFFIXES) or taint.key.startswith(_AGENT_PREFIXES)
+
+
+def _is_ready(node: Node, settings: Settings) -> bool:
     return node.ready and not any(_holds_back(taint, settings) for taint in node.taints)
 
 
@@ -85,7 +106,7 @@ def lasting_taints(node: Node, group: Group, settings: Settings) -> tuple[Taint,
     def passes(taint: Taint) -> bool:
         if taint.key in _PASSING_TAINTS or taint.key in group.transient_taints or taint.key in settings.status_taint:
             return True
-        return taint.key.startswith(_STATUS_PREFIX) or _holds_back(taint, settings)
+        return taint.key.startswith(_STATUS_PREFIX) or _holds_back(taint, settings) or _is_an_agents(taint)
 
     return tuple(taint for taint in node.taints if not passes(taint))
 

@@ -49,7 +49,11 @@ def scale_up(board: Board, expanders: Sequence[Expander]) -> ScaleUp:
     refused = {pod.key: reason for pod in homeless if (reason := stopped or abandoned.get(pod.key))}
     if deserving := [pod for pod in homeless if pod.key not in refused]:
         result.placed |= _by_priority(board, deserving, expanders, idle)
-        result.unschedulable |= why_unplaced(board, [pod for pod in deserving if pod.key not in result.placed])
+        with board.failing_zones_too():
+            left = [pod for pod in deserving if pod.key not in result.placed]
+            if left and any(state.shunned for state in board.fleet.groups.values()):
+                result.placed |= _by_priority(board, left, expanders, [])
+            result.unschedulable |= why_unplaced(board, [pod for pod in left if pod.key not in result.placed])
     result.placed |= into_free_room(board, [pod for pod in homeless if pod.key in refused])
     result.unschedulable |= {key: Unschedulable(reason) for key, reason in refused.items() if key not in result.placed}
     if board.settings.steer and expanders[0] is CHEAPEST:
@@ -127,10 +131,6 @@ def _why_stopped(board: Board) -> str | None:
     counts = board.fleet.counts
     if (problem := board.fleet.history.listing_problem) and not board.fleet.groups:
         return f"gets no node, since the node groups could not be listed: {problem}"
-    if not board.fleet.healthy:
-        return (
-            f"gets no node while the cluster is unhealthy: {counts.unready} of {counts.registered} nodes are not ready"
-        )
     if not board.settings.scale_up_from_zero and not counts.ready:
         return "gets no node while the cluster has no ready node, since --scale-up-from-zero is false"
     return None

@@ -108,7 +108,7 @@ def _group_statuses(board: Board, steps: Sequence[Step]) -> dict[str, GroupStatu
         statuses[name] = GroupStatus(
             nodes=tuple(node.name for node in state.nodes),
             counts=state.counts,
-            healthy=state.healthy,
+            healthy=not state.unhealthy,
             upcoming=upcoming[name],
             backoff=state.backoff,
             barred=state.barred,
