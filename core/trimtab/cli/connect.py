@@ -106,9 +106,9 @@ class Reading:
         return tuple(describe(group, self._plugins, self._options.settings) for group in listed)
 
     def objects(self, api_version: str, kind: str) -> list[FileObject]:
-        """Those of a kind from outside the core API group. None, with a warning, if the user may not list them."""
+        """Those of one kind. None, with a warning, if the user may not list them."""
         try:
-            items = self.client.items(f"/apis/{api_version}/{kind.lower()}s")
+            items = self.client.items(f"/{'api' if api_version == 'v1' else 'apis'}/{api_version}/{kind.lower()}s")
             return [listed_object("the cluster", api_version, kind, raw) for raw in items]
         except KubeError as error:
             if error.status != 403:

@@ -12,10 +12,9 @@ from trimtab.cli.flags import NAME
 from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
 from trimtab.cli.unmatched_globs import unmatched_globs
-from trimtab.kube.autoscalers import AUTOSCALER
 from trimtab.kube.manifests import read_manifests
 from trimtab.kube.sources import STDIN
-from trimtab.kube.what_if import apply_manifests
+from trimtab.kube.what_if import KINDS_CONSULTED, apply_manifests
 from trimtab.model.errors import InputError
 from trimtab.planning.decide import decide
 from trimtab.report.findings import Addition, Findings
@@ -38,7 +37,7 @@ def findings_for(options: Options) -> Findings:
     expanders = options.plugins.expanders(settings.expander)
     manifests = read_manifests(options["add"], options["add-namespace"]) if options["add"] else None
     coming = [workload.shape for workload in manifests.workloads] if manifests else []
-    seen = inputs.observe(options, keep=("autoscaling/v1", AUTOSCALER) if manifests else None, coming=coming)
+    seen = inputs.observe(options, keep=KINDS_CONSULTED if manifests else (), coming=coming)
     snapshot, addition = seen.snapshot, None
     snapshot = replace(snapshot, assumptions=(*unmatched_globs(settings, snapshot.groups), *snapshot.assumptions))
     with progress("Planning"):

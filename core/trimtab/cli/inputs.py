@@ -41,12 +41,12 @@ _UNSPLIT = (
 class Observation:
     snapshot: Snapshot
     now: float
-    # The objects of the kind that `observe` was asked to keep.
+    # The objects of the kinds that `observe` was asked to keep.
     kept: Sequence[FileObject] = ()
 
 
-def observe(options: Options, *, keep: tuple[str, str] | None = None, coming: Sequence[PodShape] = ()) -> Observation:
-    """`keep` is the API version and kind of objects that say more than a snapshot holds. `coming` are pods to be added.
+def observe(options: Options, *, keep: Sequence[tuple[str, str]] = (), coming: Sequence[PodShape] = ()) -> Observation:
+    """`keep` has the API versions and kinds of objects that say more than a snapshot. `coming` are pods to be added.
 
     Raises InputError, or for a live cluster KubeError or ProviderError.
     """
@@ -55,7 +55,7 @@ def observe(options: Options, *, keep: tuple[str, str] | None = None, coming: Se
             dump = Dump.read(options["filename"])
             seen = observe_dump(dump, options, coming)
             # Copied, so that the files can be let go of.
-            kept = [replace(obj, raw=obj.raw.copy()) for obj in dump.built_in(keep[1])] if keep else []
+            kept = [replace(obj, raw=obj.raw.copy()) for _, kind in keep for obj in dump.built_in(kind)]
             return Observation(seen.snapshot, seen.now, kept)
     # Imported here because the Kubernetes client takes longer to load than a small dump takes to plan.
     from trimtab.cli.connect import connected
@@ -63,7 +63,7 @@ def observe(options: Options, *, keep: tuple[str, str] | None = None, coming: Se
 
     with progress("Reading the cluster"), connected(options) as live:
         seen = observed(with_live_history(live.snapshot(coming), live.client, options), options)
-        return Observation(seen.snapshot, seen.now, live.objects(*keep) if keep else ())
+        return Observation(seen.snapshot, seen.now, [obj for each in keep for obj in live.objects(*each)])
 
 
 def observe_dump(dump: Dump, options: Options, coming: Sequence[PodShape] = ()) -> Observation:

@@ -29,7 +29,7 @@ def main(options: Options) -> int:
         raise InputError("-f and --timeline cannot both read standard input. Put one of them in a file.")
     timeline = read_timeline(options["timeline"]) if options["timeline"] else _STEADY
     variants = comparing.variants(options, ["", *options["compare"]])
-    seen = inputs.observe(options, keep=("apps/v1", "ReplicaSet"))
+    seen = inputs.observe(options, keep=[("apps/v1", "ReplicaSet")])
     snapshot = replace(seen.snapshot, cluster=without_old_revisions(seen.snapshot.cluster, seen.kept))
     unmatched = (each for _, variant in variants for each in unmatched_globs(variant.settings, snapshot.groups))
     assumptions = (*dict.fromkeys(unmatched), *first_plan(snapshot, seen.now).assumptions)

@@ -15,6 +15,7 @@ from trimtab.kube.files import FileObject
 from trimtab.model.errors import InputError
 from trimtab.model.objects import Claim
 from trimtab.model.pods import Containers, Owner, Pod, PodShape
+from trimtab.model.quantity import Resources
 
 WORKLOAD_KINDS = (
     "CronJob",
@@ -81,6 +82,13 @@ class Workload:
             else Owner({"Deployment": "ReplicaSet", "CronJob": "Job"}.get(kind, kind), self.source.name)
         )
 
+    def requests_given(self, defaults: Mapping[str, int], decoder: Decoder) -> Resources:
+        """A pod's requests once each container has these, in thousandths, where it has neither request nor limit."""
+        spec = dict(self.template["spec"])
+        for key in ("containers", "initContainers"):
+            spec[key] = [_with_defaults(container, defaults) for container in spec.get(key) or () if container]
+        return decoder.template(self.shape.namespace, {"spec": spec})[0].requests
+
     def replica(self, name: str, decoder: Decoder) -> tuple[Pod, list[Claim]]:
         """One pending pod, and the claims that would be made for it."""
         spec, namespace = self.template["spec"], self.shape.namespace
@@ -144,6 +152,12 @@ def workload_in(obj: FileObject, namespace: str, decoder: Decoder, priorities: M
         template=spec.template,
         claim_templates=claim_templates,
     )
+
+
+def _with_defaults(container: Json, defaults: Mapping[str, int]) -> Json:
+    resources = container.get("resources") or {}
+    missing = {name: f"{amount}m" for name, amount in defaults.items() if name not in (resources.get("limits") or ())}
+    return container | {"resources": resources | {"requests": missing | (resources.get("requests") or {})}}
 
 
 def _spec_of(obj: FileObject) -> tuple[_Spec, str]:

@@ -14,6 +14,7 @@ from trimtab.kube.decode.pod_schema import OwnerReference
 from trimtab.kube.decode.wire import Int32, Reader, Wire
 from trimtab.kube.dump import Dump, blaming, decoded
 from trimtab.kube.files import FileObject, read_objects
+from trimtab.kube.limit_ranges import LIMIT_RANGE
 from trimtab.kube.manifest_workloads import WORKLOAD_KINDS, Workload, makers, workload_in
 from trimtab.kube.sources import source_name
 from trimtab.kube.stray_keys import stray_keys
@@ -55,6 +56,7 @@ class Manifests:
     # By their workloads' titles.
     autoscalers: dict[str, Autoscaler]
     supporting: tuple[ClusterObject, ...]
+    limit_ranges: tuple[FileObject, ...]
     assumptions: tuple[str, ...]
 
 
@@ -90,6 +92,7 @@ def read_manifests(paths: Sequence[str], namespace: str) -> Manifests:
         workloads=tuple(workloads),
         autoscalers=by_target,
         supporting=tuple(_supporting(dump, namespace, decoder)),
+        limit_ranges=tuple(replace(obj, namespace=obj.namespace or namespace) for obj in dump.built_in(LIMIT_RANGE)),
         assumptions=(*strays, *_uncounted(dump, workloads, by_target, custom_kinds)),
     )
 
@@ -166,6 +169,3 @@ def _uncounted(dump: Dump, workloads: list[Workload], scaled: Iterable[str], cus
         yield f"pods that operators would create for custom resources are not counted: {', '.join(sorted(custom))}"
     if any(workload.source.kind in ("Job", "CronJob") for workload in workloads):
         yield "Jobs and CronJobs are costed as if one run of each never ended"
-    if free := [workload.title for workload in workloads if not workload.shape.requests]:
-        others = f" and {len(free) - 1} more request" if len(free) > 1 else " requests"
-        yield f"{free[0]}{others} no resources, and so will cost more than this shows if the pods are busy"

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from trimtab.kube.autoscalers import Autoscaler
 from trimtab.kube.manifest_workloads import Workload
 from trimtab.model.cluster import Cluster
-from trimtab.model.frozen import EMPTY
+from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.objects import Controller
 from trimtab.model.pods import Pod, PodShape
-from trimtab.model.quantity import describe, total
+from trimtab.model.quantity import Resources, describe, total
 
 _SCALABLE_KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
 
@@ -20,6 +20,8 @@ _SCALABLE_KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "Statefu
 @dataclass(frozen=True)
 class Rollout:
     workload: Workload
+    # The requests of its template, with the defaults of its namespace's LimitRanges.
+    defaulted: Resources
     running: Sequence[Pod]
     autoscaler: Autoscaler | None
     cluster: Cluster
@@ -44,14 +46,19 @@ class Rollout:
 
     @cached_property
     def shape(self) -> PodShape:
-        """Of the new pods: the manifest's, with what admission added to the newest running pod."""
-        shape = self.workload.shape
+        """Of the new pods: the manifest's, with LimitRanges' defaults and what admission added to a running pod."""
+        learned, defaulted = total([self.workload.shape.requests, self._excess]), self.defaulted
+        requests = {name: max(learned.get(name, 0), defaulted.get(name, 0)) for name in {**learned, **defaulted}}
+        shape = replace(self.workload.shape, requests=FrozenMap(requests))
         if not (self._newest and (template := self._template_of(self._newest))):
             return shape
         added = (each for each in self._newest.shape.tolerations if each not in template.tolerations)
-        return replace(shape, requests=total([shape.requests, self._excess]), tolerations=(*shape.tolerations, *added))
+        return replace(shape, tolerations=(*shape.tolerations, *added))
 
     def assumptions(self) -> Iterator[str]:
+        if self.defaulted != self.workload.shape.requests:
+            amounts = ", ".join(describe(*each) for each in sorted(self.defaulted.items()))
+            yield f"{self.workload.title} gets a LimitRange's defaults, and so asks for {amounts} a pod"
         if not self._newest:
             return
         title, stated, running = self.workload.title, self.workload.replicas, len(self.running)
@@ -94,7 +101,7 @@ class Rollout:
     def _is_unchanged(self, pod: Pod) -> bool:
         if template := self._template_of(pod):
             return _needs(template) == _needs(self.workload.shape)
-        return _needs(_as_written(pod.shape)) == _needs(_as_written(self.workload.shape))
+        return _needs(_as_written(pod.shape)) == _needs(_as_written(self.shape))
 
     def _template_of(self, pod: Pod) -> PodShape | None:
         """It is the fairer match for a manifest, since admission adds sidecars and defaults to the pod itself."""

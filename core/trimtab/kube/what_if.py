@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from trimtab.kube.autoscalers import Autoscaler, autoscalers_by_target
+from trimtab.kube.autoscalers import AUTOSCALER, Autoscaler, autoscalers_by_target
 from trimtab.kube.decode import Decoder
 from trimtab.kube.files import FileObject
+from trimtab.kube.limit_ranges import LIMIT_RANGE, default_requests
 from trimtab.kube.manifest_workloads import Workload, makers
 from trimtab.kube.manifests import Manifests
 from trimtab.kube.rollout import Rollout
@@ -22,6 +23,8 @@ from trimtab.scheduling.node_filter import why_unsuited
 
 # As many as Kubernetes supports in a cluster.
 MAX_ADDED_PODS = 150_000
+# What bears on new pods, though no snapshot holds it.
+KINDS_CONSULTED = (("autoscaling/v1", AUTOSCALER), ("v1", LIMIT_RANGE))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,10 +35,11 @@ class Applied:
     assumptions: tuple[str, ...]
 
 
-def apply_manifests(cluster: Cluster, cluster_autoscalers: Iterable[FileObject], manifests: Manifests) -> Applied:
-    """Raises InputError."""
-    autoscalers = autoscalers_by_target(cluster_autoscalers) | manifests.autoscalers
-    application = _Application(cluster)
+def apply_manifests(cluster: Cluster, consulted: Sequence[FileObject], manifests: Manifests) -> Applied:
+    """`consulted` are the cluster's objects of KINDS_CONSULTED. Raises InputError."""
+    autoscalers = autoscalers_by_target(obj for obj in consulted if obj.kind == AUTOSCALER) | manifests.autoscalers
+    defaults = default_requests([*(obj for obj in consulted if obj.kind == LIMIT_RANGE), *manifests.limit_ranges])
+    application = _Application(cluster, defaults)
     application.add_supporting(manifests.supporting)
     rollouts = [application.rollout(each, autoscalers.get(each.title)) for each in manifests.workloads]
     _check_size(rollouts)
@@ -43,8 +47,17 @@ def apply_manifests(cluster: Cluster, cluster_autoscalers: Iterable[FileObject],
     return Applied(
         cluster=application.view(),
         pods=pods,
-        assumptions=tuple(dict.fromkeys([*application.assumptions, *manifests.assumptions])),
+        assumptions=tuple(dict.fromkeys([*application.assumptions, *manifests.assumptions, *_unsized(rollouts)])),
     )
+
+
+def _unsized(rollouts: list[Rollout]) -> Iterator[str]:
+    if free := [each.workload.title for each in rollouts if not each.shape.requests]:
+        others = f" and {len(free) - 1} more request" if len(free) > 1 else " requests"
+        yield (
+            f"{free[0]}{others} no resources, and so will cost more than this shows if the pods are busy, or if a "
+            "LimitRange that is not in sight sizes them"
+        )
 
 
 def _check_size(rollouts: list[Rollout]) -> None:
@@ -58,8 +71,9 @@ def _check_size(rollouts: list[Rollout]) -> None:
 
 
 class _Application:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, default_requests: Mapping[str, Mapping[str, int]]) -> None:
         self._before = cluster
+        self._default_requests = default_requests
         self._decoder = Decoder()
         self._index = ClusterIndex()
         self._classes = dict(cluster.storage_classes)
@@ -93,7 +107,8 @@ class _Application:
                 f"{workload.title} names no namespace and counts as new, though one of that name runs in {elsewhere}: "
                 f"if they are the same, give --add-namespace={elsewhere}"
             )
-        return Rollout(workload, running, autoscaler, self._before)
+        defaulted = workload.requests_given(self._default_requests.get(workload.shape.namespace, {}), self._decoder)
+        return Rollout(workload, defaulted, running, autoscaler, self._before)
 
     def add(self, rollout: Rollout) -> tuple[Pod, ...]:
         workload, staying, count = rollout.workload, rollout.staying, rollout.count
