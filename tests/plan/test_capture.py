@@ -88,7 +88,7 @@ def test_the_annotations_that_decoding_reads_are_kept(trimtab, write):
 
 def test_every_field_of_a_group_and_of_the_history_survives(write):
     taints, failure = (Taint("gpu", "yes"),), LaunchFailure(message="sold out", code="X", no_capacity=True)
-    instance = Instance(id="i", state=InstanceState.DELETING, provider_id="p", node_name="n", zone="a")
+    instance = Instance(id="i", state=InstanceState.DELETING, provider_id="p", node_name="n", zone="a", given_up=True)
     template = NodeTemplate(instance_type="box", stated={"cpu": 1}, labels={"a": "b"}, taints=taints, zones=("a",))
     whole = Group(
         listed=NodeGroup(
@@ -98,7 +98,8 @@ def test_every_field_of_a_group_and_of_the_history_survives(write):
             max_size=3,
             target=2,
             instances=(replace(instance, instance_type="other", failure=failure, drift="old", protected="yes"),),
-            template=replace(template, image="v2", spot=True, volume_limits={"disk": 3}),
+            template=replace(template, image="v2", spot=True, volume_limits={"disk": 3}, add_ons={"a/b": 2}),
+            levels_zones=True,
             failure=failure,
             **{reason: reason for reason in ("unknown", "cannot_grow", "cannot_shrink", "rollout", "cluster")},
             assumptions=("guessed",),

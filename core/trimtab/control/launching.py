@@ -27,6 +27,7 @@ class Launcher:
         self._site, self._inventory, self._ledger = site, inventory, ledger
         self._cleaning: set[str] = set()
         self._clean_again_at: dict[str, float] = {}
+        self._give_up_again_at: dict[str, float] = {}
 
     def launch(self, group: str, count: int, reason: str, pods: Sequence[Pod] = ()) -> None:
         """The nodes count as capacity from this moment, although the provider is asked in the background."""
@@ -64,7 +65,10 @@ class Launcher:
         if group in self._cleaning:
             return
         never_joined = cleanup.code == "timeout" and bool(cleanup.instances)
-        self.back_off(group, cleanup.backoff_message, cleanup.code, never_joined=never_joined)
+        if cleanup.backoff_message:
+            self.back_off(group, cleanup.backoff_message, cleanup.code, never_joined=never_joined)
+        if self._site.now() < self._give_up_again_at.get(group, 0):
+            cleanup = replace(cleanup, unfilled=0)
         if (cleanup.instances or cleanup.unfilled) and self._site.now() >= self._clean_again_at.get(group, 0):
             self._cleaning.add(group)
             self._site.spawn(self._clean(cleanup))
@@ -103,8 +107,9 @@ class Launcher:
     async def _clean(self, cleanup: Cleanup) -> None:
         try:
             done = [await self._remove_unregistered(cleanup.group, instance) for instance in cleanup.instances]
-            if cleanup.unfilled:
-                done.append(await self._give_up(cleanup))
+            # A refusal has a pause of its own, or the instances that come for those places would have time to join.
+            if cleanup.unfilled and not await self._give_up(cleanup):
+                self._give_up_again_at[cleanup.group] = self._site.now() + _CLEANUP_RETRY_SECONDS
             await self._inventory.relist(cleanup.group)
             # Even a call that succeeded may have changed nothing, so there is always some pause.
             self._clean_again_at[cleanup.group] = self._site.now() + (5 if all(done) else _CLEANUP_RETRY_SECONDS)

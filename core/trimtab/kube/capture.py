@@ -105,6 +105,7 @@ def _group_record(group: Group) -> stored.GroupRecord:
             capacity=dict(estimate.capacity),
             allocatable=dict(estimate.allocatable),
             stated=dict(template.stated),
+            add_ons=dict(template.add_ons),
             size_source=group.size_source,
             labels=dict(estimate.labels),
             taints=_as(tuple[stored.TaintRecord, ...], estimate.taints),
@@ -124,6 +125,7 @@ def _group_record(group: Group) -> stored.GroupRecord:
         cannot_grow=listed.cannot_grow,
         cannot_shrink=listed.cannot_shrink,
         rollout=listed.rollout,
+        levels_zones=listed.levels_zones,
         assumptions=listed.assumptions,
     )
 
@@ -148,6 +150,7 @@ def _group(record: stored.GroupRecord) -> Group:
             template=NodeTemplate(
                 instance_type=node.instance_type or None,
                 stated=FrozenMap(node.stated),
+                add_ons=FrozenMap(node.add_ons),
                 labels=FrozenMap(node.labels),
                 taints=taints,
                 zones=node.zones,
@@ -161,6 +164,7 @@ def _group(record: stored.GroupRecord) -> Group:
             cannot_grow=record.cannot_grow,
             cannot_shrink=record.cannot_shrink,
             rollout=record.rollout,
+            levels_zones=record.levels_zones,
             assumptions=record.assumptions,
         ),
         estimate=Node(

@@ -41,6 +41,7 @@ class InstanceRecord(_Record, kw_only=True):
     failure: FailureRecord | None = None
     drift: str | None = None
     protected: str | None = None
+    given_up: bool = False
 
 
 class NextNodeRecord(_Record, kw_only=True):
@@ -48,6 +49,7 @@ class NextNodeRecord(_Record, kw_only=True):
     capacity: Amounts = {}
     allocatable: Amounts = {}
     stated: Amounts = {}
+    add_ons: Amounts = {}
     size_source: str = ""
     labels: dict[str, str] = {}
     taints: tuple[TaintRecord, ...] = ()
@@ -90,6 +92,7 @@ class GroupRecord(_Record, kw_only=True):
     cannot_grow: str | None = None
     cannot_shrink: str | None = None
     rollout: str | None = None
+    levels_zones: bool = False
     assumptions: tuple[str, ...] = ()
 
 

@@ -57,6 +57,8 @@ class Instance:
     drift: str | None = None
     # Why it must not be removed.
     protected: str | None = None
+    # It came for a place that `give_up` refused to take back. Unless pods wait for it, it is removed before it joins.
+    given_up: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +73,8 @@ class NodeTemplate:
     reserved: Resources | None = None
     # Allocatable amounts that the user stated. They win, and no overhead comes off them.
     stated: Resources = EMPTY
+    # What a node offers only where an add-on runs. It is expected while a pending pod asks for it.
+    add_ons: Resources = EMPTY
     labels: Labels = EMPTY
     taints: tuple[Taint, ...] = ()
     # Where it may launch. With several, the cloud chooses, and `labels` describe the first.
@@ -100,6 +104,8 @@ class NodeGroup:
     template: NodeTemplate = NodeTemplate()
     # The cluster that its instances join, where its tags or its spec say so. Another cluster's group is left alone.
     cluster: str = ""
+    # The cloud evens out the template's zones by terminating instances, so only the fullest zones are shrunk.
+    levels_zones: bool = False
     # Its tags or annotations. The core reads those under `trimtab.dev/`.
     metadata: Mapping[str, str] = EMPTY
     # A live price for one node, which beats the catalog's.

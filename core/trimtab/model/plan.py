@@ -150,6 +150,7 @@ class Cleanup(Struct, frozen=True, kw_only=True):
     """Capacity of one group that failed or never came."""
 
     group: str
+    # Empty where nothing has failed, and the group is not backed off.
     backoff_message: str
     code: str = ""
     # Instances that have no node, to be removed by id.

@@ -125,12 +125,14 @@ class Consolidator:
         return imbalance(self._families, after) <= imbalance(self._families, before)
 
     def _above_minimum(self, ordered: list[Candidate]) -> list[Candidate]:
-        allowance, found = self._removals.allowance.copy(), []
-        for candidate in ordered:
-            if kept := allowance.below_minimum(candidate.node, candidate.group):
+        allowance, levels, found = self._removals.allowance.copy(), self._removals.levels.copy(), []
+        for candidate in levels.in_turn(ordered):
+            too_few = allowance.below_minimum(candidate.node, candidate.group)
+            if kept := too_few or levels.shortfall(candidate.name, candidate.reason):
                 self._removals.keep([candidate], kept)
             else:
                 allowance.set_aside(candidate.node, candidate.group)
+                levels.set_aside(candidate.name)
                 found.append(candidate)
         return found
 

@@ -14,6 +14,7 @@ from trimtab.planning.candidates import Candidate, Screen
 from trimtab.planning.consolidation import Consolidator
 from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.fleet import Clock, Fleet
+from trimtab.planning.late_arrivals import turn_away_late_arrivals
 from trimtab.planning.readiness import State
 from trimtab.planning.removals import RECEIVING, Removals
 from trimtab.planning.renewal import renew
@@ -40,6 +41,7 @@ def decide(
     """
     board = Board(Fleet(snapshot, settings, Clock(now)))
     growth = scale_up(board, expanders)
+    turn_away_late_arrivals(board, growth.expecting)
     launched = list(board.purchases())
     # Pods are moved only to nodes that are there.
     for row in (*launched, *board.arriving):

@@ -12,6 +12,7 @@ from trimtab.model.plan import Cleanup, NodeCounts
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Snapshot, Timers
 from trimtab.model.times import format_duration, format_time
+from trimtab.planning.add_ons import with_add_ons
 from trimtab.planning.health import Health, too_many
 from trimtab.planning.membership import may_be, members
 from trimtab.planning.ownership import Ownership, ownerships
@@ -54,6 +55,8 @@ class GroupState:
     cleanup: Cleanup | None = None
     # For a plan that has no timers: what would be cleaned up if it never came.
     at_deadline: Cleanup | None = None
+    # Booting instances that had been given up on, and may go unless pods wait for them.
+    late_arrivals: list[Instance] = field(default_factory=list)
     # Why it is taken for another cluster's.
     left_alone: str | None = None
     # Why it cannot grow.
@@ -68,14 +71,15 @@ class Fleet:
     def __init__(self, snapshot: Snapshot, settings: Settings, clock: Clock) -> None:
         self.snapshot, self.cluster, self.history = snapshot, snapshot.cluster, snapshot.history
         self.settings, self.clock = settings, clock
-        self.members = members(snapshot.groups, self.cluster.nodes)
+        groups = with_add_ons(snapshot, settings, clock.now)
+        self.members = members(groups, self.cluster.nodes)
         self._ownerships = ownerships(snapshot, self.members, settings.cluster_name)
         self.states = {name: self._state(node) for name, node in self.cluster.nodes.items()}
         self._health = Health(self.cluster.nodes.values(), self.states, settings)
         by_group: dict[str, list[Node]] = defaultdict(list)
         for name in sorted(self.members):
             by_group[self.members[name].group.name].append(self.cluster.nodes[name])
-        ordered = sorted(snapshot.groups, key=lambda group: group.name)
+        ordered = sorted(groups, key=lambda group: group.name)
         self.groups = {group.name: self._assess(group, by_group[group.name]) for group in ordered}
         self.counts = self._count(
             list(self.cluster.nodes.values()),
@@ -170,6 +174,9 @@ class Fleet:
         is_news = any(last is None or last.failed_at < timers.unregistered_since.get(i.id, 0) for i in lost)
         if due.instances or missing or is_news:
             state.cleanup = due
+        if ownership.proved and not (listed.cannot_shrink or listed.rollout):
+            unwanted = [i for i in unregistered if i.given_up and i not in lost and self._is_surely_empty(i)]
+            state.late_arrivals = unwanted[: spare - len(due.instances) - due.unfilled]
         if not self.history.timers:
             booting = [instance for instance in unregistered if instance not in lost]
             later = cleanup(booting, unfilled - missing, spare - len(due.instances) - due.unfilled, None)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from trimtab.model.groups import InstanceState
 from trimtab.model.plan import Removal
 from trimtab.model.pods import Pod
 from trimtab.model.policy import BUDGETED_REASONS, Policy, Reason
@@ -15,6 +16,7 @@ from trimtab.planning.board import Board
 from trimtab.planning.candidates import by_annotations
 from trimtab.planning.fleet import Clock, Fleet
 from trimtab.planning.one_by_one import as_planned, in_order, into_free_room
+from trimtab.planning.zone_levels import ZoneLevels
 
 
 class Rechecked(NamedTuple):
@@ -40,6 +42,7 @@ def recheck(
         if why := _by_its_group(board, removal) or _by_its_pods(board, blockers, removal, pods[removal.name]):
             objections[removal.name] = why
     objections |= _over_budget(board, removals, objections)
+    objections |= _uneven(board.fleet, removals, objections)
     for row in board.arriving:
         board.layout.close(row)
     while True:
@@ -82,6 +85,19 @@ def _over_budget(board: Board, removals: Sequence[Removal], staying: Collection[
     for (policy, reason), names in going.items():
         if (left := allowance.left_for(checked, policy, reason)) is not None:
             objections |= dict.fromkeys(names[left:], f"the budget for {reason} nodes now allows {left}")
+    return objections
+
+
+def _uneven(fleet: Fleet, removals: Sequence[Removal], staying: Collection[str]) -> dict[str, str]:
+    """Instances may have come or gone since the plan was made."""
+    levels, objections = ZoneLevels(fleet, ignoring={removal.name for removal in removals}), {}
+    for removal in removals:
+        if removal.name in staying or fleet.members[removal.name].instance.state is InstanceState.DELETING:
+            continue
+        if kept := levels.refusal(removal.name, removal.reason):
+            objections[removal.name] = kept.message
+        else:
+            levels.start(removal.name)
     return objections
 
 

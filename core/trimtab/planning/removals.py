@@ -14,6 +14,7 @@ from trimtab.planning.board import Board
 from trimtab.planning.candidates import Candidate
 from trimtab.planning.one_by_one import Placed, in_order
 from trimtab.planning.packing.problem import Floats
+from trimtab.planning.zone_levels import ZoneLevels
 from trimtab.scheduling.node_filter import why_unsuited
 
 RECEIVING = Kept(Cause.BUSY, "it takes pods from nodes that are going")
@@ -31,6 +32,7 @@ class Change:
 class Removals:
     def __init__(self, board: Board, allowance: Allowance) -> None:
         self.board, self.allowance = board, allowance
+        self.levels = ZoneLevels(board.fleet)
         self.changes: list[Change] = []
         self.kept: dict[str, Kept] = {}
         self.unneeded: set[str] = set()
@@ -42,19 +44,22 @@ class Removals:
             self.kept[candidate.name] = replace(kept, disruption_cost=candidate.disruption_cost)
 
     def refusal(self, candidate: Candidate) -> Kept | None:
-        return self.allowance.refusal(candidate.group, candidate.reason, drains=bool(candidate.movers))
+        uneven = self.levels.refusal(candidate.name, candidate.reason)
+        return uneven or self.allowance.refusal(candidate.group, candidate.reason, drains=bool(candidate.movers))
 
     def affordable(self, candidates: Iterable[Candidate]) -> list[Candidate]:
-        """Those that budgets and minimum sizes would let go together. The others are given their reasons."""
-        allowance, chosen = self.allowance.copy(), []
+        """Those that budgets, minimum sizes and zones would let go together. The others are given their reasons."""
+        allowance, levels, chosen = self.allowance.copy(), self.levels.copy(), []
         for candidate in candidates:
             node, group, drains = candidate.node, candidate.group, bool(candidate.movers)
             too_few = None if candidate.must_go else allowance.below_minimum(node, group)
-            if kept := too_few or allowance.refusal(group, candidate.reason, drains=drains):
+            uneven = levels.refusal(node.name, candidate.reason)
+            if kept := too_few or uneven or allowance.refusal(group, candidate.reason, drains=drains):
                 self.keep([candidate], kept)
             else:
                 allowance.set_aside(node, group)
                 allowance.spend(group, candidate.reason, drains=drains)
+                levels.start(node.name)
                 chosen.append(candidate)
         return chosen
 
@@ -62,6 +67,7 @@ class Removals:
         for candidate in change.leaving:
             self.allowance.set_aside(candidate.node, candidate.group)
             self.allowance.spend(candidate.group, candidate.reason, drains=bool(candidate.movers))
+            self.levels.start(candidate.name)
             self.kept.pop(candidate.name, None)
         self.receiving.update(change.moves.values())
         self.changes.append(change)

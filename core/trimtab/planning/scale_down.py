@@ -22,11 +22,12 @@ def scale_down(removals: Removals, candidates: Sequence[Candidate], blockers: Bl
         key=lambda c: (bool(c.movers), since.get(c.name, float("inf")), c.disruption_cost, -c.price, c.name),
     )
     preference, drawn, tried = removals.preference(ordered), Counter[str](), 0
-    for candidate in ordered:
+    for candidate in removals.levels.in_turn(ordered):
         if tried > _MOST_PODS_TRIED:
             removals.keep([candidate], Kept(Cause.WAITING, "emptier nodes are dealt with first"))
             continue
-        if kept := removals.allowance.below_minimum(candidate.node, candidate.group):
+        too_few = removals.allowance.below_minimum(candidate.node, candidate.group)
+        if kept := too_few or removals.levels.shortfall(candidate.name, candidate.reason):
             removals.keep([candidate], kept)
             continue
         if (moves := removals.empty_out(candidate, preference)) is None:
@@ -38,6 +39,7 @@ def scale_down(removals: Removals, candidates: Sequence[Candidate], blockers: Bl
         if kept:
             removals.keep([candidate], kept)
             removals.allowance.set_aside(candidate.node, candidate.group)
+            removals.levels.set_aside(candidate.name)
             removals.receiving.update(moves.values())
         else:
             removals.commit(Change([candidate], moves))
