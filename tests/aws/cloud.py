@@ -31,6 +31,9 @@ CLUSTER_AUTOSCALER_POLICY = frozenset(
 PRICE_POLICY = frozenset({"pricing:GetProducts", "ec2:DescribeSpotPriceHistory"})
 ENABLED = "k8s.io/cluster-autoscaler/enabled"
 TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template/"
+MINIMAL_POLICY = frozenset(action for action in CLUSTER_AUTOSCALER_POLICY if not action.startswith("ec2:"))
+LOWEST_PRICE = {"OnDemandAllocationStrategy": "lowest-price"}
+EKS_TAGS = {"eks:cluster-name": "prod", "eks:nodegroup-name": "apps"}
 STOCKOUT = (
     "We currently do not have sufficient m5.large capacity in the Availability Zone you requested (us-east-1a). "
     "Launching EC2 instance failed."

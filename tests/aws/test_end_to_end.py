@@ -86,8 +86,8 @@ def test_up_from_zero_across_zones_past_a_stockout_and_down_again(cloud, control
     api.scale(web, 0)
     eventually(lambda: sizes(cloud, "web-a", "web-b", "web-c") == [0, 0, 0], "the empty nodes to go", timeout=60)
     consistently(lambda: sizes(cloud, "batch-dear") == [1], "the group's own unneeded time keeps its node")
-    # Nothing protects this group's instances from scale-in, so its unfilled place must be left.
-    assert cloud.groups["batch-cheap"]["DesiredCapacity"] == 1
+    # It has no instance that AWS could pick, so its unfilled place was taken back.
+    assert cloud.groups["batch-cheap"]["DesiredCapacity"] == 0
     assert (cloud.victims, len(kubelets.booted)) == ([], 7)
 
 

@@ -176,8 +176,9 @@ REPORTED = {
     "being deleted": ({"Status": "Delete in progress"}, {"cannot_grow": "deleted", "cannot_shrink": "deleted"}),
     "sized in vCPUs": ({"DesiredCapacityType": "vcpu"}, {"cannot_grow": "vcpu", "cannot_shrink": "vcpu"}),
     "warm pool": ({"WarmPoolConfiguration": {"MinSize": 1}}, {"assumptions": "warm pool"}),
-    "zones rebalance": ({"zones": "ab"}, {"assumptions": "AZRebalance"}),
+    "zones rebalance": ({"zones": "ab"}, {"levels_zones": "True"}),
     "zones do not": ({"zones": "ab", **suspended("AZRebalance")}, {}),
+    "nothing to rebalance with": ({"zones": "ab", "NewInstancesProtectedFromScaleIn": True}, {}),
 }
 
 
@@ -185,9 +186,8 @@ REPORTED = {
 def test_what_limits_a_group_is_reported(cloud, listed, fields, expected):
     cloud.add_group("web", 1, **fields)
     group = listed()
-    said = {
-        name: str(text) for name in ("cannot_grow", "cannot_shrink", "assumptions") if (text := getattr(group, name))
-    }
+    limits = ("cannot_grow", "cannot_shrink", "levels_zones", "assumptions")
+    said = {name: str(text) for name in limits if (text := getattr(group, name))}
     assert said.keys() == expected.keys()
     assert all(expected[name] in said[name] for name in said)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.aws.cloud import TEMPLATE_TAG, described_type, refuse
+from tests.aws.cloud import EKS_TAGS, LOWEST_PRICE, TEMPLATE_TAG, described_type, refuse
 from trimtab.model.settings import Settings
 from trimtab.plugin import GroupOptions, Taint
 from trimtab.plugin.describe import describe
@@ -10,7 +10,6 @@ from trimtab.plugin.manager import Plugins
 from trimtab_aws import hooks
 
 MIB, GIB = 2**20, 2**30
-EKS_TAGS = {"eks:cluster-name": "prod", "eks:nodegroup-name": "apps"}
 
 
 @pytest.fixture
@@ -73,7 +72,7 @@ MIXES = {
 
 @pytest.mark.parametrize(("types", "expected"), MIXES.values(), ids=MIXES)
 def test_a_mixed_group_is_planned_for_the_least_that_could_come(cloud, planned, types, expected):
-    cloud.add_group("web", overrides=mixed(*types))
+    cloud.add_group("web", overrides=mixed(*types), distribution=LOWEST_PRICE)
     group = planned()
     assert (size(group), group.listed.template.mixed) == (expected, True)
 

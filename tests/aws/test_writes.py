@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.aws.cloud import STOCKOUT, refuse
+from tests.aws.cloud import LOWEST_PRICE, STOCKOUT, refuse
 from tests.aws.server import HangUpError
 from tests.support.waiting import eventually
 from trimtab.plugin import DeniedError, GoneError, InstanceState, ProviderError, ThrottledError
@@ -213,7 +213,7 @@ def test_pitfall_7_giving_up_never_lets_aws_pick_a_victim(cloud, provider, liste
         provider.give_up(listed(), 1)
         assert listed().target == asg["DesiredCapacity"] == 6
     else:
-        with pytest.raises(ProviderError, match="turn on scale-in protection"):
+        with pytest.raises(ProviderError, match="terminating a busy instance"):
             provider.give_up(listed(), 1)
         assert listed().target == asg["DesiredCapacity"] == 7
     cloud.settle()
@@ -272,7 +272,7 @@ def test_weights_are_turned_into_nodes_and_back(cloud, provider, listed):
         {"InstanceType": "m5.xlarge", "WeightedCapacity": "4"},
         {"InstanceType": "m5.large", "WeightedCapacity": "2"},
     ]
-    asg = cloud.add_group("web", 7, overrides=overrides, MinSize=2, MaxSize=20)
+    asg = cloud.add_group("web", 7, overrides=overrides, distribution=LOWEST_PRICE, MinSize=2, MaxSize=20)
     group = listed()
     assert (group.min_size, group.target, group.max_size) == (1, 2, 8)
 

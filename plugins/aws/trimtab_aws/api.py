@@ -9,7 +9,13 @@ from typing import Any
 import boto3
 from botocore import xform_name
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import (
+    BotoCoreError,
+    ClientError,
+    CredentialRetrievalError,
+    NoCredentialsError,
+    PartialCredentialsError,
+)
 from botocore.parsers import ResponseParserError
 
 from trimtab.plugin import DeniedError, GoneError, InputError, ProviderError, ThrottledError
@@ -21,6 +27,19 @@ _THROTTLED = frozenset(
     | {"ResourceContention", "ScalingActivityInProgress"}
 )
 _DENIED = frozenset({"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"})
+_BAD_CREDENTIALS = frozenset(
+    {"InvalidClientTokenId", "UnrecognizedClientException", "AuthFailure", "SignatureDoesNotMatch"}
+    | {"InvalidSignatureException", "ExpiredToken", "ExpiredTokenException"}
+)
+_CHECK_CREDENTIALS = (
+    "Give trimtab's service account a role (the annotation eks.amazonaws.com/role-arn, or EKS Pod Identity), "
+    "or check the credentials in its environment"
+)
+_ADVICE_ON_ROLES = {
+    "AssumeRoleWithWebIdentity": "Check AWS_ROLE_ARN, that IAM has the cluster's OIDC provider, "
+    "and that the role's trust policy names trimtab's namespace and service account",
+    "AssumeRole": "Check the role's ARN, and that its trust policy lets trimtab's own identity assume it",
+}
 _NOT_FOUND = ("AutoScalingGroup name not found", "Instance Id not found")
 # The price list is served from a few regions only.
 _PRICING_REGIONS = {"ap": "ap-south-1", "eu": "eu-central-1"}
@@ -88,20 +107,50 @@ def _translated(action: str) -> Iterator[None]:
     try:
         yield
     except ClientError as error:
+        # boto3 gets its credentials in the course of a call, with calls of its own.
+        if not action.endswith(f":{error.operation_name}"):
+            raise _no_role(error.operation_name, error.response) from error
         raise _refusal(action, error.response) from error
+    except (NoCredentialsError, PartialCredentialsError, CredentialRetrievalError) as error:
+        raise DeniedError(f"trimtab has no AWS credentials: {error}. {_CHECK_CREDENTIALS}") from error
     except (BotoCoreError, ResponseParserError) as error:
         raise NoAnswerError(f"{action} failed: {error}") from error
+    except (FileNotFoundError, PermissionError) as error:
+        advice = "Check that the token is mounted, and that trimtab's user may read it"
+        raise DeniedError(f"trimtab's AWS credentials cannot be read: {error}. {advice}") from error
+
+
+def _no_role(operation: str, response: Json) -> ProviderError:
+    """The call that needed the credentials was never sent."""
+    code, text = _code_and_text(response)
+    message = f"trimtab got no AWS credentials, because {operation} failed: {code}: {text}"
+    if code in _THROTTLED:
+        return ThrottledError(message, code=code)
+    if code == "IDPCommunicationError" or _is_server_error(response):
+        return ProviderError(message, code=code)
+    return DeniedError(f"{message}. {_ADVICE_ON_ROLES.get(operation, _CHECK_CREDENTIALS)}", code=code)
 
 
 def _refusal(action: str, response: Json) -> ProviderError:
-    code, text = (response.get("Error", {}).get(field) or "" for field in ("Code", "Message"))
+    code, text = _code_and_text(response)
     if code in _DENIED:
-        return DeniedError(f"AWS denied {action}; allow it in the IAM policy of trimtab's role", code=code)
+        return DeniedError(f"AWS denied {action}; allow it in the IAM policy of trimtab's role ({text})", code=code)
     message = f"{action} failed: {code}: {text}"
+    if code in _BAD_CREDENTIALS:
+        return DeniedError(f"{message}. {_CHECK_CREDENTIALS}", code=code)
     if code in _THROTTLED:
         return ThrottledError(message, code=code)
     if code == "ValidationError" and text.startswith(_NOT_FOUND):
         return GoneError(message, code=code)
-    if response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500:
+    if _is_server_error(response):
         return NoAnswerError(message, code=code)
     return ProviderError(message, code=code)
+
+
+def _code_and_text(response: Json) -> tuple[str, str]:
+    error = response.get("Error", {})
+    return error.get("Code") or "", (error.get("Message") or "").rstrip(".")
+
+
+def _is_server_error(response: Json) -> bool:
+    return bool(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500)

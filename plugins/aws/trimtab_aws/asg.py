@@ -1,6 +1,7 @@
 """An Auto Scaling group as a value, and the arithmetic between its capacity units and trimtab's nodes."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,6 +77,10 @@ class Asg:
     choices: tuple[Choice, ...]
     # Which of "on-demand" and "spot" a mixed-instances policy buys. Empty without one.
     markets: frozenset[str]
+    # AWS launches the first of `choices` whenever it can.
+    prioritized: bool
+    # A launch that fails in one zone is tried in another.
+    tries_other_zones: bool
     suspended: frozenset[str]
     protects_new_members: bool
     has_warm_pool: bool
@@ -100,7 +105,20 @@ class Asg:
     @cached_property
     def step(self) -> int:
         """The capacity that one more node stands for. A heavier instance may come and fill several such places."""
-        return min(choice.weight for choice in self.choices)
+        return self.choices[0].weight if self.prioritized else min(choice.weight for choice in self.choices)
+
+    @property
+    def all_protected(self) -> bool:
+        return self.protects_new_members and all(member.protected or member.booting for member in self.in_capacity)
+
+    @property
+    def levels_zones(self) -> bool:
+        """Whether AWS answers uneven zones by launching in the emptiest and terminating in the fullest."""
+        return len(self.zones) > 1 and not self.suspended & {"AZRebalance", "Terminate"} and not self.all_protected
+
+    def tilts_without(self, member: Member) -> bool:
+        sizes = Counter(each.zone for each in self.in_capacity if each.zone in self.zones)
+        return self.levels_zones and member.zone in sizes and sizes[member.zone] < max(sizes.values())
 
     @property
     def target(self) -> int:
@@ -131,6 +149,7 @@ class Asg:
 def parse_asg(described: Json) -> Asg:
     """Read one item of DescribeAutoScalingGroups."""
     policy = described.get("MixedInstancesPolicy", {})
+    zone_strategy = described.get("AvailabilityZoneDistribution", {}).get("CapacityDistributionStrategy")
     members = (
         _member(instance)
         for instance in described.get("Instances", ())
@@ -147,6 +166,8 @@ def parse_asg(described: Json) -> Asg:
         members=tuple(sorted(members, key=lambda member: member.id)),
         choices=_mixed_choices(policy.get("LaunchTemplate", {})) if policy else (Choice(source=_source(described)),),
         markets=_markets(policy.get("InstancesDistribution", {})) if policy else frozenset(),
+        prioritized=_is_prioritized(policy),
+        tries_other_zones=zone_strategy != "balanced-only",
         suspended=frozenset(process["ProcessName"] for process in described.get("SuspendedProcesses", ())),
         protects_new_members=described.get("NewInstancesProtectedFromScaleIn", False),
         has_warm_pool="WarmPoolConfiguration" in described,
@@ -182,6 +203,16 @@ def _markets(distribution: Json) -> frozenset[str]:
     percentage = distribution.get("OnDemandPercentageAboveBaseCapacity", 100)
     bought = {"on-demand": percentage > 0 or distribution.get("OnDemandBaseCapacity", 0) > 0, "spot": percentage < 100}
     return frozenset(market for market in bought if bought[market])
+
+
+def _is_prioritized(policy: Json) -> bool:
+    """It is the default for a list of types on demand. For spot, priorities are only a wish."""
+    distribution, overrides = policy.get("InstancesDistribution", {}), policy.get("LaunchTemplate", {}).get("Overrides")
+    return (
+        bool(overrides and overrides[0].get("InstanceType"))
+        and _markets(distribution) == {"on-demand"}
+        and distribution.get("OnDemandAllocationStrategy", "prioritized") == "prioritized"
+    )
 
 
 def _source(holder: Json) -> Source:

@@ -43,3 +43,8 @@ def write(path: Path, types: Iterable[TypeFacts], *, date: str, region: str, cre
 @cache
 def built_in_types() -> Mapping[str, InstanceType]:
     return spot.with_estimates({facts.name: instance_type(facts) for facts in read()})
+
+
+@cache
+def addresses_per_interface() -> Mapping[str, int]:
+    return {facts.name: facts.ipv4_per_eni for facts in read()}

@@ -18,6 +18,8 @@ _SECONDS_PER_PAGE = 12
 _RETRY_SECONDS = 5
 # On first sight of a group, a failed launch older than this says nothing about the present.
 _LOOK_BACK_SECONDS = 120
+# For this long, the type that AWS chose for a launch is a guide to the next.
+_SAME_CHOICE_SECONDS = 1800
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,15 @@ class Seen:
     asked_after: float
     # When each member was first listed.
     first_listed: Mapping[str, float]
+    first_seen: float
+    # When someone else last took a member away, launched one too many, or changed what the group launches from.
+    disturbed_at: float
+    # The types of its recent launches.
+    launched_types: frozenset[str]
+    # The types of its members, or of the last that it had.
+    last_types: frozenset[str]
+    # Members that came for places that were given up.
+    late: frozenset[str]
 
 
 @dataclass(kw_only=True)
@@ -39,7 +50,14 @@ class _Tracked:
     read_at: float
     changed_at: float
     asked_after: float
+    first_seen: float
     written_at: float = -math.inf
+    disturbed_at: float = -math.inf
+    launched_at: dict[str, float] = field(default_factory=dict)
+    last_types: frozenset[str] = frozenset()
+    # Unfilled places that are no longer wanted, and could not be taken back.
+    given_up: int = 0
+    late: frozenset[str] = frozenset()
     first_listed: dict[str, float] = field(default_factory=dict)
     error: str | None = None
     writes: RecentWrites = field(default_factory=RecentWrites)
@@ -47,6 +65,36 @@ class _Tracked:
     def believed(self, now: float) -> Asg:
         self.writes.forget_settled(now)
         return self.writes.applied_to(self.read)
+
+    def seen(self, now: float) -> Seen:
+        return Seen(
+            asg=self.believed(now),
+            unknown=self.error or self.writes.doubt(self.read),
+            asked_after=self.asked_after,
+            first_listed=self.first_listed,
+            first_seen=self.first_seen,
+            disturbed_at=self.disturbed_at,
+            launched_types=frozenset(name for name, at in self.launched_at.items() if now < at + _SAME_CHOICE_SECONDS),
+            last_types=self.last_types,
+            late=self.late,
+        )
+
+    def note_change(self, before: Asg, after: Asg, now: float) -> None:
+        """Both have this process's writes applied, so what differs is someone else's doing, or a launch."""
+        if after.desired > before.desired or (after.unfilled and not before.unfilled):
+            self.asked_after = self.read_at
+        had, has = ({member.id for member in asg.in_capacity} for asg in (before, after))
+        taken = had - has - self.writes.maybe_terminated.keys()
+        if taken or after.surplus > before.surplus or after.choices != before.choices:
+            self.disturbed_at = now
+        new = [member for member in after.in_capacity if member.id not in had]
+        self.launched_at |= {member.instance_type: now for member in new}
+        self.last_types = frozenset(m.instance_type for m in after.members if m.instance_type) or self.last_types
+        if after.desired > before.desired:
+            self.given_up = 0
+        late = [member.id for member in new][: self.given_up]
+        self.late = self.late.union(late) & has
+        self.given_up = min(self.given_up - len(late), after.unfilled)
 
     def is_due(self, now: float) -> bool:
         asg = self.believed(now)
@@ -86,15 +134,7 @@ class Inventory:
     def groups(self) -> list[Seen]:
         now = self._clock()
         with self._lock:
-            return [
-                Seen(
-                    asg=group.believed(now),
-                    unknown=group.error or group.writes.doubt(group.read),
-                    asked_after=group.asked_after,
-                    first_listed=group.first_listed,
-                )
-                for _, group in sorted(self._groups.items())
-            ]
+            return [group.seen(now) for _, group in sorted(self._groups.items())]
 
     def reread(self, name: str) -> tuple[Asg, Asg]:
         """The group as AWS shows it now, and the same with this process's recent writes applied."""
@@ -121,7 +161,12 @@ class Inventory:
     def asking_for_capacity(self, name: str) -> None:
         with self._lock:
             if group := self._groups.get(name):
-                group.asked_after = self._clock()
+                group.asked_after, group.given_up, group.late = self._clock(), 0, frozenset()
+
+    def no_longer_wanting(self, name: str, places: int) -> None:
+        with self._lock:
+            if group := self._groups.get(name):
+                group.given_up = places
 
     def _list(self, now: float) -> None:
         queries = _by_name(list(self._discovery.named))
@@ -168,16 +213,15 @@ class Inventory:
 
     def _record(self, asg: Asg, began: float) -> None:
         if asg.name not in self._groups:
-            first = _Tracked(read=asg, read_at=began, changed_at=began, asked_after=began - _LOOK_BACK_SECONDS)
-            self._groups[asg.name] = first
+            self._groups[asg.name] = _Tracked(
+                read=asg, read_at=began, changed_at=began, first_seen=began, asked_after=began - _LOOK_BACK_SECONDS
+            )
         group = self._groups[asg.name]
         group.error = None
         if began < group.read_at:
             # A slow listing was overtaken by the read before a write.
             return
-        before, after = group.believed(began), group.writes.applied_to(asg)
-        if after.desired > before.desired or (after.unfilled and not before.unfilled):
-            group.asked_after = group.read_at
+        group.note_change(group.believed(began), group.writes.applied_to(asg), began)
         if asg != group.read:
             group.read, group.changed_at = asg, began
         group.read_at = began

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from trimtab.plugin import ProviderError
+from trimtab.plugin import DeniedError, ProviderError
 from trimtab_aws.api import Api, Json
 from trimtab_aws.asg import Source, TemplateVersion
 from trimtab_aws.lookups import Background, Lookups, NotYetError
@@ -18,12 +18,15 @@ _FEW_TEMPLATES = 20
 class LaunchSpec:
     # With `$Latest` or `$Default` resolved to a number.
     source: Source
-    instance_type: str
-    requirements: Json | None
+    instance_type: str = ""
+    requirements: Json | None = None
     image: str
-    spot: bool
+    spot: bool = False
     # Of the root volume. Zero leaves it to the image.
-    disk_gib: int
+    disk_gib: int = 0
+    efa_interfaces: int = 0
+    # Why nothing is known of it but its name.
+    denied: str = ""
 
 
 class LaunchSpecs:
@@ -38,10 +41,14 @@ class LaunchSpecs:
 
     def get(self, source: Source) -> tuple[LaunchSpec, float]:
         """With the time as of which it is known to be right. Raises a ProviderError if there is none to give."""
-        if isinstance(source, str):
-            return self._each.get(source), math.inf
-        spec, read_at = self._from_account(source) or self._each.get_with_time(source)
-        return spec, math.inf if source.pinned else read_at
+        fixed = isinstance(source, str) or source.pinned
+        try:
+            listed = None if isinstance(source, str) else self._from_account(source)
+            spec, read_at = listed or self._each.get_with_time(source)
+        except DeniedError as error:
+            # Cluster Autoscaler's minimal policy allows no call to EC2. The source stands for the image that it names.
+            spec, read_at = LaunchSpec(source=source, image=str(source), denied=str(error)), -math.inf
+        return spec, math.inf if fixed else read_at
 
     def _from_account(self, source: TemplateVersion) -> tuple[LaunchSpec, float] | None:
         if not self._many:
@@ -86,7 +93,6 @@ class LaunchSpecs:
             return LaunchSpec(
                 source=name,
                 instance_type=found["InstanceType"],
-                requirements=None,
                 image=found.get("ImageId", ""),
                 spot=bool(found.get("SpotPrice")),
                 disk_gib=_disk_gib(found.get("BlockDeviceMappings", ())),
@@ -110,6 +116,9 @@ def _from_template(version: Json) -> LaunchSpec:
         image=data.get("ImageId", ""),
         spot=data.get("InstanceMarketOptions", {}).get("MarketType") == "spot",
         disk_gib=_disk_gib(data.get("BlockDeviceMappings", ())),
+        efa_interfaces=sum(
+            each.get("InterfaceType") in ("efa", "efa-only") for each in data.get("NetworkInterfaces", ())
+        ),
     )
 
 

@@ -9,6 +9,7 @@ from trimtab_aws.api import Api
 from trimtab_aws.asg import Asg, Source
 from trimtab_aws.lookups import Background, Lookups
 
+_WINDOWS_BUILDS = {"2019": "10.0.17763", "2022": "10.0.20348", "2025": "10.0.26100"}
 _EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
 
 
@@ -18,6 +19,8 @@ class ManagedGroup:
     taints: tuple[Taint, ...]
     tags: Mapping[str, str]
     disk_gib: int
+    instance_types: tuple[str, ...]
+    custom_image: bool
     updating: bool
 
 
@@ -42,8 +45,11 @@ class ManagedGroups:
         cluster, name, _ = key
         found = self._api.read("eks:DescribeNodegroup", clusterName=cluster, nodegroupName=name)["nodegroup"]
         labels = {keys.EKS_CAPACITY_TYPE: found.get("capacityType", "ON_DEMAND"), **found.get("labels", {})}
-        if found.get("amiType", "").startswith("WINDOWS"):
+        image = found.get("amiType", "")
+        if image.startswith("WINDOWS"):
             labels[keys.OPERATING_SYSTEM] = "windows"
+            if build := next((build for year, build in _WINDOWS_BUILDS.items() if year in image), None):
+                labels["node.kubernetes.io/windows-build"] = build
         return ManagedGroup(
             labels=labels,
             taints=tuple(
@@ -52,5 +58,7 @@ class ManagedGroups:
             ),
             tags=found.get("tags", {}),
             disk_gib=found.get("diskSize", 0),
+            instance_types=tuple(found.get("instanceTypes") or ()),
+            custom_image=image == "CUSTOM",
             updating=found.get("status") == "UPDATING",
         )

@@ -3,19 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from trimtab.plugin import Instance, InstanceState, InstanceType, NodeGroup, ProviderError, ThrottledError
+from trimtab.plugin import DeniedError, Instance, InstanceState, InstanceType, NodeGroup, ProviderError, ThrottledError
 from trimtab_aws import keys, restrictions
 from trimtab_aws.activities import LaunchFailures
 from trimtab_aws.api import Api
 from trimtab_aws.asg import Asg, Member
+from trimtab_aws.catalog import built_in_types
+from trimtab_aws.clusters import cluster_of
 from trimtab_aws.drift import drift_of
 from trimtab_aws.inventory import Seen
-from trimtab_aws.launch_specs import LaunchSpecs
+from trimtab_aws.launch_specs import LaunchSpec, LaunchSpecs
 from trimtab_aws.lookups import Background, NotYetError
 from trimtab_aws.managed import ManagedGroup, ManagedGroups
 from trimtab_aws.offered_types import OfferedTypes
 from trimtab_aws.prices import LivePrices
-from trimtab_aws.tags import read_tags
+from trimtab_aws.rollouts import Rollouts
+from trimtab_aws.tags import Stated, read_tags
 from trimtab_aws.template import node_template
 
 
@@ -29,14 +32,15 @@ class NodeGroups:
         self._types = OfferedTypes(api, background, static=static_types)
         self._managed = ManagedGroups(api, background)
         self._failures = LaunchFailures(api, background)
+        self._rollouts = Rollouts(api, background)
         self._prices = LivePrices(api, background)
         self._background = background
         self._seen: Sequence[Seen] = ()
         self._built: list[NodeGroup] = []
 
     def build(self, seen: Sequence[Seen]) -> list[NodeGroup]:
-        """Builds afresh only if a group has changed or a look-up has ended."""
-        if seen != self._seen or self._background.ended.is_set():
+        """Builds afresh only if a group has changed, a look-up has ended, or a rollout may have."""
+        if seen != self._seen or self._background.ended.is_set() or any(group.rollout for group in self._built):
             self._background.ended.clear()
             self._specs.expect({choice.source for each in seen for choice in each.asg.choices})
             self._built, self._seen = [self._build(each) for each in seen], seen
@@ -56,6 +60,8 @@ class NodeGroups:
             min_size=least,
             max_size=most,
             target=asg.target,
+            cluster=cluster_of(asg.tags),
+            levels_zones=asg.levels_zones,
             metadata=asg.tags,
             failure=self._failures.get(seen),
             unknown=seen.unknown,
@@ -65,7 +71,7 @@ class NodeGroups:
         try:
             group = self._with_launch_details(group, seen, notes)
         except ProviderError as error:
-            instances = tuple(_instance(member, asg, "", None) for member in asg.members)
+            instances = tuple(_instance(member, seen, "", None) for member in asg.members)
             group = replace(group, instances=instances, unknown=seen.unknown or str(error))
         return replace(group, assumptions=tuple(f"group {asg.name}: {note}" for note in notes))
 
@@ -77,30 +83,46 @@ class NodeGroups:
         tags = {**asg.tags, **managed.tags} if managed else asg.tags
         stated = read_tags(tags)
         notes += stated.notes
-        architecture = stated.labels.get(keys.ARCHITECTURE, "")
-        offers = (self._types.names(c, spec, architecture) for c, (spec, _) in zip(asg.choices, specs, strict=True))
-        names = sorted({name for offer in offers for name in offer})
+        notes += sorted({f"its disk and its market are guessed: {spec.denied}" for spec, _ in specs if spec.denied})
+        offered = self._offered(seen, [spec for spec, _ in specs], stated, managed, notes)
+        names = _expected(seen, offered, notes)
         types = self._types.facts(names)
         template = node_template(
             asg, region=self._region, specs=[spec for spec, _ in specs], types=types, stated=stated, managed=managed
         )
-        planned = template.instance_type.name if isinstance(template.instance_type, InstanceType) else names[0]
+        planned = template.instance_type.name if isinstance(template.instance_type, InstanceType) else ""
+        planned = planned or min(names, default="")
         if len(names) > 1:
             notes.append(f"it may launch any of {len(names)} types, and is planned for the smallest, {planned}")
         if types and len(types) < len(names):
             unheard_of = ", ".join(sorted(set(names) - {known.name for known in types}))
             notes.append(f"nothing is known of {unheard_of}, taken to be no smaller than {planned}")
+        drifts = {member.id: drift_of(member, seen.first_listed[member.id], asg, specs) for member in asg.members}
         return replace(
             group,
-            instances=tuple(
-                _instance(member, asg, planned, drift_of(member, seen.first_listed[member.id], asg, specs))
-                for member in asg.members
-            ),
-            template=template if types else replace(template, instance_type=planned),
+            instances=tuple(_instance(member, seen, planned, drifts[member.id]) for member in asg.members),
+            template=template if types else replace(template, instance_type=planned or None),
             metadata=tags,
-            hourly_price=self._prices.get(planned, asg.zones, spot=template.spot),
-            rollout="EKS is updating the managed node group" if managed and managed.updating else None,
+            hourly_price=self._prices.get(planned, asg.zones, spot=template.spot) if planned else None,
+            rollout=self._rollouts.get(seen, managed, outdated=any(drifts[member.id] for member in asg.in_capacity)),
         )
+
+    def _offered(
+        self, seen: Seen, specs: Sequence[LaunchSpec], stated: Stated, managed: ManagedGroup | None, notes: list[str]
+    ) -> set[str]:
+        """The types that the group may launch."""
+        known = (built_in_types().get(name) for name in sorted(seen.last_types))
+        architecture = stated.labels.get(keys.ARCHITECTURE) or next((each.architecture for each in known if each), "")
+        choices = zip(seen.asg.choices, specs, strict=True)
+        try:
+            return {name for choice, spec in choices for name in self._types.names(choice, spec, architecture)}
+        except DeniedError as error:
+            notes.append(
+                f"its type is taken from its instances or from the tag {keys.LABEL_TAGS}{keys.INSTANCE_TYPE}: {error}"
+            )
+        if tagged := stated.labels.get(keys.INSTANCE_TYPE):
+            return {tagged}
+        return set((managed and managed.instance_types) or seen.last_types)
 
     def _managed_group(self, asg: Asg, notes: list[str]) -> ManagedGroup | None:
         try:
@@ -114,6 +136,17 @@ class NodeGroups:
             return None
 
 
+def _expected(seen: Seen, offered: set[str], notes: list[str]) -> list[str]:
+    """A prioritized group launches its first type, unless its recent launches show that it has had to fall back."""
+    if not seen.asg.prioritized:
+        return sorted(offered)
+    first = seen.asg.choices[0].instance_type
+    expected = sorted(seen.launched_types & offered) or [first]
+    if expected != [first]:
+        notes.append(f"it prefers {first}, but has lately launched {', '.join(expected)}")
+    return expected
+
+
 def _narrowed(asked: tuple[int, int], least: int, most: int, notes: list[str]) -> tuple[int, int]:
     """AWS enforces the group's own bounds whatever `--nodes` says."""
     low, high = (min(max(bound, least), most) for bound in asked)
@@ -122,7 +155,7 @@ def _narrowed(asked: tuple[int, int], least: int, most: int, notes: list[str]) -
     return low, high
 
 
-def _instance(member: Member, asg: Asg, planned_type: str, drift: str | None) -> Instance:
+def _instance(member: Member, seen: Seen, planned_type: str, drift: str | None) -> Instance:
     state = InstanceState.CREATING if member.booting else InstanceState.RUNNING
     return Instance(
         id=member.id,
@@ -131,5 +164,6 @@ def _instance(member: Member, asg: Asg, planned_type: str, drift: str | None) ->
         zone=member.zone,
         instance_type="" if member.instance_type == planned_type else member.instance_type,
         drift=drift,
-        protected=restrictions.why_not_remove(member, asg),
+        protected=restrictions.why_not_remove(member, seen.asg),
+        given_up=member.id in seen.late,
     )

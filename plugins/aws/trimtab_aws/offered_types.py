@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from trimtab.plugin import InstanceType, ProviderError
+from trimtab.plugin import DeniedError, InstanceType, ProviderError
 from trimtab_aws.api import Api
 from trimtab_aws.asg import Choice
 from trimtab_aws.catalog import built_in_types
@@ -26,10 +26,15 @@ class OfferedTypes:
         self._images = Lookups(background, self._fetch_image)
 
     def names(self, choice: Choice, spec: LaunchSpec, architecture: str) -> Sequence[str]:
-        """`architecture` is used if the image does not tell. Raises a ProviderError if there are none to give."""
+        """`architecture` is used if the image does not tell.
+
+        Raises a ProviderError if there are none to give, which is a DeniedError if that is for want of a permission.
+        """
         requirements = choice.requirements or spec.requirements
         if name := choice.instance_type or ("" if choice.requirements else spec.instance_type):
             return [name]
+        if spec.denied:
+            raise DeniedError(spec.denied)
         if not requirements:
             raise ProviderError(f"{spec.source} names neither an instance type nor requirements")
         # An image given as `resolve:ssm:...` could be read only with a permission that is not asked for.

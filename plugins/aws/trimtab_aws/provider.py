@@ -91,7 +91,9 @@ class AwsProvider:
         desired = max(asg.desired_for(target), asg.minimum)
         if target >= asg.target or desired >= asg.desired:
             return
-        _refuse(f"{asg.name} keeps its unfilled capacity", restrictions.why_not_lower_target(asg))
+        if reason := restrictions.why_not_lower_target(asg):
+            self._inventory.no_longer_wanting(asg.name, asg.target - target)
+            raise ProviderError(f"{asg.name} keeps its unfilled capacity for now: {reason}")
         if shown.desired != asg.desired:
             raise _unsettled(asg)
         self._set_desired(asg, desired)
@@ -125,7 +127,8 @@ class AwsProvider:
             if member.id in writes.maybe_terminated:
                 raise _unsettled(asg)
         # Lowering the capacity for an instance that is already beyond it would leave AWS another one to choose.
-        decrement = member.weight > asg.surplus
+        # So would leaving its zone short. With the capacity kept, AWS launches there and terminates nothing.
+        decrement = member.weight > asg.surplus and not asg.tilts_without(member)
         request = {"InstanceId": member.id, "ShouldDecrementDesiredCapacity": decrement}
         desired = asg.desired - member.weight if decrement else asg.desired
         try:

@@ -33,23 +33,20 @@ def why_not_remove(member: Member, asg: Asg) -> str | None:
 
 
 def why_not_lower_target(asg: Asg) -> str | None:
-    """A launch can succeed between any read and the write. AWS then has one too many, and picks the victim itself."""
-    if _all_protected(asg):
+    """A launch can succeed between any read and the write. AWS then has one too many, and picks the victim itself.
+
+    In an empty group that can only be the instance that has just been launched.
+    """
+    if not asg.in_capacity or asg.all_protected:
         return None
     return (
-        "AWS could answer a lower desired capacity by terminating a busy instance; "
-        "turn on scale-in protection for the group and for its running instances"
+        "AWS could answer a lower desired capacity by terminating a busy instance, "
+        "so each place is taken back when its instance comes, or when the group is empty"
     )
 
 
 def caveats(asg: Asg) -> Iterator[str]:
-    if len(asg.zones) > 1 and not asg.suspended & {"AZRebalance", "Terminate"} and not _all_protected(asg):
-        yield "AWS may terminate its nodes undrained to even out its zones; suspend its AZRebalance process"
     if asg.has_warm_pool:
         yield "instances in its warm pool are not counted, and are left alone if they register as nodes"
     if len({choice.weight for choice in asg.choices}) > 1:
         yield f"its types have different weights; a new node is asked for as {asg.step} units of capacity"
-
-
-def _all_protected(asg: Asg) -> bool:
-    return asg.protects_new_members and all(member.protected or member.booting for member in asg.in_capacity)

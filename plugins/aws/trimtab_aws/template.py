@@ -1,9 +1,10 @@
 """The node that a group would launch next."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trimtab.plugin import InstanceType, NodeTemplate
-from trimtab_aws import keys
+from trimtab_aws import keys, networking
 from trimtab_aws.asg import Asg
 from trimtab_aws.instance_types import least_of
 from trimtab_aws.launch_specs import LaunchSpec
@@ -26,9 +27,15 @@ def node_template(
     managed: ManagedGroup | None,
 ) -> NodeTemplate:
     """`specs` and `types` are all that the group may launch from and as. It is planned for the least of them."""
-    least = least_of(types) if types else None
     labels = {keys.REGION: region, **_zone_labels(asg), **_eks_labels(asg), **stated.labels}
     labels |= managed.labels if managed else {}
+    windows = labels.get(keys.OPERATING_SYSTEM) == "windows"
+    if windows:
+        types = [_holding(networking.WINDOWS_MAX_PODS, each) for each in types]
+    elif keys.EKS_NODEGROUP_TAG in asg.tags and not (managed and managed.custom_image):
+        types = [_holding(min(each.resources["pods"], networking.managed_max_pods(each)), each) for each in types]
+    least = least_of(types) if types else None
+    efa_interfaces = min(spec.efa_interfaces for spec in specs)
     disk = min(spec.disk_gib or (managed and managed.disk_gib) or _DEFAULT_DISK_GIB for spec in specs) * _GIB
     spot = asg.markets == {"spot"} or all(spec.spot for spec in specs)
     return NodeTemplate(
@@ -37,6 +44,7 @@ def node_template(
         # The kubelet reserves 1 GiB of the disk, and evicts when a tenth of it is left.
         reserved={**(least.reserved if least else {}), _DISK: _GIB + disk // 10},
         stated=stated.resources,
+        add_ons=networking.add_on_resources(types, windows=windows, efa_interfaces=efa_interfaces),
         labels=labels,
         taints=tuple(sorted({*stated.taints, *(managed.taints if managed else ())})),
         zones=asg.zones,
@@ -45,6 +53,10 @@ def node_template(
         partly_spot=not spot and ("spot" in asg.markets or any(spec.spot for spec in specs)),
         mixed=len(types) > 1,
     )
+
+
+def _holding(pods: int, machine: InstanceType) -> InstanceType:
+    return replace(machine, resources={**machine.resources, "pods": pods})
 
 
 def _zone_labels(asg: Asg) -> dict[str, str]:
