@@ -16,6 +16,14 @@ INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 ARCHITECTURE = "kubernetes.io/arch"
 OPERATING_SYSTEM = "kubernetes.io/os"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
+# Older names, which kubelets and cloud controllers still set beside the new.
+BETA_LABELS = {
+    "beta.kubernetes.io/os": OPERATING_SYSTEM,
+    "beta.kubernetes.io/arch": ARCHITECTURE,
+    "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": REGION,
+}
 
 # Node annotations outside these prefixes are dropped on decoding.
 ANNOTATION_PREFIXES = (
@@ -46,6 +54,13 @@ class Marks(Struct, frozen=True):
     annotations: Mapping[str, str] = EMPTY
 
 
+class Storage(Struct, frozen=True):
+    """What a node's own disks offer to one storage class, in all and to one volume."""
+
+    total: int
+    largest: int
+
+
 class Node(Struct, frozen=True, kw_only=True):
     """Heartbeats are left out, so a node decodes to an equal value until something that matters changes."""
 
@@ -67,6 +82,8 @@ class Node(Struct, frozen=True, kw_only=True):
     deleting: bool = False
     # Attach limits by CSI driver, for nodes that do not exist yet. Real nodes have theirs in a CSINode.
     volume_limits: Mapping[str, int] = EMPTY
+    # By storage class, likewise. Real nodes have theirs in CSIStorageCapacity objects.
+    storage: Mapping[str, Storage] = EMPTY
 
     @property
     def marks(self) -> Marks:

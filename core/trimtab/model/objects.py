@@ -51,6 +51,8 @@ class Controller(Namespaced, frozen=True, kw_only=True):
     revision: str = ""
     deleting: bool = False
     job: JobLimits | None = None
+    # Some of a DaemonSet's pods are of an older template.
+    rolling: bool = False
 
 
 class DisruptionBudget(Namespaced, frozen=True, kw_only=True):
@@ -120,6 +122,8 @@ class CsiNode(Struct, frozen=True, kw_only=True):
     name: str
     limits: Mapping[str, int] = EMPTY
     drivers: frozenset[str] = frozenset()
+    # The node labels that its drivers set.
+    topology_keys: tuple[str, ...] = ()
 
 
 class CsiDriver(Struct, frozen=True, kw_only=True):
@@ -136,6 +140,8 @@ class StorageCapacity(Namespaced, frozen=True, kw_only=True):
     storage_class: str
     nodes: Selector | None
     size: int = 0
+    # For all volumes together, if it says.
+    free: int = 0
 
 
 class VolumeAttachment(Struct, frozen=True, kw_only=True):

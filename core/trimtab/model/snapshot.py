@@ -7,7 +7,7 @@ from msgspec import Struct
 from trimtab.model.cluster import Cluster
 from trimtab.model.frozen import EMPTY
 from trimtab.model.groups import Group
-from trimtab.model.nodes import Node
+from trimtab.model.nodes import Node, Storage, Taint
 from trimtab.model.pods import Pod
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import Resources
@@ -26,6 +26,27 @@ class LearnedSize(Struct, frozen=True, kw_only=True):
     capacity: Resources
     allocatable: Resources
     seen: float
+
+
+class LearnedNode(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a group's real nodes had in common, beyond their size."""
+
+    # Digests of the labels and taints that the provider stated, and of the image and template that it launched.
+    stated: int
+    launched: int
+    seen: float
+    # When the newest of the nodes was created.
+    newest: float
+    labels: Mapping[str, str] = EMPTY
+    taints: tuple[Taint, ...] = ()
+    # Those of the taints that only one node has had.
+    doubted: tuple[Taint, ...] = ()
+    # By failure domain.
+    zones: Mapping[str, tuple[str, ...]] = EMPTY
+    # Devices and huge pages.
+    extras: Resources = EMPTY
+    volume_limits: Mapping[str, int] = EMPTY
+    storage: Mapping[str, Storage] = EMPTY
 
 
 class Disruption(Struct, frozen=True):
@@ -83,6 +104,8 @@ class History(Struct, frozen=True, kw_only=True):
     timers: Timers | None = None
     backoffs: Mapping[str, Backoff] = EMPTY
     learned_sizes: Mapping[str, LearnedSize] = EMPTY
+    # By group.
+    learned_nodes: Mapping[str, LearnedNode] = EMPTY
     # By group, what its next node was taken to be when it last had a ready one.
     former_nodes: Mapping[str, Node] = EMPTY
     disruptions: tuple[Disruption, ...] = ()

@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from trimtab.model.cluster import Cluster
-from trimtab.model.nodes import REGION, ZONE, Node
+from trimtab.model.nodes import REGION, ZONE, Node, Storage
 from trimtab.model.objects import Claim, StorageClass, Volume
 from trimtab.model.pods import Pod
 from trimtab.model.selectors import NodeTerm
@@ -143,7 +143,19 @@ class Volumes:
             for capacity in self._cluster.storage_capacities.values():
                 if capacity.storage_class == storage_class.name and capacity.size >= claim.size and capacity.nodes:
                     covered |= table.meeting(capacity.nodes.requirements)
+            covered |= self._room_on_new_nodes(claim)
         return covered if passes is None else covered & passes
+
+    def _room_on_new_nodes(self, claim: Claim) -> Mask:
+        """No capacity is published for a node that has yet to start, so it says itself what it will have."""
+        table, name, none = self._table, claim.storage_class, Storage(0, 0)
+        largest = table.numbers(("largest volume", name), lambda row: table.nodes[row].storage.get(name, none).largest)
+        room = largest >= claim.size
+        if room.any() and not claim.selected_node:
+            planned = self._used().planned
+            total = table.numbers(("storage", name), lambda row: table.nodes[row].storage.get(name, none).total)
+            room &= total - table.numbers(("planned", name), lambda row: planned[row, name]) >= claim.size
+        return room
 
     def _free_volumes(self, claim: Claim) -> list[Volume]:
         """Smallest first, as the scheduler takes them. One that is reserved for the claim is the only choice."""
@@ -218,6 +230,10 @@ class Volumes:
             usage.users[f"{pod.namespace}/{name}"][pod.key] += change
         for volume in self.attachments(pod):
             self._hold(usage, volume, row, change)
+        for _, claim in self._claims(pod) if self._table.nodes[row].storage else ():
+            if claim and not claim.bound:
+                usage.planned[row, claim.storage_class] += change * claim.size
+                self._table.adjust(("planned", claim.storage_class), row, change * claim.size)
 
     def _hold(self, usage: "_Usage", volume: Attachable, row: int, change: int) -> None:
         before = usage.holders[volume][row]
@@ -244,3 +260,5 @@ class _Usage:
         self.holders: dict[Attachable, Counter[int]] = defaultdict(Counter)
         self.attachment_rows: dict[Attachable, set[int]] = defaultdict(set)
         self.attached: Counter[tuple[int, str]] = Counter()
+        # Bytes of volumes still to be made, by new node and class.
+        self.planned: Counter[tuple[int, str]] = Counter()

@@ -30,6 +30,7 @@ class _Allocatable(Wire):
 class _NodeDriver(Wire):
     name: str
     allocatable: _Allocatable = field(default_factory=_Allocatable)
+    topology_keys: tuple[str, ...] | None = None
 
 
 class _NodeSpec(Wire):
@@ -89,7 +90,8 @@ def storage_class(source: ClassObject) -> StorageClass:
 def csi_node(source: NodeObject) -> CsiNode:
     limits = {each.name: each.allocatable.count for each in source.spec.drivers if each.allocatable.count is not None}
     drivers = frozenset(each.name for each in source.spec.drivers)
-    return CsiNode(name=source.metadata.name, limits=FrozenMap(limits), drivers=drivers)
+    keys = tuple(key for each in source.spec.drivers for key in each.topology_keys or ())
+    return CsiNode(name=source.metadata.name, limits=FrozenMap(limits), drivers=drivers, topology_keys=keys)
 
 
 def csi_driver(source: DriverObject) -> CsiDriver:
@@ -109,6 +111,7 @@ def storage_capacity(source: CapacityObject) -> StorageCapacity:
         storage_class=source.storage_class_name,
         nodes=selector(source.node_topology),
         size=resources({"capacity": largest}, "$")["capacity"],
+        free=resources({"capacity": source.capacity}, "$")["capacity"],
     )
 
 

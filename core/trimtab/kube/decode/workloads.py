@@ -21,6 +21,9 @@ class _ControllerSpec(JobSpec):
 
 class _ControllerStatus(JobStatus):
     update_revision: str = ""
+    observed_generation: Int64 | None = None
+    current_number_scheduled: Int32 = 0
+    updated_number_scheduled: Int32 = 0
 
 
 class ControllerObject(Wire):
@@ -75,7 +78,14 @@ def controller(pods: PodDecoder, kind: str, source: ControllerObject) -> Control
         revision=source.status.update_revision,
         deleting=source.metadata.deletion_timestamp is not None,
         job=job_limits(spec, source.status) if kind == "Job" else None,
+        rolling=kind == "DaemonSet" and _is_rolling(source),
     )
+
+
+def _is_rolling(daemon_set: ControllerObject) -> bool:
+    status = daemon_set.status
+    lagging = status.observed_generation is not None and status.observed_generation < daemon_set.metadata.generation
+    return lagging or status.updated_number_scheduled < status.current_number_scheduled
 
 
 def disruption_budget(source: BudgetObject) -> DisruptionBudget:
