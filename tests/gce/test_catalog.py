@@ -44,7 +44,6 @@ CUSTOM = {
     "custom-2-4096": (2, 4096, "n1", 2),
     "n2d-custom-8-65536-ext": (8, 65536, "n2d", 8),
     "e2-custom-small-2048": (2, 2048, "e2", 0.5),
-    "x9-custom-4-8192": (4, 8192, "n1", 4),
 }
 
 
@@ -54,6 +53,22 @@ def test_custom_types(name, expected):
     derived, rate = catalog().derive(name), facts.shipped().custom_rates[priced_as]
     assert (derived.resources["cpu"], derived.resources["memory"]) == (cpus * 1000, mib * MIB)
     assert derived.hourly_price == pytest.approx(billed_cpus * rate.cpu + mib / 1024 * rate.gib, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["x9-custom-4-8192", "g2-custom-4-16384", "n2-custom-2-65536-ext"])
+def test_a_custom_type_that_the_rates_do_not_cover_has_no_price(name):
+    assert catalog().derive(name).hourly_price is None
+
+
+@pytest.mark.parametrize("name", ["a3-megagpu-8g", "a3-ultragpu-8g", "a4-highgpu-8g"])
+def test_the_largest_gpu_types_are_listed(name):
+    assert catalog().load()[name].resources["nvidia.com/gpu"] == 8
+
+
+def test_every_priced_type_has_a_spot_price_and_only_those_that_the_list_lacks_are_estimates():
+    for name, listed in catalog().load().items():
+        assert listed.spot_hourly_price <= (listed.hourly_price or listed.spot_hourly_price)
+        assert listed.spot_price_is_estimate == (facts.shipped().machines[name].spot_price is None)
 
 
 def test_a_custom_type_has_its_familys_spot_discount():

@@ -228,6 +228,29 @@ def test_a_flexible_group_is_planned_as_its_smallest_type(compute, connect):
     assert group.instances[0].instance_type == "n2-custom-8-8192"
 
 
+def test_a_flexible_group_is_planned_as_its_first_rank(compute, connect):
+    selections = {
+        "fallback": {"machineTypes": ["e2-standard-4"], "rank": 2},
+        "wanted": {"machineTypes": ["n2-custom-32-131072", "n2-custom-16-65536"], "rank": 1},
+    }
+    mig = compute.mig("web", instanceFlexibilityPolicy={"instanceSelections": selections})
+    template = seen(connect(mig), mig).template
+    assert (template.instance_type, template.mixed) == ("n2-custom-16-65536", True)
+
+
+def test_a_group_names_the_cluster_that_it_joins(compute, connect):
+    ways = [
+        {"metadata": {"cluster-name": "prod"}},
+        {"env": "CLUSTER_NAME: prod\n"},
+        {"labels": {"goog-k8s-cluster-name": "prod"}},
+        {"labels": {"capg-cluster-prod": "owned"}},
+        {},
+    ]
+    migs = [compute.mig(f"g{n}", template=compute.template(f"t{n}", **way)) for n, way in enumerate(ways)]
+    provider = connect(*migs)
+    assert [seen(provider, mig).cluster for mig in migs] == ["prod"] * 4 + [""]
+
+
 def test_the_groups_own_metadata_beats_its_templates(compute, connect):
     overrides = {"properties": {"metadata": {"kube-env": kube_env(node_labels="team=data")}}}
     mig = compute.mig("web", allInstancesConfig=overrides)

@@ -108,6 +108,7 @@ PRICES = {
     "spot by label": ("n1-standard-4", {"env": kube_env(node_labels="cloud.google.com/gke-spot=true")}, N1.spot_price),
     "attached GPUs": ("n1-standard-4", gpus("nvidia-tesla-t4", 2), N1.price + 2 * shipped().gpu_rates["t4"].price),
     "built-in GPUs are not paid twice": ("g2-standard-8", gpus("nvidia-l4", 1), known("g2-standard-8").price),
+    "a GPU with no rate": ("n1-standard-4", gpus("nvidia-z9", 1), None),
     "stated": ("n1-standard-4", {"metadata": {"trimtab-hourly-price": "0.05"}}, 0.05),
 }
 
@@ -115,6 +116,20 @@ PRICES = {
 @pytest.mark.parametrize(("machine_type", "template", "price"), PRICES.values(), ids=PRICES)
 def test_price(machine_type, template, price):
     assert group_of(machine_type, **template).hourly_price == pytest.approx(price)
+
+
+POD_LIMITS = {
+    "GKE's label": kube_env(node_labels="cloud.google.com/gke-max-pods-per-node=32"),
+    "the kubelet's flag": "KUBELET_ARGS: --v=2 --max-pods=32 --node-labels=a=b\n",
+    "kube-up's variable": "MAX_PODS_PER_NODE: '32'\n",
+}
+
+
+@pytest.mark.parametrize("env", POD_LIMITS.values(), ids=POD_LIMITS)
+def test_a_pools_pod_limit(env):
+    group = group_of(env=env)
+    assert (group.estimate.capacity["pods"], group.estimate.allocatable["pods"]) == (32, 31)
+    assert group.hourly_price == known("e2-standard-4").price
 
 
 def test_learned_sizes_are_not_shared_between_templates_whose_nodes_differ():

@@ -17,7 +17,16 @@ from trimtab.plugin import DeniedError, GoneError, ProviderError, ThrottledError
 from trimtab_gce.config import Config
 from trimtab_gce.failures import refusal
 from trimtab_gce.refs import Location, Vm, last_part, resource_path
-from trimtab_gce.resources import Error, InstanceTemplate, MachineType, ManagedInstance, Manager, Operation, Region
+from trimtab_gce.resources import (
+    Autoscaler,
+    Error,
+    InstanceTemplate,
+    MachineType,
+    ManagedInstance,
+    Manager,
+    Operation,
+    Region,
+)
 
 T = TypeVar("T")
 
@@ -44,9 +53,11 @@ class Api:
         if location.regional:
             self._managers = compute_v1.RegionInstanceGroupManagersClient(**options)
             self._operations = compute_v1.RegionOperationsClient(**options)
+            self._autoscalers = compute_v1.RegionAutoscalersClient(**options)
         else:
             self._managers = compute_v1.InstanceGroupManagersClient(**options)
             self._operations = compute_v1.ZoneOperationsClient(**options)
+            self._autoscalers = compute_v1.AutoscalersClient(**options)
         self._global_templates = compute_v1.InstanceTemplatesClient(**options)
         self._regional_templates = compute_v1.RegionInstanceTemplatesClient(**options)
         self._machine_types = compute_v1.MachineTypesClient(**options)
@@ -69,6 +80,10 @@ class Api:
     def instances(self, group: str) -> list[ManagedInstance]:
         permission, method = "compute.instanceGroupManagers.get", self._managers.list_managed_instances
         return self._call(f"list the VMs of {group}", permission, method, self._group(group), list[ManagedInstance])
+
+    def autoscaler(self, name: str) -> Autoscaler:
+        doing, request = f"read the autoscaler {name}", {**self._where, "autoscaler": name}
+        return self._call(doing, "compute.autoscalers.get", self._autoscalers.get, request, Autoscaler)
 
     def template(self, url: str) -> InstanceTemplate:
         parts = resource_path(url).split("/")

@@ -36,15 +36,20 @@ class Blueprints:
         if not zones:
             raise ValueError("the regional group's distribution policy names no zone")
         now = time.monotonic()
-        template = self._template(location, manager.templates[0], now // _TEMPLATE_LIFETIME)
+        template = self.template(location, manager.templates[0])
         selections = manager.instance_flexibility_policy.instance_selections.values()
-        names = [name for selection in selections for name in selection.machine_types]
-        names = sorted(map(last_part, names or [template.properties.machine_type]))
+        first = min((selection.rank for selection in selections), default=0)
+        preferred = {last_part(name) for each in selections if each.rank == first for name in each.machine_types}
+        fallbacks = sorted({last_part(name) for each in selections for name in each.machine_types} - preferred)
+        names = sorted(preferred or [last_part(template.properties.machine_type)])
         try:
             types = {name: self._machine(location, zones[0], name, now // _MACHINE_TYPE_LIFETIME) for name in names}
-            return blueprint(template, manager.all_instances_config.properties.metadata, types, zones)
+            return blueprint(template, manager.all_instances_config.properties.metadata, types, zones, fallbacks)
         except ValueError as error:
             raise ValueError(f"instance template {template.name}: {error}") from error
+
+    def template(self, location: Location, url: str) -> InstanceTemplate:
+        return self._template(location, url, time.monotonic() // _TEMPLATE_LIFETIME)
 
     def _fetch_template(self, location: Location, url: str, _period: float) -> InstanceTemplate:
         return self._api_for(location).template(url)

@@ -12,7 +12,6 @@ from trimtab_gce.refs import region_of
 
 Json = dict[str, Any]
 
-_POOL = "cloud.google.com/gke-nodepool"
 # GKE's own limit for one zone of a pool.
 _ASSUMED_MAX_SIZE = 1000
 # Taints that say what is happening to one node, and nothing about the next.
@@ -31,7 +30,7 @@ def node_pools(nodes: Iterable[Json]) -> list[NodeGroup]:
     members: dict[tuple[str, str], list[Json]] = defaultdict(list)
     for node in nodes:
         labels = _labels(node)
-        if pool := labels.get(_POOL):
+        if pool := labels.get(names.NODE_POOL):
             zone = labels.get(names.ZONE) or labels.get("failure-domain.beta.kubernetes.io/zone", "")
             members[pool, zone].append(node)
     return [_group(pool, zone, found) for (pool, zone), found in sorted(members.items())]
@@ -67,7 +66,7 @@ def _template(node: Json, zone: str) -> NodeTemplate:
     labels = _labels(node)
     taints = (node.get("spec") or {}).get("taints") or ()
     return NodeTemplate(
-        instance_type=_instance_type(labels, (node.get("status") or {}).get("capacity") or {}),
+        instance_type=_instance_type(labels, (node.get("status") or {}).get("capacity") or {}, zone),
         labels={key: value for key, value in labels.items() if key != "kubernetes.io/hostname"},
         taints=tuple(
             Taint(taint["key"], taint.get("value") or "", taint["effect"])
@@ -79,15 +78,16 @@ def _template(node: Json, zone: str) -> NodeTemplate:
     )
 
 
-def _instance_type(labels: Mapping[str, str], capacity: Json) -> str | InstanceType | None:
+def _instance_type(labels: Mapping[str, str], capacity: Json, zone: str) -> str | InstanceType | None:
     name = labels.get(names.INSTANCE_TYPE) or labels.get("beta.kubernetes.io/instance-type")
-    machine = machines.known(name) if name else None
+    if not name or not (machine := machines.known(name)):
+        return name
     gpus = str(capacity.get(names.GPU_RESOURCE, ""))
     # A type's own GPUs are in its price, however many slices of them the node advertises.
-    if name and machine and not machine.gpu_model and gpus.isdecimal():
+    if not machine.gpu_model and gpus.isdecimal():
         model = gpu_model_of(labels.get(names.ACCELERATOR, ""))
-        return machines.name_or_type(name, machines.with_gpus(machine, int(gpus), model))
-    return name
+        machine = machines.with_gpus(machine, int(gpus), model)
+    return machines.name_or_type(name, machine, spot_in=zone if names.marks_spot(labels) else "")
 
 
 def _labels(node: Json) -> Mapping[str, str]:

@@ -14,7 +14,14 @@ from trimtab_gce.dumps import node_pools
 @hookimpl
 def trimtab_providers() -> Sequence[ProviderFactory]:
     return [
-        ProviderFactory(name=names.PROVIDER, connect=connect, check=check, flags=FLAGS, gpu_label=names.ACCELERATOR)
+        ProviderFactory(
+            name=names.PROVIDER,
+            connect=connect,
+            check=check,
+            flags=FLAGS,
+            gpu_label=names.ACCELERATOR,
+            spot_labels=names.SPOT_LABELS,
+        )
     ]
 
 

@@ -7,19 +7,19 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 
 from trimtab.plugin import InstanceState, NodeGroup, ProviderError
-from trimtab_gce import members
+from trimtab_gce import members, upgrades
 from trimtab_gce.api import Api
 from trimtab_gce.blueprints import Blueprints
 from trimtab_gce.config import Bounds, Config
 from trimtab_gce.jobs import Jobs
 from trimtab_gce.names import PROVIDER
 from trimtab_gce.refs import Location, Mig, region_of
-from trimtab_gce.resources import Manager
+from trimtab_gce.resources import ManagedInstance, Manager
 
 log = structlog.get_logger()
 
@@ -31,17 +31,22 @@ _READS_PER_LOCATION = 8
 _FINDING_ZONES = "zones"
 
 
+class _Basis(NamedTuple):
+    manager: Manager
+    namesakes: tuple[Manager, ...]
+
+
 @dataclass
 class _Entry:
     group: NodeGroup
     # What `group` was worked out from. None has it read again.
-    manager: Manager | None = None
+    basis: _Basis | None = None
     # When the reading that it rests on began, or the write that it shows ended.
     as_of: float = -math.inf
 
-    def outdated(self, manager: Manager, now: float) -> bool:
-        at_rest = manager.status.is_stable and all(i.state is InstanceState.RUNNING for i in self.group.instances)
-        return not at_rest or manager != self.manager or now - self.as_of > _RELIST_INTERVAL
+    def outdated(self, basis: _Basis, now: float) -> bool:
+        at_rest = basis.manager.status.is_stable and all(i.state is InstanceState.RUNNING for i in self.group.instances)
+        return not at_rest or basis != self.basis or now - self.as_of > _RELIST_INTERVAL
 
 
 class Inventory:
@@ -145,35 +150,47 @@ class Inventory:
         with self._lock:
             for mig in self._migs_in(location) - managers.keys():
                 self._lose(mig, began)
-            for mig, manager in managers.items():
+            for mig in managers:
                 if location in self._searched and (bounds := self._config.discovered_bounds(mig.name)):
                     self._entries.setdefault(mig, _unread(mig, bounds))
-                if mig in self._entries and self._entries[mig].outdated(manager, began):
-                    self._jobs.start(mig, partial(self._read_group, mig, manager, began, self._slots[location]))
+            for mig in self._migs_in(location) & managers.keys():
+                basis = _Basis(managers[mig], upgrades.namesakes(managers[mig], managers.values()))
+                if self._entries[mig].outdated(basis, began):
+                    self._jobs.start(mig, partial(self._read_group, mig, basis, began, self._slots[location]))
             if location in self._searched & self._undiscovered:
                 self._undiscovered.remove(location)
                 self._changed()
 
-    def _read_group(self, mig: Mig, manager: Manager, began: float, slots: threading.Semaphore) -> None:
+    def _read_group(self, mig: Mig, basis: _Basis, began: float, slots: threading.Semaphore) -> None:
         try:
             with slots:
-                fields = self._membership(mig, manager) | self._next_node(mig, manager)
+                listing = self._api_for(mig.location).instances(mig.name)
+                fields = self._next_node(mig, basis.manager) | self._membership(mig, basis, listing)
         except Exception as error:  # As for a location.
             self._report(mig.url, str(error))
             self._update(mig, began, None, unknown=str(error))
         else:
             self._report(mig.url, None)
-            self._update(mig, began, manager, unknown=None, **fields)
+            self._update(mig, began, basis, unknown=None, **fields)
 
-    def _membership(self, mig: Mig, manager: Manager) -> dict[str, object]:
-        listing = self._api_for(mig.location).instances(mig.name)
+    def _membership(self, mig: Mig, basis: _Basis, listing: list[ManagedInstance]) -> dict[str, object]:
+        manager, read = basis.manager, partial(self._blueprints.template, mig.location)
         instances = members.instances_of(manager, listing)
+        twins = upgrades.twins(manager, basis.namesakes, read)
+        blue_green = f"GKE is upgrading its pool blue-green, with the group {twins[0].name}" if twins else None
+        # Pods must not wait for days, so the old group grows unless the new one can in its place.
+        superseded = any(
+            twin.creation_timestamp > manager.creation_timestamp and Mig(mig.location, twin.name) in self._entries
+            for twin in twins
+        )
+        contested, maybe_contested = members.rival_autoscaler(mig, manager, self._api_for(mig.location).autoscaler)
         return {
             "target": manager.size,
             "instances": instances,
             "failure": members.unplaced_failure(listing),
-            "rollout": members.rollout(manager, instances),
-            "cannot_shrink": members.redistribution(mig, manager),
+            "rollout": members.rollout(manager, instances) or blue_green or upgrades.surge(manager, listing, read),
+            "cannot_grow": blue_green if superseded else contested,
+            "cannot_shrink": members.redistribution(mig, manager) or contested or maybe_contested,
         }
 
     def _next_node(self, mig: Mig, manager: Manager) -> dict[str, object]:
@@ -182,10 +199,13 @@ class Inventory:
         assumptions = blueprint.assumptions
         if len(manager.templates) > 1:
             assumptions += ("its next VM comes from the main instance template, not from the canary",)
-        if manager.status.autoscaler:
-            assumptions += ("the Compute Engine autoscaler that is attached to it is turned off",)
         assumptions = tuple(f"group {mig.url}: {assumption}" for assumption in assumptions)
-        return {"template": blueprint.node, "metadata": blueprint.metadata, "assumptions": assumptions}
+        return {
+            "template": blueprint.node,
+            "metadata": blueprint.metadata,
+            "cluster": blueprint.cluster,
+            "assumptions": assumptions,
+        }
 
     def _lose(self, mig: Mig, began: float) -> None:
         if mig in self._config.named:
@@ -200,12 +220,12 @@ class Inventory:
         with self._lock:
             return {mig for mig in self._entries if mig.location == location}
 
-    def _update(self, mig: Mig, as_of: float, manager: Manager | None, **changes: Any) -> None:
+    def _update(self, mig: Mig, as_of: float, basis: _Basis | None, **changes: Any) -> None:
         with self._lock:
             old = self._entries.get(mig)
             if old is None or as_of < old.as_of:
                 return
-            new = self._entries[mig] = _Entry(replace(old.group, **changes), manager, as_of)
+            new = self._entries[mig] = _Entry(replace(old.group, **changes), basis, as_of)
         if new.group != old.group:
             self._changed()
 

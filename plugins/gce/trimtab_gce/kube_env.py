@@ -12,7 +12,7 @@ import structlog
 import yaml
 
 from trimtab.plugin import Taint, parse_resources
-from trimtab_gce.names import EPHEMERAL_STORAGE
+from trimtab_gce.names import EPHEMERAL_STORAGE, MAX_PODS
 from trimtab_gce.overhead import DEFAULT_MEMORY_EVICTION, Image
 
 log = structlog.get_logger()
@@ -56,11 +56,14 @@ class KubeEnv:
     local_ssds: int
     boot_disk_blocked: bool
     autoscaling_options: str
+    cluster: str
+    # Zero if it does not say.
+    max_pods: int
 
 
 def parse_kube_env(text: str, template: str) -> KubeEnv:
     """Raises ValueError, naming the variable at fault."""
-    items = _items(text)
+    items = items_of(text)
     variables = _pairs(items.get("AUTOSCALER_ENV_VARS", ""), ";", lenient=True)
 
     def read(name: str, parse: Callable[[str], T], fallback: str = "") -> T:
@@ -88,10 +91,12 @@ def parse_kube_env(text: str, template: str) -> KubeEnv:
         local_ssds=read("ephemeral_storage_local_ssd_count", _count),
         boot_disk_blocked=read("BLOCK_EPH_STORAGE_BOOT_DISK", str) == "true",
         autoscaling_options=read("autoscaling_options", str),
+        cluster=items.get("CLUSTER_NAME", ""),
+        max_pods=_max_pods(items, labels),
     )
 
 
-def _items(text: str) -> dict[str, str]:
+def items_of(text: str) -> dict[str, str]:
     try:
         document = yaml.load(text, yaml.CBaseLoader) or {}
     except yaml.YAMLError as error:
@@ -100,6 +105,14 @@ def _items(text: str) -> dict[str, str]:
     if not isinstance(document, dict):
         raise ValueError("kube-env must be a YAML map, with a line such as NAME: value for each variable")
     return {name: value for name, value in document.items() if isinstance(value, str)}
+
+
+def _max_pods(items: Mapping[str, str], labels: Mapping[str, str]) -> int:
+    flag = re.search(r"--max-pods[= ](\d+)", f"{items.get('KUBELET_ARGS', '')} {items.get('KUBELET_TEST_ARGS', '')}")
+    try:
+        return _count(flag[1] if flag else labels.get(MAX_PODS) or items.get("MAX_PODS_PER_NODE", ""))
+    except ValueError as error:
+        raise ValueError(f"kube-env: the most pods for a node: {error}") from error
 
 
 def _pairs(text: str, separator: str = ",", *, lenient: bool = False) -> dict[str, str]:

@@ -1,11 +1,11 @@
 """A MIG's instances as trimtab sees them, and what GCE may do to them by itself."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from trimtab.plugin import Instance, InstanceState, LaunchFailure
+from trimtab.plugin import Instance, InstanceState, LaunchFailure, ProviderError
 from trimtab_gce.failures import launch_failure
 from trimtab_gce.refs import Mig, Vm, last_part
-from trimtab_gce.resources import ManagedInstance, Manager
+from trimtab_gce.resources import Autoscaler, ManagedInstance, Manager
 
 _STATES = {
     "CREATING": InstanceState.CREATING,
@@ -73,6 +73,21 @@ def redistribution(mig: Mig, manager: Manager) -> str | None:
         f"`gcloud compute instance-groups managed update {mig.name} --region={mig.location.name} "
         "--instance-redistribution-type=none`"
     )
+
+
+def rival_autoscaler(mig: Mig, manager: Manager, read: Callable[[str], Autoscaler]) -> tuple[str | None, str | None]:
+    """That Compute Engine's autoscaler sizes the group, or else that it may. It deletes VMs undrained."""
+    if not manager.status.autoscaler:
+        return None, None
+    try:
+        mode = read(last_part(manager.status.autoscaler)).autoscaling_policy.mode
+    except ProviderError as error:
+        return None, f"Compute Engine's own autoscaler is attached to it, and may be on: {error}"
+    where = f"--{'region' if mig.location.regional else 'zone'}={mig.location.name}"
+    advice = (
+        f"turn it off with `gcloud compute instance-groups managed update-autoscaling {mig.name} {where} --mode=off`"
+    )
+    return None if mode == "OFF" else f"Compute Engine's own autoscaler sets its size; {advice}", None
 
 
 def _stopped_on_standby(manager: Manager, managed: ManagedInstance) -> bool:

@@ -11,10 +11,18 @@ REGION = "topology.kubernetes.io/region"
 ZONE = "topology.kubernetes.io/zone"
 DISK_ZONE = "topology.gke.io/zone"
 ACCELERATOR = "cloud.google.com/gke-accelerator"
+NODE_POOL = "cloud.google.com/gke-nodepool"
+MAX_PODS = "cloud.google.com/gke-max-pods-per-node"
+SPOT_LABELS = (
+    ("cloud.google.com/gke-spot", "true"),
+    ("cloud.google.com/gke-preemptible", "true"),
+    ("cloud.google.com/gke-provisioning", "spot"),
+    ("cloud.google.com/gke-provisioning", "preemptible"),
+)
 
 GPU_RESOURCE = "nvidia.com/gpu"
 EPHEMERAL_STORAGE = "ephemeral-storage"
 
 
 def marks_spot(labels: Mapping[str, str]) -> bool:
-    return "true" in (labels.get("cloud.google.com/gke-spot"), labels.get("cloud.google.com/gke-preemptible"))
+    return any(labels.get(key) == value for key, value in SPOT_LABELS)

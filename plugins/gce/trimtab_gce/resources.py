@@ -1,6 +1,7 @@
 """The fields of Compute Engine's resources that trimtab reads, under the API's own names."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 
 from msgspec import Struct, field
 
@@ -76,6 +77,8 @@ class Overrides(_Resource, frozen=True):
 
 class InstanceSelection(_Resource, frozen=True):
     machine_types: tuple[str, ...] = ()
+    # The lowest is tried first.
+    rank: int = 0
 
 
 class FlexibilityPolicy(_Resource, frozen=True):
@@ -86,6 +89,7 @@ class Manager(_Resource, frozen=True):
     """An instance group manager: a MIG, less its instances."""
 
     name: str = ""
+    creation_timestamp: datetime = datetime.min.replace(tzinfo=UTC)
     base_instance_name: str = ""
     target_size: int = 0
     target_suspended_size: int = 0
@@ -108,6 +112,14 @@ class Manager(_Resource, frozen=True):
         """The templates in use, the main one before any canary."""
         versions = sorted(self.versions, key=lambda version: version.target_size != CanarySize())
         return [version.instance_template for version in versions] or [self.instance_template]
+
+
+class AutoscalingPolicy(_Resource, frozen=True):
+    mode: str = "ON"
+
+
+class Autoscaler(_Resource, frozen=True):
+    autoscaling_policy: AutoscalingPolicy = AutoscalingPolicy()
 
 
 class LastAttempt(_Resource, frozen=True):
@@ -138,6 +150,10 @@ class MetadataItem(_Resource, frozen=True):
 class Metadata(_Resource, frozen=True):
     items: tuple[MetadataItem, ...] = ()
 
+    @property
+    def by_key(self) -> dict[str, str]:
+        return {item.key: item.value for item in self.items}
+
 
 class DiskParameters(_Resource, frozen=True):
     disk_size_gb: int = 0
@@ -165,6 +181,7 @@ class Scheduling(_Resource, frozen=True):
 class InstanceProperties(_Resource, frozen=True):
     machine_type: str = ""
     metadata: Metadata = Metadata()
+    labels: Mapping[str, str] = {}
     disks: tuple[Disk, ...] = ()
     guest_accelerators: tuple[GuestAccelerator, ...] = ()
     scheduling: Scheduling = Scheduling()
@@ -172,7 +189,7 @@ class InstanceProperties(_Resource, frozen=True):
 
 class InstanceTemplate(_Resource, frozen=True):
     name: str = ""
-    properties: InstanceProperties = InstanceProperties()
+    properties: InstanceProperties = field(default_factory=InstanceProperties)
 
 
 class BuiltInAccelerator(_Resource, frozen=True):

@@ -1,8 +1,8 @@
 """The node that an instance template would give."""
 
+import dataclasses
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -21,21 +21,29 @@ _KUBE_PROXY = {"cpu": 100, "pods": 1}
 _OWN_PREFIX = "trimtab-"
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Blueprint:
     """What a MIG's template says: the next node, and the group's own settings."""
 
     node: NodeTemplate
     metadata: Mapping[str, str]
+    cluster: str
     assumptions: tuple[str, ...] = ()
 
 
 def blueprint(
-    template: InstanceTemplate, overrides: Mapping[str, str], machines: Mapping[str, Machine], zones: tuple[str, ...]
+    template: InstanceTemplate,
+    overrides: Mapping[str, str],
+    machines: Mapping[str, Machine],
+    zones: tuple[str, ...],
+    fallbacks: Sequence[str] = (),
 ) -> Blueprint:
-    """`machines` are the types that may be launched, and `overrides` the MIG's own metadata. Raises ValueError."""
+    """`machines` are the types that are tried before `fallbacks`, and `overrides` the MIG's own metadata.
+
+    Raises ValueError.
+    """
     properties = template.properties
-    items = {item.key: item.value for item in properties.metadata.items} | dict(overrides)
+    items = properties.metadata.by_key | dict(overrides)
     env = parse_kube_env(items.get("kube-env", ""), template.name)
     metadata = {f"trimtab.dev/{k.removeprefix(_OWN_PREFIX)}": v for k, v in items.items() if k.startswith(_OWN_PREFIX)}
     if env.autoscaling_options:
@@ -47,9 +55,20 @@ def blueprint(
         machine = with_gpus(machine, sum(g.accelerator_count for g in gpus), gpu_model_of(gpus[0].accelerator_type))
     machine = replace(machine, architecture=env.architecture or machine.architecture)
     assumptions = [f"it may launch {', '.join(machines)}: planned as the smallest"] if len(machines) > 1 else []
+    if fallbacks:
+        assumptions.append(f"it launches {', '.join(fallbacks)} only when it cannot have {', '.join(machines)}")
     if "kube-env" not in items:
         assumptions.append(f"the instance template {template.name} has no kube-env: no labels, taints or reservations")
-    return Blueprint(_node(properties, env, name, machine, zones), metadata, tuple(assumptions))
+    node = dataclasses.replace(_node(properties, env, name, machine, zones), mixed=len(machines) + len(fallbacks) > 1)
+    return Blueprint(node, metadata, cluster_of(items, env, properties.labels), tuple(assumptions))
+
+
+def cluster_of(metadata: Mapping[str, str], env: KubeEnv, labels: Mapping[str, str]) -> str:
+    """The cluster that VMs join, as GKE, kOps, kube-up and Cluster API's GCP provider say it."""
+    prefix = "capg-cluster-"
+    owners = (key.removeprefix(prefix) for key, value in labels.items() if key.startswith(prefix) and value == "owned")
+    stated = metadata.get("cluster-name", "").strip() or env.cluster or labels.get("goog-k8s-cluster-name")
+    return stated or next(owners, "")
 
 
 def _smallest(machines: Mapping[str, Machine]) -> tuple[str, Machine]:
@@ -67,8 +86,9 @@ def _node(
     # Real nodes of one type and image still differ in size if any of these do.
     sizing = repr((machine.gpus, capacity, env.kube_reserved, env.eviction, env.extended_resources))
     scheduling = properties.scheduling
+    spot = scheduling.preemptible or scheduling.provisioning_model == "SPOT" or names.marks_spot(env.labels)
     return NodeTemplate(
-        instance_type=name_or_type(name, machine, env.image),
+        instance_type=name_or_type(name, machine, env.image, max_pods=env.max_pods, spot_in=zones[0] if spot else ""),
         capacity=capacity,
         reserved=reserved,
         stated=env.extended_resources,
@@ -84,7 +104,7 @@ def _node(
         taints=env.taints,
         zones=zones,
         image=f"{last_part(boot.initialize_params.source_image)}+{zlib.crc32(sizing.encode()):08x}",
-        spot=scheduling.preemptible or scheduling.provisioning_model == "SPOT" or names.marks_spot(env.labels),
+        spot=spot,
     )
 
 

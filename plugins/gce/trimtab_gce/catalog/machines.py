@@ -1,6 +1,9 @@
 """Machine types as trimtab's instance types: predefined, custom, and with GPUs attached."""
 
+import dataclasses
 import re
+from functools import cache
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -8,12 +11,14 @@ from trimtab.plugin import Catalog, InstanceType
 from trimtab_gce.catalog.facts import GpuRate, Machine, family_of, gpu_model_of, shipped, shipped_origin
 from trimtab_gce.names import GPU_RESOURCE
 from trimtab_gce.overhead import DEFAULT_MEMORY_EVICTION, MIB, Image, memory_overhead
+from trimtab_gce.refs import region_of
 from trimtab_gce.resources import MachineType
 
 _CUSTOM = re.compile(r"(?:[a-z][a-z0-9]*-)?custom-([1-9][0-9]{0,3}|micro|small|medium)-([1-9][0-9]{0,8})(?:-[a-z]+)?")
 # Shared-core types show two CPUs, and are billed for this many.
 _BILLED_CPUS = {"micro": 0.25, "small": 0.5, "medium": 1.0}
-_UNLISTED_GPU = GpuRate(0.70, 0.70)
+# Memory beyond this many GiB a CPU is extended, and costs more than the rates say.
+_PLAIN_GIB, _PLAIN_GIB_OF_N1 = 8, 6.5
 _MAX_PODS = 110
 
 
@@ -39,10 +44,11 @@ def custom(name: str) -> Machine | None:
     size, memory_mib = match[1], int(match[2])
     cpus = 2 if size in _BILLED_CPUS else int(size)
     facts, family = shipped(), family_of(name)
-    rate = facts.custom_rates.get(family, facts.custom_rates["n1"])
+    rate, sibling = facts.custom_rates.get(family), facts.machines.get(f"{family}-standard-4", Machine(0, 0))
+    if rate is None or memory_mib / 1024 > cpus * (_PLAIN_GIB_OF_N1 if family == "n1" else _PLAIN_GIB):
+        return Machine(cpus, memory_mib, architecture=sibling.architecture)
     price = _BILLED_CPUS.get(size, cpus) * rate.cpu + memory_mib / 1024 * rate.gib
     # Spot discounts are set by family and change monthly, so borrow the one that the list shows.
-    sibling = facts.machines.get(f"{family}-standard-4", Machine(0, 0))
     spot = round(price * sibling.spot_price / sibling.price, 6) if sibling.price and sibling.spot_price else None
     return Machine(cpus, memory_mib, round(price, 6), spot, sibling.architecture)
 
@@ -63,7 +69,9 @@ def with_gpus(machine: Machine, count: int, model: str) -> Machine:
     if not count:
         return machine
     # A template repeats the GPUs that come with its type, and those are in the price already.
-    rate = GpuRate(0, 0) if machine.gpu_model else shipped().gpu_rates.get(model, _UNLISTED_GPU)
+    rate = GpuRate(0, 0) if machine.gpu_model else shipped().gpu_rates.get(model)
+    if rate is None:
+        return replace(machine, gpus=count, gpu_model=model, price=None, spot_price=None)
     return replace(
         machine,
         gpus=count,
@@ -76,6 +84,7 @@ def with_gpus(machine: Machine, count: int, model: str) -> Machine:
 def instance_type(name: str, machine: Machine, image: Image = Image.COS) -> InstanceType:
     memory = machine.memory_mib * MIB
     gpus = {GPU_RESOURCE: machine.gpus} if machine.gpus else {}
+    estimate = machine.price and round(machine.price * _usual_spot_share(), 6)
     return InstanceType(
         name=name,
         architecture=machine.architecture,
@@ -84,10 +93,28 @@ def instance_type(name: str, machine: Machine, image: Image = Image.COS) -> Inst
         reserved={"memory": DEFAULT_MEMORY_EVICTION},
         gpu_name=machine.gpu_model,
         hourly_price=machine.price,
-        spot_hourly_price=machine.spot_price,
+        spot_hourly_price=machine.spot_price or estimate,
+        spot_price_is_estimate=not machine.spot_price or name not in shipped().machines,
     )
 
 
-def name_or_type(name: str, machine: Machine, image: Image = Image.COS) -> str | InstanceType:
-    """Just the name if the catalog says the same, so that a plan can cite the catalog and its date."""
-    return name if image is Image.COS and machine == known(name) else instance_type(name, machine, image)
+@cache
+def _usual_spot_share() -> float:
+    return median(
+        each.spot_price / each.price for each in shipped().machines.values() if each.price and each.spot_price
+    )
+
+
+def name_or_type(
+    name: str, machine: Machine, image: Image = Image.COS, *, max_pods: int = 0, spot_in: str = ""
+) -> str | InstanceType:
+    """Just the name if the catalog says the same, so that a plan can cite the catalog and its date.
+
+    `spot_in` is the zone of a spot machine. Each region has discounts of its own.
+    """
+    found, listed = instance_type(name, machine, image), known(name)
+    if max_pods:
+        found = dataclasses.replace(found, resources={**found.resources, "pods": max_pods})
+    if spot_in and region_of(spot_in) != shipped().region:
+        found = dataclasses.replace(found, spot_price_is_estimate=True)
+    return name if listed and found == instance_type(name, listed) else found
