@@ -16,7 +16,7 @@ from trimtab.planning.add_ons import with_add_ons
 from trimtab.planning.health import Health, too_many
 from trimtab.planning.membership import may_be, members
 from trimtab.planning.ownership import Ownership, ownerships
-from trimtab.planning.prices import estimated_price
+from trimtab.planning.prices import Estimator
 from trimtab.planning.readiness import State, lacks_labelled_gpu, startup_deadline, state_of
 from trimtab.planning.templates import SETTLING_SECONDS, Samples, Template, template_of
 
@@ -88,6 +88,11 @@ class Fleet:
         )
         # This stops removals only. Growth is judged by group and zone.
         self.healthy = not too_many(self.counts.unready, self.counts.registered, settings)
+        next_nodes = {state: state.template.node for state in self.groups.values() if state.template}
+        self._estimator = Estimator((state.group, node) for state, node in next_nodes.items())
+        for state, node in next_nodes.items():
+            known = state.group.hourly_price
+            state.price = self._estimator.price(state.group, node) if known is None else known
         self.prices = {name: self._price(name) for name in self.members}
 
     def group_of(self, node: str) -> GroupState | None:
@@ -111,9 +116,6 @@ class Fleet:
         drifted = [node for node in ready if self.members[node.name].instance.drift]
         samples = Samples(current, drifted, nodes)
         state.template = template_of(group, samples, self.snapshot, self.settings, self.clock.now)
-        if state.template:
-            size = state.template.node.capacity or state.template.node.allocatable
-            state.price = estimated_price(size) if group.hourly_price is None else group.hourly_price
         backoff = self.history.backoffs.get(group.name)
         state.backoff = backoff if backoff and self.clock.before(backoff.until) else None
         state.size = listed.target - sum(
@@ -233,4 +235,4 @@ class Fleet:
         price = group.prices_by_type.get(
             instance.instance_type or node.labels.get(INSTANCE_TYPE, ""), group.hourly_price
         )
-        return estimated_price(node.capacity or node.allocatable) if price is None else price
+        return self._estimator.price(group, node) if price is None else price

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trimtab.planning.board import Board, Source
+from trimtab.planning.board import Board
 from trimtab.planning.candidates import Candidate
 from trimtab.planning.demand import Demand, Offer
-from trimtab.planning.fleet import GroupState
 from trimtab.planning.kinds import kinds_of
 from trimtab.planning.packing.solve import pack
 from trimtab.planning.placing import carry_out, group_sizes, spare_room
 from trimtab.planning.removals import Change, Removals
+from trimtab.planning.trades import Trade, dearest, trades
 
 _ATTEMPTS = 3
 
@@ -27,23 +27,40 @@ def required_saving(candidate: Candidate, board: Board) -> float:
 
 def rearrange(removals: Removals, candidates: Sequence[Candidate]) -> Change | None:
     """A change that is worth its disruption, left in place on the board; or None, with the board as it was."""
+    whole = Change([])
+    for trade in trades(candidates, removals.board):
+        # A node that has gone or taken pods in an earlier trade is settled.
+        settled = {*(c.row for c in whole.leaving), *whole.moves.values()}
+        rest = [c for c in trade.candidates if c.row not in settled]
+        still_open = removals.board.open_sources() if whole.bought else trade.sources
+        sources = [source for source in trade.sources if source in still_open]
+        if rest and (change := _traded(removals, trade._replace(candidates=rest, sources=sources))):
+            whole = Change(
+                [*whole.leaving, *change.leaving], {**whole.moves, **change.moves}, [*whole.bought, *change.bought]
+            )
+    return whole if whole.leaving else None
+
+
+def _traded(removals: Removals, trade: Trade) -> Change | None:
     board = removals.board
     for _ in range(_ATTEMPTS):
         mark = board.layout.mark()
-        change, stuck = _attempt(removals, candidates)
-        bought = board.purchases()
-        saving = sum(c.price for c in change.leaving) - sum(_dearest(bought[row].group) for row in change.bought)
-        if not stuck and saving > max(sum(required_saving(c, board) for c in change.leaving), 1e-6):
+        change, stuck = _attempt(removals, trade)
+        purchases = board.purchases()
+        bought = [purchases[row] for row in change.bought]
+        saving = sum(c.price for c in change.leaving) - sum(dearest(source.group) for source in bought)
+        pays = saving > max(sum(required_saving(c, board) for c in change.leaving), 1e-6)
+        if not stuck and pays and trade.allows(change.leaving, bought, board):
             return change
         board.layout.revert(mark)
-        candidates = [candidate for candidate in candidates if candidate not in stuck]
-        if not stuck or not candidates:
+        trade = trade._replace(candidates=[c for c in trade.candidates if c not in stuck])
+        if not stuck or not trade.candidates:
             break
     return None
 
 
-def _attempt(removals: Removals, candidates: Sequence[Candidate]) -> _Outcome:
-    board, layout = removals.board, removals.board.layout
+def _attempt(removals: Removals, trade: Trade) -> _Outcome:
+    board, layout, candidates = removals.board, removals.board.layout, trade.candidates
     before = set(board.purchases())
     pods = removals.lift(candidates)
     stand_ins = {pod.key: pod for pod in pods}
@@ -52,14 +69,14 @@ def _attempt(removals: Removals, candidates: Sequence[Candidate]) -> _Outcome:
     offers = [
         Offer(
             c.row,
-            max(c.price - required_saving(c, board), 1e-6),
+            max(trade.worth_of(c) * (1 - board.settings.min_saving * c.disruption_cost), 1e-6),
             rows=(c.row,),
             residents=tuple(stand_ins[pod.key] for pod in c.movers),
         )
         for c in candidates
     ]
     offers += spare_room(board, kinds, avoid=[candidate.row for candidate in candidates])
-    offers += [Offer(source.row, _dearest(source.group), source) for source in _preferred(board)]
+    offers += [Offer(source.row, trade.cost_of(source, board), source) for source in trade.sources]
     demand = Demand(board, kinds, offers) if kinds else None
     bins = pack(demand.problem) if demand and len(demand.problem.demand) else []
 
@@ -77,17 +94,3 @@ def _attempt(removals: Removals, candidates: Sequence[Candidate]) -> _Outcome:
     moves = carry_out(board, demand, bins, list(stand_ins.values()), sizes)
     stuck = [candidate for candidate in leaving if any(pod.key not in moves for pod in candidate.movers)]
     return _Outcome(Change(leaving, moves, [row for row in board.purchases() if row not in before]), stuck)
-
-
-def _dearest(state: GroupState) -> float:
-    """A group of mixed types may launch any that it runs now, so a saving must hold for the dearest of them."""
-    prices = state.group.prices_by_type
-    instances = state.group.listed.instances if prices else ()
-    return max([state.price, *(prices.get(each.instance_type, 0) for each in instances if not each.drift)])
-
-
-def _preferred(board: Board) -> list[Source]:
-    """Savings never override a user's priorities: only the groups that they rank highest replace anything."""
-    sources = board.open_sources()
-    best = min((board.tiers[source.group.name] for source in sources), default=0)
-    return [source for source in sources if board.tiers[source.group.name] == best]

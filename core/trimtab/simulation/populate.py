@@ -16,6 +16,7 @@ from trimtab.model.policy import NodeCount
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.decide import decide
+from trimtab.planning.prices import basis_of
 from trimtab.simulation.budgets import PodBudget
 from trimtab.simulation.traits import Traits
 from trimtab.simulation.workloads import Workload
@@ -30,7 +31,10 @@ def first_plan(snapshot: Snapshot, now: float) -> Plan:
 def world_like(snapshot: Snapshot, *, seed: int, start: float, node_startup: float) -> World:
     cluster = snapshot.cluster
     statuses = first_plan(snapshot, start).groups
-    groups = {group.name: replace(group, hourly_price=statuses[group.name].hourly_price) for group in snapshot.groups}
+    groups = {
+        group.name: replace(group, hourly_price=statuses[group.name].hourly_price, price_basis=basis_of(group))
+        for group in snapshot.groups
+    }
     world = World(describe=lambda listed: replace(groups[listed.name], listed=listed), seed=seed, start=start)
     world.store.unseen_kinds = cluster.unseen_kinds
     for workload in _workloads(cluster):
