@@ -4,10 +4,13 @@ groups:
 - name: trimtab
   rules:
   - alert: TrimtabDown
-    expr: absent(trimtab_info)
+    # A dry run is enough only where no replica has acted for a week.
+    expr: |
+      absent(trimtab_info{dry_run="false"})
+      unless on () (trimtab_info unless on () last_over_time(trimtab_info{dry_run="false"}[7d]))
     for: 5m
     labels: {severity: critical}
-    annotations: {summary: No trimtab replica is being scraped.}
+    annotations: {summary: No trimtab replica that can act is being scraped.}
   - alert: TrimtabNoLeader
     expr: max without (instance, pod) (trimtab_leader and on (job, instance) trimtab_info{dry_run="false"}) == 0
     for: 5m

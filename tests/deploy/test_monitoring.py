@@ -87,6 +87,8 @@ def test_each_alert_fires_for_its_own_trouble_and_no_other(tmp_path):
         }
 
     cases = [case(well, []), case(dry_run | troubles["TrimtabPodsUnplaceable"], [])]
+    gone = {'trimtab_info{dry_run="false",%s}': "1+0x100"}
+    cases += [case(dry_run | gone, ["TrimtabDown"])]
     cases += [case(well | troubles[rule["alert"]], [rule["alert"]]) for rule in RULES]
     (tmp_path / "cases.yaml").write_text(
         yaml.dump({"rule_files": [str(ALERTS)], "evaluation_interval": "30m", "tests": cases})
