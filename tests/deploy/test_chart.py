@@ -34,13 +34,13 @@ EVERYTHING = {
 
 
 def helm(*arguments, values=None):
-    command = [conda_program("helm", "kubernetes-helm"), *arguments, "--values=-"]
-    return subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
+    command = [conda_program("helm", "kubernetes-helm"), *arguments, *([] if values is None else ["--values=-"])]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
 
 
 def render(**values):
     """Objects by kind."""
-    done = helm("template", "trimtab", CHART, values=values)
+    done = helm("template", "trimtab", CHART, "--no-hooks", values=values)
     assert done.returncode == 0, done.stderr
     return {each["kind"]: each for each in yaml.safe_load_all(done.stdout) if each}
 

@@ -51,7 +51,10 @@ def test_it_grows_steers_and_drains_within_the_role_of_cluster_autoscaler_s_char
     assert trimtab.terminate() == 0
     assert (scene.holder(), scene.api.find(STATUS)) == ("", None)
     requests = scene.plane.requests_by("chart")
-    assert [event["requestURI"] for event in requests if event["responseStatus"]["code"] == 403] == []
+    # That role may not look for autoscalers in other namespaces, which is tried once and then done without.
+    refused = [(e["verb"], e["objectRef"]["resource"]) for e in requests if e["responseStatus"]["code"] == 403]
+    assert refused == [("list", "leases")]
+    assert len(trimtab.events("go unseen")) == 1
     assert {"status", "eviction", "scale"} <= {
         event["objectRef"].get("subresource") for event in scene.writes_by("chart")
     }

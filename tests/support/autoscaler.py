@@ -29,7 +29,7 @@ AUTOSCALER_RIGHTS = (
     rule("", "pods/eviction", "create"),
     rule("", "events", "create patch"),
     rule("", "configmaps", "create update delete"),
-    rule("coordination.k8s.io", "leases", "get create update"),
+    rule("coordination.k8s.io", "leases", "get list create update"),
 )
 
 

@@ -48,6 +48,7 @@ COMMANDS = {
         ),
         Command("recommend", "Advise on requests, from usage.", _DECIDING),
         Command("hpa", "Print the HPAs that ScalingPolicy objects stand for.", (LOGGING,)),
+        Command("cleanup", "Lift the cordons and taints of a trimtab that is no longer running.", (LOGGING,)),
         Command("plugins", "List the installed plugins and their hooks.", (LOGGING,)),
         Command("completion", "Print a completion script for a shell.", (), "bash|zsh|fish"),
     )

@@ -16,10 +16,12 @@ from trimtab.cli.outputs import Outputs
 from trimtab.cli.reloading import ConfigReloader
 from trimtab.control.log import LogObserver
 from trimtab.control.loop import Controller
+from trimtab.control.rivals import Rivals
 from trimtab.control.runtime import ThreadRuntime
 from trimtab.kube.cache import Cache
 from trimtab.kube.lease import Lease, UnelectedLease
 from trimtab.kube.live import LiveCluster
+from trimtab.model.errors import TrimtabError
 from trimtab.plugin.describe import describe
 
 log = structlog.get_logger()
@@ -29,6 +31,7 @@ FLAGS = rightsizing.FLAGS
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # How long a kind may fail to list at start-up before the process exits, so that the failure shows as a crash.
 _SYNC_PATIENCE = 60
+_RIVAL_SECONDS = 5
 
 
 def main(options: Options) -> int:
@@ -42,12 +45,12 @@ def main(options: Options) -> int:
     # Until the loop runs there is nothing to undo, so a signal may simply interrupt whatever is being waited for.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        asyncio.run(_until_signalled(_start(options, stack)))
+        asyncio.run(_until_stopped(*_start(options, stack)))
     log.info("Stopped")
     return 0
 
 
-def _start(options: Options, stack: ExitStack) -> Controller:
+def _start(options: Options, stack: ExitStack) -> tuple[Controller, Rivals | None]:
     """Returns once this process may act. Closing `stack` stops all that it started."""
     dry_run = options["dry-run"]
     connections = stack.enter_context(closing(Connections(options, read_only=dry_run)))
@@ -70,9 +73,19 @@ def _start(options: Options, stack: ExitStack) -> Controller:
     listeners: list[Callable[[], None]] = []
     provider = connections.provider(guard, changed=lambda: _tell(listeners))
     cache.wait_until_synced(_SYNC_PATIENCE)
+    # Cluster Autoscaler makes way for no other, and neither does a process that takes part in no election.
+    wary = election is Lease and not options.drop_in
+    rivals = Rivals(client.guarded(guard), lease_settings(options), provider.groups) if wary else None
+    if rivals:
+        rivals.wait_until_none()
     lease.acquire()
+    # One may have come while this process was a standby. To wait now would be to hold a Lease that it waits for.
+    if rivals and (rival := rivals.find()):
+        raise _making_way(rival)
 
     observers = [LogObserver(), *outputs.lead(client.guarded(guard))]
+    if rivals:
+        observers.append(rivals)
     if sizing := rightsizing.configure(options):
         rightsizer = rightsizing.start(sizing, client.guarded(guard), lease, dry_run=dry_run)
         stack.callback(rightsizer.stop)
@@ -89,13 +102,29 @@ def _start(options: Options, stack: ExitStack) -> Controller:
         dry_run=dry_run,
     )
     listeners.append(controller.provider_changed)
-    return controller
+    return controller, rivals
 
 
-async def _until_signalled(controller: Controller) -> None:
+async def _until_stopped(controller: Controller, rivals: Rivals | None) -> None:
     for number in _STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, controller.stop)
+    watch = asyncio.create_task(_make_way(controller, rivals)) if rivals else None
     await controller.run()
+    if watch and watch.done():
+        raise _making_way(watch.result())
+
+
+async def _make_way(controller: Controller, rivals: Rivals) -> str:
+    while True:
+        await asyncio.sleep(_RIVAL_SECONDS)
+        with suppress(TrimtabError):
+            if rival := await ThreadRuntime().call(rivals.find):
+                controller.stop()
+                return rival
+
+
+def _making_way(rival: str) -> TrimtabError:
+    return TrimtabError(f"stopping, so as not to act beside another autoscaler: {rival}")
 
 
 def _tell(listeners: list[Callable[[], None]]) -> None:

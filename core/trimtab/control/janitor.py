@@ -63,14 +63,9 @@ class Janitor:
                 self._edit(name, lambda current: marks.softly_tainted(current, marks.DELETION_CANDIDATE, now))
 
     async def lift_all(self) -> None:
-        """On the way out. A drained node keeps its marks, since its instance may be terminating."""
-
-        def lift(current: Marks) -> Marks:
-            current = marks.untainted(marks.released(current), marks.RESERVED)
-            undone = marks.REMOVAL in current.annotations and not marks.is_drained(current)
-            return marks.staying(current) if undone else current
-
-        await asyncio.gather(*(self._site.try_edit(node.name, lift) for node in _marked(self._site.cluster.view())))
+        """On the way out."""
+        marked = _marked(self._site.cluster.view())
+        await asyncio.gather(*(self._site.try_edit(node.name, marks.undone) for node in marked))
 
     def _has_stray_marks(self, node: Node) -> bool:
         if marks.HOLD in node.annotations and node.name not in self._steering.holding:

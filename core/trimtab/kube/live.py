@@ -13,7 +13,7 @@ import msgspec
 from trimtab.kube.api_resources import UNFINISHED
 from trimtab.kube.cache import Cache
 from trimtab.kube.client import Client, Json
-from trimtab.kube.decode import Decoder
+from trimtab.kube.decode import Decoder, nodes
 from trimtab.kube.decode.unreadable import unreadable_pod
 from trimtab.kube.pacing import backoff
 from trimtab.model.cluster import Cluster
@@ -127,6 +127,35 @@ class LiveCluster:
                 raise
             return None
         return whole if whole["metadata"]["uid"] == pod.uid else None
+
+
+def marks_by_node(client: Client) -> dict[str, Marks]:
+    """For a command that keeps no cache."""
+    return {node.name: node.marks for node in map(_decode_node, client.items("/api/v1/nodes"))}
+
+
+def replace_marks(client: Client, name: str, edit: Callable[[Marks], Marks]) -> bool:
+    """As `edit_node`, with no cache. Returns whether anything was written."""
+    path = f"/api/v1/nodes/{name}"
+
+    def attempt() -> bool:
+        raw = client.read(path)
+        old, whole = _decode_node(raw).marks, _writable(raw)
+        if (new := edit(old)) != old:
+            _mark(whole, old, new)
+            client.write_raw("PUT", path, whole)
+        return new != old
+
+    try:
+        return _despite_conflicts(attempt)
+    except KubeError as error:
+        if error.status != 404:
+            raise
+        return False
+
+
+def _decode_node(raw: bytes | msgspec.Raw) -> Node:
+    return nodes.node(msgspec.json.decode(raw, type=nodes.NodeObject))
 
 
 def _despite_conflicts(attempt: Callable[[], T]) -> T:

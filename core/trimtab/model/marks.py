@@ -81,6 +81,17 @@ def staying(marks: Marks) -> Marks:
     return untainted(_lifted(marks, REMOVAL), TO_BE_DELETED)
 
 
+def shows_work(marks: Marks) -> bool:
+    """Whether a hold, a move or a removal of trimtab's is recorded on the node."""
+    return HOLD in marks.annotations or REMOVAL in marks.annotations or has_taint(marks, RESERVED)
+
+
+def undone(marks: Marks) -> Marks:
+    """A drained node keeps its marks, since its instance may be terminating."""
+    marks = untainted(released(marks), RESERVED)
+    return staying(marks) if REMOVAL in marks.annotations and not is_drained(marks) else marks
+
+
 def uncordoned(marks: Marks) -> Marks:
     # The taint that mirrors the cordon goes in the same update, or the scheduler would retry pods against it.
     return Marks(False, untainted(marks, CORDON_TAINT).taints, marks.annotations)

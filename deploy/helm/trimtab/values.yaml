@@ -15,8 +15,8 @@ dryRun: false
 # Nominate pending pods to the nodes that were bought for them.
 steer: true
 
-# Where the Lease and the status and priority ConfigMaps are. Use Cluster Autoscaler's --namespace and Lease, so that
-# the two never act together.
+# Where the Lease and the status and priority ConfigMaps are. With Cluster Autoscaler's --namespace and Lease, the
+# two take turns. With others, trimtab stands by while that one scales the same groups.
 stateNamespace: kube-system
 leaseName: cluster-autoscaler
 statusConfigMapName: cluster-autoscaler-status

@@ -23,6 +23,10 @@ namespace: {{ .Release.Namespace | quote }}
 labels: {{- include "trimtab.labels" . | nindent 2 }}
 {{- end }}
 
+{{- define "trimtab.leasesRule" -}}
+{apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ list "cluster-autoscaler" .Values.leaseName | uniq | toJson }}, verbs: [list]}
+{{- end }}
+
 {{/* The roles and probes follow the chart's own values, so the flags behind those cannot be set another way. */}}
 {{- define "trimtab.args" -}}
 {{- $own := dict

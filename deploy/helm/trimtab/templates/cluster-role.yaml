@@ -19,6 +19,9 @@ rules:
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
 {{- if $writes }}
+# Whether an autoscaler in another namespace scales the same groups.
+- {{ include "trimtab.leasesRule" . }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get]}
 # Taints, cordons, drains and events.
 - {apiGroups: [""], resources: [nodes], verbs: [get, update]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
