@@ -20,6 +20,8 @@ class Discount:
 class Settings:
     """Fields are named after Cluster Autoscaler's flags, where it has one."""
 
+    # Started as `cluster-autoscaler`, whose rules then decide whether a Job's pod may be evicted.
+    drop_in: bool = False
     cluster_name: str = ""
     namespace: str = "kube-system"
     scan_interval: float = 10

@@ -10,10 +10,9 @@ from trimtab.model.pods import Pod, PodShape, PodTerm
 from trimtab.model.settings import Settings
 from trimtab.model.times import format_time
 from trimtab.planning.fleet import Clock
+from trimtab.planning.owners import ANNOTATE, SAFE_TO_EVICT, not_replaced, workload
 from trimtab.scheduling.census import TermIndex
 
-_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-_ANNOTATE = f'annotate its pods {_SAFE_TO_EVICT}: "true"'
 _KNOWN_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet", "DaemonSet")
 _GRACE_MARGIN = 30
 
@@ -56,9 +55,8 @@ class Blockers:
         return self._by_expendable_pods(pods) if budgets else None
 
     def first_unmodelled(self, pods: Iterable[Pod]) -> Kept | None:
-        """All that keeps a node from a terminationGracePeriod."""
-        movers = (pod for pod in pods if pod.shape.unmodelled and must_move(pod, self._settings))
-        return next((self._unmovable(pod, budgets=False) for pod in movers), None)
+        """The one of these rules that a terminationGracePeriod does not override."""
+        return next(filter(None, (self._unmodelled(pod) for pod in pods if must_move(pod, self._settings))), None)
 
     def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
         """Those that evicting the pod would draw on."""
@@ -91,7 +89,7 @@ class Blockers:
         message = f"pod {pod.key} is annotated karpenter.sh/do-not-disrupt" + (
             f" until {format_time(until)}" if until else ""
         )
-        return Kept(Cause.POD_ANNOTATION, message, _workload(pod), "remove karpenter.sh/do-not-disrupt", until)
+        return Kept(Cause.POD_ANNOTATION, message, workload(pod), "remove karpenter.sh/do-not-disrupt", until)
 
     def _unmovable(self, pod: Pod, budgets: bool) -> Kept | None:
         if pod.rules.daemon or pod.rules.mirror:
@@ -99,10 +97,19 @@ class Blockers:
         if not must_move(pod, self._settings):
             # It is expendable, but it is still evicted, and the API server would refuse that.
             return self._by_its_budgets(pod, budgets)
+        by_owner = self._unmodelled(pod) or self._orphaned(pod) or not_replaced(pod, self._cluster)
+        return by_owner or self._by_its_rules(pod) or self._by_its_budgets(pod, budgets)
+
+    def _unmodelled(self, pod: Pod) -> Kept | None:
+        controller = self._cluster.controller_of(pod)
         if pod.shape.unmodelled:
-            message = f"pod {pod.key} {pod.shape.unmodelled}, so trimtab cannot tell where else it would run"
-            return Kept(Cause.UNMODELLED, message, _workload(pod), "give such pods a node group of their own")
-        return self._orphaned(pod) or self._by_its_rules(pod) or self._by_its_budgets(pod, budgets)
+            what = f"pod {pod.key} {pod.shape.unmodelled}"
+        elif controller and controller.template and controller.template.unmodelled:
+            what = f"the replacement for pod {pod.key} {controller.template.unmodelled}"
+        else:
+            return None
+        message = f"{what}, so trimtab cannot tell where else it would run"
+        return Kept(Cause.UNMODELLED, message, workload(pod), "give such pods a node group of their own")
 
     def _orphaned(self, pod: Pod) -> Kept | None:
         owner, settings = pod.rules.owner, self._settings
@@ -111,11 +118,11 @@ class Blockers:
         controller = self._cluster.controller_of(pod)
         if controller is None and owner.kind not in self._cluster.unseen_kinds:
             message = f"pod {pod.key} belongs to {owner.kind} {owner.name}, which does not exist"
-            return Kept(Cause.NO_CONTROLLER, message, _workload(pod), "delete the pods that it left behind")
+            return Kept(Cause.NO_CONTROLLER, message, workload(pod), "delete the pods that it left behind")
         replicas = controller.replicas if controller and owner.kind in _KNOWN_CONTROLLERS[:2] else None
         if replicas is not None and replicas < settings.min_replica_count:
-            message = f"{_workload(pod)} has {replicas} replicas, fewer than --min-replica-count"
-            return Kept(Cause.NO_CONTROLLER, message, _workload(pod), "add replicas, or lower --min-replica-count")
+            message = f"{workload(pod)} has {replicas} replicas, fewer than --min-replica-count"
+            return Kept(Cause.NO_CONTROLLER, message, workload(pod), "add replicas, or lower --min-replica-count")
         return None
 
     def _by_its_rules(self, pod: Pod) -> Kept | None:
@@ -124,23 +131,23 @@ class Blockers:
             return None
         if rules.safe_to_evict in ("false", "on-completion"):
             message = f"pod {pod.key} is annotated safe-to-evict: {rules.safe_to_evict}"
-            return Kept(Cause.POD_ANNOTATION, message, _workload(pod), f"remove the annotation {_SAFE_TO_EVICT}")
+            return Kept(Cause.POD_ANNOTATION, message, workload(pod), f"remove the annotation {SAFE_TO_EVICT}")
         if rules.owner is None:
             message = f"pod {pod.key} has no controller to replace it"
-            return Kept(Cause.NO_CONTROLLER, message, _workload(pod), f"run it from a controller, or {_ANNOTATE}")
+            return Kept(Cause.NO_CONTROLLER, message, workload(pod), f"run it from a controller, or {ANNOTATE}")
         if rules.owner.kind not in _KNOWN_CONTROLLERS and settings.skip_nodes_with_custom_controller_pods:
             message = f"pod {pod.key} belongs to a custom controller ({rules.owner.kind})"
-            fix = f"{_ANNOTATE}, or set --skip-nodes-with-custom-controller-pods=false"
-            return Kept(Cause.NO_CONTROLLER, message, _workload(pod), fix)
+            fix = f"{ANNOTATE}, or set --skip-nodes-with-custom-controller-pods=false"
+            return Kept(Cause.NO_CONTROLLER, message, workload(pod), fix)
         if pod.namespace == "kube-system" and settings.skip_nodes_with_system_pods and not self.budgets_of(pod):
             until = pod.created + settings.blocking_system_pod_distruption_timeout
             message = f"pod {pod.key} is a system pod with no PodDisruptionBudget"
-            kept = Kept(Cause.SYSTEM_POD, message, _workload(pod), "give it a PodDisruptionBudget", until)
+            kept = Kept(Cause.SYSTEM_POD, message, workload(pod), "give it a PodDisruptionBudget", until)
             return kept if self._clock.before(until) else None
         if rules.local_volumes and settings.skip_nodes_with_local_storage:
             volumes = ",".join(rules.local_volumes)
-            fix = f'if that data may be lost, annotate its pods {_SAFE_TO_EVICT}-local-volumes: "{volumes}"'
-            return Kept(Cause.LOCAL_STORAGE, f"pod {pod.key} has local storage ({volumes})", _workload(pod), fix)
+            fix = f'if that data may be lost, annotate its pods {SAFE_TO_EVICT}-local-volumes: "{volumes}"'
+            return Kept(Cause.LOCAL_STORAGE, f"pod {pod.key} has local storage ({volumes})", workload(pod), fix)
         return None
 
     def _by_its_budgets(self, pod: Pod, spent_blocks: bool) -> Kept | None:
@@ -157,10 +164,3 @@ class Blockers:
                     Cause.PDB, f"{subject} allows no disruption", subject, "add a replica, or loosen the budget"
                 )
         return None
-
-
-def _workload(pod: Pod) -> str:
-    owner, revision = pod.rules.owner, pod.shape.labels.get("pod-template-hash")
-    if owner and owner.kind == "ReplicaSet" and owner.name.endswith(f"-{revision}"):
-        return f"Deployment {pod.namespace}/{owner.name.removesuffix(f'-{revision}')}"
-    return f"{owner.kind} {pod.namespace}/{owner.name}" if owner else f"Pod {pod.key}"

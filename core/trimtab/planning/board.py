@@ -9,14 +9,14 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from trimtab.model import marks
-from trimtab.model.frozen import FrozenMap
 from trimtab.model.nodes import ZONE, Node
 from trimtab.model.pods import Pod
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, tier_of
 from trimtab.planning.fleet import Fleet, GroupState
 from trimtab.planning.readiness import State, once_started
-from trimtab.planning.templates import in_zone, named, overhead_pods, owner_key
+from trimtab.planning.stand_ins import StandIns
+from trimtab.planning.templates import SETTLING_SECONDS, in_zone, named, overhead_pods, owner_key
 from trimtab.scheduling.daemons import daemon_pods
 from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.table import Mask
@@ -58,8 +58,11 @@ class Board:
         self.reserved: dict[int, str] = {}
         self.assumptions: list[str] = []
         self._desperate = False
+        self.stand_ins = StandIns(self.cluster)
         starting = {name: node for name in self.cluster.nodes if (node := self._once_started(name))}
-        self.layout = Layout(self.cluster, nodes={**self.cluster.nodes, **starting}.values(), nominated=False)
+        self.layout = Layout(
+            self.cluster, nodes={**self.cluster.nodes, **starting}.values(), nominated=False, must_start=True
+        )
         self._prepare_rows(starting)
         for state in fleet.groups.values():
             self._add_awaited(state)
@@ -160,19 +163,7 @@ class Board:
         return mask
 
     def stand_in(self, pod: Pod) -> Pod:
-        """The pod that would replace an evicted one. It comes from its owner's template, which may ask for more."""
-        shape, controller = pod.shape, self.cluster.controller_of(pod)
-        wanted = controller.template.requests if controller and controller.template else {}
-        if larger := {name: amount for name, amount in wanted.items() if amount > shape.requests.get(name, 0)}:
-            shape = replace(shape, requests=FrozenMap({**shape.requests, **larger}))
-        node = self.cluster.nodes.get(pod.node or "")
-        if pod.claims and node and ZONE in node.labels and not self._knows_volumes(pod):
-            shape = replace(shape, node_selector=FrozenMap({**shape.node_selector, ZONE: node.labels[ZONE]}))
-        return replace(pod, shape=shape, node=None, nominated_node=None, running=True)
-
-    def _knows_volumes(self, pod: Pod) -> bool:
-        claims = [self.cluster.claims.get(f"{pod.namespace}/{name}") for name in pod.claims]
-        return all(claim and claim.volume in self.cluster.volumes for claim in claims)
+        return self.stand_ins.of(pod)
 
     def _once_started(self, name: str) -> Node | None:
         node = self.cluster.nodes[name]
@@ -185,12 +176,13 @@ class Board:
 
     def _prepare_rows(self, starting: dict[str, Node]) -> None:
         layout, cutoff = self.layout, self.settings.expendable_pods_priority_cutoff
+        loads = (load for load in map(self.cluster.load, layout.rows) if load.lowest_priority < cutoff)
+        low = (pod for load in loads for pod in load.pods if pod.shape.priority < cutoff)
+        layout.displace([pod for pod in low if not (pod.rules.daemon or pod.rules.mirror)])
         for name, row in layout.rows.items():
             load = self.cluster.load(name)
-            if load.lowest_priority < cutoff:
-                for pod in load.pods:
-                    if pod.shape.priority < cutoff and not (pod.rules.daemon or pod.rules.mirror):
-                        layout.lift(pod, row)
+            if layout.drivers.required and (name in starting or self._is_settling(layout.nodes[row])):
+                layout.drivers.expect(name, like=self._settled_sample(self.fleet.group_of(name)))
             if name in starting:
                 self.arriving[row] = self.fleet.groups[self.fleet.members[name].group.name]
                 there = {owner_key(pod) for pod in load.pods if pod.rules.daemon}
@@ -202,6 +194,14 @@ class Board:
         for key, reservation in sorted(self.fleet.history.reservations.items()):
             if reservation.node in layout.rows:
                 self.reserved[layout.rows[reservation.node]] = key
+
+    def _is_settling(self, node: Node) -> bool:
+        """A node's CSI drivers register only once it is ready."""
+        return self.fleet.clock.before(max(node.created, node.ready_changed) + SETTLING_SECONDS)
+
+    def _settled_sample(self, state: GroupState | None) -> str | None:
+        sample = state.template.sample if state and state.template else None
+        return sample.name if sample and sample.ready and not self._is_settling(sample) else None
 
     def _add_awaited(self, state: GroupState) -> None:
         zones, reservations = _zones(state), self.fleet.history.reservations
@@ -228,6 +228,8 @@ class Board:
         if zone and node.labels.get(ZONE) != zone:
             node = in_zone(node, zone)
         pods = overhead_pods(node, state.template.sample, self.cluster, self._daemon_sets)
+        if self.layout.drivers.required:
+            self.layout.drivers.expect(name, like=self._settled_sample(state))
         return self.layout.add_node(node, pods, present=present)
 
 

@@ -14,6 +14,7 @@ from trimtab.planning.blockers import Blockers, must_move
 from trimtab.planning.board import Board
 from trimtab.planning.disruption_cost import disruption_cost, utilization
 from trimtab.planning.fleet import GroupState
+from trimtab.planning.losses import Losses
 from trimtab.planning.readiness import State, gpus
 
 
@@ -63,6 +64,7 @@ class Screen:
         self._board, self._fleet, self._settings = board, board.fleet, board.settings
         self._allowance, self._expecting = allowance, expecting
         self.blockers = Blockers(board.cluster, board.settings, board.fleet.clock)
+        self._losses = Losses(board)
 
     def examine(self, node: Node) -> Candidate | Kept:
         group = self._fleet.group_of(node.name)
@@ -77,7 +79,8 @@ class Screen:
             if busy:
                 return busy
         overrides = reason is not None and policy is not None and policy.termination_grace_period is not None
-        if blocked := self.blockers.first_unmodelled(pods) if overrides else self.blockers.first(pods):
+        by_pods = self.blockers.first_unmodelled(pods) if overrides else self.blockers.first(pods)
+        if blocked := by_pods or self._losses.first(node, pods, forced=overrides):
             return blocked
         movers = tuple(pod for pod in pods if must_move(pod, self._settings))
         if reason is None:
@@ -86,6 +89,7 @@ class Screen:
             detail = "it is not ready" if unready else detail if movers else "it has no pods to move"
         if reason is Reason.UNDERUTILIZED and policy and policy.consolidation is Consolidation.WHEN_EMPTY:
             return Kept(Cause.BUSY, "it has pods, and its policy is WhenEmpty")
+        self._losses.allow_for(movers)
         expire_after = policy.expire_after if policy else float("inf")
         return Candidate(
             node=node,

@@ -27,11 +27,13 @@ class Kind:
     def is_plain(self) -> bool:
         """Whether room is all that other pods can take from it."""
         shape = self.shape
-        return not (self.counted_in or shape.spread or shape.anti_affinity or shape.host_ports or self.pods[0].claims)
+        rules = self.counted_in or shape.spread or shape.anti_affinity or shape.host_ports or self.pods[0].claims
+        # The packer is offered the room of expendable pods.
+        return shape.preempts and not rules
 
 
 def kinds_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[Kind], list[Pod]]:
-    """The kinds, and the pods whose affinity for one another no packing problem expresses."""
+    """The kinds, and the pods whose affinity for one another, or shared disk, no packing problem expresses."""
     shapes = dict.fromkeys(pod.shape for pod in pods)
     counting, attracting = TermIndex(layout.cluster), TermIndex(layout.cluster)
     for shape in shapes:
@@ -47,7 +49,8 @@ def kinds_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[Kind], list[Pod]
     entangled: list[Pod] = []
     for pod in pods:
         shape = pod.shape
-        if unsettled and (unsettled.intersection(shape.affinity) or _shares_node(attracts[shape])):
+        attracted = unsettled and (unsettled.intersection(shape.affinity) or _shares_node(attracts[shape]))
+        if attracted or (pod.claims and layout.sharing.claims_of(pod)):
             entangled.append(pod)
             continue
         if (shape, pod.claims) not in known:
@@ -80,4 +83,4 @@ def _identity(kind: Kind, pod: Pod) -> Hashable:
         shape.tolerations,
     )
     rules = shape.host_ports, shape.anti_affinity, spread, kind.counted_in
-    return shape.requests, kind.allowed.tobytes(), kind.attachments, bool(pod.claims), rules
+    return shape.requests, kind.allowed.tobytes(), kind.attachments, bool(pod.claims), shape.preempts, rules

@@ -153,7 +153,7 @@ def _one_pass(board: Board, pods: Sequence[Pod], sources: Sequence[Source]) -> P
         fits = layout.would_fit(pod)
         row = _tightest(board, fits & layout.present)
         suitable = [source for source in sources if fits[source.row]] if row is None else []
-        if suitable and (source := _best_buy(board, suitable, wanted, _with_followers(board, pod.shape, shapes))):
+        if suitable and (source := _best_buy(board, suitable, wanted, _with_followers(board, pod, shapes))):
             mark, row = layout.mark(), board.buy(source)
             # The new node is a topology domain too, which can change the answer.
             if not layout.would_fit(pod)[row]:
@@ -174,9 +174,10 @@ def _tightest(board: Board, fits: Mask) -> int | None:
     return int(rows[board.layout.free(CPU)[rows].argmin()]) if len(rows) else None
 
 
-def _with_followers(board: Board, leader: PodShape, shapes: Counter[PodShape]) -> Resources:
+def _with_followers(board: Board, pod: Pod, shapes: Counter[PodShape]) -> Resources:
     """Its own requests, and those of its share of the pods that must be on the same node as one like it."""
-    together = [leader.requests]
+    leader = pod.shape
+    together = [leader.requests, *(other.shape.requests for other in board.layout.sharing.partners(pod))]
     for shape, count in shapes.items():
         if any(term.topology_key == HOSTNAME and selects(term, leader, board.cluster) for term in shape.affinity):
             together += [shape.requests] * (count - 1 if shape == leader else math.ceil(count / shapes[leader]))

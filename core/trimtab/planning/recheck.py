@@ -15,6 +15,7 @@ from trimtab.planning.blockers import Blockers, must_move
 from trimtab.planning.board import Board
 from trimtab.planning.candidates import by_annotations
 from trimtab.planning.fleet import Clock, Fleet
+from trimtab.planning.losses import Losses
 from trimtab.planning.one_by_one import as_planned, in_order, into_free_room
 from trimtab.planning.zone_levels import ZoneLevels
 
@@ -36,11 +37,13 @@ def recheck(
 ) -> Rechecked:
     """`pods` are those on each node just now. They keep their planned destinations where they can."""
     board = Board(Fleet(snapshot, settings, Clock(now)))
-    blockers = Blockers(board.cluster, settings, board.fleet.clock)
+    blockers, losses = Blockers(board.cluster, settings, board.fleet.clock), Losses(board)
     objections: dict[str, str] = {}
     for removal in removals:
-        if why := _by_its_group(board, removal) or _by_its_pods(board, blockers, removal, pods[removal.name]):
+        if why := _by_its_group(board, removal) or _by_its_pods(board, blockers, losses, removal, pods[removal.name]):
             objections[removal.name] = why
+        else:
+            losses.allow_for(pods[removal.name])
     objections |= _over_budget(board, removals, objections)
     objections |= _uneven(board.fleet, removals, objections)
     for row in board.arriving:
@@ -101,12 +104,12 @@ def _uneven(fleet: Fleet, removals: Sequence[Removal], staying: Collection[str])
     return objections
 
 
-def _by_its_pods(board: Board, blockers: Blockers, removal: Removal, pods: Sequence[Pod]) -> str | None:
+def _by_its_pods(board: Board, blockers: Blockers, losses: Losses, removal: Removal, pods: Sequence[Pod]) -> str | None:
     node = board.cluster.nodes[removal.name]
     if not removal.pods and (arrived := next((pod for pod in pods if must_move(pod, board.settings)), None)):
         return f"pod {arrived.key} has arrived on it"
     by_pods = blockers.first(pods, budgets=False) if removal.force_after is None else blockers.first_unmodelled(pods)
-    kept = by_annotations(node) or by_pods
+    kept = by_annotations(node) or by_pods or losses.first(node, pods, forced=removal.force_after is not None)
     return kept.message if kept else None
 
 

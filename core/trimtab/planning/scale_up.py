@@ -88,8 +88,7 @@ def _nomination_holds(board: Board, pod: Pod, row: int) -> bool:
     layout = board.layout
     if layout.closed[row]:
         return False
-    has_room = all(layout.free(resource)[row] >= amount for resource, amount in pod.shape.requests.items())
-    return has_room or board.cluster.load(layout.nodes[row].name).has_terminating
+    return layout.has_room(pod, row) or board.cluster.load(layout.nodes[row].name).has_terminating
 
 
 def _why_ignored(board: Board, pod: Pod) -> str | None:

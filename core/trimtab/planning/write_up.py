@@ -137,6 +137,7 @@ def _about_groups(board: Board) -> Iterator[str]:
 def _assumptions(board: Board, growth: ScaleUp) -> Iterator[str]:
     yield from board.fleet.snapshot.assumptions
     yield from board.assumptions
+    yield from board.stand_ins.assumptions()
     yield from _about_groups(board)
     for row, source in board.purchases().items():
         zonal = (

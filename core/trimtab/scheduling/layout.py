@@ -11,7 +11,9 @@ from trimtab.model.nodes import Node
 from trimtab.model.pods import HostPort, Pod, PodShape
 from trimtab.model.quantity import PODS, describe
 from trimtab.scheduling.census import Census
+from trimtab.scheduling.drivers import Drivers
 from trimtab.scheduling.node_filter import selected, tolerated, why_unsuited
+from trimtab.scheduling.sharing import Sharing
 from trimtab.scheduling.table import Integers, Mask, NodeTable, Verdict
 from trimtab.scheduling.topology import Topology
 from trimtab.scheduling.volumes import Volumes
@@ -22,9 +24,13 @@ class Layout:
 
     `nodes` stands in for the cluster's own. A row can be *closed*: it is being drained, so it takes no pods but is
     still a topology domain. Or it can be absent: no part of the cluster, but there to be asked about.
+
+    With `must_start`, a pod does not fit where the scheduler would bind it but its volume could not be attached.
     """
 
-    def __init__(self, cluster: Cluster, *, nodes: Iterable[Node] | None = None, nominated: bool = True) -> None:
+    def __init__(
+        self, cluster: Cluster, *, nodes: Iterable[Node] | None = None, nominated: bool = True, must_start: bool = False
+    ) -> None:
         self.cluster = cluster
         self.table = NodeTable(sorted(cluster.nodes.values() if nodes is None else nodes, key=lambda node: node.name))
         self.nodes, self.rows = self.table.nodes, self.table.rows
@@ -33,6 +39,11 @@ class Layout:
         self._census = Census(cluster, dict(self.rows))
         self.topology = Topology(cluster, self.table, self._census)
         self.volumes = Volumes(cluster, self.table, self.pods_on)
+        self.drivers = Drivers(cluster)
+        self.sharing = Sharing(cluster, self.table)
+        self._must_start = must_start
+        # The same layout with the displaced pods still there, which is what a pod that never preempts meets.
+        self._crowded: Layout | None = None
         self._changed_pods: dict[int, list[Pod]] = {}
         self._ports: dict[HostPort, Counter[int]] | None = None
         self._undo: list[Callable[[], None]] = []
@@ -52,6 +63,10 @@ class Layout:
         """Negative on an overcommitted node. Callers must not change it."""
         return self.table.numbers(("free", resource), partial(self._free_on, resource))
 
+    def has_room(self, pod: Pod, row: int) -> bool:
+        met = self._met_by(pod)
+        return all(met.free(resource)[row] >= amount for resource, amount in pod.shape.requests.items())
+
     def fits(self, pod: Pod) -> Mask:
         """The rows where kube-scheduler would put the pod."""
         passes = self.would_fit(pod) & self.present
@@ -62,7 +77,7 @@ class Layout:
     def would_fit(self, pod: Pod, *, spread: bool = True) -> Mask:
         """As `fits`, nominations aside, and judging each absent row as if it alone were added."""
         passes = ~self.closed
-        for verdict in self._verdicts(pod, spread=spread):
+        for verdict in self._met_by(pod)._verdicts(pod, spread=spread):
             passes &= verdict.passes
         return passes
 
@@ -72,7 +87,7 @@ class Layout:
 
     def objections(self, pod: Pod, rows: Iterable[int]) -> list[str | None]:
         """As `why_not` for many rows at the price of one, nominations aside."""
-        verdicts = list(self._verdicts(pod))
+        verdicts = list(self._met_by(pod)._verdicts(pod))
         return [
             "is being drained"
             if self.closed[row]
@@ -83,12 +98,25 @@ class Layout:
     def add_node(self, node: Node, pods: Iterable[Pod] = (), *, present: bool = True) -> int:
         row = self.table.append(node)
         self._changed_pods[row] = []
+        if self._crowded:
+            self._crowded.add_node(node)
         self.present = np.append(self.present, False)
         self.closed = np.append(self.closed, False)
         self.set_present(row, present)
         for pod in pods:
             self.place(pod, row)
         return row
+
+    def displace(self, pods: Sequence[Pod]) -> None:
+        """Lift bound pods for good, since others would preempt them. It must come before any other change."""
+        cluster, crowded = self.cluster, None
+        shapes = (*cluster.bound, *(pod.shape for pod in cluster.unbound.values())) if pods else ()
+        if not all(shape.preempts for shape in shapes):
+            crowded = Layout(cluster, nodes=self.nodes, nominated=False, must_start=self._must_start)
+            crowded.drivers = self.drivers
+        for pod in pods:
+            self._move(pod, self.rows[pod.node or ""], -1)
+        self._crowded = crowded
 
     def place(self, pod: Pod, row: int) -> None:
         self._move(pod, row, 1)
@@ -117,6 +145,12 @@ class Layout:
         """Put all since the mark beyond the reach of `revert`."""
         del self._undo[mark:]
 
+    def _met_by(self, pod: Pod) -> "Layout":
+        if pod.shape.preempts or self._crowded is None:
+            return self
+        self._crowded.present, self._crowded.closed = self.present, self.closed
+        return self._crowded
+
     def _flag(self, name: str, row: int, value: bool) -> None:
         old = bool(getattr(self, name)[row])
         getattr(self, name)[row] = value
@@ -126,11 +160,16 @@ class Layout:
     def _move(self, pod: Pod, row: int, change: int) -> None:
         self._count(pod, row, change)
         if pod.claims:
-            self.volumes.promise(pod, row if change > 0 else None)
+            for layout in filter(None, (self, self._crowded)):
+                layout.volumes.promise(pod, row if change > 0 else None)
 
     def _count(self, pod: Pod, row: int, change: int) -> None:
+        if self._crowded:
+            self._crowded._count(pod, row, change)
         if pod.claims:
             self.volumes.count(pod, row, change)
+            if self._must_start:
+                self.sharing.count(pod, row, change)
         self._census.count(pod, row, change)
         for port in pod.shape.host_ports:
             self._ports_in_use()[port][row] += change
@@ -159,12 +198,12 @@ class Layout:
         if not rivals:
             return None
         # The scheduler decides whether to run its affinity filter before it looks at nominations.
-        affinity = self.topology.has_affinities(pod.shape, self.present)
+        affinity = self._met_by(pod).topology.has_affinities(pod.shape, self.present)
         neighbours = [row for rival in rivals if rival.namespace == pod.namespace]
         # Counted but not placed, since a nomination sets no free volume aside.
         for rival in rivals:
             self._count(rival, row, 1)
-        verdicts = self._verdicts(pod, affinity=affinity, nominees=neighbours)
+        verdicts = self._met_by(pod)._verdicts(pod, affinity=affinity, nominees=neighbours)
         objection = next((verdict.explain(row) for verdict in verdicts if not verdict.passes[row]), None)
         for rival in rivals:
             self._count(rival, row, -1)
@@ -184,6 +223,10 @@ class Layout:
         if pod.claims:
             yield from self.volumes.placeable(pod)
             yield from self.volumes.attachable(pod)
+            if self.drivers.required:
+                yield from self.drivers.installed(self.table, (driver for driver, _ in self.volumes.attachments(pod)))
+            if self._must_start:
+                yield from self.sharing.together(pod)
         if affinity:
             yield from self.topology.affinity(shape, self.present)
         if spread:
