@@ -30,6 +30,8 @@ _SEEING = (
     rule("apps", "deployments replicasets statefulsets daemonsets", "list watch"),
     rule("batch", "jobs cronjobs", "list watch"),
     rule("autoscaling", "horizontalpodautoscalers", "list watch"),
+    rule("", "resourcequotas", "list watch"),
+    rule("coordination.k8s.io", "leases", "get") | {"resourceNames": ["vpa-admission-controller"]},
     rule("*", "*/scale", "get"),
     rule("metrics.k8s.io", "pods", "list"),
 )
@@ -41,7 +43,6 @@ RIGHTS = {
     ),
     "--vpa-updater": (
         *_SEEING,
-        rule("coordination.k8s.io", "leases", "get") | {"resourceNames": ["vpa-admission-controller"]},
         rule("", "pods", "get"),
         rule("", "events pods/eviction", "create"),
         rule("", "pods/resize", "patch"),

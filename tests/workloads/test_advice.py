@@ -8,13 +8,14 @@ from tests.support.sized import DAY, HOUR, NOW, WEB, container, pod, pods, sampl
 from trimtab.model.nodes import Taint
 from trimtab.model.plan import GroupStatus, Plan
 from trimtab.model.quantity import GIB, MIB
+from trimtab.workloads.admission import Admission
 from trimtab.workloads.backtest import Trace, backtest
 from trimtab.workloads.history import Kill, UsageHistory
 from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.limits import resized
-from trimtab.workloads.objects import ContainerPolicy, Hpa, LimitRange, Ref, Workload
+from trimtab.workloads.objects import ContainerPolicy, Hpa, Ref, Workload
 from trimtab.workloads.offers import Offers
 from trimtab.workloads.recommender import Note, recommend
+from trimtab.workloads.sizing import resized
 from trimtab.workloads.strategies import STRATEGIES, cost
 
 
@@ -179,7 +180,7 @@ def test_a_quiet_majority_does_not_hide_oom_kills(maximum, kills_stop):
             history.record_kills([Kill(WEB, "main", p.uid, now, limit, limit) for p in running[:2]], now)
         result = advise(history, running, strategy=cost, now=now, policies=policies)
         targets = {"main": result.advice["main"].target}
-        (main,) = resized(running[0], targets, result.vpa, LimitRange(), history.recent_memory(WEB))
+        (main,) = resized(running[0], targets, result.vpa, Admission(), history.peaks(WEB)).containers
         limits.append(main.limits["memory"] // MIB)
     assert limits[0] > 256
     assert (last_kill < NOW + 2 * DAY) == kills_stop
@@ -193,7 +194,7 @@ def test_a_limit_at_which_a_few_of_many_replicas_were_killed_is_not_lowered(stra
     history.record([sample(uid=each.uid) for each in running])
     history.record_kills([Kill(WEB, "main", each.uid, NOW, GIB, GIB) for each in running[:2]], NOW)
     target = advise(history, running, strategy=strategy).advice["main"].target
-    (main,) = resized(running[0], {"main": target}, vpa(), LimitRange(), history.recent_memory(WEB))
+    (main,) = resized(running[0], {"main": target}, vpa(), Admission(), history.peaks(WEB)).containers
     assert main.limits["memory"] == max(target["memory"], GIB)
     assert (target["memory"] == 250 * MIB) == (strategy is not cost)
 

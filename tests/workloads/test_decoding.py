@@ -118,3 +118,11 @@ def test_an_eviction_for_memory_counts_as_a_kill_at_what_was_used():
     assert list(found) == [Kill(WEB, "main", "web-0", NOW, 2**30), Kill(WEB, "other", "web-0", NOW, 5 * 2**30)]
     annotations["starved_resource"] = "ephemeral-storage"
     assert usage.decode_eviction(json.dumps(event).encode()) is None
+
+
+def test_a_startup_boost_lasts_as_long_as_its_containers_policy_or_else_the_vpa_says():
+    def boost(seconds):
+        return {"startupBoost": {"cpu": {"type": "Factor", "factor": 2, "durationSeconds": seconds}}}
+
+    found = decode(rightsizing.vpa("web", **boost(30), **container_policy(containerName="main", **boost(90))))
+    assert (found.boosted_for("main"), found.boosted_for("proxy")) == (90, 30)

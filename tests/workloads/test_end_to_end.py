@@ -88,6 +88,8 @@ def scene(control_plane, kubelets, metrics, run_trimtab):
 
 
 ADVISED = {"cpu": "587m", "memory": "1238659775"}
+# What a pod is given, in round units.
+RESIZED = ADVISED | {"memory": "1182Mi"}
 
 
 def test_a_vpa_gets_advice_pods_are_resized_and_history_survives_a_restart(scene):
@@ -101,11 +103,11 @@ def test_a_vpa_gets_advice_pods_are_resized_and_history_survives_a_restart(scene
     trimtab = scene.start("--vpa-recommender", "--vpa-updater")
 
     eventually(lambda: scene.targets() == {"main": ADVISED, "proxy": ADVISED}, "advice", timeout=60)
-    resized = {"requests": ADVISED, "limits": {"memory": "1857989662"}}
+    resized = {"requests": RESIZED, "limits": {"memory": "1773Mi"}}
     eventually(lambda: scene.sizes() == [resized] * 2, "both resizes")
     after = scene.kubelets.running("web")
     assert [pod["metadata"]["uid"] for pod in after] == [pod["metadata"]["uid"] for pod in before]
-    assert after[0]["spec"]["initContainers"][0]["resources"] == {"requests": ADVISED}
+    assert after[0]["spec"]["initContainers"][0]["resources"] == {"requests": RESIZED}
     assert "main cpu from 100m to 587m" in scene.events("Resized")
     assert condition(scene.api.get(f"{VPAS}/web"), "LowConfidence")["status"] == "True"
     assert "does not exist" in condition(scene.api.get(f"{VPAS}/missing"), "ConfigUnsupported")["message"]
@@ -129,7 +131,7 @@ def test_a_stuck_resize_is_reported_and_evicts_only_once_the_webhook_is_live(sce
     victim = scene.deploy()[0]
     scene.api.create(rightsizing.vpa("web"))
     scene.start("--vpa-recommender", "--vpa-updater")
-    eventually(lambda: [size["requests"] for size in scene.sizes()] == [ADVISED] * 2, "both resizes", timeout=60)
+    eventually(lambda: [size["requests"] for size in scene.sizes()] == [RESIZED] * 2, "both resizes", timeout=60)
     infeasible = {"type": "PodResizePending", "status": "True", "reason": "Infeasible"}
     granted = {"name": "main", "resources": victim["spec"]["containers"][0]["resources"]}
     conditions = [*scene.api.get(victim)["status"]["conditions"], infeasible]
@@ -160,7 +162,7 @@ def test_a_restart_waits_for_its_budget_and_a_vpa_that_yields_says_so(scene):
         eventually(lambda words=words: words in scene.events("NotResized"), words, timeout=60)
     assert scene.sizes() == [container["resources"]] * 2
     scene.api.patch(budget, {"spec": {"minAvailable": 1}})
-    eventually(lambda: [size["requests"] for size in scene.sizes()] == [ADVISED] * 2, "both resizes", timeout=60)
+    eventually(lambda: [size["requests"] for size in scene.sizes()] == [RESIZED] * 2, "both resizes", timeout=60)
 
 
 def test_a_memory_only_policy_gives_an_hpa_that_the_real_controller_follows(scene):
@@ -218,6 +220,11 @@ def test_history_loads_from_a_real_prometheus(scene, tmp_path, capsys):
         assert history.workloads() == [WEB]
         assert history.facts.records["samples"][0] == pytest.approx(26 * 60, abs=10)
 
+        earlier = UsageHistory()
+        Prometheus(address).load(earlier, WEB, [], now - 3600, now)
+        assert now - 2 * DAY < earlier.facts.records["peaks_since"][0] < now - DAY
+        assert earlier.facts.records["first"][0] > now - 3601
+
         flags = ["recommend", f"--kubeconfig={scene.plane.kubeconfig}"]
         assert main([*flags, "-o", "json"]) == 0
         assert [advice["enoughHistory"] for advice in json.loads(capsys.readouterr().out)["advice"]] == [False]
@@ -257,3 +264,17 @@ def test_a_missing_right_is_named_and_nodes_are_scaled_all_the_same(scene):
         assert rule in warning["error"]
     assert scene.targets() == {}
     assert len(scene.capi.launched) == 1
+
+
+def test_without_the_right_to_read_quotas_no_template_is_advised_to_grow(scene):
+    scene.deploy()
+    scene.api.create(rightsizing.vpa("web"))
+    trimtab = scene.start("--vpa-recommender", "--vpa-updater", user="no-quotas", without="resourcequotas")
+    # The API server holds a resize to the quotas itself.
+    eventually(lambda: [size["requests"] for size in scene.sizes()] == [RESIZED] * 2, "both resizes", timeout=60)
+    (warning,) = trimtab.events("ResourceQuotas cannot be read, so no new pod is given a larger size")
+    assert "resources: [resourcequotas]" in warning["error"]
+    renewed = {"renewTime": format_time(time.time()).replace("Z", ".000000Z")}
+    name = WEBHOOK_LEASE.rpartition("/")[2]
+    scene.api.create(objects.resource("coordination.k8s.io/v1", "Lease", name, renewed, namespace="kube-system"))
+    eventually(lambda: scene.targets() == {"main": {"cpu": "100m", "memory": "128Mi"}}, "the template's size")

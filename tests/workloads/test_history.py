@@ -1,5 +1,6 @@
 """Learning, saving and forgetting."""
 
+import json
 import pickle
 
 import numpy as np
@@ -18,6 +19,10 @@ from trimtab.workloads.strategies import STRATEGIES, cost, estimate_rows, vpa
 
 def estimates(history, strategy, now=NOW):
     return estimate_rows(history, np.array([history.row(WEB, "main")]), np.array([1]), strategy, now)[0]
+
+
+def peak(history, resource="memory"):
+    return history.peaks(WEB)["main", resource]
 
 
 def varied_trace():
@@ -46,7 +51,7 @@ def test_a_replay_teaches_what_live_samples_do(strategy):
     varied_trace().replay(replayed, replayed.row(WEB, "main"))
     live = recorded(varied_trace())
     assert estimates(replayed, strategy).tolist() == estimates(live, strategy).tolist()
-    assert replayed.recent_memory(WEB) == live.recent_memory(WEB)
+    assert replayed.peaks(WEB) == live.peaks(WEB)
 
 
 def test_a_quiet_night_does_not_outweigh_a_week_that_was_loaded_in_coarser_steps():
@@ -120,7 +125,7 @@ def test_history_from_vpa_outweighs_the_next_sample_and_any_outdated_annotation(
     history.record([sample(NOW + 60, cpu=4, memory="1Mi")])
     assert estimates(history, vpa)[:, 1].tolist() == [1168, 1168723596]
     assert 1016 <= estimates(history, cost)[0, 1] <= 1168
-    assert history.recent_memory(WEB)["main"] == pytest.approx(1.016e9, rel=0.01)
+    assert peak(history).amount == pytest.approx(1.016e9, rel=0.01)
 
 
 @pytest.mark.parametrize("inherited", [False, True], ids=["seen live", "before VPA's last checkpoint"])
@@ -131,10 +136,10 @@ def test_a_container_that_was_killed_has_used_its_limit(request_, inherited):
     if inherited:
         history.infer_extras(0)
     history.record_kills([Kill(WEB, "main", "web-0", NOW - 100, request_, 1024 * MIB)], NOW)
-    assert history.recent_memory(WEB) == {"main": 1024 * MIB}
-    for day in range(1, 15):
+    assert peak(history).amount == 1024 * MIB
+    for day in range(1, 71):
         history.record([sample(NOW + day * DAY, memory="100Mi")])
-    assert history.recent_memory(WEB) == {"main": 100 * MIB}
+    assert peak(history).amount == 100 * MIB
 
 
 @pytest.mark.parametrize("weekday", range(7))
@@ -147,7 +152,35 @@ def test_a_weekly_peak_is_recent_until_the_next(source, weekday):
         trace.replay(history, history.row(WEB, "main"))
     elif source != "live":
         restore(history, WEB, "main", Checkpoint(save(recorded(trace), 0, times[-1]).status))
-    assert history.recent_memory(WEB)["main"] == pytest.approx(3000 * MIB, rel=0.05)
+    assert peak(history).amount == pytest.approx(3000 * MIB, rel=0.05)
+
+
+@pytest.mark.parametrize("start", range(0, 35, 5))
+def test_a_monthly_peak_is_remembered_through_daily_restarts(start):
+    history = UsageHistory()
+    for day in range(36):
+        now = NOW + (start + day) * DAY
+        history.record([sample(now, cpu="100m" if day else 3, memory="200Mi" if day else "3000Mi")])
+        saved, history = save(history, 0, now), UsageHistory()
+        restore(history, WEB, "main", saved)
+        assert (peak(history), peak(history, "cpu")) == ((3000 * MIB, day >= 31), (3000, day >= 7))
+
+
+@pytest.mark.parametrize("annotated", [True, False], ids=["an annotation with no CPU peak", "VPA's own"])
+def test_a_checkpoint_that_kept_no_monthly_peaks_opens_whole_but_vouches_for_no_lower_limit(annotated):
+    history, restored = UsageHistory(), UsageHistory()
+    for day in range(-40, 1):
+        history.record([sample(NOW + day * DAY, cpu=2, memory="1Gi")])
+    saved = save(history, 0, NOW)
+    extras = json.loads(saved.annotation)
+    facts = {"week": 2922, "peak": 2e9, "earlier_peak": 3e9, "kills_counted_until": NOW, "too_little": 1e9}
+    extras["facts"] = facts | {"too_little_at": NOW}
+    restore(restored, WEB, "main", Checkpoint(saved.status, json.dumps(extras) * annotated))
+    assert 2000 <= peak(restored, "cpu").amount < 2200
+    assert not any(each.complete for each in restored.peaks(WEB).values())
+    if annotated:
+        assert extras["version"] == 1
+        assert {name: restored.facts.records[0][name] for name in extras["facts"]} == extras["facts"]
 
 
 UNREADABLE = {

@@ -9,6 +9,7 @@ from tests.support import objects, rightsizing
 from tests.support.sized import DAY, NOW
 from trimtab.cli import usage_csv
 from trimtab.cli.main import main
+from trimtab.model.quantity import parse_resources
 
 HEADER = "series,unix_seconds,cpu_cores,memory_bytes"
 CLEAN = f"{HEADER}\nweb,1767225600,1.234,268435456\nweb,1767225900,0.5,536870912\n"
@@ -150,11 +151,12 @@ def test_savings_come_from_the_planner_and_say_that_they_need_the_patches(recomm
 
 def test_a_patch_keeps_the_ratio_of_limits_and_puts_a_sidecar_in_its_own_list(recommend):
     proxy = {"name": "proxy", "restartPolicy": "Always", "resources": {"requests": {"cpu": "500m"}}}
-    usage = steady("default/web/main", 0.5) + steady("default/Deployment/web/proxy", 0.1, 2**20).removeprefix(HEADER)
+    usage = steady("default/web/main", 0.5, days=32)
+    usage += steady("default/Deployment/web/proxy", 0.1, 2**20).removeprefix(HEADER)
     _, out, _ = recommend(usage, "-o", "patch", "--strategy=vpa", cluster=shop(sidecars=[proxy]))
     patch = yaml.safe_load(out)
     assert (patch["kind"], patch["metadata"]) == ("Deployment", {"name": "web", "namespace": "default"})
-    main_size = {"requests": {"cpu": "587m", "memory": "1238659775"}, "limits": {"memory": "1857989662"}}
+    main_size = {"requests": {"cpu": "587m", "memory": "1182Mi"}, "limits": {"memory": "1773Mi"}}
     assert patch["spec"]["template"]["spec"] == {
         "containers": [{"name": "main", "resources": main_size}],
         "initContainers": [{"name": "proxy", "resources": {"requests": {"cpu": "126m", "memory": "125Mi"}}}],
@@ -212,9 +214,9 @@ def test_memory_that_could_be_in_kib_is_questioned(recommend):
 
 def test_a_series_a_thousand_times_under_its_request_patches_nothing(recommend):
     usage = steady("default/web", 0.5, 2**21) + steady("other", 1).removeprefix(HEADER)
-    result = json.loads(recommend(usage, "-o", "json", cluster=shop())[1])
-    assert result["patches"] == []
-    assert any("may be in KiB, not bytes: default/web" in each for each in result["assumptions"])
+    status, out, err = recommend(usage, "-o", "json", cluster=shop())
+    assert (status, out) == (2, "")
+    assert "may be in KiB, not bytes: default/web" in err
 
 
 def test_one_stale_row_is_not_enough_history(recommend):
@@ -269,3 +271,24 @@ def test_advice_to_grow_is_capped_and_costs_nodes(recommend):
     assert (nodes_in(out)["consolidated"], nodes_in(out)["patched"]) == (1, 6)
     _, text, _ = recommend(steady("default/web", 6), "--max-nodes-total=4", cluster=cluster[:3] + cluster[3::2])
     assert "no group has room for 2 pods" in text
+
+
+@pytest.mark.parametrize(("days", "advised"), [(8, "3072Mi"), (32, "1665Mi")])
+def test_the_table_shows_limits_and_a_memory_limit_waits_for_a_month(recommend, days, advised):
+    _, text, _ = recommend(steady("default/web", 0.5, days=days), cluster=shop())
+    assert ["limits", "-", "-", "3072Mi", advised] in [line.split() for line in text.splitlines()]
+
+
+@pytest.mark.parametrize("strategy", ["cost", "vpa"])
+@pytest.mark.parametrize("killed", ["2025-12-31T23:58:00Z", "2025-12-28T00:00:00Z"])
+def test_a_workload_that_is_killed_before_any_sample_is_patched_with_more_memory(tmp_path, capsys, strategy, killed):
+    cluster = shop()
+    ended = {"terminated": {"reason": "OOMKilled", "startedAt": killed, "finishedAt": killed}}
+    cluster[-1]["status"]["containerStatuses"] = [{"name": "main", "lastState": ended}]
+    (tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": cluster}))
+    flags = ["-o", "patch", f"--strategy={strategy}", "--now=2026-01-01T00:00:00Z"]
+    assert main(["recommend", "-f", str(tmp_path / "cluster.json"), *flags]) == 0
+    (patched,) = yaml.safe_load(capsys.readouterr().out)["spec"]["template"]["spec"]["containers"]
+    requests, limits = (parse_resources(patched["resources"][field]) for field in ("requests", "limits"))
+    assert list(requests) == list(limits) == ["memory"]
+    assert 3 * 2**30 < requests["memory"] < limits["memory"]

@@ -1,24 +1,26 @@
 """From advice to each pod's new size, and whether and how it gets it."""
 
+import json
+from types import SimpleNamespace
+
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support import builders
-from tests.support.sized import HOUR, NOW, WEB, advice, container, pod, pods, sample, size, vpa
-from trimtab.control.rightsizing.applying import _resize_patch
+from tests.support.sized import DAY, HOUR, NOW, WEB, advice, container, pod, pods, sample, size, vpa
+from trimtab.control.rightsizing.access import Complaints
+from trimtab.control.rightsizing.applying import Applier, _resize_patch
+from trimtab.kube.transport import _refusal
+from trimtab.model.frozen import FrozenMap
 from trimtab.model.quantity import MIB
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.limits import resized
 from trimtab.workloads.objects import (
     Condition,
-    Container,
     ContainerPolicy,
     EvictionRequirement,
     Hpa,
-    LimitRange,
+    Quota,
     Ref,
     Resizing,
     Workload,
@@ -27,53 +29,21 @@ from trimtab.workloads.updates import Evict, Leave, Resize, Situation, Updater
 
 LIMITED = container(cpu="100m", memory="1Gi", limits=size("300m", "2Gi"))
 ONLY_REQUESTS = {"policies": {"*": ContainerPolicy(requests_only=True)}}
-# The target, what else differs, and the requests and limits that result.
-SIZES = {
-    "limits keep their ratio": (size("250m", "300Mi"), {}, size("250m", "300Mi"), size("750m", "600Mi")),
-    "requests only": (size(1, "300Mi"), ONLY_REQUESTS, size("300m", "300Mi"), size("300m", "2Gi")),
-    "a container minimum": (size("10m"), {"container_min": size("50m")}, size("50m", "1Gi"), size("150m", "2Gi")),
-    "a container maximum": (size(1), {"container_max": size(1)}, size("333m", "1Gi"), size("999m", "2Gi")),
-    "a pod minimum": (size("10m"), {"pod_min": size("40m")}, size("40m", "1Gi"), size("120m", "2Gi")),
-    "a pod maximum": (size(1), {"pod_max": size("600m")}, size("200m", "1Gi"), size("600m", "2Gi")),
-    "recent use": (size(0, "300Mi"), {"recent": 1000 * MIB}, size("100m", "550Mi"), size("300m", "1100Mi")),
-    "use near the limit": (size(0, "300Mi"), {"recent": 2000 * MIB}, LIMITED.requests, LIMITED.limits),
-    "unknown use": (size(0, "300Mi"), {"recent": 0}, LIMITED.requests, LIMITED.limits),
-}
-
-
-@pytest.mark.parametrize(("target", "differences", "requests", "limits"), SIZES.values(), ids=SIZES)
-def test_sizes(target, differences, requests, limits):
-    ranges = dict(differences)
-    policies, recent = ranges.pop("policies", {}), {"main": ranges.pop("recent", MIB)}
-    (new,) = resized(pod("web-0", LIMITED), {"main": target}, vpa(policies=policies), LimitRange(**ranges), recent)
-    assert (new.requests, new.limits) == (requests, limits)
-
-
-BYTES = st.integers(1, 2**40)
-
-
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(request=BYTES, slack=st.integers(0, 2**40), target=BYTES, recent=BYTES, spare=BYTES)
-def test_a_memory_limit_is_whole_and_within_its_range_and_not_lowered_below_use(request, slack, target, recent, spare):
-    old = Container("main", {"memory": request}, {"memory": request + slack})
-    ranges = LimitRange(container_max={"memory": request + slack + spare})
-    (new,) = resized(pod("web-0", old), {"main": {"memory": target}}, vpa(), ranges, {"main": recent})
-    limit = new.limits["memory"]
-    assert isinstance(limit, int)
-    assert max(new.requests["memory"], min(recent, request + slack)) <= limit <= ranges.container_max["memory"]
-    assert slack or limit == new.requests["memory"]
-
-
 ROOMY = [size(8, "32Gi")]
 
 
-def decide(running, *others, updater=None, webhook=False, offers=ROOMY, now=NOW, facts=None, **fields):
+def situation_of(running, *others, webhook=False, offers=ROOMY, now=NOW, facts=None, quotas_known=True, days=0):
     history = UsageHistory()
-    history.record([sample(memory="50Mi")])
-    inventory = Inventory([*running, *others])
-    situation = Situation(
+    for time in (NOW - days * DAY, NOW):
+        history.record([sample(time, memory="50Mi")])
+    inventory = Inventory([*running, *others], quotas_known=quotas_known)
+    return Situation(
         inventory=inventory, history=history, offers=lambda _: offers, webhook_live=webhook, now=now, **facts or {}
     )
+
+
+def decide(running, *others, updater=None, webhook=False, offers=ROOMY, now=NOW, facts=None, days=0, **fields):
+    situation = situation_of(running, *others, webhook=webhook, offers=offers, now=now, facts=facts, days=days)
     return (updater or Updater()).decide(vpa(**{"advice": {"main": advice("500m")}, **fields}), situation)
 
 
@@ -202,7 +172,7 @@ def test_no_eviction_gets_a_memory_limit_below_recent_use(memory, expected):
     waiting = pod("web-0", container(asked=size("500m", "20Mi"), limits=size(memory="400Mi")))
     waiting = replace(waiting, resizing=Resizing("Infeasible", NOW))
     other = replace(DONE, containers=(container("other"),))
-    assert kinds(decide([waiting, other], webhook=True, advice={"main": advice("500m", memory)})) == [expected]
+    assert kinds(decide([waiting, other], webhook=True, days=31, advice={"main": advice("500m", memory)})) == [expected]
 
 
 @pytest.mark.parametrize(("ready", "allowed"), [(False, 0), (True, 1)])
@@ -216,6 +186,82 @@ def test_an_unready_pod_is_resized_while_the_ready_one_waits():
 
 def test_pods_that_were_failing_already_are_resized():
     assert kinds(decide(pods(4, ready=False))) == [Resize] * 2
+
+
+def unready_for(seconds, main):
+    return pod("web-1", main, ready=False, ready_changed=NOW - seconds)
+
+
+SIBLINGS = {
+    "growth goes ahead": (container(), unready_for(HOUR, container(cpu="500m")), [Resize]),
+    "past a pending one too": (container(), replace(unready_for(HOUR, container()), phase="Pending"), [Resize]),
+    "one that is starting is waited for": (container(), unready_for(60, container(cpu="500m")), []),
+    "a cut is held, and that is said": (container(cpu=2), unready_for(HOUR, container(cpu="500m")), [Leave]),
+    "so is a restart": (container(restarts_on=("cpu",)), unready_for(HOUR, container(cpu="500m")), [Leave]),
+}
+
+
+@pytest.mark.parametrize(("main", "sibling", "expected"), SIBLINGS.values(), ids=SIBLINGS)
+def test_an_unready_replica_does_not_silently_hold_up_its_sibling(main, sibling, expected):
+    updates = decide([pod("web-0", main), sibling])
+    assert kinds(updates) == expected
+    assert all("web-1 is not ready" in update.why for update in updates if isinstance(update, Leave))
+
+
+@pytest.mark.parametrize(("resized_ago", "expected"), [(600, Resize), (2 * HOUR, Leave)])
+def test_a_replica_that_failed_before_it_was_resized_says_nothing_against_the_advice(resized_ago, expected):
+    updater, sibling = Updater(), unready_for(HOUR, container(cpu="500m"))
+    updater.resized(sibling, NOW - resized_ago)
+    assert kinds(decide([pod("web-0", container(cpu=2)), sibling], updater=updater)) == [expected]
+
+
+BOOSTS = {
+    "not ready": ({"ready": False}, {}, False),
+    "ready": ({}, {}, True),
+    "within the boost": ({}, {"boost_seconds": 61}, False),
+    "past the boost": ({}, {"boost_seconds": 60}, True),
+    "within the container's own": ({}, {"policies": {"main": ContainerPolicy(boost_seconds=61)}}, False),
+}
+
+
+@pytest.mark.parametrize(("state", "fields", "taken_back"), BOOSTS.values(), ids=BOOSTS)
+def test_cpu_to_start_on_is_not_taken_back_early(state, fields, taken_back):
+    boosted = pod("web-0", container(cpu=2), ready_changed=NOW - 60, **state)
+    assert kinds(decide([boosted, DONE], **fields)) == [Resize] * taken_back
+
+
+@pytest.mark.parametrize(
+    ("cause", "quotas_known", "expected"),
+    [
+        ("NodeCapacity", True, Evict),
+        ("UnsupportedPlatform", True, Evict),
+        ("", True, Leave),
+        ("NodeCapacity", False, Leave),
+    ],
+)
+def test_a_403_for_the_node_is_not_taken_for_a_quota(cause, quotas_known, expected):
+    status = {"message": "pods is forbidden", "details": {"causes": [{"reason": cause}] if cause else None}}
+
+    def refuse(method, path, _):
+        raise _refusal(f"{method} {path}", SimpleNamespace(status=403, read=lambda: json.dumps(status)))
+
+    fresh = {"metadata": {"uid": "web-0", "resourceVersion": "1"}, "spec": {"containers": [{"name": "main"}]}}
+    applier = Applier(SimpleNamespace(get=lambda _: fresh, write=refuse), Complaints(), dry_run=False)
+    advised = vpa(advice={"main": advice("500m")})
+    situation = situation_of([pod(), DONE], webhook=True, quotas_known=quotas_known)
+    applier.apply(advised, situation)
+    assert kinds(applier.updater.decide(advised, situation)) == [expected]
+
+
+def test_replicas_share_what_is_left_of_a_quota_and_say_when_it_is_spent():
+    def quota(used):
+        return Quota(name="team", hard=FrozenMap({"requests.cpu": 1000}), used=FrozenMap({"requests.cpu": used}))
+
+    (update,) = decide(pods(2), quota(700))
+    assert update.containers[0].requests == {"cpu": 250, "memory": 200 * MIB}
+    assert {update.why for update in decide(pods(2), quota(1000))} == {
+        "ResourceQuota team keeps it from the advised size"
+    }
 
 
 RESTARTING = container(restarts_on=("cpu",))
@@ -280,7 +326,7 @@ def test_a_restart_that_is_held_back_says_why(why, case):
 def test_a_memory_limit_that_the_server_would_not_lower_does_not_cost_the_rest(needs_restart, restarts_on, limit):
     running = placed(2, replace(LIMITED, restarts_on=restarts_on))
     facts = cluster_with(running) | {"lowering_limits_needs_restart": needs_restart}
-    (update,) = decide(running, facts=facts, advice={"main": advice("500m", "300Mi")})
+    (update,) = decide(running, facts=facts, days=31, advice={"main": advice("500m", "300Mi")})
     assert update.containers[0].limits == size("1500m", limit)
 
 

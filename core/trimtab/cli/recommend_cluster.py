@@ -33,7 +33,8 @@ def cluster_findings(options: Options, file: UsageFile | None, strategy: Strateg
     expanders = options.plugins.expanders(settings.expander)
     with progress("Reading the cluster"):
         survey = survey_files(options) if options["filename"] else survey_cluster(options)
-    snapshot, now, inventory = survey.seen.snapshot, survey.seen.now, Inventory(survey.objects)
+    snapshot, now = survey.seen.snapshot, survey.seen.now
+    inventory = Inventory(survey.objects, quotas_known=survey.quotas_known)
     vpas = vpas_for_all(inventory)
     workloads = [vpa.target for vpa in vpas]
 
@@ -49,13 +50,13 @@ def cluster_findings(options: Options, file: UsageFile | None, strategy: Strateg
         collect_garbage(history, inventory, inventory.exists, now)
     if survey.metrics and not file:
         history.record(usage.samples(survey.metrics, workloads, inventory))
+    history.record_kills(list(usage.kills(workloads, inventory)), now)
     if not history.workloads():
         problem = "; ".join(["there is no usage to advise from", *survey.assumptions])
         fix = "Check that it scrapes the kubelets' cAdvisor" if prometheus else "Give --prometheus-address or --usage"
         raise (InputError if options["filename"] and not prometheus else TrimtabError)(f"{problem}. {fix}.")
     if unmeasured := [str(ref) for ref in workloads if inventory.active_pods(ref) and not history.rows(ref)]:
         survey.assumptions.append(f"there is no usage for {some_of(unmeasured)}, so no advice")
-    history.record_kills(list(usage.kills(history.workloads(), inventory)), now)
 
     with progress("Planning"):
         baseline = decide(snapshot, settings, now, expanders)

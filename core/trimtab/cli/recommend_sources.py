@@ -12,8 +12,7 @@ from trimtab.cli.options import Options
 from trimtab.cli.usage_csv import UsageFile, is_in_another_unit
 from trimtab.control.rightsizing import checkpoints
 from trimtab.control.rightsizing.access import hpa_version, listing, read_metrics
-from trimtab.control.rightsizing.kinds import VPA_API, Kind, kinds
-from trimtab.control.rightsizing.templates import decode_template
+from trimtab.control.rightsizing.kinds import QUOTAS, VPA_API, Kind, kinds
 from trimtab.kube.capture import capture_in
 from trimtab.kube.client import Client
 from trimtab.kube.decode.wire import RawJson
@@ -31,7 +30,7 @@ from trimtab.workloads.objects import Ref, SizedPod, Workload
 T = TypeVar("T")
 
 # Advice depends on more kinds than a plan does.
-FULL_DUMP_COMMAND = DUMP_COMMAND.replace("jobs,", "jobs,deploy,cj,hpa,limits,")
+FULL_DUMP_COMMAND = DUMP_COMMAND.replace("jobs,", "jobs,deploy,cj,hpa,limits,quota,")
 
 
 @dataclass
@@ -41,6 +40,7 @@ class Survey:
     templates: dict[Ref, SizedPod] = field(default_factory=dict)
     saved: list[checkpoints.Stored] = field(default_factory=list)
     metrics: bytes | None = None
+    quotas_known: bool = True
     assumptions: list[str] = field(default_factory=list)
 
     def add(self, kind: Kind, raw: RawJson) -> None:
@@ -52,8 +52,8 @@ class Survey:
         # The usual dump has no Deployments, but the ReplicaSet that is in use has the same template.
         top = obj.owner if obj.owner and obj.owner.kind == "Deployment" and obj.replicas else obj.ref
         is_new = (top != obj.ref or not obj.owner) and top not in self.templates
-        if is_new and (template := decode_template(top, raw)):
-            self.templates[top] = template
+        if is_new and obj.template:
+            self.templates[top] = obj.template
 
 
 def survey_files(options: Options) -> Survey:
@@ -64,12 +64,14 @@ def survey_files(options: Options) -> Survey:
             f"Dump the cluster with `{FULL_DUMP_COMMAND}`."
         )
     survey = Survey(inputs.observe_dump(dump, options))
-    for kind in kinds(HPA_VERSIONS[0]):
+    for kind in (*kinds(HPA_VERSIONS[0]), QUOTAS):
         for obj in dump.built_in(kind.name):
             _decoded(obj, partial(survey.add, kind))
     survey.saved += (_decoded(obj, checkpoints.decode_checkpoint) for obj in dump.of_kind(checkpoints.KIND))
     if "HorizontalPodAutoscaler" not in {*dump.kinds, *dump.listed_kinds}:
         survey.assumptions.append("the files hold no HPA; if the cluster has any, add them, or advice may fight them")
+    if unseen := [kind for kind in ("LimitRange", QUOTAS.name) if kind not in {*dump.kinds, *dump.listed_kinds}]:
+        survey.assumptions.append(f"the files hold no {' or '.join(unseen)}; add any that patches must stay within")
     return survey
 
 
@@ -79,6 +81,11 @@ def survey_cluster(options: Options) -> Survey:
         for kind in kinds(hpa_version(client)):
             for raw in _items(client, kind):
                 survey.add(kind, raw)
+        try:
+            survey.objects += [QUOTAS.decode(raw) for raw in _items(client, QUOTAS)]
+        except KubeError as error:
+            survey.quotas_known = False
+            survey.assumptions.append(f"ResourceQuotas were not read, so no pod is advised to grow: {error}")
         try:
             survey.saved += map(checkpoints.decode_checkpoint, checkpoints.list_checkpoints(client))
         except KubeError as error:

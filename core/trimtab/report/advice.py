@@ -30,7 +30,8 @@ def advice_json(findings: Findings) -> dict[str, Any]:
                 "series": line.series,
                 "unixSeconds": int(line.last_sample),
                 **_amounts_json(line.advised),
-                "current": _amounts_json(line.current),
+                "limits": _amounts_json(line.advised_limits),
+                "current": _amounts_json(line.current) | {"limits": _amounts_json(line.current_limits)},
                 "uncapped": _amounts_json(line.advice.uncapped),
                 "pods": line.pods,
                 "historySeconds": int(line.history_seconds),
@@ -83,6 +84,9 @@ def _requests(reviews: Sequence[Review], page: Page) -> None:
             amounts = [_amount(each, resource) for resource in RESOURCES for each in (line.current, line.advised)]
             history = _length(line.history_seconds)
             rows.append([line.series, f"{line.pods:,}", *amounts, history, (_remark(review, line), "yellow")])
+            if line.current_limits or line.advised_limits:
+                limits = [_amount(each, r) for r in RESOURCES for each in (line.current_limits, line.advised_limits)]
+                rows.append([(cell, "dim") for cell in ("  limits", "", *limits, "", "")])
     page.table(rows, right=range(1, 7))
     if thin := sum(not review.enough_history for review in reviews):
         page.blank()

@@ -17,7 +17,10 @@ VERSION = "v3"
 ANNOTATION = "trimtab.dev/history"
 _EXTRAS_VERSION = 1
 _HEAVIEST_BUCKET = 10_000
-_KEPT_FACTS = ("week", "peak", "earlier_peak", "kills_counted_until", "too_little", "too_little_at")
+_KEPT_FACTS = (
+    *("week", "peak", "earlier_peak", "cpu_peak", "earlier_cpu_peak", "peaks_since"),
+    *("kills_counted_until", "too_little", "too_little_at"),
+)
 
 _Amount = Annotated[float, Meta(ge=0, le=1e38)]
 
@@ -113,6 +116,8 @@ def restore(history: UsageHistory, workload: Ref, container: str, checkpoint: Ch
     if extras:
         for name in _KEPT_FACTS:
             facts[name] = extras.facts.get(name, 0)
+        if "peaks_since" not in extras.facts:
+            history.infer_cpu_peak(row)
     else:
         history.infer_extras(row)
 

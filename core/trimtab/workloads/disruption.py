@@ -1,7 +1,7 @@
 """How many pods may be disturbed at once: by VPA's rule, and by PodDisruptionBudgets."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from trimtab.model.cluster import Cluster
 from trimtab.model.objects import DisruptionBudget
@@ -12,6 +12,8 @@ from trimtab.workloads.objects import Ref, Resizing, SizedPod
 
 # How long a resize may stay in each state before it counts as stuck.
 _PATIENCE = {"Infeasible": 0, "Error": 0, "Deferred": 300, "InProgress": HOUR}
+# How long a pod may be unready before it is no longer taken to be starting.
+_STARTING_FOR = 300
 
 
 class Tolerance:
@@ -27,10 +29,17 @@ class Tolerance:
         at_rest = [pod for pod in pods if self._is_at_rest(pod)]
         self._at_rest = Counter(pod.owner for pod in at_rest)
         self._serving = Counter(pod.owner for pod in at_rest if pod.ready)
+        self._ailing = [pod for pod in pods if _is_ailing(pod, now)]
 
-    def allows(self, pod: SizedPod) -> bool:
+    def ailing(self, owner: Ref | None) -> list[SizedPod]:
+        """Its pods that have been unready for a while, with no resize under way."""
+        return [pod for pod in self._ailing if pod.owner == owner]
+
+    def allows(self, pod: SizedPod, excused: Collection[SizedPod] = ()) -> bool:
+        """`excused` are ailing pods that do not count as disturbed."""
         replicas = self._replicas(pod.owner)
         others = (self._serving if pod.ready else self._at_rest)[pod.owner] - self._is_at_rest(pod)
+        others += sum(pod.ready or not self._is_at_rest(each) for each in excused)
         return pod.phase == "Pending" or others >= replicas - max(replicas // 2, 1)
 
     def is_last_ready(self, pod: SizedPod) -> bool:
@@ -88,6 +97,10 @@ class Budgets:
 
 def is_stuck(resizing: Resizing, now: float) -> bool:
     return now - resizing.since >= _PATIENCE[resizing.state]
+
+
+def _is_ailing(pod: SizedPod, now: float) -> bool:
+    return not pod.ready and 0 < pod.ready_changed <= now - _STARTING_FOR and not _in_flight(pod, now)
 
 
 def _in_flight(pod: SizedPod, now: float) -> bool:

@@ -2,25 +2,29 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct
 
 from trimtab.model.frozen import EMPTY
-from trimtab.model.quantity import MIB
+from trimtab.model.quantity import CPU, MEMORY, MIB
 from trimtab.workloads.histogram import CPU_BUCKETS, DAY, HOUR, MEMORY_BUCKETS, Floats, Histograms, Integers
 from trimtab.workloads.objects import Ref
 from trimtab.workloads.table import Table
 
 DEFAULT_WINDOW = 8 * DAY
-# Peaks are kept by the week, so that a weekly job is not taken to need what it uses between runs.
 _WEEK = 7 * DAY
+# Peaks are kept for this period and the one before, so that a monthly job is not taken to need what it uses between
+# runs. One that runs on a month's first Monday can be five weeks from the last.
+_WEEKS_IN_PERIOD = 5
+PEAKS_KEPT_FOR = _WEEKS_IN_PERIOD * _WEEK
+# A CPU limit that misses a rare peak slows it down, while a memory limit kills it.
+PEAKS_SEEN_AFTER = {CPU: _WEEK, MEMORY: 31 * DAY}
+_PEAK_FIELDS = {CPU: ("cpu_peak", "earlier_cpu_peak"), MEMORY: ("peak", "earlier_peak")}
 _CPU_SAMPLE_WEIGHT = 0.1
 # A kill at a limit this far above all that was asked for or seen was more likely the node's doing than the limit's.
 _PLAUSIBLE_LIMIT = 4
-# Among daily peaks whose weight halves each day, this percentile still sees one of a week ago.
-_INFERRED_PEAK = 0.998
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -41,6 +45,18 @@ class Kill(NamedTuple):
     time: float
     request: int
     limit: int = 0
+
+
+class Peak(NamedTuple):
+    """The most that any replica has lately used, or been killed at."""
+
+    amount: float = 0
+    # Whether it has been watched for long enough to have seen the rare peaks.
+    complete: bool = False
+
+
+# By container and resource.
+Peaks: TypeAlias = Mapping[tuple[str, str], Peak]
 
 
 class Series(NamedTuple):
@@ -82,10 +98,14 @@ class UsageHistory:
             first=np.float64,
             last=np.float64,
             samples=np.int64,
-            # The most memory that any replica used in the calendar week `week`, and in the week of use before it.
+            # The most memory and CPU that any replica used in the period that holds the calendar week `week`, and
+            # before that period. Every sample since `peaks_since` has counted towards them.
             week=np.int64,
             peak=np.float64,
             earlier_peak=np.float64,
+            cpu_peak=np.float64,
+            earlier_cpu_peak=np.float64,
+            peaks_since=np.float64,
             kills_counted_until=np.float64,
             # The memory at which it was killed, and when it was last killed or seen to use that much.
             too_little=np.float64,
@@ -128,6 +148,7 @@ class UsageHistory:
         windows["peak"][places] = np.maximum(windows["peak"][places], memory)
         self._add_cpu(windows["row"][places], times, cpu)
         self._note_memory(windows["row"][places], times, memory)
+        self._watched(windows["row"][places], times)
 
     def replay_cpu(self, row: int, series: Series, minutes: int = 1) -> None:
         """Each value counts as that many minutes' samples, so that live ones do not soon outweigh a coarser past."""
@@ -140,19 +161,27 @@ class UsageHistory:
             return
         days, starts = np.unique((times - times[0]) // DAY, return_index=True)
         self.memory.add(np.full(len(days), row), np.maximum.reduceat(values, starts), times[0] + (days + 1) * DAY)
-        for week in np.unique(times // _WEEK)[-2:]:
-            chosen = times // _WEEK == week
-            self._note_memory(np.full(chosen.sum(), row), times[chosen], values[chosen])
+        self.replay_peaks(row, MEMORY, series)
+
+    def replay_peaks(self, row: int, resource: str, series: Series) -> None:
+        """For a past that is too old to weigh on requests, but not on limits."""
+        rows = np.full(len(series.times), row)
+        if resource == CPU:
+            self._note_peaks(CPU, rows, *series)
+        else:
+            self._note_memory(rows, *series)
+            self._watched(rows, series.times)
 
     def record_kills(self, kills: Sequence[Kill], now: float) -> None:
         """A pod's status shows its last kill for as long as the pod lives, so the same ones may be given again."""
-        recent = [(kill, self.row(kill.workload, kill.container)) for kill in kills if kill.time > now - DAY]
+        recent = [(kill, self.row(kill.workload, kill.container)) for kill in kills if self._counts(kill, now)]
         facts = self.facts.records
         for kill, row in [(kill, row) for kill, row in recent if kill.time > facts["kills_counted_until"][row]]:
             place = self._window(kill.pod_uid, row)
             self._move_windows(np.array([place]), np.array([kill.time]))
             window, fact = self._windows.records[place], facts[row]
-            known = max(kill.request, window["peak"])
+            # With no sample to say otherwise, it was the limit that it ran into.
+            known = max(kill.request, window["peak"], 0 if fact["samples"] else kill.limit)
             window["bump"] = max(window["bump"], bumped(known))
             standing = fact["too_little"] if kill.time - fact["too_little_at"] < self.window else 0
             reached = min(kill.limit, _PLAUSIBLE_LIMIT * known) if known else kill.limit
@@ -174,7 +203,14 @@ class UsageHistory:
         )
         self.recent_cpu.merge(row, cpu * self.recent_cpu.half_life / self.cpu.half_life, facts["last"])
         facts["week"], facts["kills_counted_until"] = facts["last"] // _WEEK, facts["last"]
-        facts["peak"] = MEMORY_BUCKETS.percentiles(self.memory.weights([row]), _INFERRED_PEAK)[0][0]
+        facts["peak"] = MEMORY_BUCKETS.percentiles(self.memory.weights([row]), 1)[0][0]
+        self.infer_cpu_peak(row)
+
+    def infer_cpu_peak(self, row: int) -> None:
+        """A short peak fades from a histogram within days, so the watch for peaks starts anew."""
+        facts = self.facts.records[row]
+        facts["cpu_peak"] = CPU_BUCKETS.percentiles(self.cpu.weights([row]), 1)[0][0]
+        facts["peaks_since"] = facts["last"]
 
     def keep_pods(self, uids: Collection[str]) -> None:
         """Close the windows of all other pods."""
@@ -193,10 +229,15 @@ class UsageHistory:
         firsts = (float(self.facts.records["first"][row]) for row in self.rows(workload).values())
         return min(filter(None, firsts), default=None)
 
-    def recent_memory(self, workload: Ref) -> dict[str, float]:
-        """By container, the most that any replica has used in the last week or two of use, or been killed at."""
-        facts = {name: self.facts.records[row] for name, row in self.rows(workload).items()}
-        return {name: float(max(fact["peak"], fact["earlier_peak"])) for name, fact in facts.items()}
+    def peaks(self, workload: Ref) -> Peaks:
+        found = {}
+        for name, row in self.rows(workload).items():
+            facts = self.facts.records[row]
+            watched = float(facts["last"] - facts["peaks_since"]) if facts["peaks_since"] else 0
+            for resource, (latest, earlier) in _PEAK_FIELDS.items():
+                amount = float(max(facts[latest], facts[earlier]))
+                found[name, resource] = Peak(amount, watched >= PEAKS_SEEN_AFTER[resource])
+        return found
 
     def usage(self, rows: Integers, now: float) -> Usage:
         facts = self.facts.records[rows]
@@ -234,16 +275,34 @@ class UsageHistory:
         np.minimum.at(facts["first"], rows, times)
         np.maximum.at(facts["last"], rows, times)
         np.add.at(facts["samples"], rows, count)
+        self._note_peaks(CPU, rows, times, cpu)
+
+    def _counts(self, kill: Kill, now: float) -> bool:
+        """Samples soon say more than an old kill does, but a job that dies as it starts never has any."""
+        row = self.rows(kill.workload).get(kill.container)
+        sampled = row is not None and self.facts.records["samples"][row] > 0
+        return now - kill.time < (DAY if sampled else self.window)
+
+    def _watched(self, rows: Integers, times: Floats) -> None:
+        since = self.facts.records["peaks_since"]
+        since[rows[since[rows] == 0]] = np.inf
+        np.minimum.at(since, rows, times)
+
+    def _note_peaks(self, resource: str, rows: Integers, times: Floats, amounts: Floats) -> None:
+        facts, weeks = self.facts.records, (times // _WEEK).astype(np.int64)
+        periods = weeks // _WEEKS_IN_PERIOD
+        turning = np.unique(rows[periods > facts["week"][rows] // _WEEKS_IN_PERIOD])
+        for latest, earlier in _PEAK_FIELDS.values():
+            facts[earlier][turning] = facts[latest][turning]
+            facts[latest][turning] = 0
+        np.maximum.at(facts["week"], rows, weeks)
+        current = periods == facts["week"][rows] // _WEEKS_IN_PERIOD
+        for field, chosen in zip(_PEAK_FIELDS[resource], (current, ~current), strict=True):
+            np.maximum.at(facts[field], rows[chosen], amounts[chosen])
 
     def _note_memory(self, rows: Integers, times: Floats, memory: Floats) -> None:
-        facts, weeks = self.facts.records, (times // _WEEK).astype(np.int64)
-        turning = np.unique(rows[weeks > facts["week"][rows]])
-        facts["earlier_peak"][turning] = facts["peak"][turning]
-        facts["peak"][turning] = 0
-        np.maximum.at(facts["week"], rows, weeks)
-        age = facts["week"][rows] - weeks
-        for field, chosen in (("peak", age == 0), ("earlier_peak", age == 1)):
-            np.maximum.at(facts[field], rows[chosen], memory[chosen])
+        self._note_peaks(MEMORY, rows, times, memory)
+        facts = self.facts.records
         # A few hungry replicas among many would otherwise be starved again each time that their kills were forgotten.
         standing = times - facts["too_little_at"][rows] < self.window
         hungry = standing & (facts["too_little"][rows] > 0) & (memory >= facts["too_little"][rows])

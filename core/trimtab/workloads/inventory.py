@@ -1,4 +1,4 @@
-"""Which pods, HPAs and LimitRanges belong to which workload."""
+"""Which pods, HPAs, LimitRanges and quotas belong to which workload."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -6,15 +6,17 @@ from functools import cached_property
 from typing import TypeAlias
 
 from trimtab.model.quantity import Resources
-from trimtab.workloads.objects import BUILT_IN_KINDS, SIZED_APART, Hpa, LimitRange, Ref, SizedPod, Vpa, Workload
+from trimtab.workloads.objects import BUILT_IN_KINDS, SIZED_APART, Hpa, LimitRange, Quota, Ref, SizedPod, Vpa, Workload
 
-WorkloadObject: TypeAlias = SizedPod | Workload | Hpa | LimitRange | Vpa
+WorkloadObject: TypeAlias = SizedPod | Workload | Hpa | LimitRange | Quota | Vpa
 
 
 class Inventory:
     """A pod belongs to every controller above it: to its ReplicaSet, and to that one's Deployment."""
 
-    def __init__(self, objects: Iterable[WorkloadObject]) -> None:
+    def __init__(self, objects: Iterable[WorkloadObject], *, quotas_known: bool = True) -> None:
+        self.quotas_known = quotas_known
+        self._quotas: dict[str, list[Quota]] = defaultdict(list)
         self.workloads: dict[Ref, Workload] = {}
         self.vpas: list[Vpa] = []
         owned: dict[Ref, list[SizedPod]] = defaultdict(list)
@@ -30,6 +32,8 @@ class Inventory:
                 self.vpas.append(obj)
             elif isinstance(obj, Hpa):
                 self._hpas[obj.target.folded].append(obj)
+            elif isinstance(obj, Quota):
+                self._quotas[obj.namespace].append(obj)
             else:
                 self._limit_ranges[obj.namespace].append(obj)
         self._pods: dict[Ref, tuple[SizedPod, ...]] = {}
@@ -83,10 +87,16 @@ class Inventory:
         """The (container, resource) pairs whose requests some HPA divides by, each with that HPA's name."""
         if not self._hpas:
             return {}
-        owners = {pod.owner for pod in self.pods(ref) if pod.owner} or {ref}
-        related = {above.folded for owner in owners for above in self.lineage(owner)}
-        hpas = (hpa for target in sorted(related) for hpa in self._hpas.get(target, ()))
-        return {pair: hpa.name for hpa in hpas for pair in sorted(hpa.utilization_of)}
+        return {pair: hpa.name for hpa in self._hpas_of(ref) for pair in sorted(hpa.utilization_of)}
+
+    def most_replicas(self, ref: Ref) -> int:
+        """How many pods it may come to have at once. At least one, since it may be scaled up again."""
+        known = self.workloads.get(ref) or Workload(ref)
+        scaled_to = (hpa.max_replicas for hpa in self._hpas_of(ref))
+        return max(1, len(self.active_pods(ref)), known.replicas or 0, known.parallelism, *scaled_to)
+
+    def quotas(self, namespace: str) -> Sequence[Quota]:
+        return self._quotas.get(namespace, ())
 
     def limit_range(self, namespace: str) -> LimitRange:
         """All of the namespace's in one, since a pod must pass each."""
@@ -96,9 +106,17 @@ class Inventory:
             container_min=_strictest(max, [r.container_min for r in ranges]),
             container_max=_strictest(min, [r.container_max for r in ranges]),
             default_limit=_strictest(min, [r.default_limit for r in ranges]),
+            default_request=_strictest(min, [r.default_request for r in ranges]),
+            container_ratio=_strictest(min, [r.container_ratio for r in ranges]),
+            pod_ratio=_strictest(min, [r.pod_ratio for r in ranges]),
             pod_min=_strictest(max, [r.pod_min for r in ranges]),
             pod_max=_strictest(min, [r.pod_max for r in ranges]),
         )
+
+    def _hpas_of(self, ref: Ref) -> Iterator[Hpa]:
+        owners = {pod.owner for pod in self.pods(ref) if pod.owner} or {ref}
+        related = {above.folded for owner in owners for above in self.lineage(owner)}
+        return (hpa for target in sorted(related) for hpa in self._hpas.get(target, ()))
 
     def _parts(self, ref: Ref) -> set[str]:
         """What it owns that needs advice of its own. ReplicaSets are revisions of one thing, and Jobs runs of one."""

@@ -1,114 +1,156 @@
-"""The requests and limits that advice gives one pod. All of it is integer arithmetic, so there are no millibytes."""
+"""The request and limit that advice gives one container, in whole millicores and mebibytes."""
 
-import math
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from trimtab.model.quantity import MEMORY, Resources
-from trimtab.workloads.objects import RESOURCES, Container, ContainerPolicy, LimitRange, SizedPod, Vpa
+from trimtab.model.quantity import CPU, MEMORY, MIB
+from trimtab.workloads.admission import breaks_ratio
+from trimtab.workloads.floors import Floor, limit_floor, needed_for
+from trimtab.workloads.history import Peak
+from trimtab.workloads.objects import RESOURCES, Container, ContainerPolicy, LimitRange
 
 _MAX_QUANTITY = 2**63 - 1
-# A memory limit is lowered no further than this many times the recent peak.
-_MEMORY_HEADROOM = 1.1
+_UNITS = {CPU: 1, MEMORY: MIB}
+# A limit that stayed while its request fell has a ratio that nobody chose. It grows to no more than this many times
+# the request or the peak, or else each swing of the request would multiply it.
+_WIDEST_GROWTH = 10
+
+
+class Size(NamedTuple):
+    request: int
+    # 0 for none.
+    limit: int
 
 
 def proportional_limit(*, limit: int, request: int, recommended: int, default_limit: int = 0) -> int | None:
-    """The limit that keeps its ratio to the request. An amount that is not set is given as 0."""
+    """The limit that keeps its ratio to the request, as VPA sets it. An amount that is not set is given as 0."""
     limit = limit or default_limit
     if not limit or not recommended:
         return None
     return min(limit * recommended // request, _MAX_QUANTITY) if request else recommended
 
 
-def qos_class(containers: Sequence[Container]) -> str:
-    if not any(container.requests or container.limits for container in containers):
-        return "BestEffort"
-    guaranteed = all(r in c.limits and c.requests.get(r) == c.limits[r] for c in containers for r in RESOURCES)
-    return "Guaranteed" if guaranteed else "Burstable"
+def rounded_up(resource: str, amount: int) -> int:
+    return -(-amount // _UNITS[resource]) * _UNITS[resource]
 
 
-def resized(
-    pod: SizedPod, targets: Mapping[str, Resources], vpa: Vpa, bounds: LimitRange, recent_memory: Mapping[str, float]
-) -> tuple[Container, ...]:
-    """The pod's containers, as near to their targets as policies, LimitRanges and their recent use allow."""
-    containers = list(pod.containers)
-    for resource in RESOURCES:
-        wanted = {
-            index: vpa.policy(container.name).allowed(resource, target)
-            for index, container in enumerate(pod.containers)
-            if (target := targets.get(container.name, {}).get(resource))
-            and resource in vpa.policy(container.name).resources
-        }
-        for index, request in _within_pod_bounds(wanted, resource, pod, vpa, bounds).items():
-            container, policy = containers[index], vpa.policy(containers[index].name)
-            request = _within_container_bounds(request, resource, container, policy, bounds)
-            if resource == MEMORY and not policy.requests_only:
-                request = _above_use(request, container, bounds, recent_memory.get(container.name, 0))
-            if request != container.requests.get(resource, 0):
-                containers[index] = _with_request(request, resource, container, policy, bounds)
-    return tuple(containers)
+def rounded_down(resource: str, amount: int) -> int:
+    return amount // _UNITS[resource] * _UNITS[resource] or amount
 
 
-def _limit(request: int, resource: str, container: Container, policy: ContainerPolicy, bounds: LimitRange) -> int:
-    limit = container.limits.get(resource, 0)
-    if policy.requests_only:
-        return limit
-    current, default = container.requests.get(resource, 0), bounds.default_limit.get(resource, 0)
-    return proportional_limit(limit=limit, request=current, recommended=request, default_limit=default) or 0
+@dataclass(frozen=True, kw_only=True)
+class Dial:
+    """One resource of one container, and the sizes that it can be set to."""
 
+    container: Container
+    resource: str
+    policy: ContainerPolicy
+    ranges: LimitRange
+    peak: Peak
+    # Whether the limit must keep its exact ratio, so that whatever holds the limit up holds the request up too.
+    rigid: bool
 
-def _with_request(
-    request: int, resource: str, container: Container, policy: ContainerPolicy, bounds: LimitRange
-) -> Container:
-    limit = _limit(request, resource, container, policy, bounds)
-    limits = {**container.limits, resource: max(limit, request)} if limit else container.limits
-    return replace(container, requests={**container.requests, resource: request}, limits=limits)
+    @cached_property
+    def now(self) -> Size:
+        return Size(self.container.requests.get(self.resource, 0), self.container.limits.get(self.resource, 0))
 
+    @cached_property
+    def floor(self) -> Floor | None:
+        """None if it has no limit that may be changed."""
+        if self.policy.requests_only or not self.now.limit:
+            return None
+        return limit_floor(self.container, self.resource, self.peak)
 
-def _within_pod_bounds(
-    wanted: dict[int, int], resource: str, pod: SizedPod, vpa: Vpa, bounds: LimitRange
-) -> dict[int, int]:
-    """Scale the requests alike, so that their sum reaches the pod's minimum and their limits' stays in its maximum."""
-    if not wanted or not (bounds.pod_min or bounds.pod_max):
-        return wanted
-    others = [container for index, container in enumerate(pod.containers) if index not in wanted]
-    missing = bounds.pod_min.get(resource, 0) - sum(container.requests.get(resource, 0) for container in others)
-    if (requested := sum(wanted.values())) < missing:
-        return {index: -(-request * missing // requested) for index, request in wanted.items()}
-    if resource not in bounds.pod_max:
-        return wanted
-    scaling = {index: c for index, c in enumerate(pod.containers) if not vpa.policy(c.name).requests_only}
-    limits = {i: _limit(wanted[i], resource, c, vpa.policy(c.name), bounds) for i, c in scaling.items() if i in wanted}
-    fixed = sum(c.limits.get(resource, 0) for index, c in enumerate(pod.containers) if index not in limits)
-    room, needed = bounds.pod_max[resource] - fixed, sum(limits.values())
-    if not 0 < room < needed:
-        return wanted
-    return wanted | {index: max(wanted[index] * room // needed, 1) for index in limits}
+    def nearest(self, target: int) -> Size:
+        """Within its policy, the bounds on a container, and the floor under its limit."""
+        if self.floor is None:
+            least = self._least_request_beside(self.now.limit)
+            return Size(self._request(target, least, self.now.limit or _MAX_QUANTITY), self.now.limit)
+        floor = self.floor.amount
+        size = self._in_ratio(target, floor) if self.rigid else self._with_own_limit(target, floor)
+        return self.now if size.request == self.now.request or size.limit < min(floor, self.now.limit) else size
 
+    def tightened(self, size: Size) -> Size:
+        """With a limit that grows no more than its request makes it."""
+        if self.rigid or self.floor is None:
+            return size
+        return size._replace(limit=min(size.limit, max(self.now.limit, size.request + self._gap)))
 
-def _within_container_bounds(
-    request: int, resource: str, container: Container, policy: ContainerPolicy, bounds: LimitRange
-) -> int:
-    request = max(request, bounds.container_min.get(resource, 0))
-    if policy.requests_only:
-        request = min(request, container.limits.get(resource, request))
-    if most := bounds.container_max.get(resource):
-        limit = container.limits.get(resource) or bounds.default_limit.get(resource)
-        current = container.requests.get(resource)
-        request = min(request, most)
-        if limit and current and not policy.requests_only:
-            request = min(request, most * current // limit)
-    return max(request, 1)
+    def between(self, start: Size, end: Size, share: float) -> Size:
+        def part_way(a: int, b: int) -> int:
+            amount = rounded_down(self.resource, int(a + (b - a) * share))
+            return b if share == 1 else min(max(amount, min(a, b)), max(a, b))
 
+        if start == end or not share:
+            return start
+        request, limit = map(part_way, start, end)
+        if request == self.now.request:
+            return self.now
+        if self.rigid and self.floor:
+            return Size(request, self._scaled(request))
+        return Size(min(max(request, self._least_request_beside(limit)), limit or request), limit)
 
-def _above_use(request: int, container: Container, bounds: LimitRange, recent: float) -> int:
-    """The request whose limit would not fall below recent use. If that is unknown, the limit does not fall at all."""
-    current, limit = container.requests.get(MEMORY, 0), container.limits.get(MEMORY, 0)
-    scaled = limit or bounds.default_limit.get(MEMORY, 0)
-    if not scaled:
-        return request
-    safe_limit = min(math.ceil(recent * _MEMORY_HEADROOM) or _MAX_QUANTITY, limit or _MAX_QUANTITY)
-    if safe_limit == _MAX_QUANTITY:
-        return current
-    return max(request, -(-safe_limit * current // scaled) if current else safe_limit)
+    def _in_ratio(self, target: int, floor: int) -> Size:
+        base, limit = self.now.request or self.now.limit, self.now.limit
+        most = self._most_limit * base // limit
+        least = -(-floor * base // limit)
+        # maxAllowed may stop a limit from rising to its floor, but never pushes one below it.
+        least = min(least, max(base, self.policy.max_allowed.get(self.resource, least)))
+        request = self._request(target, least, most)
+        return Size(request, self._scaled(request))
+
+    def _with_own_limit(self, target: int, floor: int) -> Size:
+        resource, now, heap = self.resource, self.now, self.container.heap
+        # Whoever reserved the whole limit for a heap meant the heap to be covered.
+        covered = resource == MEMORY and heap and heap.size and now.request == now.limit
+        least = min(needed_for(heap), now.request) if covered and heap else 0
+        request = self._request(target, least, self._most_limit - self._gap)
+        limit = min(self._scaled(request), max(now.limit, _WIDEST_GROWTH * max(request, int(self.peak.amount))))
+        if ratio := self.ranges.container_ratio.get(resource):
+            limit = min(limit, rounded_down(resource, request * ratio // 1000))
+        most = self._most_limit
+        if allowed := self.policy.max_allowed.get(resource):
+            most = min(most, max(self._scaled(allowed), now.limit))
+        limit = self._round_within(limit, max(min(floor, most), request), most, now.limit)
+        return Size(min(max(request, self._least_request_beside(limit)), limit), limit)
+
+    def _request(self, target: int, least: int, most: int) -> int:
+        """`least` outranks the policy, and `most` outranks both."""
+        resource, policy = self.resource, self.policy
+        least = max(least, self.ranges.container_min.get(resource, 0), 1)
+        most = min(most, self._most_limit, max(policy.max_allowed.get(resource, most), least))
+        return self._round_within(target, max(least, policy.min_allowed.get(resource, 0)), most, self.now.request)
+
+    def _round_within(self, amount: int, least: int, most: int, present: int) -> int:
+        """A bound, or the present amount, is taken as it is where no round one will do."""
+        amount = min(max(amount, least), most)
+        rounded = rounded_up(self.resource, amount)
+        if amount <= present <= min(rounded, most):
+            return present
+        if rounded > most:
+            rounded = rounded_down(self.resource, most)
+        return rounded if rounded >= min(least, most) else amount
+
+    def _least_request_beside(self, limit: int) -> int:
+        ratio = self.ranges.container_ratio.get(self.resource, 0)
+        if not (ratio and limit):
+            return 0
+        request = rounded_up(self.resource, -(-limit * 1000 // ratio))
+        return request + _UNITS[self.resource] * breaks_ratio(request, limit, ratio)
+
+    def _scaled(self, request: int) -> int:
+        return proportional_limit(limit=self.now.limit, request=self.now.request, recommended=request) or 0
+
+    @property
+    def _most_limit(self) -> int:
+        return self.ranges.container_max.get(self.resource, _MAX_QUANTITY)
+
+    @property
+    def _gap(self) -> int:
+        """What keeps a request that is pressed against its limit from making the pod Guaranteed."""
+        requests, limits = self.container.requests, self.container.limits
+        equal = [
+            resource for resource in RESOURCES if resource in limits and requests.get(resource) == limits[resource]
+        ]
+        return _UNITS[self.resource] if equal and self.resource not in equal else 0

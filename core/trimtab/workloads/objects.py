@@ -9,6 +9,7 @@ from trimtab.model.frozen import EMPTY
 from trimtab.model.quantity import CPU, MEMORY, Resources
 
 RESOURCES = (CPU, MEMORY)
+FIELDS = ("requests", "limits")
 BUILT_IN_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob")
 # An operator's object can own several of these, each with its own load. Pods and metrics go by their names, too.
 SIZED_APART = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
@@ -39,6 +40,15 @@ class Ref(Struct, frozen=True, order=True, cache_hash=True, gc=False):
         return f"{self.kind} {self.namespace}/{self.name}"
 
 
+class Heap(Struct, frozen=True, gc=False):
+    """What a container's command or environment lets its runtime take."""
+
+    # 0 if none is stated.
+    size: int
+    # Whether it may also be set in a way that cannot be read.
+    unknown: bool = False
+
+
 class Container(Struct, frozen=True, gc=False):
     """`requests` and `limits` are those in force, and hold only CPU and memory, without zeros."""
 
@@ -56,6 +66,12 @@ class Container(Struct, frozen=True, gc=False):
     killed_after: float = 0.0
     # The resources whose resize restarts it.
     restarts_on: tuple[str, ...] = ()
+    heap: Heap | None = None
+    # For an init container, how many sidecars are running by the time it starts.
+    sidecars_before: int = 0
+
+    def amount(self, field: str, resource: str) -> int:
+        return (self.limits if field == "limits" else self.requests).get(resource, 0)
 
     def awaits(self, resource: str) -> bool:
         """Whether it has asked for another amount than it has."""
@@ -77,11 +93,16 @@ class SizedPod(Struct, frozen=True, kw_only=True, gc=False):
     node: str | None = None
     phase: str = "Running"
     ready: bool = True
+    # Since when it has been ready, or unready. 0 if that is not known.
+    ready_changed: float = 0.0
     # Those that keep running, sidecars included, and those that run before them.
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
     overhead: Resources = EMPTY
     has_pod_resources: bool = False
+    # What the scopes of quotas go by.
+    priority_class: str = ""
+    has_deadline: bool = False
     created: float = 0.0
     started: float = 0.0
     deleting: bool = False
@@ -97,9 +118,17 @@ class SizedPod(Struct, frozen=True, kw_only=True, gc=False):
 
     def request(self, resource: str, containers: Sequence[Container]) -> int:
         """What the pod would need of a node, with these containers in place of its own."""
-        sidecars = sum(c.requests.get(resource, 0) for c in containers if c.sidecar)
-        starting = max((sidecars + c.requests.get(resource, 0) for c in self.init_containers), default=0)
-        return max(starting, sum(c.requests.get(resource, 0) for c in containers)) + self.overhead.get(resource, 0)
+        return self.charge("requests", resource, containers)
+
+    def charge(self, field: str, resource: str, containers: Sequence[Container]) -> int:
+        """What a quota counts of its requests or limits."""
+        return self.total(field, resource, containers) + self.overhead.get(resource, 0)
+
+    def total(self, field: str, resource: str, containers: Sequence[Container]) -> int:
+        """The most that its containers' requests or limits come to at one time."""
+        sidecars = [c.amount(field, resource) for c in containers if c.sidecar]
+        starting = (sum(sidecars[: c.sidecars_before]) + c.amount(field, resource) for c in self.init_containers)
+        return max([sum(c.amount(field, resource) for c in containers), *starting])
 
 
 class Workload(Struct, frozen=True, gc=False):
@@ -109,6 +138,10 @@ class Workload(Struct, frozen=True, gc=False):
     owner: Ref | None = None
     # None for kinds that state no number.
     replicas: int | None = None
+    # How many pods a Job, or each of a CronJob's, runs at once.
+    parallelism: int = 1
+    # The pod that it would create. None for a revision that is scaled to zero.
+    template: SizedPod | None = None
 
 
 class Hpa(Struct, frozen=True, gc=False):
@@ -116,6 +149,7 @@ class Hpa(Struct, frozen=True, gc=False):
     target: Ref
     # The (container, resource) pairs whose utilisation it scales on. The container "" stands for the whole pod.
     utilization_of: frozenset[tuple[str, str]]
+    max_replicas: int = 0
 
 
 class LimitRange(Struct, frozen=True, kw_only=True, gc=False):
@@ -123,8 +157,28 @@ class LimitRange(Struct, frozen=True, kw_only=True, gc=False):
     container_min: Resources = EMPTY
     container_max: Resources = EMPTY
     default_limit: Resources = EMPTY
+    default_request: Resources = EMPTY
     pod_min: Resources = EMPTY
     pod_max: Resources = EMPTY
+    # The most that a limit may be, in thousandths of its request.
+    container_ratio: Resources = EMPTY
+    pod_ratio: Resources = EMPTY
+
+
+class Scope(Struct, frozen=True, gc=False):
+    name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class Quota(Struct, frozen=True, kw_only=True, cache_hash=True, gc=False):
+    """A ResourceQuota. Its amounts go by names such as `limits.memory`."""
+
+    namespace: str = "default"
+    name: str
+    hard: Resources
+    used: Resources = EMPTY
+    scopes: tuple[Scope, ...] = ()
 
 
 class ContainerPolicy(Struct, frozen=True, kw_only=True, gc=False):
@@ -133,6 +187,8 @@ class ContainerPolicy(Struct, frozen=True, kw_only=True, gc=False):
     min_allowed: Resources = EMPTY
     max_allowed: Resources = EMPTY
     requests_only: bool = False
+    # How long its own startupBoost outlasts the pod's becoming ready.
+    boost_seconds: int | None = None
 
     def allowed(self, resource: str, amount: int) -> int:
         amount = max(amount, self.min_allowed.get(resource, 0))
@@ -196,6 +252,7 @@ class Vpa(Struct, frozen=True, kw_only=True, gc=False):
     min_replicas: int = 2
     requirements: tuple[EvictionRequirement, ...] = ()
     policies: Mapping[str, ContainerPolicy] = EMPTY
+    boost_seconds: int = 0
     # Why its spec cannot be followed.
     problem: str | None = None
     advice: Mapping[str, Advice] = EMPTY
@@ -211,3 +268,7 @@ class Vpa(Struct, frozen=True, kw_only=True, gc=False):
 
     def policy(self, container: str) -> ContainerPolicy:
         return self.policies.get(container) or self.policies.get("*") or _ANY_SIZE
+
+    def boosted_for(self, container: str) -> int:
+        own = self.policy(container).boost_seconds
+        return self.boost_seconds if own is None else own

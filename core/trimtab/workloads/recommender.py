@@ -14,6 +14,7 @@ from trimtab.model.times import format_duration, format_time
 from trimtab.workloads.histogram import DAY, MEMORY_BUCKETS
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
+from trimtab.workloads.limits import rounded_down
 from trimtab.workloads.objects import RESOURCES, Advice, Bounds, Container, ContainerPolicy, SizedPod, Vpa
 from trimtab.workloads.strategies import Strategy, estimate_rows
 
@@ -113,12 +114,12 @@ def _add_note(result: Recommendation, note: Note, text: str) -> None:
 
 def _kill_note(container: str, history: UsageHistory, row: int, now: float) -> str:
     facts = history.facts.records[row]
+    at, when = describe(MEMORY, facts["too_little"]), format_time(facts["kills_counted_until"])
+    killed = f"Container {container} ran out at {at}, last at {when}."
+    if not facts["samples"]:
+        return f"{killed} It has never lasted long enough to be sampled."
     typical = MEMORY_BUCKETS.percentiles(history.usage(np.array([row]), now).memory, 0.5)[0][0]
-    return (
-        f"Container {container} ran out at {describe(MEMORY, facts['too_little'])}, "
-        f"last at {format_time(facts['kills_counted_until'])}. "
-        f"Half of its replicas' daily peaks are within {describe(MEMORY, typical)}."
-    )
+    return f"{killed} Half of its replicas' daily peaks are within {describe(MEMORY, typical)}."
 
 
 def _cap_to_nodes(result: Recommendation, pods: Sequence[SizedPod], offers_to: OffersTo) -> None:
@@ -161,7 +162,7 @@ def _cap_to_nodes(result: Recommendation, pods: Sequence[SizedPod], offers_to: O
 def _shrink(result: Recommendation, resource: str, available: int, advised: int) -> None:
     for name, advice in result.advice.items():
         if bounds := advice.by_resource().get(resource):
-            most = max(bounds.target * available // advised, 1)
+            most = max(rounded_down(resource, bounds.target * available // advised), 1)
             result.advice[name] = replace(
                 advice, **{resource: Bounds(min(bounds.lower, most), most, most, bounds.uncapped)}
             )

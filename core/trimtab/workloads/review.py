@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from trimtab.model.quantity import Resources
+from trimtab.model.frozen import EMPTY
+from trimtab.model.quantity import MEMORY, Resources
+from trimtab.workloads.admission import QuotaRoom, with_defaults
 from trimtab.workloads.backtest import Trace
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.limits import resized
+from trimtab.workloads.limits import rounded_up
 from trimtab.workloads.objects import SIZED_APART, Advice, Ref, SizedPod, Vpa
 from trimtab.workloads.recommender import Note, Recommendation, recommend
+from trimtab.workloads.sizing import Sizing, resized
 from trimtab.workloads.strategies import Strategy
 from trimtab.workloads.updates import Resize, why_unresizable
 
@@ -22,8 +25,10 @@ class Line:
     series: str
     pods: int
     current: Resources
-    # As near to the advice as its limits allow.
+    # As near to the advice as is safe and admitted.
     advised: Resources
+    current_limits: Resources = EMPTY
+    advised_limits: Resources = EMPTY
     advice: Advice
     history_seconds: float
     last_sample: float
@@ -34,7 +39,7 @@ class Review:
     workload: Ref
     lines: list[Line]
     notes: list[str]
-    # With too little history, there are lines to read but nothing to apply.
+    # With too little history, there are lines to read, but only more memory after a kill is applied.
     enough_history: bool
     resizes: list[Resize] = field(default_factory=list)
     template: Resize | None = None
@@ -57,59 +62,87 @@ def vpas_for_all(inventory: Inventory) -> list[Vpa]:
 def reviews(
     results: Iterable[Recommendation], history: UsageHistory, inventory: Inventory, templates: Mapping[Ref, SizedPod]
 ) -> Iterator[Review]:
+    room = QuotaRoom(inventory)
     for result in results:
-        vpa = result.vpa
-        pods = sorted(inventory.active_pods(vpa.target), key=attrgetter("created", "name"))
-        targets = {name: advice.target for name, advice in result.advice.items()}
-        bounds, recent = inventory.limit_range(vpa.namespace), history.recent_memory(vpa.target)
-        operator = next(iter(inventory.lineage(vpa.target)[1:]), None)
-        template = None if operator else templates.get(vpa.target)
-        why_no_patch = f"{operator} manages it" if operator else None if template else "its pod template is not known"
-        changes = [Resize(pod, resized(pod, targets, vpa, bounds, recent)) for pod in filter(None, [template, *pods])]
-        if changes and history.rows(vpa.target):
-            yield _review(result, changes, len(pods), history, why_no_patch)
+        if history.rows(result.vpa.target) and (review := _review(result, history, inventory, templates, room)):
+            yield review
 
 
 def _review(
-    result: Recommendation, changes: list[Resize], pods: int, history: UsageHistory, why_no_patch: str | None
-) -> Review:
-    """`changes` start with the template's, if it can be patched, and end with the newest pod's."""
-    workload, newest, has_template = result.vpa.target, changes[-1], why_no_patch is None
-    notes, lines = list(result.notes.values()), []
-    for old, new in zip(newest.pod.containers, newest.containers, strict=True):
-        if (row := history.rows(workload).get(old.name)) is None:
-            continue
-        advice, facts = result.advice.get(old.name, Advice()), history.facts.records[row]
-        advised = {resource: new.requests.get(resource, 0) for resource in advice.target}
-        if kept := [resource for resource in advised if advised[resource] != advice.target[resource]]:
-            notes.append(
-                f"Container {old.name}'s limits keep its {' and '.join(kept)} from the size that usage suggests."
-            )
-        lines.append(
-            Line(
+    result: Recommendation,
+    history: UsageHistory,
+    inventory: Inventory,
+    templates: Mapping[Ref, SizedPod],
+    room: QuotaRoom,
+) -> Review | None:
+    vpa, workload = result.vpa, result.vpa.target
+    pods = sorted(inventory.active_pods(workload), key=attrgetter("created", "name"))
+    operator = next(iter(inventory.lineage(workload)[1:]), None)
+    template = None if operator else templates.get(workload)
+    template = template and with_defaults(template, inventory.limit_range(vpa.namespace))
+    shown = pods[-1] if pods else template
+    if shown is None:
+        return None
+    enough, peaks = Note.LITTLE_HISTORY not in result.notes, history.peaks(workload)
+    targets = {name: advice.target for name, advice in result.advice.items()}
+    admission = room.for_template(workload, template or shown)
+
+    def change(pod: SizedPod) -> Resize | None:
+        wanted = targets if enough else _after_kills(result, pod, history)
+        containers = resized(pod, wanted, vpa, admission, peaks).containers
+        return Resize(pod, containers) if wanted and not why_unresizable(pod, containers) else None
+
+    sizing, patch = resized(shown, targets, vpa, admission, peaks), change(template) if template else None
+    resizes = list(filter(None, map(change, pods)))
+    if applied := patch or next(reversed(resizes), None):
+        room.take_for_template(workload, applied.pod, applied.containers)
+    lines = list(_lines(result, shown, sizing, len(pods), history))
+    notes = [*result.notes.values(), *_why_held(sizing, lines)]
+    if why := why_unresizable(shown, sizing.containers):
+        notes.append(f"It is left as it is: {why}.")
+    if resizes and not template:
+        why = f"{operator} manages it" if operator else "its pod template is not known"
+        notes.append(f"There is no patch, since {why}.")
+    return Review(workload=workload, lines=lines, notes=notes, enough_history=enough, resizes=resizes, template=patch)
+
+
+def _after_kills(result: Recommendation, pod: SizedPod, history: UsageHistory) -> dict[str, Resources]:
+    """More memory for those that ran out of it. One that dies as it starts would never gather enough history."""
+    rows, too_little = history.rows(result.vpa.target), history.facts.records["too_little"]
+    advised = ((c, result.advice[c.name].target.get(MEMORY, 0)) for c in pod.containers if c.name in result.advice)
+    return {c.name: {MEMORY: n} for c, n in advised if too_little[rows[c.name]] and n > c.requests.get(MEMORY, 0)}
+
+
+def _lines(result: Recommendation, pod: SizedPod, sizing: Sizing, pods: int, history: UsageHistory) -> Iterator[Line]:
+    workload = result.vpa.target
+    for old, new in zip(pod.containers, sizing.containers, strict=True):
+        if (row := history.rows(workload).get(old.name)) is not None:
+            advice, facts = result.advice.get(old.name, Advice()), history.facts.records[row]
+            yield Line(
                 series=f"{workload.path}/{old.name}",
                 pods=pods,
                 current=old.requests,
-                advised=advised,
+                advised={resource: new.requests.get(resource, 0) for resource in advice.target},
+                current_limits=old.limits,
+                advised_limits={resource: n for resource, n in new.limits.items() if resource in advice.target},
                 advice=advice,
                 history_seconds=float(facts["last"] - facts["first"]),
-                last_sample=float(facts["last"]),
+                last_sample=float(facts["last"] or facts["kills_counted_until"]),
             )
-        )
-    if why := why_unresizable(newest.pod, newest.containers):
-        notes.append(f"It is left as it is: {why}.")
-    enough = Note.LITTLE_HISTORY not in result.notes
-    allowed = [change if enough and not why_unresizable(change.pod, change.containers) else None for change in changes]
-    if not has_template and any(allowed):
-        notes.append(f"There is no patch, since {why_no_patch}.")
-    return Review(
-        workload=workload,
-        lines=lines,
-        notes=notes,
-        enough_history=enough,
-        resizes=list(filter(None, allowed[has_template:])),
-        template=allowed[0] if has_template else None,
-    )
+
+
+def _why_held(sizing: Sizing, lines: Iterable[Line]) -> Iterator[str]:
+    if sizing.held_by:
+        yield f"Its size is held to what {sizing.held_by} allows."
+    with_heap = {(container.name, MEMORY) for container in sizing.containers if container.heap}
+    for line in lines:
+        name = line.series.rpartition("/")[2]
+        for resource, target in line.advice.target.items():
+            kept = not target <= line.advised[resource] <= rounded_up(resource, target)
+            if (why := sizing.floors.get((name, resource))) and (kept or (name, resource) in with_heap):
+                yield f"Container {name}'s {resource} limit goes no lower, since {why}."
+            elif kept and not sizing.held_by:
+                yield f"Container {name}'s limit or a LimitRange keeps its {resource} from what usage suggests."
 
 
 def series_reviews(
@@ -129,7 +162,7 @@ def series_reviews(
             series=name,
             pods=1,
             current=requests[name],
-            advised=advice.target,
+            advised={resource: rounded_up(resource, amount) for resource, amount in advice.target.items()},
             advice=advice,
             history_seconds=last - first,
             last_sample=last,

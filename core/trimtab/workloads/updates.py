@@ -8,16 +8,18 @@ from typing import NamedTuple, TypeAlias
 from msgspec.structs import replace
 
 from trimtab.model.cluster import Cluster
-from trimtab.model.quantity import MEMORY, Resources
+from trimtab.model.quantity import CPU, MEMORY, Resources
 from trimtab.model.times import format_time
+from trimtab.workloads.admission import QuotaRoom
 from trimtab.workloads.disruption import Budgets, Tolerance, is_stuck
 from trimtab.workloads.histogram import HOUR
-from trimtab.workloads.history import UsageHistory
+from trimtab.workloads.history import Peaks, UsageHistory
 from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.limits import proportional_limit, qos_class, resized
 from trimtab.workloads.objects import RESOURCES, Container, ContainerPolicy, SizedPod, Vpa
 from trimtab.workloads.recommender import Note, is_held
 from trimtab.workloads.replacements import Replacements
+from trimtab.workloads.sizing import qos_class, resized
+from trimtab.workloads.webhook import would_starve
 
 APPLYING_MODES = ("Recreate", "Auto", "InPlaceOrRecreate", "InPlace")
 _SETTLED_AFTER = 12 * HOUR
@@ -33,6 +35,8 @@ class Resize:
     containers: tuple[Container, ...]
     # By container, its policy, with only the resources that the VPA sizes. All else is someone else's to set.
     controlled: Mapping[str, ContainerPolicy] = field(default_factory=dict)
+    # The LimitRange or quota that keeps it from the advice.
+    held_by: str | None = None
 
     def controls(self, container: str, resource: str) -> bool:
         return container in self.controlled and resource in self.controlled[container].resources
@@ -82,6 +86,10 @@ class Situation:
     def budgets(self) -> Budgets:
         return Budgets(self.cluster, self.inventory)
 
+    @cached_property
+    def quota_room(self) -> QuotaRoom:
+        return QuotaRoom(self.inventory)
+
 
 class Updater:
     """Whoever carries out an update reports back, through `resized`, `refused` or `evicted`."""
@@ -99,7 +107,8 @@ class Updater:
         inventory, now = situation.inventory, situation.now
         pods = [pod for pod in inventory.active_pods(vpa.target) if not pod.deleting]
         self._replacements.check(vpa.target, pods, now)
-        wanted = [change for change in _resizes(vpa, pods, situation) if self._is_due(change, vpa, now)]
+        changes = list(_resizes(vpa, pods, situation))
+        wanted = [change for change in changes if self._is_due(change, vpa, now)]
         wanted.sort(key=lambda change: (not _grows(change), -_difference(change), change.pod.name))
         tolerance = Tolerance(pods, inventory, now)
         updates: list[Update] = []
@@ -109,10 +118,13 @@ class Updater:
             if isinstance(update, Evict) and any(isinstance(earlier, Evict) for earlier in updates):
                 continue
             if isinstance(update, Resize | Evict):
-                update = _if_affordable(update, tolerance, situation)
+                update = _if_affordable(update, tolerance, self._excused(update, tolerance), situation)
+            if isinstance(update, Resize | Evict):
+                situation.quota_room.take_for_resize(vpa.target, update.pod, update.containers)
             if update:
                 updates.append(update)
-        return updates
+        held = (c for c in changes if c.held_by and _difference(c) < _ROUNDING and not c.pod.resizing)
+        return [*updates, *(Leave(c.pod, f"{c.held_by} keeps it from the advised size") for c in held)]
 
     def resized(self, pod: SizedPod, now: float) -> None:
         self._resized_at[pod.uid] = now
@@ -127,6 +139,14 @@ class Updater:
         self._resized_at = {uid: at for uid, at in self._resized_at.items() if now - at < _SETTLED_AFTER}
         self._refusals = {uid: kept for uid, kept in self._refusals.items() if now - kept.at < _RETRY_REFUSED_AFTER}
         self._replacements.forget_old(now)
+
+    def _excused(self, update: Resize | Evict, tolerance: Tolerance) -> list[SizedPod]:
+        """The unready siblings that are no reason to hold it back: it takes nothing away, or they failed unresized."""
+        if isinstance(update, Evict) or _restarts(update):
+            return []
+        only_grows = all(new > old for _, _, old, new in _requests(update))
+        ailing = tolerance.ailing(update.pod.owner)
+        return [pod for pod in ailing if only_grows or pod.ready_changed < self._resized_at.get(pod.uid, 0)]
 
     def _is_due(self, change: Resize, vpa: Vpa, now: float) -> bool:
         pod, difference = change.pod, _difference(change)
@@ -147,7 +167,11 @@ class Updater:
             return Leave(pod, why)
         if refusal := self._refusals.get(pod.uid):
             why = f"the API server refused its resize: {refusal.why}"
-            return Leave(pod, why) if refusal.forbidden else self._evict(change, why, vpa, situation)
+            if refusal.forbidden:
+                return Leave(pod, why)
+            if not situation.inventory.quotas_known:
+                return Leave(pod, f"{why}, and a ResourceQuota that could not be read may refuse a replacement")
+            return self._evict(change, why, vpa, situation)
         if pod.resizing is None:
             # A node may have been bought for a pending pod at its present size.
             waits = any(c.asked is not None for c in pod.containers) or (pod.phase == "Pending" and _grows(change))
@@ -166,12 +190,14 @@ class Updater:
             return Leave(pod, f"{why}, and the mode InPlace never evicts")
         if not situation.webhook_live:
             return Leave(pod, f"{why}, and with no VPA webhook a replacement would get its template's size")
+        if change.held_by:
+            return Leave(pod, f"{why}, and {change.held_by} would refuse a replacement of the advised size")
         pairs = zip(pod.containers, change.containers, strict=True)
         change = Resize(pod, tuple(old if old.skipped_by_webhook else new for old, new in pairs))
         if _difference(change) < _ROUNDING:
             return Leave(pod, f"{why}, and VPA's webhook would not size the containers that need it")
-        if _webhook_would_starve(pod, vpa, situation.history):
-            return Leave(pod, f"{why}, and VPA's webhook would lower a replacement's memory limit below recent use")
+        if would_starve(pod, vpa, situation.inventory, situation.history.peaks(vpa.target)):
+            return Leave(pod, f"{why}, and VPA's webhook would give a replacement too low a limit")
         needs = {resource: pod.request(resource, change.containers) for resource in RESOURCES}
         if not any(all(offer[r] >= needs[r] for r in RESOURCES) for offer in situation.offers(pod)):
             return Leave(pod, f"{why}, and no known node has room for a replacement")
@@ -181,10 +207,16 @@ class Updater:
         return None if self._replacements.awaited(vpa.target) else Evict(pod, change.containers, why)
 
 
-def _if_affordable(update: Resize | Evict, tolerance: Tolerance, situation: Situation) -> Update | None:
+def _if_affordable(
+    update: Resize | Evict, tolerance: Tolerance, excused: Sequence[SizedPod], situation: Situation
+) -> Update | None:
     """Counts it against the tolerance and budgets, unless it has to wait."""
     pod = update.pod
-    if not tolerance.allows(pod):
+    if not tolerance.allows(pod, excused):
+        ailing = tolerance.ailing(pod.owner)
+        blocking = {each.name for each in ailing} - {each.name for each in (pod, *excused)}
+        if blocking and tolerance.allows(pod, ailing):
+            return Leave(pod, f"its sibling {min(blocking)} is not ready, and no more replicas may be disturbed")
         return None
     if isinstance(update, Evict):
         situation.budgets.take(pod)
@@ -196,24 +228,11 @@ def _if_affordable(update: Resize | Evict, tolerance: Tolerance, situation: Situ
     return update
 
 
-def _webhook_would_starve(pod: SizedPod, vpa: Vpa, history: UsageHistory) -> bool:
-    """The webhook scales a limit with its request, whatever the container has been using."""
-    recent = history.recent_memory(vpa.target)
-    for container in pod.containers:
-        advice, limit = vpa.advice.get(container.name), container.limits.get(MEMORY, 0)
-        if advice and advice.memory and not (container.skipped_by_webhook or vpa.policy(container.name).requests_only):
-            request = container.requests.get(MEMORY, 0)
-            scaled = proportional_limit(limit=limit, request=request, recommended=advice.memory.target)
-            if scaled and scaled < min(limit, recent.get(container.name) or limit):
-                return True
-    return False
-
-
 def _resizes(vpa: Vpa, pods: Sequence[SizedPod], situation: Situation) -> Iterator[Resize]:
     held = situation.inventory.hpa_held(vpa.target)
     is_young = situation.now - (situation.history.first_sample(vpa.target) or situation.now) < _SETTLED_AFTER
     unsure = is_young and any(c.type == Note.LITTLE_HISTORY and c.status == "True" for c in vpa.conditions)
-    ranges, recent = situation.inventory.limit_range(vpa.namespace), situation.history.recent_memory(vpa.target)
+    peaks = situation.history.peaks(vpa.target)
 
     # The advice may be older than the policy or the HPA, or another recommender's.
     controlled = {}
@@ -222,24 +241,31 @@ def _resizes(vpa: Vpa, pods: Sequence[SizedPod], situation: Situation) -> Iterat
         resources = tuple(r for r in advice.target if r in policy.resources and not is_held(held, name, r))
         controlled[name] = replace(policy, resources=resources)
 
-    def target(container: Container) -> Resources:
+    def target(pod: SizedPod, container: Container) -> Resources:
         return {
             resource: bounds.target
             for resource, bounds in vpa.advice[container.name].by_resource().items()
             if resource in controlled[container.name].resources
             # A quiet hour says little about the rest of the day.
             and not (unsure and bounds.target < container.requests.get(resource, 0) <= bounds.upper)
+            # What it was given to start on, by a startupBoost or otherwise, is not taken back until it has started.
+            and not (resource == CPU and bounds.target < container.requests.get(CPU, 0) and is_starting(pod, container))
         }
 
-    def known_use(pod: SizedPod) -> Mapping[str, float]:
-        """A memory limit is not lowered where use is unknown."""
-        if not situation.lowering_limits_needs_restart:
-            return recent
-        return {c.name: recent.get(c.name, 0) for c in pod.containers if MEMORY in c.restarts_on}
+    def is_starting(pod: SizedPod, container: Container) -> bool:
+        return not pod.ready or situation.now - pod.ready_changed < vpa.boosted_for(container.name)
 
-    for pod in pods:
-        targets = {container.name: target(container) for container in pod.containers if container.name in vpa.advice}
-        yield Resize(pod, resized(pod, targets, vpa, ranges, known_use(pod)), controlled)
+    def peaks_for(pod: SizedPod) -> Peaks:
+        """A limit is not lowered on peaks that are incomplete."""
+        if not situation.lowering_limits_needs_restart:
+            return peaks
+        fixed = {(c.name, MEMORY) for c in pod.containers if MEMORY not in c.restarts_on}
+        return {key: peak._replace(complete=False) if key in fixed else peak for key, peak in peaks.items()}
+
+    for pod, admission in zip(pods, situation.quota_room.for_resizes(vpa.target, pods), strict=True):
+        targets = {each.name: target(pod, each) for each in pod.containers if each.name in vpa.advice}
+        sizing = resized(pod, targets, vpa, admission, peaks_for(pod))
+        yield Resize(pod, sizing.containers, controlled, sizing.held_by)
 
 
 def _requests(change: Resize) -> Iterator[tuple[str, str, int, int]]:

@@ -24,6 +24,8 @@ _WEBHOOK_LEASE = "vpa-admission-controller"
 _WEBHOOK_STALE_AFTER = 60
 # Invalid, over a quota, or sent to a server that is too old to resize.
 _REFUSALS = (400, 403, 404, 405, 422)
+# The causes of a 403 that are about the pod's node. A replacement may do better on another.
+_NODE_CAUSES = frozenset({"NodeCapacity", "UnsupportedPlatform"})
 
 
 def webhook_is_live(client: Client, namespace: str, now: float) -> bool:
@@ -87,7 +89,8 @@ class Applier:
         except KubeError as error:
             if error.status in _REFUSALS and not isinstance(error, MissingRuleError):
                 why = str(error).partition(": ")[2]
-                self.updater.refused(pod, why, situation.now, forbidden=error.status == 403)
+                forbidden = error.status == 403 and _NODE_CAUSES.isdisjoint(error.causes)
+                self.updater.refused(pod, why, situation.now, forbidden=forbidden)
             raise
         self.updater.resized(pod, situation.now)
         change = _in_words(pod, resize.containers)

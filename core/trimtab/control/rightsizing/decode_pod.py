@@ -2,12 +2,19 @@
 
 import sys
 from datetime import datetime
+from functools import lru_cache
+from typing import TypeAlias
 
-from msgspec import field
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from trimtab.control.rightsizing.amounts import amounts
 from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire, seconds
-from trimtab.workloads.objects import Container, Ref, Resizing, SizedPod
+from trimtab.workloads.heaps import heap_of
+from trimtab.workloads.objects import Container, Heap, Ref, Resizing, SizedPod
+
+# YAML lets people write a number.
+_Word: TypeAlias = str | int | float
 
 
 class _OwnerReference(Wire):
@@ -49,17 +56,33 @@ class _ResizePolicy(Wire):
     restart_policy: str = ""
 
 
+class _Elsewhere(Struct, frozen=True, gc=False):
+    """A reference to a ConfigMap, a Secret or a field. What it holds is never read."""
+
+
+class _Variable(Struct, frozen=True, rename="camel", gc=False):
+    name: str = ""
+    value: _Word = ""
+    value_from: _Elsewhere | None = None
+
+
 class _Container(Wire):
     name: str
+    command: tuple[_Word, ...] = ()
+    args: tuple[_Word, ...] = ()
+    env: tuple[_Variable, ...] = ()
+    env_from: tuple[_Elsewhere, ...] = ()
     resources: _Resources = field(default_factory=_Resources)
     restart_policy: str = ""
     resize_policy: tuple[_ResizePolicy, ...] = ()
 
 
-class _Spec(Wire):
+class PodSpec(Wire):
     containers: list[_Container] = []
     init_containers: list[_Container] = []
     node_name: str | None = None
+    priority_class_name: str = ""
+    active_deadline_seconds: int | None = None
     overhead: Quantities = {}
     resources: _Resources = field(default_factory=_Resources)
 
@@ -98,7 +121,7 @@ class _Status(Wire):
 
 class _Pod(Wire):
     metadata: _Metadata
-    spec: _Spec
+    spec: PodSpec
     status: _Status = field(default_factory=_Status)
 
 
@@ -106,7 +129,15 @@ _read = Reader(_Pod)
 
 
 def decode_pod(raw: RawJson) -> SizedPod:
-    pod = _read(raw)
+    return _sized(_read(raw))
+
+
+def template_pod(workload: Ref, spec: PodSpec) -> SizedPod:
+    """The pod that a workload would create. Raises ValueError."""
+    return _sized(_Pod(_Metadata(workload.name, workload.namespace), spec))
+
+
+def _sized(pod: _Pod) -> SizedPod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     statuses = {each.name: each for each in (*status.container_statuses, *status.init_container_statuses)}
     observed = metadata.annotations.vpa_observed_containers
@@ -115,7 +146,14 @@ def decode_pod(raw: RawJson) -> SizedPod:
         skipped = sidecar or (observed is not None and given.name not in observed.split(", "))
         return _container(given, statuses.get(given.name) or _ContainerStatus(given.name), sidecar, skipped)
 
-    sidecars = [container(each, sidecar=True) for each in spec.init_containers if each.restart_policy == "Always"]
+    sidecars: list[Container] = []
+    init_containers = []
+    for each in spec.init_containers:
+        if each.restart_policy == "Always":
+            sidecars.append(container(each, sidecar=True))
+        else:
+            init_containers.append(replace(container(each), sidecars_before=len(sidecars)))
+    readiness = next((each for each in status.conditions if each.type == "Ready"), _Condition("Ready"))
     return SizedPod(
         namespace=sys.intern(metadata.namespace),
         name=metadata.name,
@@ -123,9 +161,12 @@ def decode_pod(raw: RawJson) -> SizedPod:
         owner=metadata.owner,
         node=spec.node_name and sys.intern(spec.node_name),
         phase=sys.intern(status.phase),
-        ready=any(each.type == "Ready" and each.status == "True" for each in status.conditions),
+        ready=readiness.status == "True",
+        ready_changed=seconds(readiness.last_transition_time or metadata.creation_timestamp),
         containers=(*map(container, spec.containers), *sidecars),
-        init_containers=tuple(container(each) for each in spec.init_containers if each.restart_policy != "Always"),
+        init_containers=tuple(init_containers),
+        priority_class=sys.intern(spec.priority_class_name),
+        has_deadline=spec.active_deadline_seconds is not None,
         overhead=amounts(spec.overhead, "$.spec.overhead"),
         has_pod_resources=bool(spec.resources.requests or spec.resources.limits),
         created=seconds(metadata.creation_timestamp),
@@ -154,7 +195,14 @@ def _container(spec: _Container, status: _ContainerStatus, sidecar: bool, skippe
         restarts_on=tuple(
             sys.intern(each.resource_name) for each in spec.resize_policy if each.restart_policy == "RestartContainer"
         ),
+        heap=_heap(spec.command + spec.args, spec.env, bool(spec.env_from)),
     )
+
+
+@lru_cache(maxsize=1024)
+def _heap(words: tuple[_Word, ...], env: tuple[_Variable, ...], imports_variables: bool) -> Heap | None:
+    variables = {each.name: str(each.value) if each.value_from is None else None for each in env}
+    return heap_of([str(word) for word in words], variables, imports_variables=imports_variables)
 
 
 def _resizing(conditions: list[_Condition]) -> Resizing | None:

@@ -42,6 +42,14 @@ class _UpdatePolicy(Wire):
     eviction_requirements: list[_Requirement] = []
 
 
+class _CpuBoost(Wire):
+    duration_seconds: int = 0
+
+
+class _StartupBoost(Wire):
+    cpu: _CpuBoost | None = None
+
+
 class _ContainerPolicy(Wire):
     container_name: str = ""
     mode: str = "Auto"
@@ -49,6 +57,7 @@ class _ContainerPolicy(Wire):
     max_allowed: Quantities = {}
     controlled_resources: tuple[str, ...] = RESOURCES
     controlled_values: str = "RequestsAndLimits"
+    startup_boost: _StartupBoost = field(default_factory=_StartupBoost)
 
 
 class _ResourcePolicy(Wire):
@@ -64,6 +73,7 @@ class _Spec(Wire):
     update_policy: _UpdatePolicy = field(default_factory=_UpdatePolicy)
     resource_policy: _ResourcePolicy = field(default_factory=_ResourcePolicy)
     recommenders: list[_Recommender] = []
+    startup_boost: _StartupBoost = field(default_factory=_StartupBoost)
 
 
 class _Advice(Wire):
@@ -108,6 +118,7 @@ def decode_vpa(raw: RawJson) -> Vpa:
             EvictionRequirement(each.resources, each.change_requirement == "TargetHigherThanRequests")
             for each in spec.update_policy.eviction_requirements
         ),
+        boost_seconds=spec.startup_boost.cpu.duration_seconds if spec.startup_boost.cpu else 0,
         advice={each.container_name: _advice(each) for each in given.status.recommendation.container_recommendations},
         conditions=given.status.conditions,
     )
@@ -143,6 +154,7 @@ def _policy(given: _ContainerPolicy, index: int) -> ContainerPolicy:
         min_allowed=least,
         max_allowed=most,
         requests_only=given.controlled_values == "RequestsOnly",
+        boost_seconds=given.startup_boost.cpu.duration_seconds if given.startup_boost.cpu else None,
     )
 
 

@@ -6,13 +6,13 @@ from functools import partial
 
 from msgspec import field
 
-from trimtab.control.rightsizing.amounts import amounts
-from trimtab.control.rightsizing.decode_pod import OwnedMetadata, decode_pod
+from trimtab.control.rightsizing.decode_bounds import decode_limit_range, decode_quota
+from trimtab.control.rightsizing.decode_pod import OwnedMetadata, PodSpec, decode_pod, template_pod
 from trimtab.control.rightsizing.decode_vpa import TargetReference, decode_vpa
-from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire
+from trimtab.kube.decode.wire import RawJson, Reader, Wire
 from trimtab.model.quantity import CPU
 from trimtab.workloads.inventory import WorkloadObject
-from trimtab.workloads.objects import Hpa, LimitRange, Ref, Workload
+from trimtab.workloads.objects import Hpa, Ref, Workload
 
 VPA_API = "autoscaling.k8s.io/v1"
 CONTROLLER_APIS = {
@@ -22,8 +22,22 @@ CONTROLLER_APIS = {
 }
 
 
-class _WorkloadSpec(Wire):
+class _PodTemplate(Wire):
+    spec: PodSpec | None = None
+
+
+class _PodsSpec(Wire):
+    parallelism: int = 1
+    template: _PodTemplate = field(default_factory=_PodTemplate)
+
+
+class _JobTemplate(Wire):
+    spec: _PodsSpec = field(default_factory=_PodsSpec)
+
+
+class _WorkloadSpec(_PodsSpec):
     replicas: int | None = None
+    job_template: _JobTemplate | None = None
 
 
 class _WorkloadStatus(Wire):
@@ -53,6 +67,7 @@ class _Metric(Wire):
 
 class _HpaSpec(Wire):
     scale_target_ref: TargetReference
+    max_replicas: int = 0
     metrics: list[_Metric] = []
 
 
@@ -61,29 +76,16 @@ class _Hpa(Wire):
     spec: _HpaSpec
 
 
-class _Limit(Wire):
-    type: str = ""
-    min: Quantities = {}
-    max: Quantities = {}
-    default: Quantities = {}
-
-
-class _LimitRangeSpec(Wire):
-    limits: list[_Limit] = []
-
-
-class _LimitRange(Wire):
-    metadata: OwnedMetadata
-    spec: _LimitRangeSpec = field(default_factory=_LimitRangeSpec)
-
-
-_read_workload, _read_hpa, _read_limit_range = Reader(_Workload), Reader(_Hpa), Reader(_LimitRange)
+_read_workload, _read_hpa = Reader(_Workload), Reader(_Hpa)
 
 
 def _decode_workload(kind: str, raw: RawJson) -> Workload:
     given = _read_workload(raw)
     replicas = given.status.desired_number_scheduled if kind == "DaemonSet" else given.spec.replicas
-    return Workload(Ref.of(given.metadata.namespace, "", kind, given.metadata.name), given.metadata.owner, replicas)
+    ref, owner = Ref.of(given.metadata.namespace, "", kind, given.metadata.name), given.metadata.owner
+    pods = given.spec.job_template.spec if given.spec.job_template else given.spec
+    spec = None if kind == "ReplicaSet" and owner and not replicas else pods.template.spec
+    return Workload(ref, owner, replicas, pods.parallelism, template_pod(ref, spec) if spec else None)
 
 
 def _decode_hpa(raw: RawJson) -> Hpa:
@@ -93,21 +95,7 @@ def _decode_hpa(raw: RawJson) -> Hpa:
     pairs = [(source.container, source.name) for source in sources if source.target.average_utilization]
     ref = Ref.of(given.metadata.namespace, target.api_version, target.kind, target.name)
     # One with no metrics, as all of autoscaling/v1 are, scales on CPU.
-    return Hpa(given.metadata.name, ref, frozenset(pairs if metrics else [("", CPU)]))
-
-
-def _decode_limit_range(raw: RawJson) -> LimitRange:
-    given, path = _read_limit_range(raw), "$.spec.limits[]"
-    by_type = {limit.type: limit for limit in given.spec.limits}
-    container, pod = by_type.get("Container", _Limit()), by_type.get("Pod", _Limit())
-    return LimitRange(
-        namespace=given.metadata.namespace,
-        container_min=amounts(container.min, f"{path}.min"),
-        container_max=amounts(container.max, f"{path}.max"),
-        default_limit=amounts(container.max | container.default, f"{path}.default"),
-        pod_min=amounts(pod.min, f"{path}.min"),
-        pod_max=amounts(pod.max, f"{path}.max"),
-    )
+    return Hpa(given.metadata.name, ref, frozenset(pairs if metrics else [("", CPU)]), given.spec.max_replicas)
 
 
 @dataclass(frozen=True)
@@ -133,6 +121,10 @@ class Kind:
     decode: Callable[[RawJson], WorkloadObject]
 
 
+# Apart from `kinds`, since there is a safe way to go on without them.
+QUOTAS = Kind("ResourceQuota", Resource("v1", "resourcequotas"), decode_quota)
+
+
 def hpas(api_version: str) -> Resource:
     return Resource(api_version, "horizontalpodautoscalers")
 
@@ -141,7 +133,7 @@ def kinds(hpa_version: str) -> list[Kind]:
     return [
         Kind("VerticalPodAutoscaler", Resource(VPA_API, "verticalpodautoscalers"), decode_vpa),
         Kind("Pod", Resource("v1", "pods"), decode_pod),
-        Kind("LimitRange", Resource("v1", "limitranges"), _decode_limit_range),
+        Kind("LimitRange", Resource("v1", "limitranges"), decode_limit_range),
         Kind("HorizontalPodAutoscaler", hpas(hpa_version), _decode_hpa),
         *(
             Kind(name, Resource(api_version, f"{name.lower()}s"), partial(_decode_workload, name))

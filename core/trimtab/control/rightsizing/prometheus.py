@@ -14,8 +14,9 @@ import msgspec
 import numpy as np
 
 from trimtab.model.errors import TrimtabError
+from trimtab.model.quantity import CPU, MEMORY
 from trimtab.workloads.histogram import DAY, Floats
-from trimtab.workloads.history import Series, UsageHistory
+from trimtab.workloads.history import PEAKS_KEPT_FOR, Series, UsageHistory
 from trimtab.workloads.objects import Ref, SizedPod
 
 _STEP = 300
@@ -25,6 +26,7 @@ _POD_DAYS_AT_ONCE = 400
 _MAX_DAYS_AT_ONCE = 30
 _CPU = "max by (pod, container) (rate(container_cpu_usage_seconds_total{%s}[%ds])) * 1000"
 _MEMORY = "max by (pod, container) (max_over_time(container_memory_working_set_bytes{%s}[%ds]))"
+_DAILY_PEAK = f"max by (container) (max_over_time((%s)[1d:{_STEP}s]))"
 
 # Generated names have no vowels, which keeps the pods of `web-api` from passing for those of `web`.
 _GENERATED = "[bcdfghjklmnpqrstvwxz2456789]"
@@ -61,11 +63,19 @@ class Prometheus:
         self._address, self._token_file = address, token_file
 
     def load(self, history: UsageHistory, workload: Ref, pods: Sequence[SizedPod], start: float, end: float) -> None:
-        """Add what its pods, past ones included, used in that period. Raises TrimtabError, and then adds nothing."""
+        """Add what its pods, past ones included, used in that period, and their daily peaks in the weeks before it.
+
+        Raises TrimtabError, and then adds nothing.
+        """
         pod_names = json.dumps(_pod_names(workload, pods))
         selector = f'namespace={json.dumps(workload.namespace)},pod=~{pod_names},container!="",container!="POD"'
         days = min(max(_POD_DAYS_AT_ONCE // max(len(pods), 1), 1), _MAX_DAYS_AT_ONCE)
         cpu, memory = (list(self._series(query % (selector, _STEP), start, end, days)) for query in (_CPU, _MEMORY))
+        peaks = [
+            (resource, *each)
+            for resource, query in ((CPU, _CPU), (MEMORY, _MEMORY))
+            for each in self._series(_DAILY_PEAK % (query % (selector, _STEP)), end - PEAKS_KEPT_FOR, start, days, DAY)
+        ]
         # Days of CPU alone would lend their confidence to memory advice that rests on one live sample.
         complete = {container for container, _ in cpu} & {container for container, _ in memory}
         for container, series in cpu:
@@ -74,19 +84,24 @@ class Prometheus:
         for container, series in memory:
             if container in complete:
                 history.replay_memory(history.row(workload, container), series)
+        for resource, container, series in peaks:
+            if container in complete:
+                history.replay_peaks(history.row(workload, container), resource, series)
 
-    def _series(self, query: str, start: float, end: float, days: int) -> Iterator[tuple[str, Series]]:
+    def _series(
+        self, query: str, start: float, end: float, days: int, step: float = _STEP
+    ) -> Iterator[tuple[str, Series]]:
         parts: dict[tuple[str, str], list[Floats]] = defaultdict(list)
         # Steps are counted back from the end, so that the last of them sees the newest samples.
-        for first in np.arange(end - (end - start) // _STEP * _STEP, end + 1, days * DAY).tolist():
-            for result in self._query(query, first, min(first + days * DAY - _STEP, end)):
+        for first in np.arange(end - (end - start) // step * step, end + 1, days * DAY).tolist():
+            for result in self._query(query, first, min(first + days * DAY - step, end), step):
                 points = np.array(result.values, np.float64).reshape(-1, 2)
                 sensible = np.isfinite(points[:, 1]) & (points[:, 1] >= 0)
                 parts[result.metric.get("pod", ""), result.metric.get("container", "")].append(points[sensible])
         return ((container, Series(*np.concatenate(points).T)) for (_, container), points in parts.items())
 
-    def _query(self, query: str, start: float, end: float) -> list[_Result]:
-        form = urlencode({"query": query, "start": f"{start:.3f}", "end": f"{end:.3f}", "step": _STEP})
+    def _query(self, query: str, start: float, end: float, step: float) -> list[_Result]:
+        form = urlencode({"query": query, "start": f"{start:.3f}", "end": f"{end:.3f}", "step": int(step)})
         request = Request(f"{self._address}/api/v1/query_range", form.encode())
         try:
             if self._token_file:

@@ -1,15 +1,11 @@
-"""Workloads' pod templates, and the patches that give them their advised size."""
+"""The patches that give workloads' pod templates their advised size."""
 
 from functools import reduce
 from typing import Any
 
-import msgspec
-
 from trimtab.control.rightsizing.amounts import quantities
-from trimtab.control.rightsizing.decode_pod import decode_pod
 from trimtab.control.rightsizing.kinds import CONTROLLER_APIS
-from trimtab.kube.decode.wire import RawJson
-from trimtab.workloads.objects import Ref, SizedPod
+from trimtab.workloads.objects import Ref
 from trimtab.workloads.updates import Resize
 
 
@@ -17,25 +13,14 @@ def _pod_spec_path(kind: str) -> tuple[str, ...]:
     return (*(("spec", "jobTemplate") if kind == "CronJob" else ()), "spec", "template", "spec")
 
 
-def decode_template(workload: Ref, raw: RawJson) -> SizedPod | None:
-    """The pod that it would create. Raises ValueError."""
-    spec = msgspec.json.decode(raw)
-    for field in _pod_spec_path(workload.kind):
-        if not isinstance(spec := spec.get(field), dict):
-            return None
-    metadata = {"namespace": workload.namespace, "name": workload.name}
-    return decode_pod(msgspec.json.encode({"metadata": metadata, "spec": spec}))
-
-
 def patch_for(workload: Ref, template: Resize) -> dict[str, Any] | None:
     """A strategic merge patch, as kustomize and `kubectl patch` take. None if nothing changes."""
     spec: dict[str, Any] = {}
     for old, new in zip(template.pod.containers, template.containers, strict=True):
-        changed = {
-            field: quantities({r: amount for r, amount in after.items() if amount != before.get(r)})
-            for field, before, after in (("requests", old.requests, new.requests), ("limits", old.limits, new.limits))
-            if before != after
-        }
+        limits = {r: amount for r, amount in new.limits.items() if amount != old.limits.get(r)}
+        # A limit that is stated alone would become the request too.
+        requests = {r: amount for r, amount in new.requests.items() if amount != old.requests.get(r) or r in limits}
+        changed = {field: quantities(given) for field, given in (("requests", requests), ("limits", limits)) if given}
         if changed:
             containers = spec.setdefault("initContainers" if new.sidecar else "containers", [])
             containers.append({"name": new.name, "resources": changed})

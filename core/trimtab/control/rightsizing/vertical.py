@@ -15,7 +15,7 @@ from trimtab.control.rightsizing.applying import Applier, lowering_limits_needs_
 from trimtab.control.rightsizing.caches import Cache
 from trimtab.control.rightsizing.checkpoints import Checkpoints
 from trimtab.control.rightsizing.controllers import Controllers
-from trimtab.control.rightsizing.kinds import VPA_API, Resource, kinds
+from trimtab.control.rightsizing.kinds import QUOTAS, VPA_API, Resource, kinds
 from trimtab.control.rightsizing.settings import RightsizingSettings
 from trimtab.control.rightsizing.status import status_patch, with_status
 from trimtab.kube.client import Client
@@ -23,6 +23,7 @@ from trimtab.model.cluster import Cluster
 from trimtab.model.errors import KubeError
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
+from trimtab.workloads.admission import QuotaRoom
 from trimtab.workloads.garbage import collect_garbage
 from trimtab.workloads.history import UsageHistory
 from trimtab.workloads.inventory import Inventory, WorkloadObject
@@ -31,6 +32,7 @@ from trimtab.workloads.offers import Offers
 from trimtab.workloads.precedence import followed
 from trimtab.workloads.recommender import OffersTo, Recommendation, recommend
 from trimtab.workloads.updates import Situation
+from trimtab.workloads.webhook import made_safe_for_webhook
 
 log = structlog.get_logger()
 
@@ -57,7 +59,7 @@ class VerticalController:
 
     def run(self, snapshot: Snapshot, plan: Plan, now: float, *, paused: bool = False) -> None:
         """Raises KubeError, with nothing written, if it cannot see every object that a decision depends on."""
-        inventory = Inventory(obj for cache in self._caches.values() for obj in cache.values())
+        inventory, webhook_live = self._inventory(), self._webhook_is_live(now)
         offers = Offers(snapshot.cluster, plan)
         ours = [vpa for vpa in inventory.vpas if vpa.recommender == self._settings.recommender_name]
         self._vpas = [vpa for vpa in ours if not inventory.why_unsupported(vpa)]
@@ -70,9 +72,10 @@ class VerticalController:
         published = {}
         if self._settings.recommender:
             ready = [vpa for vpa in ours if vpa.target not in unready]
-            published = self._publish(self._advise(ready, inventory, controllers, offers.to, now), now)
+            advised = self._advise(ready, inventory, controllers, offers.to, now, for_webhook=webhook_live is not False)
+            published = self._publish(advised, now)
         if self._settings.updater and not paused:
-            self._apply(published, self._situation(inventory, snapshot, offers, now))
+            self._apply(published, self._situation(inventory, snapshot, offers, now, webhook_live=bool(webhook_live)))
         if self._settings.recommender and not self._dry_run:
             self._save(orphans, now)
 
@@ -89,8 +92,26 @@ class VerticalController:
         return {k.name: Cache(self._client, k.resource, k.decode) for k in kinds(hpa_version(self._client))}
 
     @cached_property
+    def _quotas(self) -> Cache[WorkloadObject]:
+        return Cache(self._client, QUOTAS.resource, QUOTAS.decode)
+
+    @cached_property
     def _evictions(self) -> Cache[usage.MemoryEviction]:
         return Cache(self._client, usage.EVENTS, usage.decode_eviction, usage.EVICTION_EVENTS)
+
+    def _inventory(self) -> Inventory:
+        objects, quotas = [obj for cache in self._caches.values() for obj in cache.values()], None
+        with self._complaints.outliving("ResourceQuotas cannot be read, so no new pod is given a larger size"):
+            quotas = self._quotas.values()
+        return Inventory([*objects, *(quotas or ())], quotas_known=quotas is not None)
+
+    def _webhook_is_live(self, now: float) -> bool | None:
+        """None if that cannot be told."""
+        with self._complaints.outliving(
+            "VPA's webhook cannot be checked, so advice allows for it and no pod is evicted"
+        ):
+            return webhook_is_live(self._client, self._settings.vpa_namespace, now)
+        return None
 
     def _restore(self, now: float) -> list[tuple[str, str]]:
         try:
@@ -140,11 +161,19 @@ class VerticalController:
         return set()
 
     def _advise(
-        self, vpas: Sequence[Vpa], inventory: Inventory, controllers: Controllers, offers: OffersTo, now: float
+        self,
+        vpas: Sequence[Vpa],
+        inventory: Inventory,
+        controllers: Controllers,
+        offers: OffersTo,
+        now: float,
+        *,
+        for_webhook: bool,
     ) -> Iterator[Vpa]:
         """Those whose status should change, with the new one. The longest unwritten come first."""
         vpas = sorted(vpas, key=lambda vpa: self._published_at.get(vpa.uid, 0))
         self._published_at = {vpa.uid: self._published_at[vpa.uid] for vpa in vpas if vpa.uid in self._published_at}
+        room = QuotaRoom(inventory)
         for result in recommend(vpas, self._history, inventory, offers, self._settings.strategy, now):
             vpa, problem = result.vpa, inventory.why_unsupported(result.vpa)
             if not problem and not result.has_pods and controllers.exists(vpa.target) is False:
@@ -154,6 +183,8 @@ class VerticalController:
             elif result.has_pods and vpa.advice and not self._history.rows(vpa.target):
                 # Advice that was there before we came is better than none, for as long as we have no sample.
                 continue
+            elif for_webhook:
+                result = made_safe_for_webhook(result, inventory, self._history.peaks(vpa.target), room)
             if changed := with_status(result, problem, now):
                 yield changed
 
@@ -171,17 +202,17 @@ class VerticalController:
                 published[vpa.key] = vpa
         return published
 
-    def _situation(self, inventory: Inventory, snapshot: Snapshot, offers: Offers, now: float) -> Situation:
-        live, needs_restart = False, True
-        with self._complaints.outliving("VPA's webhook cannot be checked, so no pod is evicted"):
-            live = webhook_is_live(self._client, self._settings.vpa_namespace, now)
+    def _situation(
+        self, inventory: Inventory, snapshot: Snapshot, offers: Offers, now: float, *, webhook_live: bool
+    ) -> Situation:
+        needs_restart = True
         with self._complaints.outliving("The version of Kubernetes is unknown, so memory limits may stay as they are"):
             needs_restart = lowering_limits_needs_restart(self._client)
         return Situation(
             inventory=inventory,
             history=self._history,
             offers=offers.to_replacement,
-            webhook_live=live,
+            webhook_live=webhook_live,
             now=now,
             # Whatever stops removals, such as budgets that cannot be read, stops restarts too.
             cluster=Cluster() if snapshot.history.removals_stopped else snapshot.cluster,

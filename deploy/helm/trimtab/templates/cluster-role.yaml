@@ -59,7 +59,8 @@ rules:
 {{- if or .vpaRecommender .vpaUpdater }}
 # Right-sizing.
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
-- {apiGroups: [""], resources: [limitranges], verbs: [list, watch]}
+- {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-admission-controller], verbs: [get]}
 - {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [list, watch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
@@ -74,12 +75,9 @@ rules:
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers/status], verbs: [patch]}
 {{- end }}
 {{- end }}
-{{- if .vpaUpdater }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-admission-controller], verbs: [get]}
-{{- if $writes }}
+{{- if and .vpaUpdater $writes }}
 - {apiGroups: [""], resources: [pods], verbs: [get]}
 - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
-{{- end }}
 {{- end }}
 {{- if .scalingPolicies }}
 # ScalingPolicies.
