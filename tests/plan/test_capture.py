@@ -122,6 +122,7 @@ def test_every_field_of_a_group_and_of_the_history_survives(write):
         balancing_ignored_labels=frozenset("a"),
         transient_taints=frozenset("b"),
         gpu_label="gpu",
+        gpu_label_waivers=("dra",),
     )
     history = History(
         backoffs={"g": Backoff(until=2, failed_at=1, message="sold out", code="X")},

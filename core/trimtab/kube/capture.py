@@ -120,6 +120,7 @@ def _group_record(group: Group) -> stored.GroupRecord:
         balancing_ignored_labels=tuple(sorted(group.balancing_ignored_labels)),
         transient_taints=tuple(sorted(group.transient_taints)),
         gpu_label=group.gpu_label,
+        gpu_label_waivers=group.gpu_label_waivers,
         failure=_as(stored.FailureRecord | None, listed.failure),
         unknown=listed.unknown,
         cannot_grow=listed.cannot_grow,
@@ -185,4 +186,5 @@ def _group(record: stored.GroupRecord) -> Group:
         balancing_ignored_labels=frozenset(record.balancing_ignored_labels),
         transient_taints=frozenset(record.transient_taints),
         gpu_label=record.gpu_label,
+        gpu_label_waivers=record.gpu_label_waivers,
     )

@@ -87,6 +87,7 @@ class GroupRecord(_Record, kw_only=True):
     balancing_ignored_labels: tuple[str, ...] = ()
     transient_taints: tuple[str, ...] = ()
     gpu_label: str = ""
+    gpu_label_waivers: tuple[str, ...] = ()
     failure: FailureRecord | None = None
     unknown: str | None = None
     cannot_grow: str | None = None

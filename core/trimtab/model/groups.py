@@ -158,6 +158,8 @@ class Group:
     transient_taints: frozenset[str] = frozenset()
     # A node with this label is not ready until it advertises a GPU.
     gpu_label: str = ""
+    # Unless one of these labels is "true".
+    gpu_label_waivers: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

@@ -87,6 +87,8 @@ def _is_ready(node: Node, settings: Settings) -> bool:
 def lacks_labelled_gpu(node: Node, group: Group | None) -> bool:
     if group is None or group.gpu_label not in node.labels:
         return False
+    if any(node.labels.get(key) == "true" for key in group.gpu_label_waivers):
+        return False
     return not any(amount and is_extended(name) and "gpu" in name for name, amount in node.allocatable.items())
 
 

@@ -94,6 +94,7 @@ class _Description:
             balancing_ignored_labels=plugins.ignored_labels(listed.provider),
             transient_taints=frozenset(factory.transient_taints if factory else ()),
             gpu_label=factory.gpu_label if factory else "",
+            gpu_label_waivers=factory.gpu_label_waivers if factory else (),
         )
 
     def _tag(self, key: str, parse: Callable[[str], float]) -> float | None:

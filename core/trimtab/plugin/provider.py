@@ -101,6 +101,8 @@ class ProviderFactory:
     flags: tuple[Flag, ...] = ()
     # A node with this label is not ready until it advertises a GPU.
     gpu_label: str = ""
+    # Unless one of these labels is "true", as where GPUs come through DRA.
+    gpu_label_waivers: tuple[str, ...] = ()
     # Keys of taints that come and go on its nodes, and so do not belong in a template.
     transient_taints: tuple[str, ...] = ()
     # Keys and values of the labels that mark a spot node. In a dump they apply to any provider's groups.

@@ -20,6 +20,7 @@ def trimtab_providers() -> Sequence[ProviderFactory]:
             check=check,
             flags=FLAGS,
             gpu_label=names.ACCELERATOR,
+            gpu_label_waivers=(*names.DRA_GPUS, names.NO_DEVICE_PLUGIN),
             spot_labels=names.SPOT_LABELS,
         )
     ]

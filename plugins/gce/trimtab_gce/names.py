@@ -20,6 +20,9 @@ SPOT_LABELS = (
     ("cloud.google.com/gke-provisioning", "preemptible"),
 )
 
+# Set to "true" where GPUs come through DRA, and so are no resource of the node.
+DRA_GPUS = ("cloud.google.com/gke-nvidia-gpu-dra-driver", "cloud.google.com/gke-gpu-dra-driver")
+NO_DEVICE_PLUGIN = "gke-no-default-nvidia-gpu-device-plugin"
 GPU_RESOURCE = "nvidia.com/gpu"
 EPHEMERAL_STORAGE = "ephemeral-storage"
 

@@ -86,12 +86,13 @@ def _node(
     # Real nodes of one type and image still differ in size if any of these do.
     sizing = repr((machine.gpus, capacity, env.kube_reserved, env.eviction, env.extended_resources))
     scheduling = properties.scheduling
+    through_dra = any(env.labels.get(key) == "true" for key in names.DRA_GPUS)
     spot = scheduling.preemptible or scheduling.provisioning_model == "SPOT" or names.marks_spot(env.labels)
     return NodeTemplate(
         instance_type=name_or_type(name, machine, env.image, max_pods=env.max_pods, spot_in=zones[0] if spot else ""),
         capacity=capacity,
         reserved=reserved,
-        stated=env.extended_resources,
+        stated={**({names.GPU_RESOURCE: 0} if through_dra else {}), **env.extended_resources},
         labels={
             **env.labels,
             names.ARCHITECTURE: machine.architecture,
