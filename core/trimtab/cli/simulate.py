@@ -32,7 +32,10 @@ def main(options: Options) -> int:
     seen = inputs.observe(options, keep=[("apps/v1", "ReplicaSet")])
     snapshot = replace(seen.snapshot, cluster=without_old_revisions(seen.snapshot.cluster, seen.kept))
     unmatched = (each for _, variant in variants for each in unmatched_globs(variant.settings, snapshot.groups))
-    assumptions = (*dict.fromkeys(unmatched), *first_plan(snapshot, seen.now).assumptions)
+    plan = first_plan(snapshot, seen.now, options.settings.cluster_name)
+    assumptions = (*dict.fromkeys(unmatched), *plan.assumptions)
+    # Another cluster's instances would be given nodes in this one.
+    snapshot = replace(snapshot, groups=tuple(g for g in snapshot.groups if not plan.groups[g.name].left_alone))
     if (stopped := snapshot.history.removals_stopped) == PODS_LEFT_OUT:
         raise InputError(f"cannot simulate: {stopped}. Dump the cluster with `{DUMP_COMMAND}`")
     if stopped:

@@ -12,7 +12,7 @@ from trimtab.model.times import format_time
 from trimtab.planning.explain import misfits_by_group
 from trimtab.report.findings import Findings
 from trimtab.report.page import Cell, Page
-from trimtab.report.wording import counted, hourly, monthly, purpose, sentence, size, some_of
+from trimtab.report.wording import cleanup_in_words, counted, hourly, monthly, purpose, sentence, size, some_of
 from trimtab.scheduling.layout import Layout
 
 _MOST = 30
@@ -189,8 +189,9 @@ def explain_group(findings: Findings, name: str, page: Page) -> None:
         ("Zones", ", ".join(listed.template.zones)),
         ("Taints", ", ".join(map(str, template.taints if template else ()))),
         ("Policy", f"{policy.consolidation or 'budgets only'}, for {some_of(policy.groups)}" if policy else ""),
+        *(("Has no node", cleanup_in_words(cleanup)) for cleanup in findings.cleanups if cleanup.group == name),
         ("Cannot grow", status.barred or ""),
-        ("Cannot shrink", listed.cannot_shrink or listed.rollout or listed.unknown or ""),
+        ("Cannot shrink", status.left_alone or listed.cannot_shrink or listed.rollout or listed.unknown or ""),
         *(("Assumed", assumption) for assumption in listed.assumptions),
     )
     plan = findings.plan

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trimtab.model.groups import Group
-from trimtab.model.plan import Cause, GroupStatus, Plan
+from trimtab.model.plan import Cause, Cleanup, GroupStatus, Plan
 from trimtab.model.pods import Pod
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
@@ -84,6 +84,11 @@ class Findings:
             scope = "" if budget.groups == ("*",) else f" in {some_of(budget.groups)}"
             reasons.setdefault((scope, budget_in_words(budget)), []).append(budget.reason)
         return [f"{', '.join(names)}{scope}: {words}" for (scope, words), names in reasons.items()]
+
+    @property
+    def cleanups(self) -> list[Cleanup]:
+        """Those that do more than back a group off."""
+        return [cleanup for cleanup in self.plan.cleanups if cleanup.instances or cleanup.unfilled]
 
     @property
     def assumptions(self) -> list[str]:

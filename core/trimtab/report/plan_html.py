@@ -31,6 +31,7 @@ def plan_html(findings: Findings) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {
+        "cleanup": wording.cleanup_in_words,
         "counted": wording.counted,
         "headline": wording.headline,
         "hourly": wording.hourly,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trimtab.model.nodes import ZONE
-from trimtab.model.plan import BudgetStatus, NewNode, Removal
+from trimtab.model.plan import BudgetStatus, Cleanup, NewNode, Removal
 from trimtab.model.quantity import CPU, MEMORY, MIB, total
 from trimtab.model.times import format_time
 from trimtab.report.blockers import Blocker, blockers
@@ -25,6 +25,7 @@ def plan_json(findings: Findings) -> str:
         "add": [_new_node(new, None) for new in plan.launches]
         + [_new_node(new, number) for number, step in steps for new in step.add],
         "remove": [_removal(removal, number) for number, step in steps for removal in step.remove],
+        "cleanups": [_cleanup(cleanup) for cleanup in findings.cleanups],
         "placements": _in_order(plan.placements),
         "unschedulable": _in_order({key: why.message for key, why in plan.unschedulable.items()}),
         "kept": _in_order({name: kept.message for name, kept in plan.kept.items()}),
@@ -81,6 +82,16 @@ def _removal(removal: Removal, step: int) -> Json:
     }
 
 
+def _cleanup(cleanup: Cleanup) -> Json:
+    return {
+        "group": cleanup.group,
+        "instances": cleanup.instances,
+        "unfilled": cleanup.unfilled,
+        "reason": cleanup.backoff_message,
+        "due": cleanup.due,
+    }
+
+
 def _blocker(blocker: Blocker) -> Json:
     return {
         "cause": str(blocker.cause),
@@ -116,6 +127,7 @@ def _group(change: GroupChange) -> Json:
         "hourlyPrice": _rounded(status.hourly_price),
         "priceSource": status.price_source,
         "sizeSource": status.size_source,
+        "leftAlone": status.left_alone,
     }
 
 

@@ -11,7 +11,17 @@ from trimtab.report.assumptions import list_assumptions
 from trimtab.report.blockers import blockers, ordinary_stays
 from trimtab.report.findings import Addition, Findings, GroupChange
 from trimtab.report.page import Cell, Page
-from trimtab.report.wording import counted, headline, hourly, monthly, removal_in_words, sentence, size, some_of
+from trimtab.report.wording import (
+    cleanup_in_words,
+    counted,
+    headline,
+    hourly,
+    monthly,
+    removal_in_words,
+    sentence,
+    size,
+    some_of,
+)
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -27,6 +37,7 @@ def plan_text(findings: Findings, page: Page) -> str:
         _addition(findings, findings.addition, page)
     _launches(findings, page)
     _steps(findings, page)
+    _cleanups(findings, page)
     _pending(findings, page)
     _blockers(findings, page)
     _stays(findings, page)
@@ -132,6 +143,13 @@ def _steps(findings: Findings, page: Page) -> None:
         page.heading(f"Replace {counted(len(old), 'node')} with {len(new):,}: {monthly(change, signed=True)} a month")
         _new_nodes(findings, new, page)
         _old_nodes(old, page)
+
+
+def _cleanups(findings: Findings, page: Page) -> None:
+    if cleanups := findings.cleanups:
+        page.heading("Capacity that has no node")
+        for cleanup in cleanups:
+            page.line(f"{cleanup.group}: {cleanup_in_words(cleanup)}", hang=2)
 
 
 def _pending(findings: Findings, page: Page) -> None:

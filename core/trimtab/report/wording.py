@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from trimtab.model.plan import BudgetStatus, Plan, Removal
+from trimtab.model.plan import BudgetStatus, Cleanup, Plan, Removal
 from trimtab.model.quantity import CPU, MEMORY, Resources, describe, is_gpu
 from trimtab.model.times import format_time
 
@@ -59,12 +59,24 @@ def budget_in_words(budget: BudgetStatus) -> str:
 
 def headline(plan: Plan) -> str:
     changes = {"add": plan.add, "remove": plan.remove}
-    parts = [f"{counted(len(nodes), 'node')} to {verb}" for verb, nodes in changes.items() if nodes] or ["no changes"]
+    parts = [f"{counted(len(nodes), 'node')} to {verb}" for verb, nodes in changes.items() if nodes]
+    due = [cleanup for cleanup in plan.cleanups if cleanup.due]
+    if instances := sum(len(cleanup.instances) for cleanup in due):
+        parts.append(f"{counted(instances, 'instance')} with no node to remove")
+    if unfilled := sum(cleanup.unfilled for cleanup in due):
+        parts.append(f"{counted(unfilled, 'unfilled place')} to give up")
+    parts = parts or ["no changes"]
     if moved := sum(len(removal.pods) for removal in plan.remove):
         parts.append(f"{counted(moved, 'pod')} to move")
     if plan.unschedulable:
         parts.append(f"{counted(len(plan.unschedulable), 'pod')} with no place")
     return ", ".join(parts)
+
+
+def cleanup_in_words(cleanup: Cleanup) -> str:
+    actions = [f"remove {', '.join(cleanup.instances)}"] if cleanup.instances else []
+    actions += [f"give up {counted(cleanup.unfilled, 'unfilled place')}"] if cleanup.unfilled else []
+    return f"{' and '.join(actions)}, {'because' if cleanup.due else 'if'} {cleanup.backoff_message}"
 
 
 def purpose(reason: str) -> str:

@@ -23,9 +23,9 @@ from trimtab.simulation.workloads import Workload
 from trimtab.simulation.world import World
 
 
-def first_plan(snapshot: Snapshot, now: float) -> Plan:
+def first_plan(snapshot: Snapshot, now: float, cluster_name: str = "") -> Plan:
     """It knows what each group's next node will be like, and has a price for it even where no catalog does."""
-    return decide(snapshot, Settings(scale_down_enabled=False), now)
+    return decide(snapshot, Settings(scale_down_enabled=False, cluster_name=cluster_name), now)
 
 
 def world_like(snapshot: Snapshot, *, seed: int, start: float, node_startup: float) -> World:

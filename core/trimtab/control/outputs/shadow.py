@@ -16,6 +16,8 @@ class ShadowLog:
     def __init__(self) -> None:
         self._additions = Counter[tuple[str, str]]()
         self._removals: set[str] = set()
+        self._reaped: set[str] = set()
+        self._given_up: dict[str, int] = {}
         self._marked: set[str] = set()
 
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
@@ -35,6 +37,18 @@ class ShadowLog:
                     hourly_saving=round(removal.hourly_saving, 4),
                 )
         self._additions, self._removals = additions, {removal.name for removal in plan.remove}
+        self._log_cleanups(plan)
+
+    def _log_cleanups(self, plan: Plan) -> None:
+        for cleanup in plan.cleanups:
+            details = {"group": cleanup.group, "why": cleanup.backoff_message}
+            for instance in cleanup.instances:
+                if instance not in self._reaped:
+                    log.info("Would remove an instance that has no node", instance=instance, **details)
+            if cleanup.unfilled and cleanup.unfilled != self._given_up.get(cleanup.group):
+                log.info("Would give up unfilled capacity", by=cleanup.unfilled, **details)
+        self._reaped = {instance for cleanup in plan.cleanups for instance in cleanup.instances}
+        self._given_up = {cleanup.group: cleanup.unfilled for cleanup in plan.cleanups}
 
     def _report_marks(self, snapshot: Snapshot) -> None:
         marked = {name: node for name, node in snapshot.cluster.nodes.items() if shows_work(node.marks)}
