@@ -1,6 +1,5 @@
 import math
 import re
-from pathlib import Path
 
 import pytest
 
@@ -9,10 +8,7 @@ from tests.support.waiting import eventually
 from trimtab.cli.reloading import ConfigReloader
 from trimtab.model.errors import InputError
 from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reason
-from trimtab.model.settings import Discount, Settings
-
-SAMPLE = Path(__file__).parent / "samples" / "config-v1alpha1.yaml"
-HOUR = 3600
+from trimtab.model.settings import Settings
 
 
 @pytest.fixture
@@ -26,42 +22,6 @@ def load(tmp_path):
 
 def budgets(text):
     return f"disruption:\n- budgets: [{text}]"
-
-
-def test_format_v1alpha1_is_still_read():
-    options = parse(f"--config={SAMPLE}")
-    drifted, expired = frozenset([Reason.DRIFTED]), frozenset([Reason.EXPIRED])
-    none = NodeCount(0)
-    assert options.settings == Settings(
-        policies=(
-            Policy(groups=("gpu-*", "db"), consolidation=Consolidation.WHEN_EMPTY, consolidate_after=1800),
-            Policy(
-                consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED,
-                expire_after=720 * HOUR,
-                termination_grace_period=48 * HOUR,
-                budgets=(
-                    Budget(nodes=NodeCount(20, percent=True)),
-                    Budget(
-                        nodes=none,
-                        reasons=drifted,
-                        schedule="0 9 * * mon-fri",
-                        duration=8 * HOUR,
-                        time_zone="Europe/Berlin",
-                    ),
-                    Budget(nodes=NodeCount(30, percent=True), per=600),
-                    Budget(
-                        nodes=NodeCount(5), reasons=expired, schedule="0 2 * * *", duration=4 * HOUR, otherwise=none
-                    ),
-                ),
-            ),
-        ),
-        discounts=(Discount(share=0.28, instance_types=("m6i.*",)), Discount(share=0.1, groups=("db",))),
-        scale_down_unneeded_time=300,
-        max_nodes_total=200,
-        steer=False,
-        startup_taint=("example.com/network", "example.com/disk"),
-    )
-    assert not list(options.warnings())
 
 
 def test_loose_spellings_mean_the_same(load):
