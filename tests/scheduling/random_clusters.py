@@ -37,7 +37,10 @@ def random_trial(seed):
     for pod in settled + newcomers:
         if dice.chance(dice.themed(0.22, resizes=0.05, spread=0.05, storage=0.8)):
             storage.mount(pod)
-    return Trial([*(_node(dice, name) for name in names), *settled, *storage.objects], newcomers)
+    nodes = [_node(dice, name) for name in names]
+    for pod in newcomers:
+        pod["spec"] |= dice.maybe(0.4, preemptionPolicy="Never")
+    return Trial([*nodes, *settled, *storage.objects], newcomers)
 
 
 def _node(dice, name):

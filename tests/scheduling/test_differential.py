@@ -6,6 +6,7 @@ A case is one pod in one seeded cluster. SCHEDULER_CASES sets how many are run, 
 import json
 import math
 import os
+from dataclasses import replace
 
 import pytest
 
@@ -76,7 +77,7 @@ def without(field, value, path):
     return {key: without(field, value[key], at) for key, at in paths.items() if not f".{at}".endswith(f".{field}")}
 
 
-def modelled(judgement, overlooking=None):
+def modelled(judgement, overlooking=None, **options):
     """The model's layout of the cluster, and the newcomers."""
     decoder = Decoder()
 
@@ -85,7 +86,7 @@ def modelled(judgement, overlooking=None):
         return filter(None, (decoder.decode(kind, json.dumps(obj).encode()) for obj in objects))
 
     kinds = judgement.stored.keys() - {overlooking}
-    layout = Layout(cluster_of(obj for kind in kinds for obj in decoded(kind, judgement.stored[kind])))
+    layout = Layout(cluster_of(obj for kind in kinds for obj in decoded(kind, judgement.stored[kind])), **options)
     return layout, list(decoded("Pod", judgement.newcomers))
 
 
@@ -118,6 +119,40 @@ def judgements(tmp_path_factory):
 def test_the_model_passes_exactly_the_nodes_that_the_scheduler_does(judgements):
     found = [f"seed {seed}: {each}" for seed, judgement in judgements.items() for each in disagreements(judgement)]
     assert not found, "\n".join(found)
+
+
+def passing(layout, pod):
+    return {name for name, row in layout.rows.items() if layout.fits(pod)[row]}
+
+
+def test_a_pod_that_never_preempts_gains_nothing_from_expendable_pods(judgements):
+    """The scheduler here preempts for no pod, which is how it always treats these."""
+    gained = {True: 0, False: 0}
+    for judgement in judgements.values():
+        layout, newcomers = modelled(judgement)
+        layout.displace([pod for pod in layout.cluster.pods() if pod.node and pod.shape.priority < 0])
+        for pod in newcomers:
+            gained[pod.shape.preempts] += passing(layout, pod) != judgement.passing[pod.name]
+    assert gained[False] == 0 < gained[True]
+
+
+@on_the_usual_cases
+def test_the_scheduler_would_part_pods_that_share_a_disk_and_planning_would_not(judgements):
+    mounting = ((each, pod) for each in judgements.values() for pod in each.newcomers if pod["spec"].get("volumes"))
+    assert sum(_parted(judgement, pod) for judgement, pod in mounting) > 0
+
+
+def _parted(judgement, stored):
+    with_it = replace(
+        judgement, stored=judgement.stored | {"Pod": [*judgement.stored["Pod"], stored]}, newcomers=[stored]
+    )
+    layout, [pod] = modelled(with_it, must_start=True)
+    allowed = judgement.passing[pod.name]
+    for claim in layout.sharing.claims_of(pod):
+        users = (other for other in layout.sharing.partners(pod) if claim in layout.sharing.claims_of(other))
+        allowed = allowed & ({other.node for other in users if other.node} or allowed)
+    assert passing(layout, pod) == allowed
+    return allowed != judgement.passing[pod.name]
 
 
 def test_a_reason_is_given_for_exactly_the_nodes_that_are_rejected(judgements):

@@ -222,3 +222,12 @@ REASONS = {
 def test_why_the_first_node_fails(case, reason):
     objects, newcomer, _ = CASES[case]
     assert layout_of(*objects).why_not(newcomer, 0) == reason
+
+
+@pytest.mark.parametrize(
+    ("operator", "value", "tolerated"),
+    [("Gt", "950", True), ("Gt", "900", False), ("Gt", "1000", True), ("Lt", "-1", True), ("Lt", "900", False)]
+    + [("Gt", value, False) for value in ("high", "", "0950", "+950", "950.5")],
+)
+def test_a_toleration_compares_the_taints_value_with_its_own(operator, value, tolerated):
+    assert Toleration("sla", operator, "900").tolerates(Taint("sla", value)) == tolerated

@@ -113,7 +113,8 @@ class Removals:
         mark = layout.mark()
         # Closed, not gone: while it drains it is still a topology domain, and with no pods it may be the emptiest.
         layout.close(candidate.row)
-        for pod in self.lift([candidate]):
+        # A pod with affinity may fit only once the pod that it follows has a place.
+        for pod in sorted(self.lift([candidate]), key=lambda pod: bool(pod.shape.affinity)):
             rows = np.flatnonzero((layout.would_fit(pod) & layout.present)[: len(preference)])
             if not len(rows):
                 layout.revert(mark)

@@ -84,7 +84,7 @@ def _refusal(spec: JobSpec, status: JobStatus, actions: set[str]) -> str | None:
 
 def _actions_on_eviction(rules: tuple[_Rule, ...]) -> set[str]:
     """The first rule that matches decides. The pod's condition is certain, but its exit code is not."""
-    possible = set()
+    possible = set[str]()
     for rule in rules:
         if _Condition("DisruptionTarget") in rule.on_pod_conditions:
             return possible | {rule.action}
