@@ -27,7 +27,7 @@ groups:
     expr: cluster_autoscaler_cluster_safe_to_autoscale == 0 and on (job, instance) trimtab_leader == 1
     for: 5m
     labels: {severity: critical}
-    annotations: {summary: So many nodes are unready that scaling has stopped.}
+    annotations: {summary: So many nodes are unready that removals have stopped.}
   - alert: TrimtabPodsUnplaceable
     expr: trimtab_unplaceable_pods > 0 and on (job, instance) trimtab_leader == 1
     for: 15m
