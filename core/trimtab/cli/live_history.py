@@ -1,9 +1,13 @@
 """What a running controller has left on its Lease, so that a live plan agrees with it."""
 
+import dataclasses
+import time
+
 from msgspec.structs import replace
 
 from trimtab.cli.options import Options
 from trimtab.control.ledger import read_state
+from trimtab.control.misses import minding_misses
 from trimtab.control.site import why_paused
 from trimtab.kube.lease import LeaseSettings
 from trimtab.model.errors import KubeError
@@ -32,4 +36,8 @@ def with_live_history(snapshot: Snapshot, client: KubeClient, options: Options) 
         requests=state.requests,
         removals_stopped=why_paused(annotations) or snapshot.history.removals_stopped,
     )
-    return replace(snapshot, history=history)
+    groups = tuple(
+        dataclasses.replace(group, listed=minding_misses(group.listed, state.missed_removals, time.time()))
+        for group in snapshot.groups
+    )
+    return replace(snapshot, groups=groups, history=history)

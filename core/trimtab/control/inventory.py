@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from trimtab.control.describing import Descriptions
 from trimtab.control.happenings import Trouble
+from trimtab.control.misses import Misses
 from trimtab.control.site import LeaseLostError, Site
 from trimtab.model.errors import GoneError, ProviderError, ThrottledError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup, NodeTemplate
@@ -31,8 +32,8 @@ class NoAnswerError(ProviderError):
 class Inventory:
     """While a group is being written to, listings are ignored for it, since they may show half of the change."""
 
-    def __init__(self, site: Site, provider: Provider, describe: Callable[[NodeGroup], Group]) -> None:
-        self._site, self._provider = site, provider
+    def __init__(self, site: Site, provider: Provider, describe: Callable[[NodeGroup], Group], misses: Misses) -> None:
+        self._site, self._provider, self._misses = site, provider, misses
         self._listed: dict[str, NodeGroup] = {}
         self._descriptions = Descriptions(site, describe, self._outdate)
         self._groups: tuple[Group, ...] | None = None
@@ -105,7 +106,23 @@ class Inventory:
 
     async def remove(self, name: str, instance_id: str, veto: Callable[[], str | None]) -> None:
         """`veto` is asked at the last moment, after any wait for other writes to the group."""
-        group = await self._write(name, lambda group: self._provider.remove(group, instance_id), veto)
+        asked: list[NodeGroup] = []
+
+        def objection() -> str | None:
+            # A drain takes time, and the group may have shown meanwhile that it cannot remove a named instance.
+            return veto() or self._listed[name].cannot_shrink
+
+        def call(group: NodeGroup) -> None:
+            asked.append(group)
+            self._provider.remove(group, instance_id)
+
+        try:
+            group = await self._write(name, call, objection)
+        except ProviderError:
+            if asked:
+                self._misses.note_attempt(asked[-1], instance_id, accepted=False)
+            raise
+        self._misses.note_attempt(group, instance_id, accepted=True)
         if any(i.id == instance_id and i.state is not InstanceState.DELETING for i in group.instances):
             going = (replace(i, state=InstanceState.DELETING) if i.id == instance_id else i for i in group.instances)
             self._put(replace(group, target=max(group.target - 1, 0), instances=tuple(going)))
@@ -192,7 +209,7 @@ class Inventory:
             if problem and (known or _nonsense(group)):
                 empty = NodeGroup(name=name, provider=str(group.provider), min_size=0, max_size=0, target=0)
                 group = replace(known or empty, unknown=problem)
-            self._put(group)
+            self._put(group if problem else self._misses.reviewed(group))
         self._descriptions.keep_only(self._listed)
 
     def _put(self, group: NodeGroup) -> None:

@@ -19,6 +19,13 @@ STATE = "trimtab.dev/state"
 _MOST_BYTES = 200_000
 
 
+class Miss(msgspec.Struct, frozen=True, kw_only=True):
+    """An instance that outlived its removal. Its group only grows while it runs, or at most `until` then."""
+
+    instance: str
+    until: float | None = None
+
+
 class State(msgspec.Struct, kw_only=True):
     """Stored as JSON, so renaming a field here or in the values below breaks what users have stored."""
 
@@ -33,6 +40,7 @@ class State(msgspec.Struct, kw_only=True):
     consolidation_backoff: Backoff | None = None
     joined_groups: dict[str, str] = {}
     requests: dict[str, Request] = {}
+    missed_removals: dict[str, Miss] = {}
 
 
 def read_state(annotations: Mapping[str, str]) -> State:

@@ -15,6 +15,7 @@ from trimtab.control.launching import Launcher
 from trimtab.control.learning import FormerNodes
 from trimtab.control.ledger import Ledger
 from trimtab.control.memory import Memory
+from trimtab.control.misses import Misses
 from trimtab.control.pacing import Pacer
 from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime
 from trimtab.control.removing import Remover
@@ -56,8 +57,8 @@ class Controller:
     ) -> None:
         self._site = site = Site(cluster, lease, runtime, settings, observers)
         self._expanders, self._dry_run = expanders, dry_run
-        self._inventory = inventory = Inventory(site, provider, describe)
         self._ledger = ledger = Ledger(site)
+        self._inventory = inventory = Inventory(site, provider, describe, Misses(site, ledger))
         self._memory = Memory(site, ledger)
         self._launcher = Launcher(site, inventory, ledger)
         self._arrivals = Arrivals(site, inventory, self._launcher)

@@ -21,7 +21,7 @@ from trimtab.planning.readiness import State, lacks_labelled_gpu, startup_deadli
 from trimtab.planning.templates import SETTLING_SECONDS, Samples, Template, template_of
 
 # Instances that may be another cluster's hold pods up for no longer than a machine usually takes to join.
-_BENEFIT_OF_THE_DOUBT = 180
+_BENEFIT_OF_THE_DOUBT = 120
 
 
 class Clock:

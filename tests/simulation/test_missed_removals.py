@@ -1,0 +1,40 @@
+"""A provider that is told to remove an instance, says that it has, and takes another or none."""
+
+import pytest
+
+from tests.support.simulated import HOUR, MINUTE
+from tests.support.unreliable import Unreliable
+from trimtab.simulation.journal import Verb
+
+
+@pytest.fixture
+def provider(sim):
+    """Of five nodes, one is empty."""
+    sim.group(target=5)
+    sim.deploy(replicas=4, cpu=3)
+    sim.settle()
+    sim.provider = Unreliable(sim, sim.random("provider"))
+    sim.start()
+    return sim.provider
+
+
+def test_after_it_takes_another_the_group_only_grows_until_that_instance_is_gone(sim, provider):
+    provider.ignore_marks("workers", 3 * HOUR, takes_another=True)
+    sim.run(HOUR)
+    sim.restart()
+    sim.workloads.scale(next(iter(sim.workloads)), 1)
+    sim.run(2 * HOUR)
+    [asked] = sim.journal.of(Verb.REMOVE)
+    assert sim.all_running()
+    assert sim.marked() == sim.cordoned() == []
+    assert any(f"told to remove {asked.detail}, and took another" in line for line in sim.plan.assumptions)
+    sim.cloud.remove(sim.cloud["workers"], asked.detail)
+    sim.run(HOUR)
+    assert sim.sizes() == {"workers": 1}
+
+
+def test_after_it_takes_none_it_is_asked_again_only_now_and_then(sim, provider):
+    provider.ignore_marks("workers", 2 * HOUR, takes_another=False)
+    sim.run(2 * HOUR)
+    assert 2 <= len(sim.journal.of(Verb.REMOVE)) <= 4
+    sim.run_until(lambda: sim.sizes() == {"workers": 4}, within=HOUR, step=MINUTE)
