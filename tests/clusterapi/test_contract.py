@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.api import NODES
 from tests.support.cluster_api.objects import Dialect
 from trimtab.testing import ProviderContract
 
@@ -7,8 +8,13 @@ from trimtab.testing import ProviderContract
 class TestMachineDeployment(ProviderContract):
     @pytest.fixture
     def provider(self, capi, connect):
+        self.capi, capi.reports_generations = capi, True
         capi.add("workers", 1)
+        capi.add("zonal")
         return connect()
+
+    def registered_nodes(self, provider):
+        return {node["metadata"]["name"]: node["spec"]["providerID"] for node in self.capi.api.items(NODES)}
 
 
 class TestMachineSetInAnotherGroupAndVersion(ProviderContract):
@@ -19,4 +25,5 @@ class TestMachineSetInAnotherGroupAndVersion(ProviderContract):
     @pytest.fixture
     def provider(self, capi, connect):
         capi.add("workers", 1, kind="MachineSet")
+        capi.add("zonal", kind="MachineSet")
         return connect()

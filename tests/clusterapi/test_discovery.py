@@ -52,15 +52,12 @@ def test_the_five_arrangements(api_server, capi, open_client, kubeconfig, cloud_
     assert capi.replicas(workers) == 1
 
 
-def test_flags_that_seem_to_narrow_the_search_are_warned_about(api_server, capi, open_client):
+def test_a_flag_that_seems_to_narrow_the_search_is_warned_about(api_server, capi, open_client):
     config = ProviderConfig(nodes=("1:5:workers",), cluster_name="shop")
     context = ProviderContext(config=config, kubernetes=lambda _: open_client(api_server.kubeconfig))
     with capture_logs() as logs:
         hooks.trimtab_providers()[0].connect(context)
-    assert [entry["event"].split()[0] for entry in logs if "no effect" in entry["event"]] == [
-        "--nodes",
-        "--cluster-name",
-    ]
+    assert [entry["event"].split()[0] for entry in logs if "no effect" in entry["event"]] == ["--nodes"]
 
 
 def test_discovery_flags(api_server, capi, connect):
@@ -81,13 +78,6 @@ def test_discovery_flags(api_server, capi, connect):
         ("clusterapi:namespace=west", "clusterapi:tier=web"): "ac",
     }
     assert {flags: "".join(sorted(names(connect(*flags)))) for flags in cases} == cases
-
-    with capture_logs() as logs:
-        connect("clusterapi:namespace=west").groups()
-        connect("clusterapi:namespace=east").groups()
-    assert [log["error"].partition(" with ")[0] for log in logs if "error" in log] == [
-        "choose one of east/one, east/two"
-    ]
 
 
 def test_a_role_in_the_named_namespace_suffices(api_server, capi, connect):
@@ -139,7 +129,7 @@ def test_listing_makes_no_request_for_each_group_and_rebuilds_only_what_changed(
         capi.api.scale(last, 1)
         eventually(lambda: provider.groups()[-1].target == 1)
         assert [old is new for old, new in zip(before, provider.groups(), strict=True)] == [True] * 5 + [False]
-    assert len(meddling.reads) == 4, "discovery alone: a group and a version, of Cluster API and of the templates"
+    assert len(meddling.reads) == 5, "the nodes, and a group and a version, of Cluster API and of the templates"
 
 
 def test_faults_are_warned_of_once_and_cost_no_other_group(capi, connect):

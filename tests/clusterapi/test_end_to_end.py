@@ -25,6 +25,7 @@ def leftovers(api):
 def test_grows_and_shrinks_under_a_custom_api_group(control_plane, kubelets, run_trimtab):
     api, dialect = control_plane.api, Dialect("machines.example.com", "v1beta1")
     with ClusterApi(api, kubelets, dialect) as capi:
+        capi.reports_generations = True
         api.create(dialect.template("workers", status={"capacity": {"cpu": "4", "memory": "16Gi"}}))
         workers = capi.add("workers", capacity={})
         patient = {f"{dialect.group}/autoscaling-options-scaledownunneededtime": "1h"}
@@ -108,3 +109,24 @@ def test_machines_that_have_joined_another_cluster_are_not_taken_for_failed_laun
 
         eventually(lambda: capi.replicas(stuck) == 0, "the stuck Machine to be given up", **SLOWLY)
         consistently(lambda: capi.replicas(joined) == 2, "the other cluster keeps its Machines")
+
+
+def test_with_no_flags_only_this_clusters_group_grows_though_every_group_is_empty(
+    api_server, control_plane, kubelets, run_trimtab
+):
+    with ClusterApi(api_server.api, kubelets) as capi:
+        theirs = capi.add("cheap", cluster="other", annotations={"trimtab.dev/hourly-price": "0.01"})
+        ours = capi.add("dear", cluster="shop", annotations={"trimtab.dev/hourly-price": "1"})
+        annotations = {"cluster.x-k8s.io/cluster-name": "shop", "cluster.x-k8s.io/cluster-namespace": "default"}
+        kubelets.boot(objects.node("control-plane", cpu="1", annotations=annotations))
+        eventually(lambda: control_plane.api.items(NODES), "the control plane's node")
+        control_plane.api.create(objects.deployment("web", 1, cpu="3"))
+
+        run_trimtab(
+            "--cloud-provider=clusterapi",
+            f"--kubeconfig={control_plane.user('workload', AUTOSCALER_RIGHTS)}",
+            f"--cloud-config={api_server.user('management', capi.dialect.rights())}",
+        )
+
+        eventually(lambda: kubelets.running("web"), "the pod to run", **SLOWLY)
+        assert (capi.replicas(ours), capi.replicas(theirs)) == (1, 0)

@@ -135,6 +135,7 @@ def test_rollouts(dialect, case):
 PAUSES = {
     "by annotation": {"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}},
     "with its Cluster": {"status": CAPI.conditions(Paused=True)},
+    "scaled by its cloud": {"metadata": {"annotations": {"cluster.x-k8s.io/replicas-managed-by": "eks"}}},
     "with no replicas to change": {"spec": {"replicas": None}},
 }
 
@@ -149,7 +150,8 @@ def test_a_paused_group_is_listed_but_left_alone(pause):
 def test_a_pool_can_shrink_only_if_every_instance_has_a_machine():
     scale_set = "azure:///subscriptions/s/virtualMachineScaleSets/{}/virtualMachines/0"
     ids = ["cloud://a", scale_set.format("x")]
-    pool = merged(CAPI.scalable("pool", 2, kind="MachinePool"), {"spec": {"providerIDList": ids}})
+    azure = {"spec": {"infrastructureRef": {"kind": "AzureMachinePool"}}}
+    pool = merged(CAPI.scalable("pool", 2, kind="MachinePool"), {"spec": {"providerIDList": ids, "template": azure}})
     same, another = (merged(running(pool, "b"), {"spec": {"providerID": scale_set.format(name)}}) for name in "Xy")
 
     bare = group(pool)
@@ -158,3 +160,23 @@ def test_a_pool_can_shrink_only_if_every_instance_has_a_machine():
     assert "no Machines" in group(pool, running(pool, "a"), another).cannot_shrink
     whole = group(pool, running(pool, "a"), same)
     assert ([instance.id for instance in whole.instances], whole.cannot_shrink) == (["default/a", "default/b"], None)
+
+
+# What a Machine's record says of a group that is now at generation 5, with 2 replicas.
+DECREMENTS = {
+    "not made yet": ("MachineSet-workers 5 2", False),
+    "made": ("MachineSet-workers 4 3", True),
+    "another writer came first": ("MachineSet-workers 4 1", False),
+    "made, and the group has grown since": ("MachineSet-workers 3 2", True),
+    "the group was moved or restored": ("another-uid 5 2", True),
+    "unreadable": ("yes", True),
+}
+
+
+@pytest.mark.parametrize(("record", "kept"), DECREMENTS.values(), ids=DECREMENTS)
+def test_a_machine_is_kept_unless_it_is_sure_that_the_replicas_were_never_lowered_for_it(record, kept):
+    owner = merged(CAPI.scalable("workers", 2, kind="MachineSet"), {"metadata": {"generation": 5}})
+    a, b = (running(owner, name, annotations={"trimtab.dev/decrement": record}) for name in "ab")
+    one, both = group(owner, a, running(owner, "b")), group(owner, a, b)
+    assert ([bool(instance.protected) for instance in one.instances], one.cannot_shrink) == ([kept, False], None)
+    assert bool(both.cannot_shrink) is kept

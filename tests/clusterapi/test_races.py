@@ -10,6 +10,8 @@ import pytest
 
 from tests.clusterapi.meddling import Killed, Meddling, raising
 from tests.clusterapi.reading import id_of
+from tests.support.api import path_of
+from tests.support.cluster_api.objects import Dialect
 from tests.support.objects import rule
 from tests.support.waiting import eventually
 from trimtab.plugin import DeniedError, GoneError, InstanceState, KubeError, ProviderError, ThrottledError
@@ -358,23 +360,84 @@ def test_unfilled_places_are_given_up_unless_a_node_could_go_instead(capi, conne
         assert capi.replicas(workers) == 3
 
 
-def test_a_pool_grows_but_shrinks_only_once_its_instances_have_machines(capi, connect):
-    ids = ["loopback:///a/i-1", "loopback:///a/i-2"]
-    pool = capi.api.create(capi.dialect.scalable("pool", 2, kind="MachinePool"))
-    capi.api.patch(pool, {"spec": {"providerIDList": ids}})
+@pytest.mark.parametrize("dialect", [Dialect("machines.example.com", "v1beta1"), Dialect()], ids=lambda d: d.version)
+def test_replicas_are_not_lowered_until_a_slow_controller_has_confirmed_the_mark(capi, connect):
+    capi.reports_generations = True
+    workers = capi.add("workers", 2)
+    oldest, newest = capi.wait_for(workers, 2)
+    provider = connect()
+    capi.cache_lag = 0.8
+
+    provider.remove(listed(provider), id_of(newest))
+
+    assert capi.wait_for(workers, 1) == [oldest]
+
+
+def test_a_mark_that_is_never_confirmed_is_lifted_unless_its_machine_has_no_node(capi, connect, workers, names):
+    capi.sold_out.add("workers")
+    capi.api.scale(workers, 4)
+    *_, failed = eventually(lambda: capi.machines(workers)[3:])
+    for machine in (capi.machines(workers)[1], failed):
+        capi.api.set_status(machine, {"observedGeneration": 1})
     provider = connect()
 
-    with pytest.raises(ProviderError, match="no Machines"):
-        provider.remove(listed(provider), ids[1])
-    provider.grow(listed(provider), 1)
-    with pytest.raises(ProviderError, match="of its own choosing"):
-        provider.give_up(listed(provider), 1)
-    assert capi.replicas(pool) == 3
+    with pytest.raises(ThrottledError, match="yet to confirm"):
+        provider.remove(listed(provider), id_of(names[1]))
+    assert (capi.replicas(workers), capi.marked(workers)) == (4, [])
 
-    capi.api.scale(pool, 2)
-    for number in (1, 2):
-        machine = capi.api.create(capi.dialect.machine(pool, f"pool-{number}"))
-        capi.api.patch(machine, {"spec": {"providerID": f"loopback://i-{number}"}})
-    eventually(lambda: not listed(provider).cannot_shrink)
-    provider.remove(listed(provider), id_of("pool-2"))
-    assert (capi.replicas(pool), capi.marked(pool)) == (1, ["pool-2"])
+    provider.remove(listed(provider), id_of(failed["metadata"]["name"]))
+    assert capi.wait_for(workers, 3) == names
+
+
+def test_replicas_are_never_lowered_twice_for_a_machine_that_was_passed_over(capi, connect, workers, names):
+    capi.cache_lag = 3600
+    first = connect()
+    first.remove(listed(first), id_of(names[2]))
+    assert capi.wait_for(workers, 2) == names[1:]
+
+    for provider in (first, connect()):
+        with pytest.raises(ProviderError, match=f"kept Machine {names[2]}"):
+            provider.remove(listed(provider), id_of(names[2]))
+        assert (capi.replicas(workers), capi.marked(workers)) == (2, [])
+
+    first.grow(listed(first), 1)
+    capi.wait_for(workers, 3)
+    after_growth = listed(connect())
+    assert [bool(instance.protected) for instance in after_growth.instances] == [False, True, False]
+    assert not after_growth.cannot_shrink
+
+
+def test_cluster_autoscalers_older_role_suffices(capi, connect, workers, names):
+    resources = "machinedeployments machinedeployments/scale machines machinesets"
+    meddling = Meddling(before_scale=lambda: capi.api.scale(workers, 4))
+    provider = connect(rights=[rule(capi.dialect.group, resources, "get list update watch")], meddling=meddling)
+
+    with pytest.raises(ThrottledError):
+        provider.grow(listed(provider), 2)
+    newest = capi.wait_for(workers, 4)[-1]
+    provider.grow(eventually(lambda: listed(provider).target == 4 and listed(provider)), 1)
+    capi.wait_for(workers, 5)
+    for name in (newest, *capi.wait_for(workers, 5)):
+        provider.remove(listed(provider), id_of(name))
+
+    assert (capi.wait_for(workers, 0), capi.replicas(workers)) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    ("manager", "label", "advice"),
+    [
+        ("capi-topology", "topology.cluster.x-k8s.io/owned", "spec.topology"),
+        ("kustomize-controller", "kustomize.toolkit.fluxcd.io/name", "its manifest"),
+    ],
+)
+def test_a_group_whose_replicas_another_controller_would_put_back_is_left_alone(capi, connect, manager, label, advice):
+    workers = capi.add("workers", labels={label: ""})
+    provider = connect()
+    free = listed(provider)
+    assert not free.cannot_grow
+
+    capi.api.call("PATCH", path_of(workers), {"spec": {"replicas": 1}}, fieldManager=manager)
+    assert advice in eventually(lambda: listed(provider).cannot_grow)
+    assert advice in listed(provider).cannot_shrink
+    with pytest.raises(ProviderError, match=advice):
+        provider.grow(free, 2)

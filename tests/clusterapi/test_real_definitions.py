@@ -32,6 +32,7 @@ def test_a_group_grows_from_zero_and_shrinks_to_zero(capi, connect, dialect, mon
     if dialect.version != "v1beta2":
         monkeypatch.setenv("CAPI_VERSION", dialect.version)
     capi.api.create(dialect.template("workers", status={"capacity": {"cpu": "2", "memory": "4Gi"}}))
+    capi.reports_generations = True
     workers = capi.add("workers", capacity={})
     meddling = Meddling()
     provider = connect(meddling=meddling)
@@ -41,6 +42,7 @@ def test_a_group_grows_from_zero_and_shrinks_to_zero(capi, connect, dialect, mon
 
     provider.grow(group, 2)
     oldest, newest = capi.wait_for(workers, 2)
+    capi.cache_lag = 0.5
     provider.remove(group, id_of(newest))
     assert capi.wait_for(workers, 1) == [oldest]
     provider.remove(group, id_of(oldest))

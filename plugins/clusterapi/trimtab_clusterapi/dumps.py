@@ -10,6 +10,7 @@ from msgspec import structs
 from trimtab.plugin import NodeGroup
 from trimtab_clusterapi.environment import DEFAULT_GROUP, Environment
 from trimtab_clusterapi.family import Family, families
+from trimtab_clusterapi.home import judge
 from trimtab_clusterapi.keys import Keys
 from trimtab_clusterapi.listing import node_group, unknown_group
 from trimtab_clusterapi.schema import (
@@ -48,13 +49,22 @@ class _Dump:
         self._keys = environment.keys
         self._templates: dict[tuple[str, str], dict[tuple[str, str], Infrastructure]] = {}
 
-    def groups(self) -> Iterator[NodeGroup]:
+    def groups(self) -> list[NodeGroup]:
         api_group = self._environment.api_group
         scalables = {kind: list(self._read(api_group, kind, Scalable)) for kind in (DEPLOYMENT, SET, POOL)}
         if not any(scalables.values()):
-            return
-        machines = _with_their_nodes(self._read(api_group, MACHINE, Machine), self._objects.get("Node", ()), self._keys)
-        found = families(scalables, machines, self._keys)
+            return []
+        nodes = self._objects.get("Node", ())
+        machines = _with_their_nodes(self._read(api_group, MACHINE, Machine), nodes, self._keys)
+        groups = list(self._groups(families(scalables, machines, self._keys), machines))
+        verdict = judge(nodes, machines, self._keys)
+        for cluster in sorted(filter(verdict.is_foreign, {group.cluster for group in groups})):
+            log.warning(
+                "Left another cluster's node groups alone", error=f"the input's nodes are not those of {cluster}"
+            )
+        return verdict.applied(groups)
+
+    def _groups(self, found: list[Family], machines: list[Machine]) -> Iterator[NodeGroup]:
         # In a cluster that nothing scales yet, the question is what an autoscaler would do.
         bounded = any({self._keys.min_size, self._keys.max_size} & f.head.metadata.annotations.keys() for f in found)
         for family in found:

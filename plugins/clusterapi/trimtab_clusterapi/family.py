@@ -5,8 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from trimtab_clusterapi.keys import DEPLOYMENT_NAME, PAUSED, REVISION, Keys
+from trimtab_clusterapi import decrement, writers
+from trimtab_clusterapi.keys import DECREMENT, DEPLOYMENT_NAME, HONORS_MARK, PAUSED, REVISION, Keys
 from trimtab_clusterapi.schema import DEPLOYMENT, POOL, SET, Machine, Scalable
+
+# Their providers' source deletes marked Machines first. Most others only resize a cloud's group, which then chooses.
+_POOLS_THAT_HONOR_MARKS = ("AzureMachinePool", "DockerMachinePool")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +33,11 @@ class Family:
 
     @property
     def cluster_name(self) -> str:
-        return self.head.spec.cluster_name or self.head.metadata.labels.get(self.keys.cluster_name, "")
+        return self.cluster.partition("/")[2]
+
+    @property
+    def cluster(self) -> str:
+        return cluster_of(self.head, self.keys)
 
     @property
     def replicas(self) -> int:
@@ -59,11 +67,15 @@ class Family:
     def staying(self) -> frozenset[str]:
         """The names of the Machines that are neither being deleted nor sure to be.
 
-        This is what makes a removal safe to repeat. Whether the replicas were lowered for a mark is not remembered,
-        where a crash could lose it, but read off the cluster: they were if the surplus covers the marks.
+        A marked Machine is sure to be if the surplus covers the marks. This is what makes a removal safe to repeat.
         """
         doomed = self.marked if self.surplus >= len(self.marked) else ()
         return frozenset(machine.name for machine in self.live) - {machine.name for machine in doomed}
+
+    @cached_property
+    def passed_over(self) -> tuple[str, ...]:
+        """The names of the Machines that stay although the replicas were lowered for them."""
+        return tuple(m.name for m in self.live if m.name in self.staying and decrement.may_have_been_made(m, self.head))
 
     @property
     def settled(self) -> bool:
@@ -79,16 +91,36 @@ class Family:
             return "Cluster API reports that it, or its Cluster, is paused"
         if self.head.spec.replicas is None:
             return "its spec.replicas is not set"
-        return None
+        return writers.rival(self.head)
 
     @property
     def cannot_choose(self) -> str | None:
         """Why lowering the replicas would not remove a marked Machine."""
+        if reason := self.ignores_marks:
+            return reason
+        return f"Cluster API has yet to create {-self.surplus} of its Machines" if self.surplus < 0 else None
+
+    @property
+    def ignores_marks(self) -> str | None:
         if self.without_machines:
             return "its instances have no Machines, so the one to remove cannot be named"
-        if self.surplus < 0:
-            return f"Cluster API has yet to create {-self.surplus} of its Machines"
+        kind = self.head.spec.template.spec.infrastructure_ref.kind
+        honors = self.head.metadata.annotations.get(HONORS_MARK, str(kind in _POOLS_THAT_HONOR_MARKS)).lower()
+        if self.kind == POOL and honors != "true":
+            return (
+                f"{kind or 'its provider'} is not known to honor {self.keys.delete_machine}, so a busy node could go "
+                f'in place of the drained one; if it does honor it, annotate the pool {HONORS_MARK}: "true"'
+            )
+        # A MachineSet does honor marks, and passes one over only by accident, as when another Machine is being deleted.
+        if len(self.passed_over) > (0 if self.kind == POOL else 1):
+            return self.kept(*self.passed_over)
         return None
+
+    def kept(self, *names: str) -> str:
+        return (
+            f"Cluster API kept Machine {' and '.join(names)} although the replicas were lowered for it; "
+            f"delete the Machine, or to try again remove its annotation {DECREMENT}"
+        )
 
     @cached_property
     def outdated(self) -> frozenset[str]:
@@ -137,6 +169,12 @@ def families(scalables: Mapping[str, Iterable[Scalable]], machines: Iterable[Mac
         Family(kind=at[0], head=by_address[at], sets=tuple(sets[at]), machines=tuple(members[at]), keys=keys)
         for at in sorted(by_address)
     ]
+
+
+def cluster_of(obj: Scalable | Machine, keys: Keys) -> str:
+    """NAMESPACE/NAME, or nothing if the object names no cluster."""
+    name = obj.spec.cluster_name or obj.metadata.labels.get(keys.cluster_name, "")
+    return name and f"{obj.metadata.namespace}/{name}"
 
 
 def instance_key(provider_id: str) -> str:

@@ -18,6 +18,7 @@ from trimtab.plugin import (
 from trimtab_clusterapi.annotated import Annotations
 from trimtab_clusterapi.dumps import groups_in
 from trimtab_clusterapi.environment import Environment
+from trimtab_clusterapi.home import Home
 from trimtab_clusterapi.inventory import Inventory
 from trimtab_clusterapi.keys import GPU_LABEL
 from trimtab_clusterapi.listing import PROVIDER
@@ -79,9 +80,10 @@ def _check(config: ProviderConfig) -> None:
 def _connect(context: ProviderContext) -> Provider:
     config, environment = context.config, Environment.read()
     scope = Scope(config.node_group_auto_discovery)
-    # Whoever gives these expects them to narrow the search.
-    for flag in (name for name, given in (("nodes", config.nodes), ("cluster-name", config.cluster_name)) if given):
-        log.warning(f"--{flag} has no effect with Cluster API. Choose groups with --node-group-auto-discovery.")
+    # Whoever gives it expects it to narrow the search.
+    if config.nodes:
+        log.warning("--nodes has no effect with Cluster API. Choose groups with --node-group-auto-discovery.")
     fallback = "" if config.flags.get(_AUTHORITATIVE.name) else config.kubeconfig
     management = Management(context.kubernetes(config.cloud_config or fallback or None), environment)
-    return ClusterApi(management, Inventory(management, scope, environment, context.changed))
+    home = Home(context.kubernetes(config.kubeconfig or None), environment.keys)
+    return ClusterApi(management, Inventory(management, scope, home, environment, context.changed))

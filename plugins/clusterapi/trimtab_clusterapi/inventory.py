@@ -3,17 +3,21 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import structlog
+from msgspec import structs
 
-from trimtab.plugin import GoneError, NodeGroup, ProviderError
+from trimtab.plugin import DeniedError, GoneError, NodeGroup, ProviderError
+from trimtab_clusterapi import writers
 from trimtab_clusterapi.environment import Environment
 from trimtab_clusterapi.family import Family, families
+from trimtab_clusterapi.home import Home
 from trimtab_clusterapi.infrastructure import Templates
 from trimtab_clusterapi.listing import node_group
 from trimtab_clusterapi.management import Management, typed_errors
-from trimtab_clusterapi.schema import MACHINE, Infrastructure, Machine, Scalable
+from trimtab_clusterapi.schema import MACHINE, POOL, Infrastructure, Machine, Scalable
 from trimtab_clusterapi.scope import Scope
 from trimtab_clusterapi.watched import Watched
 
@@ -26,7 +30,7 @@ class Inventory:
     """Safe to use from several threads. It never writes, so it also serves `plan` and dry runs."""
 
     def __init__(
-        self, management: Management, scope: Scope, environment: Environment, on_change: Callable[[], None]
+        self, management: Management, scope: Scope, home: Home, environment: Environment, on_change: Callable[[], None]
     ) -> None:
         watches = {
             kind: [management.client.watch(management.path(kind, name), on_change) for name in scope.namespaces]
@@ -35,27 +39,28 @@ class Inventory:
         self._machines = Watched(watches.pop(MACHINE), Machine)
         self._scalables = {kind: Watched(each, Scalable) for kind, each in watches.items()}
         self._templates = Templates(management.client, scope.namespaces, on_change)
+        self._management = management
         self._scope = scope
+        self._home = home
         self._environment = environment
         self._lock = threading.Lock()
         self._outdated = True
         self._families: dict[str, Family] = {}
         self._ahead_of_watch: dict[str, Scalable] = {}
         self._listed: dict[str, tuple[Family, Infrastructure | None, NodeGroup | None]] = {}
+        self._shown: list[NodeGroup] | None = None
         self._warned: dict[str, tuple[str, ...]] = {}
 
     def groups(self) -> list[NodeGroup]:
         """Raises ProviderError only if there has never been a listing. After that, trouble makes groups unknown."""
         with self._lock:
             try:
-                self._refresh()
+                self._shown = self._ours()
             except ProviderError as error:
-                if not self._listed:
+                if self._shown is None:
                     raise
-                return [replace(group, unknown=str(error)) for *_, group in self._listed.values() if group]
-            self._templates.refresh(self._families.values())
-            self._listed = {name: self._list(family) for name, family in self._families.items()}
-            return [group for *_, group in self._listed.values() if group]
+                return [replace(group, unknown=str(error)) for group in self._shown]
+            return self._shown
 
     def remember(self, group_name: str, head: Scalable) -> None:
         """Show a head that was just written or read, until the watch has caught up with it."""
@@ -79,10 +84,29 @@ class Inventory:
                 return family
             time.sleep(_POLL_SECONDS)
 
+    def _ours(self) -> list[NodeGroup]:
+        self._refresh()
+        self._templates.refresh(self._families.values())
+        self._listed = {name: self._list(family) for name, family in self._families.items()}
+        groups = [group for *_, group in self._listed.values() if group]
+        clusters = frozenset(group.cluster for group in groups) - {""}
+        verdict = self._home.verdict(clusters, self._machines.items)
+        foreign = (
+            f"this cluster's nodes are not those of {name}" for name in sorted(filter(verdict.is_foreign, clusters))
+        )
+        self._warn_once("Left another cluster's node groups alone", "*", tuple(foreign))
+        return verdict.applied(groups)
+
     def _refresh(self) -> None:
         for kind, watched in self._scalables.items():
-            with typed_errors(f"list and watch {kind.lower()}s"):
-                self._outdated |= watched.refresh()
+            try:
+                with typed_errors(f"list and watch {kind.lower()}s"):
+                    self._outdated |= watched.refresh()
+            except DeniedError as error:
+                # Cluster Autoscaler's role had no MachinePools before it could scale them.
+                if kind != POOL or watched.items:
+                    raise
+                self._warn_once("Cannot read MachinePools, so none is scaled", POOL, (str(error),))
         with typed_errors("list and watch machines"):
             self._outdated |= self._machines.refresh()
         if self._outdated:
@@ -90,13 +114,6 @@ class Inventory:
             found = filter(self._scope.includes, families(scalables, self._machines.items, self._environment.keys))
             self._families = {family.name: self._caught_up(family) for family in found}
             self._outdated = False
-            self._warn_of_several_clusters()
-
-    def _warn_of_several_clusters(self) -> None:
-        scaled = (f for f in self._families.values() if f.keys.max_size in f.head.metadata.annotations)
-        clusters = sorted({f"{family.namespace}/{family.cluster_name}" for family in scaled})
-        advice = f"choose one of {', '.join(clusters)} with --node-group-auto-discovery=clusterapi:clusterName=NAME"
-        self._warn_once("The node groups belong to several clusters", "*", (advice,) if len(clusters) > 1 else ())
 
     def _caught_up(self, family: Family) -> Family:
         newer = self._ahead_of_watch.pop(family.name, None)
@@ -112,12 +129,21 @@ class Inventory:
         if listed and listed[0] is family and listed[1] is template:
             return listed
         try:
-            group = node_group(family, template, self._environment)
+            group = node_group(self._with_managers(family), template, self._environment)
         except ValueError as error:
             self._warn_once("Skipped a node group", family.name, (str(error),))
             return family, template, None
         self._warn_once("Ignored an annotation of a node group", family.name, group.assumptions if group else ())
         return family, template, group
+
+    def _with_managers(self, family: Family) -> Family:
+        """If this read fails, the one before each write still finds a rival."""
+        if writers.may_have_rival(family.head) and family.keys.max_size in family.head.metadata.annotations:
+            with suppress(ProviderError):
+                managed = self._management.read_head(family.name).head.metadata.managed_fields
+                own = structs.replace(family.head.metadata, managed_fields=managed)
+                return replace(family, head=structs.replace(family.head, metadata=own))
+        return family
 
     def _warn_once(self, event: str, group_name: str, errors: tuple[str, ...]) -> None:
         for error in errors:

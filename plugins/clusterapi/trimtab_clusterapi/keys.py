@@ -7,6 +7,9 @@ CAPACITY_PREFIX = "capacity.cluster-autoscaler.kubernetes.io/"
 PAUSED = "cluster.x-k8s.io/paused"
 DEPLOYMENT_NAME = "cluster.x-k8s.io/deployment-name"
 REVISION = "machinedeployment.clusters.x-k8s.io/revision"
+REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
+DECREMENT = "trimtab.dev/decrement"
+HONORS_MARK = "trimtab.dev/honors-delete-machine"
 GPU_LABEL = "cluster-api/accelerator"
 
 

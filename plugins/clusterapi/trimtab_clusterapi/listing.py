@@ -29,6 +29,7 @@ def node_group(family: Family, infrastructure: Infrastructure | None, environmen
         target=family.replicas,
         instances=_instances(family),
         template=template,
+        cluster=family.cluster,
         metadata=_metadata(family, environment),
         cannot_grow=family.paused,
         cannot_shrink=family.paused or family.cannot_choose,
@@ -46,6 +47,7 @@ def unknown_group(family: Family, environment: Environment, reason: str) -> Node
         max_size=family.replicas,
         target=family.replicas,
         instances=_instances(family),
+        cluster=family.cluster,
         metadata=_metadata(family, environment),
         unknown=reason,
     )
@@ -77,7 +79,9 @@ def _instance(machine: Machine, family: Family) -> Instance:
         node_name=node_name,
         failure=_launch_failure(machine) if state is InstanceState.CREATING else None,
         drift="it is of an older revision" if machine.name in family.outdated else None,
-        protected=marks.rival(family, machine.name),
+        protected=family.kept(machine.name)
+        if machine.name in family.passed_over
+        else marks.rival(family, machine.name),
     )
 
 

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from msgspec import structs
 
 from trimtab.plugin import DeniedError, GoneError, InputError, KubeClient, KubeError, ProviderError, ThrottledError
-from trimtab_clusterapi import marks
+from trimtab_clusterapi import marks, receipt
+from trimtab_clusterapi.decrement import Decrement
 from trimtab_clusterapi.environment import Environment
 from trimtab_clusterapi.family import Family, families
+from trimtab_clusterapi.keys import DECREMENT
 from trimtab_clusterapi.schema import DEPLOYMENT, KINDS, MACHINE, SET, Json, Machine, Scalable, parse
 
 # A controller's status updates cause conflicts that mean nothing.
@@ -28,6 +30,8 @@ class Management:
         with typed_errors(f"discover {environment.api_group}"):
             self._root, served = _discover(client, environment)
         self.kinds = tuple(kind for kind in KINDS if kind in served)
+        # For each kind whose scale we may update but not patch, as under Cluster Autoscaler's older role.
+        self._update_only: set[str] = set()
 
     def path(self, kind: str, namespace: str, name: str = "") -> str:
         return resource_path(self._root, f"{kind.lower()}s", namespace, name)
@@ -54,11 +58,12 @@ class Management:
     def set_replicas(self, family: Family, replicas: int) -> Scalable:
         """Write only if the spec is still the one in `family`, and return the head as it then is."""
         head = family.head
-        path = self.path(family.kind, family.namespace, head.metadata.name)
         for _ in range(_ATTEMPTS):
-            patch = {"metadata": {"resourceVersion": head.metadata.resource_version}, "spec": {"replicas": replicas}}
-            with typed_errors(f"patch {family.kind.lower()}s/scale in {family.namespace}"), _unless_conflict():
-                self.client.write("PATCH", f"{path}/scale", patch)
+            with (
+                typed_errors(f"update or patch {family.kind.lower()}s/scale in {family.namespace}"),
+                _unless_conflict(),
+            ):
+                self._scale(family.kind, head, replicas)
                 metadata = structs.replace(head.metadata, generation=head.metadata.generation + 1)
                 return structs.replace(head, metadata=metadata, spec=structs.replace(head.spec, replicas=replicas))
             head = self.read_head(family.name).head
@@ -66,29 +71,67 @@ class Management:
                 break
         raise ThrottledError(f"somebody else changed {family.name} at the same time", code="Conflict")
 
-    def mark(self, machine: Machine) -> None:
-        """Make a Machine the first to go. A mark that is already there, whoever's, stays as it is."""
-        self._edit_mark(machine, lambda mark: marks.new_mark() if mark is None else mark)
+    def mark(self, family: Family, machine: Machine) -> int | None:
+        """Make a Machine the first to go. A mark that is already there, whoever's, stays as it is.
 
-    def unmark(self, machine: Machine) -> None:
-        """Lift the mark, if it is ours."""
-        self._edit_mark(machine, lambda mark: None if mark is None or marks.is_ours(mark) else mark)
+        Returns the generation that Cluster API will report once it has seen the mark, or None if it reports none.
+        """
 
-    def _edit_mark(self, machine: Machine, edit: Callable[[str | None], str | None]) -> None:
-        key, namespace = self._keys.delete_machine, machine.metadata.namespace
+        def edit(whole: Json) -> Json:
+            annotations = {self._keys.delete_machine: marks.new_mark()} | whole["metadata"].get("annotations", {})
+            marked = _annotated(whole, annotations | {DECREMENT: str(Decrement.of(family.head))})
+            return marked | {"spec": receipt.nudged_spec(whole)} if machine.status.seen_generation else marked
+
+        before, after = self._edit(machine, edit)
+        # A release that lacks the field drops it, and then the generation stays.
+        return after if after > before else None
+
+    def unmark(self, family: Family, machine: Machine) -> None:
+        """Lift the mark, if it is ours. The record of a decrement stays if that may have been made."""
+
+        def is_lifted(key: str, value: str) -> bool:
+            if key == DECREMENT:
+                return machine.name not in family.passed_over
+            return key == self._keys.delete_machine and marks.is_ours(value)
+
+        def edit(whole: Json) -> Json:
+            annotations = whole["metadata"].get("annotations", {})
+            kept = {key: value for key, value in annotations.items() if not is_lifted(key, value)}
+            return whole if kept == annotations else _annotated(whole, kept)
+
+        self._edit(machine, edit)
+
+    def _edit(self, machine: Machine, edit: Callable[[Json], Json]) -> tuple[int, int]:
+        """Returns the Machine's generation before and after. A Machine that is gone needs no edit."""
+        namespace = machine.metadata.namespace
         path = self.path(MACHINE, namespace, machine.name)
         for _ in range(_ATTEMPTS):
             try:
                 with typed_errors(f"get and update machines in {namespace}"), _unless_conflict():
-                    whole = self.client.get(path)
-                    before = whole["metadata"].get("annotations", {})
-                    after = {k: v for k, v in (before | {key: edit(before.get(key))}).items() if v is not None}
-                    if after != before:
-                        self.client.write("PUT", path, whole | {"metadata": whole["metadata"] | {"annotations": after}})
-                    return
+                    before = self.client.get(path)
+                    edited = edit(before)
+                    after = before if edited == before else self.client.write("PUT", path, edited)
+                    return before["metadata"]["generation"], after["metadata"]["generation"]
             except GoneError:
-                return
+                return 0, 0
         raise ThrottledError(f"somebody else keeps changing Machine {namespace}/{machine.name}", code="Conflict")
+
+    def _scale(self, kind: str, head: Scalable, replicas: int) -> None:
+        own = head.metadata
+        scale = {
+            "apiVersion": "autoscaling/v1",
+            "kind": "Scale",
+            "metadata": {"name": own.name, "namespace": own.namespace, "resourceVersion": own.resource_version},
+            "spec": {"replicas": replicas},
+        }
+        path = f"{self.path(kind, own.namespace, own.name)}/scale"
+        try:
+            self.client.write("PUT" if kind in self._update_only else "PATCH", path, scale)
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            self._update_only ^= {kind}
+            self.client.write("PUT" if kind in self._update_only else "PATCH", path, scale)
 
     def _selected(self, kind: str, family: Family) -> list[Json]:
         selector = ",".join(f"{key}={value}" for key, value in family.head.spec.selector.match_labels.items())
@@ -119,6 +162,10 @@ def _unless_conflict() -> Iterator[None]:
     except KubeError as error:
         if error.status != 409:
             raise
+
+
+def _annotated(whole: Json, annotations: dict[str, str]) -> Json:
+    return whole | {"metadata": whole["metadata"] | {"annotations": annotations}}
 
 
 def _decided_on(head: Scalable) -> object:

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from trimtab_clusterapi.family import Family
+from trimtab_clusterapi.keys import DECREMENT
 from trimtab_clusterapi.schema import Machine
 
 _OURS = "trimtab.dev/v1 "
@@ -17,8 +18,13 @@ def is_ours(mark: str) -> bool:
 
 
 def abandoned(family: Family) -> list[Machine]:
-    """The Machines that we marked, for which the replicas are not lower."""
-    return [machine for machine in family.marked if is_ours(_mark(family, machine)) and family.surplus <= 0]
+    """The Machines that still show a removal of ours that is not going to happen."""
+
+    def is_left_over(machine: Machine) -> bool:
+        unused = DECREMENT in machine.metadata.annotations and machine.name not in family.passed_over
+        return unused or is_ours(_mark(family, machine))
+
+    return list(filter(is_left_over, family.live)) if family.surplus <= 0 else []
 
 
 def rival(family: Family, machine_name: str) -> str | None:
@@ -33,4 +39,4 @@ def rival(family: Family, machine_name: str) -> str | None:
 
 
 def _mark(family: Family, machine: Machine) -> str:
-    return machine.metadata.annotations[family.keys.delete_machine]
+    return machine.metadata.annotations.get(family.keys.delete_machine, "")

@@ -3,7 +3,8 @@
 Cluster API has no call that removes one Machine. One marks the Machine and lowers the replicas, and its controller
 deletes marked Machines first: two writes, to two objects, with no transaction. So the replicas are lowered only from
 one state, read afresh: the controller has nothing left to do, and the Machine is the only one marked. The write is
-conditional on that read. Every other state either already removes the Machine, or is refused.
+conditional on that read, and is recorded on the Machine beforehand, so that it is never made twice. Every other state
+either already removes the Machine, or is refused.
 """
 
 import time
@@ -14,6 +15,7 @@ from dataclasses import replace
 from trimtab.plugin import GoneError, NodeGroup, ProviderError, ThrottledError
 from trimtab_clusterapi import marks
 from trimtab_clusterapi.annotated import Annotations
+from trimtab_clusterapi.decrement import Decrement
 from trimtab_clusterapi.family import Family
 from trimtab_clusterapi.inventory import Inventory
 from trimtab_clusterapi.management import Management, UnansweredError
@@ -21,7 +23,7 @@ from trimtab_clusterapi.schema import POOL, Machine
 
 # How long a call waits for a controller or a watch, before it asks to be tried again.
 PATIENCE_SECONDS = 5.0
-# The controller learns of marks and of replicas through separate watches, and acknowledges no mark.
+# For a controller that does not confirm a mark. A pool's is the infrastructure provider's, with a cache of its own.
 HEAD_START_SECONDS = 0.5
 
 
@@ -65,14 +67,19 @@ class ClusterApi:
         name = instance_id.removeprefix(f"{namespace}/")
         self._inventory.wait_until(group.name, lambda f: f.settled or name not in f.staying, PATIENCE_SECONDS)
         family = self._management.read(group.name)
+        if family.passed_over:
+            self._tidy(group.name)
         if not (machine := self._to_remove(family, name)):
             return
+        recorded = Decrement.of(family.head)
         try:
             self._mark_alone(family, machine)
             family = self._management.read(group.name)
             if self._to_remove(family, name):
                 if [marked.name for marked in family.marked] != [name]:
                     raise ThrottledError(f"somebody else changed the marks in {family.name}", code="Conflict")
+                if Decrement.of(family.head) != recorded:
+                    raise ThrottledError(f"somebody else changed {family.name} at the same time", code="Conflict")
                 self._set_replicas(family, family.replicas - 1)
         except UnansweredError:
             # The replicas may yet be lowered, and then only the mark keeps a busy Machine from going.
@@ -95,9 +102,9 @@ class ClusterApi:
         self._inventory.remember(family.name, family.head)
         if name not in family.staying and name not in family.without_machines:
             return None
-        _refuse(family, "shrink", family.paused or family.rollout or marks.rival(family, name))
-        if family.without_machines:
-            _refuse(family, "shrink", family.cannot_choose)
+        if name in family.passed_over:
+            _refuse(family, "shrink", family.kept(name))
+        _refuse(family, "shrink", family.paused or family.rollout or marks.rival(family, name) or family.ignores_marks)
         if not family.settled:
             raise ThrottledError(f"Cluster API has yet to act on the last change to {family.name}")
         if family.replicas <= _bounds(family)[0]:
@@ -105,24 +112,35 @@ class ClusterApi:
         return next(machine for machine in family.live if machine.name == name)
 
     def _mark_alone(self, family: Family, machine: Machine) -> None:
-        """Leave this Machine the only one marked, and give the controller time to see that."""
-        self._management.mark(machine)
-        for other in marks.abandoned(family):
-            if other.name != machine.name:
-                self._management.unmark(other)
-        # Once our own watch has the change, the API server is sending it to the controller's too.
-        self._await(
-            family.name,
-            lambda f: machine.name not in f.staying or [marked.name for marked in f.marked] == [machine.name],
-            f"the mark on {machine.name}",
-        )
-        time.sleep(HEAD_START_SECONDS)
+        """Leave this Machine the only one marked, and wait until the controller has seen that."""
+        generation = self._management.mark(family, machine)
+        if others := [other for other in marks.abandoned(family) if other.name != machine.name]:
+            for other in others:
+                self._management.unmark(family, other)
+            # A cache takes changes in order, so the receipt for the last write covers the others.
+            generation = self._management.mark(family, machine)
+
+        def is_shown(now: Family) -> bool:
+            return machine.name not in now.staying or [marked.name for marked in now.marked] == [machine.name]
+
+        def is_confirmed(now: Family) -> bool:
+            seen = (each.status.seen_generation or 0 for each in now.live if each.name == machine.name)
+            return machine.name not in now.staying or next(seen) >= (generation or 0)
+
+        self._await(family.name, is_shown, f"the mark on {machine.name}")
+        watched = self._inventory.wait_until(family.name, is_confirmed, PATIENCE_SECONDS)
+        # A Machine that failed to launch may never be reconciled, but even unmarked it goes before a healthy node.
+        if not is_confirmed(watched) and (machine.status.node_ref.name or _endangered(watched)):
+            raise ThrottledError(f"Cluster API has yet to confirm the mark on {machine.name}; are its controllers up?")
+        if generation is None or family.kind == POOL:
+            time.sleep(HEAD_START_SECONDS)
 
     def _tidy(self, group_name: str) -> None:
         """Lift the marks that a crash or a refusal left. One that stays is lifted before the next removal."""
         with suppress(ProviderError):
-            for machine in marks.abandoned(self._management.read(group_name)):
-                self._management.unmark(machine)
+            family = self._management.read(group_name)
+            for machine in marks.abandoned(family):
+                self._management.unmark(family, machine)
 
     def _set_replicas(self, family: Family, replicas: int) -> None:
         try:

@@ -27,6 +27,11 @@ class Reference(Part, frozen=True):
         return self.api_group or self.api_version.partition("/")[0]
 
 
+class ManagedFields(Part, frozen=True):
+    manager: str = ""
+    fields_v1: Json = {}
+
+
 class Metadata(Part, frozen=True):
     name: str = ""
     namespace: str = "default"
@@ -38,6 +43,8 @@ class Metadata(Part, frozen=True):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     owner_references: tuple[Reference, ...] = ()
+    # Watches leave these out.
+    managed_fields: tuple[ManagedFields, ...] = ()
 
     def owner(self, kind: str) -> str:
         return next((owner.name for owner in self.owner_references if owner.kind == kind), "")
@@ -46,6 +53,7 @@ class Metadata(Part, frozen=True):
 class Condition(Part, frozen=True):
     type: str = ""
     status: str = ""
+    observed_generation: int | None = None
 
 
 class Failure(Part, frozen=True):
@@ -75,7 +83,17 @@ class Status(Failure, frozen=True):
         return self if self.failure_message else self.deprecated.v1beta1
 
     def reports(self, condition: str, status: bool) -> bool:
-        return Condition(condition, str(status)) in (*self.conditions, *self.v1beta2.conditions)
+        return any(c.type == condition and c.status == str(status) for c in self._all_conditions)
+
+    @property
+    def seen_generation(self) -> int | None:
+        """The newest generation that a controller has read. Conditions tell it even when a reconciliation fails."""
+        seen = (self.observed_generation, *(condition.observed_generation for condition in self._all_conditions))
+        return max(filter(None, seen), default=None)
+
+    @property
+    def _all_conditions(self) -> tuple[Condition, ...]:
+        return self.conditions + self.v1beta2.conditions
 
 
 class Taint(Part, frozen=True):
@@ -89,6 +107,7 @@ class ProviderSpec(Part, frozen=True):
 
 
 class MachineSpec(Part, frozen=True):
+    cluster_name: str = ""
     provider_id: str = msgspec.field(default="", name="providerID")
     failure_domain: str = ""
     version: str = ""

@@ -27,12 +27,16 @@ class ClusterApi(StandIn):
     belong to infrastructure providers, are left alone.
 
     The Machines of groups named in `sold_out` fail. `launched` and `deleted` list Machine names in order.
+    With `reports_generations`, each Machine gets an observed generation. With a `cache_lag`, a change to a Machine is
+    seen that many seconds late.
     """
 
     def __init__(self, api: Api, kubelets: Kubelets, dialect: Dialect | None = None) -> None:
         super().__init__()
         self.api, self.kubelets, self.dialect = api, kubelets, dialect or Dialect()
         self.launch_after, self.delete_after = 0.1, 0.1
+        self.reports_generations, self.cache_lag = False, 0.0
+        self._cached: dict[str, Json] = {}
         self.sold_out: set[str] = set()
         self.launched: list[str] = []
         self.deleted: list[str] = []
@@ -125,9 +129,17 @@ class ClusterApi(StandIn):
 
     def _deletion_order(self, machine: Json) -> tuple[bool, bool, bool]:
         has_node = "nodeRef" in machine.get("status", {})
-        return "deletionTimestamp" not in machine["metadata"], not self._is_marked(machine), has_node
+        seen = self._cached.get(machine["metadata"]["name"], machine) if self.cache_lag else machine
+        return "deletionTimestamp" not in machine["metadata"], not self._is_marked(seen), has_node
+
+    def _cache(self, machine: Json) -> None:
+        own = machine["metadata"]
+        self._cached[own["name"]] = machine
+        if self.reports_generations and machine.get("status", {}).get("observedGeneration", 0) < own["generation"]:
+            self.api.set_status(machine, {"observedGeneration": own["generation"]})
 
     def _machine_changed(self, machine: Json) -> None:
+        self.after(self.cache_lag, partial(self._cache, machine))
         if "deletionTimestamp" in machine["metadata"]:
             if machine["metadata"]["name"] not in self.deleted:
                 self.deleted.append(machine["metadata"]["name"])
