@@ -14,7 +14,12 @@ def provider(tmp_path):
 
 
 class TestRack(ProviderContract):
-    pass
+    @pytest.fixture(autouse=True)
+    def _rack(self, tmp_path):
+        self.rack = tmp_path
+
+    def registered_nodes(self, provider):
+        return {server.name: "" for server in self.rack.glob("*/*") if server.read_text() == "on"}
 
 
 def test_it_switches_on_the_cheapest_servers_and_keeps_idle_ones_for_an_hour(provider):

@@ -43,7 +43,8 @@ class Rack:
             self._switch(group.name, server, "on")
 
     def remove(self, group: NodeGroup, instance_id: str) -> None:
-        self._switch(group.name, instance_id, "off")
+        if instance_id in self._power(group.name):
+            self._switch(group.name, instance_id, "off")
 
     def give_up(self, group: NodeGroup, count: int) -> None:
         """A server is on as soon as it is asked for, so no place is ever unfilled."""

@@ -11,7 +11,12 @@ class TestGceProvider(ProviderContract):
     def provider(self, request, compute, connect):
         self.compute = compute
         self.mig = compute.mig("web", request.param, size=1, updatePolicy={"instanceRedistributionType": "NONE"})
-        return connect(self.mig)
+        self.other = compute.mig("worker", A, size=1)
+        return connect(self.mig, self.other)
+
+    def registered_nodes(self, provider):
+        with self.compute.lock:
+            return {vm.name: vm.provider_id for mig in (self.mig, self.other) for vm in mig.vms.values()}
 
     def settle(self):
         with self.compute.lock:

@@ -11,7 +11,7 @@ from trimtab.testing import FakeProvider, ProviderContract, a_group
 class TestFakeProvider(ProviderContract):
     @pytest.fixture
     def provider(self):
-        return FakeProvider([a_group(target=1)])
+        return FakeProvider([a_group(target=1), a_group("spare")])
 
 
 class TestSimulatedCloud(ProviderContract):
@@ -19,6 +19,7 @@ class TestSimulatedCloud(ProviderContract):
     def provider(self):
         with World() as self.world:
             self.world.add_group(a_group(target=1))
+            self.world.add_group(a_group("zonal", target=1))
             yield self.world.cloud
 
     def settle(self):
@@ -70,9 +71,54 @@ class ListsOnce(MemoryProvider):
         return self.listing
 
 
-class NamesNoNodes(MemoryProvider):
-    def groups(self):
-        return [replace(g, instances=tuple(replace(i, provider_id="") for i in g.instances)) for g in super().groups()]
+def mislisting(**changes):
+    """A provider whose instances are listed with other fields, each a function of the instance and its group."""
+
+    class Mislists(MemoryProvider):
+        def groups(self):
+            def wrong(instance, group):
+                return replace(instance, **{field: value(instance, group) for field, value in changes.items()})
+
+            return [replace(g, instances=tuple(wrong(i, g) for i in g.instances)) for g in super().groups()]
+
+    return Mislists
+
+
+class RemovesFromAnyGroup(MemoryProvider):
+    def remove(self, group, instance_id):
+        for each in self.groups():
+            super().remove(each, instance_id)
+
+
+class AlsoRemovesFromTheNextGroup(MemoryProvider):
+    def remove(self, group, instance_id):
+        super().remove(group, instance_id)
+        for instance in (other := self.groups()[1]).instances:
+            super().remove(other, instance.id)
+
+
+class ForgetsWithoutTerminating(MemoryProvider):
+    forgotten = ()
+
+    def remove(self, group, instance_id):
+        self.forgotten += (instance_id,)
+        super().remove(group, instance_id)
+
+
+class Impatient(ProviderContract):
+    patience = 0.1
+
+
+class KnowsTheNodes(Impatient):
+    def registered_nodes(self, provider):
+        listed = [instance.id for group in MemoryProvider.groups(provider) for instance in group.instances]
+        return {name: f"memory://{name}" for name in (*listed, *getattr(provider, "forgotten", ()))}
+
+
+class TestWithNodes(KnowsTheNodes):
+    @pytest.fixture
+    def provider(self):
+        return MemoryProvider([a_group(target=1), a_group("spare")])
 
 
 @pytest.mark.parametrize(
@@ -86,9 +132,46 @@ class NamesNoNodes(MemoryProvider):
         (GivesUpFilledPlaces, ProviderContract.test_giving_up_spares_instances_that_came_since_the_listing),
         (ListsOnce, ProviderContract.test_growth_shows_at_once),
         (ListsOnce, ProviderContract.test_groups_can_be_listed_during_a_write),
-        (NamesNoNodes, ProviderContract.test_groups_and_instances_can_be_told_apart),
+        (RemovesFromAnyGroup, ProviderContract.test_writes_leave_other_groups_alone),
+        (AlsoRemovesFromTheNextGroup, ProviderContract.test_writes_leave_other_groups_alone),
     ],
 )
 def test_the_contract_catches_a_broken_provider(broken, test):
     with pytest.raises(AssertionError):
-        test(ProviderContract(), broken([a_group(target=1)]))
+        test(Impatient(), broken([a_group(target=1), a_group("spare")]))
+
+
+APART, MATCH = (
+    ProviderContract.test_groups_and_instances_can_be_told_apart,
+    ProviderContract.test_running_instances_match_their_nodes,
+)
+MISLISTED = {
+    "no way to a node": ({"provider_id": lambda i, g: ""}, APART, "no provider_id or node_name"),
+    "one id for a group": ({"provider_id": lambda i, g: f"memory://{g.name}"}, APART, "have the provider_id"),
+    "ids repeat across groups": (
+        {"provider_id": lambda i, g: f"memory://{g.instances.index(i)}"},
+        APART,
+        "have the provider_id",
+    ),
+    "one node name": ({"node_name": lambda i, g: "localhost"}, APART, "have the node_name"),
+    "a bare id": ({"provider_id": lambda i, g: i.id}, MATCH, "spec.providerID is like"),
+    "an id that changes": ({"provider_id": lambda i, g: f"{i.provider_id}/{g.target}"}, MATCH, "changed its id"),
+}
+
+
+@pytest.mark.parametrize(("changes", "test", "message"), MISLISTED.values(), ids=MISLISTED)
+def test_the_contract_catches_instances_that_cannot_be_matched(changes, test, message):
+    with pytest.raises(AssertionError, match=message):
+        test(Impatient(), mislisting(**changes)([a_group(target=1), a_group("spare")]))
+
+
+@pytest.mark.parametrize(
+    ("broken", "test", "message"),
+    [
+        (mislisting(provider_id=lambda i, g: f"other://{i.id}"), MATCH, "to match one of the nodes"),
+        (ForgetsWithoutTerminating, ProviderContract.test_removal_takes_exactly_the_named_instance, "to stop"),
+    ],
+)
+def test_given_the_nodes_the_contract_catches_a_listing_that_is_untrue(broken, test, message):
+    with pytest.raises(AssertionError, match=message):
+        test(KnowsTheNodes(), broken([a_group(target=1)]))

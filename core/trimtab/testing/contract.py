@@ -1,19 +1,25 @@
 """What trimtab relies on in every provider, as tests."""
 
+import re
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from unittest import SkipTest
 
 from trimtab.model.errors import ProviderError
-from trimtab.model.groups import InstanceState, NodeGroup
+from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup
+from trimtab.model.nodes import Node
+from trimtab.planning.membership import members
 from trimtab.plugin.provider import Provider
 
 
 class ProviderContract:
     """Subclass it as `TestSomething`, with a pytest fixture `provider` that gives each test a connected provider.
 
-    The tests grow one group by up to three instances and remove some of those, so point it at a stand-in.
+    The tests grow one group by up to three instances and remove some of those, and grow a second group by one if it is
+    empty, so point it at a stand-in.
     """
 
     # The group to work on. By default, the first that is listed.
@@ -25,17 +31,44 @@ class ProviderContract:
         """Called again and again while waiting. Override it to move your stand-in, or your cache's clock, along."""
         time.sleep(0.02)
 
+    def registered_nodes(self, provider: Provider) -> Mapping[str, str] | None:
+        """Override it to give, from your stand-in, the node of each running machine: its name and `spec.providerID`.
+
+        Without it, only the form of provider ids can be checked, and `groups` has to be believed.
+        """
+        return None
+
     def test_groups_and_instances_can_be_told_apart(self, provider: Provider) -> None:
         self._grown(provider, 2)
+        self._neighbour(provider)
         groups = provider.groups()
         instances = [instance for group in groups for instance in group.instances]
         assert len({group.name for group in groups}) == len(groups), "two groups have the same name"
         assert len({instance.id for instance in instances}) == len(instances), "two instances have the same id"
         for group in groups:
             assert group.unknown or 0 <= group.min_size <= group.max_size, f"{group.name}: its bounds are out of order"
+        running = _running(groups)
+        assert not (twice := _repeated(i.provider_id.lower() for i in running)), (
+            f"two instances have the provider_id {twice}"
+        )
+        assert not (twice := _repeated(i.node_name for i in running)), f"two instances have the node_name {twice}"
         for instance in instances:
             matchable = instance.provider_id or instance.node_name or instance.state is not InstanceState.RUNNING
             assert matchable, f"{instance.id} runs, but has no provider_id or node_name to find its node by"
+
+    def test_running_instances_match_their_nodes(self, provider: Provider) -> None:
+        before, _ = self._grown(provider, 2)
+        if self.registered_nodes(provider) is None:
+            for instance in _running([before]):
+                assert instance.node_name or re.fullmatch(r"[\w.+-]+://\S+", instance.provider_id), (
+                    f"{instance.id} has the provider_id {instance.provider_id!r}, but a node's spec.providerID is like "
+                    "cloud://id; if yours are not, override registered_nodes"
+                )
+        else:
+            self._nodes_of(provider, before)
+        later, _ = self._grown(provider, 1)
+        identities = [{(i.id, i.provider_id, i.node_name) for i in _running([group])} for group in (before, later)]
+        assert identities[0] <= identities[1], "a running instance changed its id, provider_id or node_name"
 
     def test_growth_shows_at_once(self, provider: Provider) -> None:
         before = self._group(provider)
@@ -59,6 +92,7 @@ class ProviderContract:
     def test_removal_takes_exactly_the_named_instance(self, provider: Provider) -> None:
         # The middle one, since clouds left to choose take the oldest or the newest.
         before, (_, doomed, _) = self._grown(provider, 3)
+        nodes = self._nodes_of(provider, before)
         provider.remove(before, doomed)
         self._expect_target(provider, before.target - 1, "remove lowers the target by one")
         assert doomed not in _kept(self._group(provider)), (
@@ -67,6 +101,27 @@ class ProviderContract:
         after = self._wait(provider, lambda group: doomed not in {i.id for i in group.instances}, f"{doomed} to go")
         assert _kept(after) == _kept(before) - {doomed}, "other instances came or went"
         self._expect_target(provider, before.target - 1, "the target must stay once the instance is gone")
+        if gone := nodes.pop(doomed, None):
+            self._wait(provider, lambda _: gone not in (self.registered_nodes(provider) or ()), f"{gone} to stop")
+            assert self._nodes_of(provider, after) == nodes, "other machines came or went"
+
+    def test_writes_leave_other_groups_alone(self, provider: Provider) -> None:
+        other = self._neighbour(provider)
+        if other is None:
+            raise SkipTest("it needs a second group, with a running instance or room for one")
+        before, (doomed, _) = self._grown(provider, 2)
+        with suppress(ProviderError):
+            provider.remove(before, _running([other])[0].id)
+        self.settle()
+        self._expect_target(provider, before.target, "an instance of another group must not count as this one's")
+        provider.remove(self._group(provider), doomed)
+        after = self._wait(provider, lambda group: doomed not in {i.id for i in group.instances}, f"{doomed} to go")
+        assert _kept(after) == _kept(before) - {doomed}, "other instances came or went"
+        now = self._group(provider, other.name)
+        assert (now.target, _kept(now)) == (other.target, _kept(other)), (
+            f"a write to {before.name} changed {other.name}"
+        )
+        self._nodes_of(provider, now)
 
     def test_repeated_removal_is_harmless(self, provider: Provider) -> None:
         before, (doomed, _) = self._grown(provider, 2)
@@ -103,9 +158,40 @@ class ProviderContract:
         assert targets <= {before.target, before.target + 1}, f"listings gave the targets {targets}"
         self._expect_target(provider, before.target + 1, "a listing that overlapped the write undid it in the cache")
 
-    def _group(self, provider: Provider) -> NodeGroup:
-        found = [group for group in provider.groups() if self.group_name in (None, group.name)]
-        assert found, f"the provider does not list {self.group_name or 'any group'}"
+    def _neighbour(self, provider: Provider) -> NodeGroup | None:
+        """Another group with a running instance, grown for the purpose if need be."""
+        own = self._group(provider).name
+        others = [group for group in provider.groups() if group.name != own and not group.unknown]
+        if ready := next((group for group in others if group.target and _is_filled(group)), None):
+            return ready
+        if empty := next((g for g in others if g.target == 0 < g.max_size and not g.cannot_grow), None):
+            # A stand-in need not serve this group.
+            with suppress(ProviderError, AssertionError):
+                provider.grow(empty, 1)
+                return self._wait(provider, lambda g: g.target > 0 and _is_filled(g), "an instance", empty.name)
+        return None
+
+    def _nodes_of(self, provider: Provider, group: NodeGroup) -> dict[str, str]:
+        """Node names by instance id, matched as the core does. Empty without `registered_nodes`."""
+        found: dict[str, str] = {}
+
+        def all_match(_: NodeGroup) -> bool:
+            registered = self.registered_nodes(provider) or {}
+            nodes = {name: Node(name=name, provider_id=provider_id) for name, provider_id in registered.items()}
+            matched = members([Group(listed=group, estimate=Node(name=""))], nodes)
+            found.update((member.instance.id, name) for name, member in matched.items())
+            return all(instance.id in found for instance in _running([group]))
+
+        if (registered := self.registered_nodes(provider)) is not None:
+            self._wait(
+                provider, all_match, f"each running instance of {group.name} to match one of the nodes {registered}"
+            )
+        return found
+
+    def _group(self, provider: Provider, name: str | None = None) -> NodeGroup:
+        name = name or self.group_name
+        found = [group for group in provider.groups() if name in (None, group.name)]
+        assert found, f"the provider does not list {name or 'any group'}"
         assert not found[0].unknown, f"{found[0].name} is unknown: {found[0].unknown}"
         return found[0]
 
@@ -118,9 +204,11 @@ class ProviderContract:
         assert len(new) == by, f"growing by {by} gave {len(new)} new instances"
         return after, new
 
-    def _wait(self, provider: Provider, done: Callable[[NodeGroup], bool], what: str) -> NodeGroup:
+    def _wait(
+        self, provider: Provider, done: Callable[[NodeGroup], bool], what: str, name: str | None = None
+    ) -> NodeGroup:
         deadline = time.monotonic() + self.patience
-        while not done(group := self._group(provider)):
+        while not done(group := self._group(provider, name)):
             assert time.monotonic() < deadline, f"waited {self.patience:g} s for {what}; the group is {group}"
             self.settle()
         return group
@@ -134,5 +222,13 @@ def _kept(group: NodeGroup) -> set[str]:
     return {instance.id for instance in group.instances if instance.state is not InstanceState.DELETING}
 
 
+def _running(groups: Iterable[NodeGroup]) -> list[Instance]:
+    return [instance for group in groups for instance in group.instances if instance.state is InstanceState.RUNNING]
+
+
 def _is_filled(group: NodeGroup) -> bool:
-    return sum(instance.state is InstanceState.RUNNING for instance in group.instances) >= group.target
+    return len(_running([group])) >= group.target
+
+
+def _repeated(values: Iterable[str]) -> str:
+    return next((value for value, count in Counter(values).items() if value and count > 1), "")
