@@ -95,20 +95,24 @@ def test_machines_that_have_joined_another_cluster_are_not_taken_for_failed_laun
 ):
     with Kubelets(api_server.api) as elsewhere, ClusterApi(api_server.api, elsewhere) as capi:
         joined = capi.add("joined", 2, cluster="other")
-        # A Machine that really never comes shows when the deadline has passed.
+        # A Machine of this cluster that never comes shows when the deadline has passed.
         capi.launch_after = 3600
         stuck = capi.add("stuck", cluster="other")
         api_server.api.scale(stuck, 1)
+        ours = capi.add("ours", cluster="shop")
+        control_plane.api.create(objects.deployment("web", 1, cpu="3"))
 
         run_trimtab(
             "--cloud-provider=clusterapi",
             f"--kubeconfig={control_plane.user('workload', AUTOSCALER_RIGHTS)}",
             f"--cloud-config={api_server.user('management', capi.dialect.rights())}",
+            "--cluster-name=shop",
             "--max-node-provision-time=2s",
         )
 
-        eventually(lambda: capi.replicas(stuck) == 0, "the stuck Machine to be given up", **SLOWLY)
-        consistently(lambda: capi.replicas(joined) == 2, "the other cluster keeps its Machines")
+        eventually(lambda: capi.replicas(ours) == 1, "a launch", every=0.05, **SLOWLY)
+        eventually(lambda: capi.replicas(ours) == 0, "our stuck Machine to be given up", **SLOWLY)
+        consistently(lambda: (capi.replicas(joined), capi.replicas(stuck)) == (2, 1), "the other keeps its Machines")
 
 
 def test_with_no_flags_only_this_clusters_group_grows_though_every_group_is_empty(
