@@ -140,7 +140,7 @@ HEALTH = Section(
             "startup-taint", _KEY, "A node with this taint is still starting.", repeats=True, aliases=("ignore-taint",)
         ),
         _setting("status-taint", _KEY, "A passing taint, which a group's next node will not have.", repeats=True),
-        _setting("max-total-unready-percentage", number(0, 100), "Stop scaling when more of the nodes are unready."),
+        _setting("max-total-unready-percentage", number(0, 100), "A cluster, zone or group with more is unhealthy."),
         _setting("ok-total-unready-count", COUNT, "So many unready nodes never stop scaling, whatever their share."),
         _setting("initial-node-group-backoff-duration", DURATION, "How long a group rests after a failed launch."),
         _setting("max-node-group-backoff-duration", DURATION, "The rest doubles with each failure, up to this."),
