@@ -1,5 +1,6 @@
 """A stand-in for AWS that does what moto does not: it enforces bounds and IAM, fails launches, picks victims when
-the desired capacity falls, serves stale reads and pages its answers. Groups are held as boto3 would show them.
+the desired capacity falls or zones are uneven, serves stale reads and pages its answers. Groups are held as boto3
+would show them.
 """
 
 import copy
@@ -121,10 +122,10 @@ class Cloud:
             for group in self.groups.values():
                 self._settle(group)
 
-    def record_activity(self, name, status, message="", *, ago=0, description="Launching a new EC2 instance"):
+    def record_activity(self, name, status, message="", *, ago=0, description="Launching a new EC2 instance", **more):
         started = datetime.fromtimestamp(self.clock() - ago, UTC)
         activity = {"StatusCode": status, "StatusMessage": message, "Description": description, "StartTime": started}
-        self.activities.setdefault(name, []).append(activity)
+        self.activities.setdefault(name, []).append(activity | more)
 
     def handle(self, action, request):
         self.calls.append((self.clock(), action, request))
@@ -147,7 +148,10 @@ class Cloud:
             self._launch(group)
         if _filled(group) < group["DesiredCapacity"]:
             self.record_activity(name, "Failed", self.failing[name])
-        for instance in _counted(group):
+        if _would_rebalance(group) and name not in self.failing:
+            self._launch(group)
+        sizes = _zone_sizes(group)
+        for instance in sorted(_counted(group), key=lambda each: -sizes[each["AvailabilityZone"]]):
             spare = _filled(group) - _weight(instance) >= group["DesiredCapacity"]
             if spare and not instance["ProtectedFromScaleIn"]:
                 instance["LifecycleState"] = "Terminating"
@@ -163,11 +167,10 @@ class Cloud:
             version = self._version(reference["LaunchTemplateId"], reference["Version"])
             source = {"LaunchTemplate": reference | {"Version": str(version["VersionNumber"])}}
             data = version["LaunchTemplateData"]
-        zones = [each["AvailabilityZone"] for each in _counted(group)]
         instance = {
             "InstanceId": f"i-{next(self._numbers):017x}",
             "InstanceType": override.get("InstanceType") or data["InstanceType"],
-            "AvailabilityZone": min(group["AvailabilityZones"], key=zones.count),
+            "AvailabilityZone": min(group["AvailabilityZones"], key=_zone_sizes(group).get),
             "LifecycleState": "InService",
             "ProtectedFromScaleIn": group.get("NewInstancesProtectedFromScaleIn", False),
             "WeightedCapacity": override.get("WeightedCapacity"),
@@ -300,6 +303,18 @@ def refuse(code, status=400, *, times=None, when=lambda request: True):
 
 def _counted(group):
     return [each for each in group["Instances"] if each["LifecycleState"].startswith(("InService", "Pending"))]
+
+
+def _zone_sizes(group):
+    zones = [each["AvailabilityZone"] for each in _counted(group)]
+    return {zone: zones.count(zone) for zone in group["AvailabilityZones"]}
+
+
+def _would_rebalance(group):
+    sizes = _zone_sizes(group).values()
+    held = {"ProcessName": "AZRebalance"} in group.get("SuspendedProcesses", ())
+    exposed = not all(each["ProtectedFromScaleIn"] for each in _counted(group))
+    return max(sizes) - min(sizes) > 1 and exposed and not held
 
 
 def _weight(instance):

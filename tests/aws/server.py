@@ -44,7 +44,9 @@ class Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-        region, service = re.search(r"/\d{8}/([^/]+)/([^/]+)/", self.headers["Authorization"]).groups()
+        signed = re.search(r"/\d{8}/([^/]+)/([^/]+)/", self.headers.get("Authorization", ""))
+        # Only the exchange of a web identity for credentials is not signed.
+        region, service = signed.groups() if signed else ("", "sts")
         self.server.regions[service] = region
         try:
             status, answer, headers = 200, self._answer(service, body), {}

@@ -5,13 +5,14 @@ from collections import Counter
 
 import pytest
 
-from tests.aws.cloud import ENABLED, STOCKOUT, TEMPLATE_TAG, Cloud, refuse
+from tests.aws.cloud import ENABLED, MINIMAL_POLICY, STOCKOUT, TEMPLATE_TAG, Cloud, refuse
 from tests.support import objects
 from tests.support.api import NODES, PODS
 from tests.support.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.waiting import consistently, eventually
 
 ZONE, EBS_ZONE = "topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"
+OF_PRODUCTION = "kubernetes.io/cluster/prod"
 SIZES = {"m5.large": ("1930m", "7000Mi"), "m5.xlarge": ("3920m", "14500Mi")}
 
 
@@ -19,15 +20,18 @@ SIZES = {"m5.large": ("1930m", "7000Mi"), "m5.xlarge": ("3920m", "14500Mi")}
 def cloud(kubelets):
     """A cloud on the real clock, whose instances become nodes that are named by their ids."""
     cloud, stopping = Cloud(), threading.Event()
+    cloud.boot_seconds = 0.5
 
     def boot(group, instance):
         name, zone, instance_type = (instance[key] for key in ("InstanceId", "AvailabilityZone", "InstanceType"))
         tags = {tag["Key"]: tag["Value"] for tag in group["Tags"]}
+        if OF_PRODUCTION in tags:
+            return
         labels = {key.removeprefix(f"{TEMPLATE_TAG}label/"): tags[key] for key in tags if "/label/" in key}
         labels |= {ZONE: zone, EBS_ZONE: zone, "node.kubernetes.io/instance-type": instance_type}
         cpu, memory = SIZES[instance_type]
         node = objects.node(name, cpu=cpu, memory=memory, labels=labels, provider_id=f"aws:///{zone}/{name}")
-        kubelets.boot(node, register_after=0.5)
+        kubelets.boot(node, register_after=cloud.boot_seconds)
 
     def keep_settling():
         while not stopping.wait(0.2):
@@ -152,6 +156,59 @@ def test_pitfall_7_an_instance_that_comes_as_it_is_given_up_on_goes_by_its_id(cl
     api.scale(job, 0)
     eventually(lambda: cloud.ids("web") == [busy], "the late instance to go once it is idle", timeout=60)
     assert (asg["DesiredCapacity"], cloud.victims, kubelets.killed_undrained) == (1, [], [])
+
+
+def test_another_clusters_group_is_neither_reaped_nor_grown(cloud, control_plane, kubelets, start):
+    api = control_plane.api
+    with cloud.lock:
+        cloud.add_group("prod", 3, tags={OF_PRODUCTION: "owned"})
+        cloud.add_group("prod-idle", tags={OF_PRODUCTION: "owned"})
+        # Dearer, so that only its cluster speaks for it.
+        cloud.add_group("staging", 1, instance_type="m5.xlarge", tags={"kubernetes.io/cluster/staging": "owned"})
+    theirs = cloud.ids("prod")
+    eventually(lambda: api.items(NODES))
+    api.create(objects.deployment("web", 3, cpu="1500m"))
+    start("--max-node-provision-time=3s")
+
+    eventually(lambda: len(kubelets.running("web")) == 3, timeout=60)
+    consistently(lambda: cloud.ids("prod") == theirs, "production keeps its instances", seconds=5)
+    assert {request["AutoScalingGroupName"] for request in cloud.requests("SetDesiredCapacity")} == {"staging"}
+
+
+def test_a_group_that_spans_zones_shrinks_level_under_the_minimal_policy(cloud, control_plane, kubelets, start):
+    api = control_plane.api
+    with cloud.lock:
+        cloud.allowed = MINIMAL_POLICY
+        cloud.add_group("web", 9, zones="abc")
+    eventually(lambda: len(api.items(NODES)) == 9)
+    api.create(objects.deployment("web", 2, cpu="1500m", nodeSelector={ZONE: "us-east-1a"}))
+    eventually(lambda: len(kubelets.running("web")) == 2)
+    start()
+
+    eventually(lambda: sizes(cloud, "web") == [4], "all to go but the busy two, and one in each other zone", timeout=60)
+    consistently(lambda: sizes(cloud, "web") == [4])
+    assert (cloud.victims, kubelets.killed_undrained, len(kubelets.booted)) == ([], [], 9)
+
+
+def test_capacity_that_comes_after_its_pods_have_gone_is_sent_back_unused(cloud, control_plane, kubelets, start):
+    api = control_plane.api
+    with cloud.lock:
+        asg = cloud.add_group("web", 1)
+        cloud.failing["web"] = STOCKOUT
+    [busy] = cloud.ids("web")
+    web = api.create(objects.deployment("web", 1, cpu="1500m"))
+    eventually(lambda: kubelets.running("web"))
+    api.scale(web, 4)
+    trimtab = start("--scale-down-unneeded-time=1h")
+    eventually(lambda: trimtab.events("keeps its unfilled capacity"), timeout=60)
+    api.scale(web, 1)
+    eventually(lambda: len(api.items(PODS)) == 1)
+
+    with cloud.lock:
+        cloud.boot_seconds = 30
+        cloud.failing.clear()
+    eventually(lambda: len(kubelets.terminated) == 3, "the three to come, and to go before they join", timeout=30)
+    assert (asg["DesiredCapacity"], cloud.ids("web"), cloud.victims) == (1, [busy], [])
 
 
 def test_pitfall_4_a_volumes_zone_is_served_by_the_group_that_is_pinned_there(cloud, control_plane, kubelets, start):

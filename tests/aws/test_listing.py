@@ -1,5 +1,6 @@
 """Discovery, paging, failures, drift, prices, and what listing costs."""
 
+import json
 import threading
 from collections import Counter
 
@@ -31,6 +32,27 @@ def test_groups_are_found_by_every_tag_or_by_name(cloud, connect):
     assert (named.name, named.min_size, named.max_size) == ("named:oddly", 1, 5)
     assert named.assumptions == ("group named:oddly: --nodes allows 0 to 5 nodes, but AWS only 1 to 10",)
     assert "no such Auto Scaling group was found in us-east-1" in typo.unknown
+
+
+OWNER, DISCOVERY = "kubernetes.io/cluster/", "k8s.io/cluster-autoscaler/"
+CLUSTER_TAGS = {
+    "none": ({f"{DISCOVERY}node-template/label/a": "b"}, ""),
+    "self-managed": ({f"{OWNER}prod": "owned"}, "prod"),
+    "EKS": ({"eks:cluster-name": "prod", f"{OWNER}old": "owned"}, "prod"),
+    "eksctl": ({"alpha.eksctl.io/cluster-name": "prod"}, "prod"),
+    "kOps": ({"KubernetesCluster": "prod.example.com"}, "prod.example.com"),
+    "discovery alone": ({f"{DISCOVERY}prod": "owned"}, "prod"),
+    "a copied discovery tag": ({f"{OWNER}prod": "owned", f"{DISCOVERY}staging": "owned"}, "prod"),
+    "owned and shared": ({f"{OWNER}prod": "owned", f"{OWNER}staging": "shared"}, "prod"),
+    "several, one discovered": ({f"{OWNER}a": "owned", f"{OWNER}b": "owned", f"{DISCOVERY}b": ""}, "b"),
+    "several": ({f"{OWNER}a": "owned", f"{OWNER}b": "owned", f"{DISCOVERY}c": ""}, ""),
+}
+
+
+@pytest.mark.parametrize(("tags", "cluster"), CLUSTER_TAGS.values(), ids=CLUSTER_TAGS)
+def test_a_group_names_its_cluster(cloud, listed, tags, cluster):
+    cloud.add_group("web", tags=tags)
+    assert listed().cluster == cluster
 
 
 def test_with_no_flag_no_group_is_managed(cloud, connect):
@@ -203,6 +225,47 @@ def test_a_failed_launch_is_noticed_in_seconds_and_forgotten_when_capacity_comes
     assert (failure.message, failure.code, failure.no_capacity) == (STOCKOUT, "InsufficientInstanceCapacity", True)
     cloud.settle()
     assert listed(after=2).failure is None
+
+
+def in_zone(letter):
+    return {"Details": json.dumps({"Subnet ID": "subnet-1", "Availability Zone": f"us-east-1{letter}"})}
+
+
+NO_SPOT = "Could not launch Spot Instances. InsufficientInstanceCapacity - There is no Spot capacity available."
+QUOTA = "You have requested more vCPU capacity than your current vCPU limit of 32 allows"
+# Oldest first.
+LAUNCHES = {
+    "one zone, named in the message": ([("Failed", STOCKOUT, {})], False),
+    "one zone, named in the details": ([("Failed", NO_SPOT, in_zone("b"))] * 2, False),
+    "one zone's subnet": ([("Failed", "The subnet ID 'subnet-1' does not exist", in_zone("b"))], False),
+    "every zone": ([("Failed", STOCKOUT, {}), ("Failed", NO_SPOT, in_zone("b"))], True),
+    "a zone has recovered": (
+        [("Failed", NO_SPOT, in_zone("b")), ("Successful", "", in_zone("b")), ("Failed", STOCKOUT, {})],
+        False,
+    ),
+    "a quota": ([("Failed", QUOTA, in_zone("a"))], True),
+    "no zone": ([("Failed", "The security group 'sg-1' does not exist", {})], True),
+}
+
+
+@pytest.mark.parametrize(("launches", "failed"), LAUNCHES.values(), ids=LAUNCHES)
+def test_one_zones_failure_is_not_the_groups_until_no_other_zone_answers(
+    cloud, provider, listed, clock, launches, failed
+):
+    cloud.add_group("web", zones="ab")
+    provider.grow(listed(), 6)
+    for status, message, details in launches:
+        clock.now += 1
+        cloud.record_activity("web", status, message, **details)
+    assert bool(listed(after=2).failure) is failed
+    assert listed(after=200).failure
+
+
+def test_a_group_that_tries_no_other_zone_fails_with_the_first(cloud, provider, listed):
+    cloud.add_group("web", zones="ab", AvailabilityZoneDistribution={"CapacityDistributionStrategy": "balanced-only"})
+    provider.grow(listed(), 6)
+    cloud.record_activity("web", "Failed", STOCKOUT)
+    assert listed(after=2).failure.no_capacity
 
 
 def test_earlier_failures_and_failed_terminations_do_not_count(cloud, provider, listed):

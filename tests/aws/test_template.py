@@ -1,9 +1,14 @@
 """The node that a group is expected to launch, as planning sees it."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.aws.cloud import EKS_TAGS, LOWEST_PRICE, TEMPLATE_TAG, described_type, refuse
+from tests.support import builders
+from trimtab.model.index import cluster_of
 from trimtab.model.settings import Settings
+from trimtab.model.snapshot import History, Snapshot
+from trimtab.planning.decide import decide
 from trimtab.plugin import GroupOptions, Taint
 from trimtab.plugin.describe import describe
 from trimtab.plugin.manager import Plugins
@@ -75,6 +80,99 @@ def test_a_mixed_group_is_planned_for_the_least_that_could_come(cloud, planned, 
     cloud.add_group("web", overrides=mixed(*types), distribution=LOWEST_PRICE)
     group = planned()
     assert (size(group), group.listed.template.mixed) == (expected, True)
+
+
+@pytest.mark.parametrize(
+    ("distribution", "expected"),
+    [
+        ({}, "m5.4xlarge"),
+        ({"OnDemandAllocationStrategy": "prioritized"}, "m5.4xlarge"),
+        ({"OnDemandAllocationStrategy": "prioritized", "OnDemandPercentageAboveBaseCapacity": 0}, "m5.large"),
+    ],
+)
+def test_a_prioritized_group_on_demand_is_planned_as_its_first_type(cloud, planned, distribution, expected):
+    cloud.add_group("web", overrides=mixed("m5.4xlarge", "m5.large"), distribution=distribution)
+    assert planned().instance_type == expected
+
+
+def test_a_prioritized_group_that_has_fallen_back_is_planned_so_for_a_while(cloud, provider, listed, planned):
+    asg = cloud.add_group("web", overrides=mixed("m5.4xlarge", "m5.xlarge", "m5.large"))
+    provider.grow(listed(), 1)
+    cloud.settle()
+    asg["Instances"][0]["InstanceType"] = "m5.xlarge"
+    assert (planned(after=2).instance_type, planned(after=1800).instance_type) == ("m5.xlarge", "m5.4xlarge")
+
+
+def test_a_prioritized_group_asks_for_the_weight_of_its_first_type(cloud, provider, listed):
+    weights = {"m5.4xlarge": "8", "m5.large": "1"}
+    overrides = [{"InstanceType": name, "WeightedCapacity": weight} for name, weight in weights.items()]
+    cloud.add_group("web", overrides=overrides, MaxSize=99)
+    provider.grow(listed(), 3)
+    cloud.settle()
+    assert len(cloud.ids("web")) == 3
+
+
+@pytest.mark.parametrize(
+    ("instance_type", "image", "pods"),
+    [
+        ("m5.large", "AL2023_x86_64_STANDARD", 29),
+        ("m5.4xlarge", "AL2023_x86_64_STANDARD", 110),
+        ("m5.24xlarge", "BOTTLEROCKET_x86_64", 250),
+        ("m5.24xlarge", "CUSTOM", 737),
+    ],
+)
+def test_eks_caps_the_pods_of_a_managed_group(cloud, planned, instance_type, image, pods):
+    cloud.nodegroups["apps"] = {"amiType": image}
+    cloud.add_group("web", instance_type=instance_type, tags=EKS_TAGS)
+    assert planned().estimate.allocatable["pods"] == pods
+
+
+EFA = {"data": {"NetworkInterfaces": [{"InterfaceType": kind} for kind in ("efa", "efa-only", "interface")]}}
+WINDOWS = {"kubernetes.io/os": "windows", "node.kubernetes.io/windows-build": "10.0.20348"}
+# The group, what each of ten pods asks for, where, and the nodes that they take.
+NETWORKED = {
+    "EFA": ({"instance_type": "c6in.32xlarge", **EFA}, "efa", {}, 5),
+    "no EFA interface": ({"instance_type": "c6in.32xlarge"}, "efa", {}, 0),
+    "pod ENIs": ({}, "pod-eni", {}, 2),
+    "no trunk": ({"instance_type": "t3.large"}, "pod-eni", {}, 0),
+    "Windows": ({"tags": EKS_TAGS}, "PrivateIPv4Address", WINDOWS, 2),
+    "Windows, self-managed": (
+        {"tags": {f"{TEMPLATE_TAG}label/kubernetes.io/os": "windows"}},
+        "PrivateIPv4Address",
+        {},
+        2,
+    ),
+}
+
+
+def asking_for(resource, number, **fields):
+    return builders.pods(number, requests={"cpu": 10, f"vpc.amazonaws.com/{resource}": 1}, **fields)
+
+
+@pytest.mark.parametrize(("fields", "resource", "selector", "nodes"), NETWORKED.values(), ids=NETWORKED)
+def test_a_group_grows_from_zero_for_what_eks_networking_offers(cloud, planned, fields, resource, selector, nodes):
+    cloud.nodegroups["apps"] = {"amiType": "WINDOWS_CORE_2022_x86_64"}
+    cloud.add_group("web", **fields)
+    world = builders.snapshot([planned()], asking_for(resource, 10, node_selector=selector))
+    assert len(decide(world, Settings(), builders.NOW).launches) == nodes
+
+
+@pytest.mark.parametrize(("age", "asking", "starting"), [(90, 0, 0), (90, 1, 1), (3600, 1, 0)])
+def test_an_add_on_is_waited_for_only_while_it_is_wanted_and_may_come(cloud, planned, age, asking, starting):
+    cloud.add_group("web", 1)
+    group = planned()
+    node = replace(builders.node(created=builders.NOW - age), provider_id=group.listed.instances[0].provider_id)
+    world = Snapshot(cluster=cluster_of([node, *asking_for("pod-eni", asking)]), groups=(group,), history=History())
+    plan = decide(world, Settings(), builders.NOW)
+    assert (plan.counts.not_started, plan.launches) == (starting, ())
+
+
+def test_an_image_that_cannot_be_read_has_the_architecture_of_the_groups_instances(cloud, planned):
+    cloud.types = {"a9.large": described_type("a9.large", 2, 8192, architecture="arm64")}
+    cloud.types["i9.large"] = described_type("i9.large", 2, 8192)
+    needs = {"InstanceRequirements": {"VCpuCount": {"Min": 2}, "MemoryMiB": {"Min": 4096}}}
+    cloud.add_group("web", 1, instance_type="m6g.large", data={"ImageId": "resolve:ssm:/image"}, overrides=[needs])
+    assert planned().instance_type == "a9.large"
 
 
 @pytest.mark.parametrize(("base", "percentage", "spot"), [(0, 0, True), (2, 0, False), (0, 50, False), (0, 100, False)])

@@ -238,6 +238,58 @@ def test_growth_adds_a_node_to_those_beyond_the_desired_capacity(cloud, provider
     assert len(cloud.ids("web")) == 4
 
 
+def test_an_empty_group_gives_its_unfilled_capacity_back_with_no_protection(cloud, provider, listed):
+    asg = cloud.add_group("web")
+    cloud.failing["web"] = STOCKOUT
+    provider.grow(listed(), 8)
+    provider.give_up(listed(after=2), 8)
+    cloud.failing.clear()
+    cloud.settle()
+    assert (asg["DesiredCapacity"], cloud.ids("web"), listed(after=2).target) == (0, [], 0)
+
+
+def test_a_group_that_is_no_longer_empty_is_not_lowered(cloud, provider, listed):
+    asg = cloud.add_group("web", 1)
+    asg["DesiredCapacity"], instance = 3, asg["Instances"].pop()
+    seemed_empty = listed()
+    asg["Instances"].append(instance)
+    with pytest.raises(ProviderError, match="busy instance"):
+        provider.give_up(seemed_empty, 3)
+    assert asg["DesiredCapacity"] == 3
+
+
+@pytest.mark.parametrize(("asked_again", "late"), [(False, 2), (True, 0)])
+def test_instances_that_come_for_places_given_up_are_marked(cloud, provider, listed, asked_again, late):
+    cloud.add_group("web", 1)
+    provider.grow(listed(), 3)
+    with pytest.raises(ProviderError):
+        provider.give_up(listed(), 2)
+    if asked_again:
+        provider.grow(listed(), 1)
+    cloud.settle()
+    first, *new = listed(after=2).instances
+    assert (first.given_up, sum(instance.given_up for instance in new)) == (False, late)
+
+
+@pytest.mark.parametrize(("rebalancing", "left"), [(True, 5), (False, 4)])
+def test_a_drained_node_always_goes_and_aws_is_left_no_zone_to_even_out(cloud, provider, listed, rebalancing, left):
+    suspended = [] if rebalancing else [{"ProcessName": "AZRebalance"}]
+    asg = cloud.add_group("web", 6, zones="abc", SuspendedProcesses=suspended)
+    doomed = [each["InstanceId"] for each in asg["Instances"] if each["AvailabilityZone"] == "us-east-1a"]
+    cloud.serve_stale_reads()
+    for instance in doomed:
+        provider.remove(listed(), instance)
+    cloud.settle()
+    assert (cloud.victims, set(doomed) & set(cloud.ids("web")), len(cloud.ids("web"))) == ([], set(), left)
+
+
+def test_the_stand_in_does_even_out_its_zones(cloud):
+    asg = cloud.add_group("web", 4, zones="ab")
+    asg |= {"DesiredCapacity": 2, "Instances": asg["Instances"][::2]}
+    cloud.settle()
+    assert cloud.victims == cloud.ids("web")[:1]
+
+
 def test_the_stand_in_does_pick_a_victim(cloud):
     cloud.add_group("web", 7)["DesiredCapacity"] = 6
     cloud.settle()
