@@ -16,7 +16,7 @@ from trimtab.model.snapshot import Backoff, LearnedSize, Timers
 from trimtab.planning.decide import decide
 from trimtab.planning.expanders import BUILT_IN
 from trimtab.planning.packing import effort, linear
-from trimtab.planning.templates import size_keys
+from trimtab.planning.sizes import size_keys
 
 EXPANDERS = {expander.name: expander for expander in BUILT_IN}
 SMALL, LARGE = group("small", cpu=2, memory="8Gi", price=0.1), group("large", cpu=8, memory="32Gi", price=0.3)

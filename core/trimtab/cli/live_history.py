@@ -9,6 +9,7 @@ from trimtab.cli.options import Options
 from trimtab.control.ledger import read_state
 from trimtab.control.misses import minding_misses
 from trimtab.control.site import why_paused
+from trimtab.control.stored_nodes import read_nodes
 from trimtab.kube.lease import LeaseSettings
 from trimtab.model.errors import KubeError
 from trimtab.model.snapshot import History, Snapshot
@@ -31,6 +32,7 @@ def with_live_history(snapshot: Snapshot, client: KubeClient, options: Options) 
     history = History(
         backoffs=state.backoffs,
         learned_sizes=state.learned_sizes,
+        learned_nodes=read_nodes(annotations),
         disruptions=tuple(state.disruptions),
         joined_groups=state.joined_groups,
         requests=state.requests,

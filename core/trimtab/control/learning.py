@@ -1,19 +1,20 @@
 """What real nodes show of their groups, kept for when a group has none."""
 
-from collections.abc import Mapping, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Mapping
 
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Group
 from trimtab.model.nodes import Node
 from trimtab.model.plan import Plan
 from trimtab.model.quantity import MEMORY, Resources
-from trimtab.model.snapshot import LearnedSize
+from trimtab.model.snapshot import LearnedNode, LearnedSize, Snapshot
 from trimtab.planning.membership import Member
-from trimtab.planning.templates import LEARNED_RESOURCES, is_of_type, size_keys
+from trimtab.planning.sizes import LEARNED_RESOURCES, size_keys
+from trimtab.planning.templates import is_of_type
 
 _DAY = 86400
+# How long a group that is no longer listed is remembered.
+_MONTH = 30 * _DAY
 
 
 def learn_sizes(
@@ -40,28 +41,17 @@ def _learnable(resources: Resources) -> Resources:
     return FrozenMap({name: resources[name] for name in LEARNED_RESOURCES if name in resources})
 
 
-class FormerNodes:
-    """Labels and taints are too bulky for the Lease, so these last only as long as the process."""
+def learn_nodes(known: Mapping[str, LearnedNode], snapshot: Snapshot, plan: Plan) -> dict[str, LearnedNode]:
+    """Most needed first: groups that have no node to learn from again."""
+    learned = {name: node for name, node in known.items() if name not in plan.groups and plan.now < node.seen + _MONTH}
+    for group in snapshot.groups:
+        status = plan.groups[group.name]
+        # A group that cannot be read has not therefore changed.
+        is_unread = group.listed.unknown or status.template is None
+        if node := known.get(group.name) if is_unread else status.learned:
+            learned[group.name] = node
 
-    def __init__(self) -> None:
-        # By group: the provider's estimate at the time, and the node.
-        self._known: dict[str, tuple[Node, Node]] = {}
+    def need(name: str) -> tuple[bool, bool, str]:
+        return name not in plan.groups, name in plan.groups and bool(plan.groups[name].nodes), name
 
-    def of(self, groups: Sequence[Group]) -> dict[str, Node]:
-        """A user who states other labels or taints on a group has changed it, so its past no longer counts."""
-        self._known = {
-            group.name: known
-            for group in groups
-            if (known := self._known.get(group.name))
-            and (known[0].labels, known[0].taints) == (group.estimate.labels, group.estimate.taints)
-        }
-        return {name: node for name, (_, node) in self._known.items()}
-
-    def note(self, groups: Sequence[Group], plan: Plan) -> None:
-        for group in groups:
-            status = plan.groups[group.name]
-            if status.counts.ready and (node := status.template):
-                if known := self._known.get(group.name):
-                    # A taint that was put on the last node by hand would otherwise rule the group out for good.
-                    node = replace(node, taints=tuple(taint for taint in node.taints if taint in known[1].taints))
-                self._known[group.name] = group.estimate, node
+    return {name: learned[name] for name in sorted(learned, key=need)}

@@ -1,4 +1,4 @@
-"""What must outlast the process, kept in an annotation of the Lease."""
+"""What must outlast the process, kept in annotations of the Lease."""
 
 import asyncio
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ import msgspec
 import structlog
 
 from trimtab.control.site import Site
+from trimtab.control.stored_nodes import NODES, packed, read_nodes
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Request
 from trimtab.model.stored import salvage
@@ -63,11 +64,15 @@ class Ledger:
         self._site = site
         self.state = read_state(site.lease.annotations())
         self._saved = msgspec.json.encode(self.state)
+        # Replaced whole, never changed in place.
+        self.nodes = self._saved_nodes = read_nodes(site.lease.annotations())
         self._saving = asyncio.Lock()
 
     @property
     def unsaved(self) -> bool:
-        return not self._saving.locked() and msgspec.json.encode(self.state) != self._saved
+        if self._saving.locked():
+            return False
+        return self.nodes != self._saved_nodes or msgspec.json.encode(self.state) != self._saved
 
     async def save(self) -> None:
         """Raises KubeError."""
@@ -76,6 +81,9 @@ class Ledger:
             if encoded != self._saved:
                 await self._site.write(self._site.lease.annotate, STATE, encoded.decode())
                 self._saved = encoded
+            if (nodes := self.nodes) != self._saved_nodes:
+                await self._site.write(self._site.lease.annotate, NODES, packed(nodes))
+                self._saved_nodes = nodes
 
     def _pruned(self) -> bytes:
         state, settings, now = self.state, self._site.settings, self._site.now()

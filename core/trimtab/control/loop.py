@@ -12,7 +12,7 @@ from trimtab.control.happenings import Trouble
 from trimtab.control.inventory import Inventory
 from trimtab.control.janitor import Janitor
 from trimtab.control.launching import Launcher
-from trimtab.control.learning import FormerNodes
+from trimtab.control.learning import learn_nodes
 from trimtab.control.ledger import Ledger
 from trimtab.control.memory import Memory
 from trimtab.control.misses import Misses
@@ -66,7 +66,6 @@ class Controller:
         self._remover = Remover(site, inventory, ledger, self._launcher, self._arrivals, self._memory, self._snapshot)
         self._janitor = Janitor(site, inventory, self._steering, self._remover, self._memory)
         self._searcher = Searcher(site, self._memory, self._remover, expanders)
-        self._former_nodes = FormerNodes()
         self._pacer = Pacer()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._change_noted = self._deciding = self._stopping = False
@@ -145,7 +144,7 @@ class Controller:
             timers=self._memory.timers(),
             backoffs=dict(state.backoffs),
             learned_sizes=dict(state.learned_sizes),
-            former_nodes=self._former_nodes.of(groups),
+            learned_nodes=self._ledger.nodes,
             disruptions=tuple(state.disruptions),
             joined_groups=dict(state.joined_groups),
             requests=dict(state.requests),
@@ -174,7 +173,7 @@ class Controller:
             for observer in site.observers:
                 observer.decided(snapshot, self._searcher.completed(plan), site.now() - now)
             self._memory.note_plan(plan)
-            self._former_nodes.note(snapshot.groups, plan)
+            self._ledger.nodes = learn_nodes(self._ledger.nodes, snapshot, plan)
             if not self._dry_run:
                 self._act(snapshot, plan)
         except Exception:

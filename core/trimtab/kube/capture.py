@@ -13,7 +13,7 @@ from trimtab.model.errors import InputError
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Group, GroupOptions, Instance, LaunchFailure, NodeGroup, NodeTemplate, PriceBasis
 from trimtab.model.nodes import Node, Taint
-from trimtab.model.snapshot import Backoff, Disruption, History, LearnedSize, Request, Snapshot
+from trimtab.model.snapshot import Backoff, Disruption, History, LearnedNode, LearnedSize, Request, Snapshot
 from trimtab.model.times import format_time
 
 _GROUP, _KIND = "trimtab.dev", "Capture"
@@ -55,6 +55,7 @@ def captured_snapshot(record: stored.CaptureRecord, dump: Dump) -> Snapshot:
         history=History(
             backoffs=_as(dict[str, Backoff], record.backoffs),
             learned_sizes=_as(dict[str, LearnedSize], record.learned_sizes),
+            learned_nodes=_as(dict[str, LearnedNode], record.learned_nodes),
             disruptions=_as(tuple[Disruption, ...], record.disruptions),
             joined_groups=record.joined_groups,
             requests=_as(dict[str, Request], record.requests),
@@ -79,6 +80,7 @@ def _record(snapshot: Snapshot, now: float) -> stored.CaptureRecord:
         groups=tuple(map(_group_record, snapshot.groups)),
         backoffs=_as(dict[str, stored.BackoffRecord], history.backoffs),
         learned_sizes=_as(dict[str, stored.SizeRecord], history.learned_sizes),
+        learned_nodes=_as(dict[str, stored.LearnedNodeRecord], history.learned_nodes),
         disruptions=_as(tuple[stored.DisruptionRecord, ...], history.disruptions),
         joined_groups=dict(history.joined_groups),
         requests=_as(dict[str, stored.RequestRecord], history.requests),
@@ -111,6 +113,7 @@ def _group_record(group: Group) -> stored.GroupRecord:
             taints=_as(tuple[stored.TaintRecord, ...], estimate.taints),
             zones=template.zones,
             image=template.image,
+            revision=template.revision,
             spot=template.spot,
             mixed=template.mixed,
             volume_limits=dict(estimate.volume_limits),
@@ -156,6 +159,7 @@ def _group(record: stored.GroupRecord) -> Group:
                 taints=taints,
                 zones=node.zones,
                 image=node.image,
+                revision=node.revision,
                 spot=node.spot,
                 mixed=node.mixed,
                 volume_limits=FrozenMap(node.volume_limits),

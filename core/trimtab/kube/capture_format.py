@@ -12,7 +12,8 @@ VERSION = 1
 Count = Annotated[int, Meta(ge=0, le=10**6)]
 Price = Annotated[float, Meta(ge=0, le=1e12)]
 Time = Annotated[float, Meta(ge=0, le=2.5e11)]
-Amounts = dict[str, Annotated[int, Meta(ge=0, le=2**62)]]
+Amount = Annotated[int, Meta(ge=0, le=2**62)]
+Amounts = dict[str, Amount]
 
 
 class _Record(Struct, rename="camel", omit_defaults=True, kw_only=True):
@@ -55,6 +56,7 @@ class NextNodeRecord(_Record, kw_only=True):
     taints: tuple[TaintRecord, ...] = ()
     zones: tuple[str, ...] = ()
     image: str = ""
+    revision: str = ""
     spot: bool = False
     mixed: bool = False
     volume_limits: Amounts = {}
@@ -110,6 +112,25 @@ class SizeRecord(_Record, kw_only=True):
     seen: Time
 
 
+class StorageRecord(_Record, kw_only=True):
+    total: Amount
+    largest: Amount
+
+
+class LearnedNodeRecord(_Record, kw_only=True):
+    stated: int
+    launched: int
+    seen: Time
+    newest: float
+    labels: dict[str, str] = {}
+    taints: tuple[TaintRecord, ...] = ()
+    doubted: tuple[TaintRecord, ...] = ()
+    zones: dict[str, tuple[str, ...]] = {}
+    extras: Amounts = {}
+    volume_limits: Amounts = {}
+    storage: dict[str, StorageRecord] = {}
+
+
 class DisruptionRecord(_Record, kw_only=True):
     at: Time
     group: str
@@ -130,6 +151,7 @@ class CaptureRecord(_Record, kw_only=True):
     groups: tuple[GroupRecord, ...] = ()
     backoffs: dict[str, BackoffRecord] = {}
     learned_sizes: dict[str, SizeRecord] = {}
+    learned_nodes: dict[str, LearnedNodeRecord] = {}
     disruptions: tuple[DisruptionRecord, ...] = ()
     joined_groups: dict[str, str] = {}
     requests: dict[str, RequestRecord] = {}

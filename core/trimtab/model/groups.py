@@ -81,6 +81,8 @@ class NodeTemplate:
     zones: tuple[str, ...] = ()
     # Anything that changes when the boot image does. Sizes learned from real nodes are kept by it.
     image: str = ""
+    # Anything that changes when the rest of what it launches does, such as user data. Learned taints lapse with it.
+    revision: str = ""
     spot: bool = False
     # It buys both spot and on-demand capacity. `spot` is then false.
     partly_spot: bool = False

@@ -10,7 +10,7 @@ from trimtab.model.frozen import EMPTY
 from trimtab.model.nodes import Node
 from trimtab.model.pods import Pod
 from trimtab.model.policy import Reason
-from trimtab.model.snapshot import Backoff, Reservation
+from trimtab.model.snapshot import Backoff, LearnedNode, Reservation
 
 
 class NewNode(Struct, frozen=True, kw_only=True):
@@ -139,6 +139,8 @@ class GroupStatus(Struct, frozen=True, kw_only=True):
     # Its next node, and the DaemonSet pods that would run there. None if its size is unknown.
     template: Node | None = None
     daemons: tuple[Pod, ...] = ()
+    # What to remember of its nodes.
+    learned: LearnedNode | None = None
     size_source: str = ""
     hourly_price: float = 0.0
     price_source: str = ""

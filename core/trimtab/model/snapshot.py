@@ -7,7 +7,7 @@ from msgspec import Struct
 from trimtab.model.cluster import Cluster
 from trimtab.model.frozen import EMPTY
 from trimtab.model.groups import Group
-from trimtab.model.nodes import Node, Storage, Taint
+from trimtab.model.nodes import Storage, Taint
 from trimtab.model.pods import Pod
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import Resources
@@ -106,8 +106,6 @@ class History(Struct, frozen=True, kw_only=True):
     learned_sizes: Mapping[str, LearnedSize] = EMPTY
     # By group.
     learned_nodes: Mapping[str, LearnedNode] = EMPTY
-    # By group, what its next node was taken to be when it last had a ready one.
-    former_nodes: Mapping[str, Node] = EMPTY
     disruptions: tuple[Disruption, ...] = ()
     # The groups that have had a node here, each with the cluster that it named, and what was asked of the others.
     joined_groups: Mapping[str, str] = EMPTY

@@ -81,9 +81,14 @@ def _similar(board: Board, first: Source, second: Source) -> bool:
     if any(one.labels.get(key) != other.labels.get(key) for key in keys - ignored):
         return False
     free = [{name: int(layout.free(name)[source.row]) for name in (CPU, MEMORY, PODS)} for source in (first, second)]
+    guessed = {name for source in (first, second) if source.group.template for name in source.group.template.guesses}
+    capacity, allocatable = (
+        [{name: amount for name, amount in size.items() if name not in guessed} for size in sizes]
+        for sizes in ((one.capacity, other.capacity), (one.allocatable, other.allocatable))
+    )
     return (
-        _close(one.capacity, other.capacity, 0, _MEMORY_TOLERANCE, like_for_like)
-        and _close(one.allocatable, other.allocatable, _ALLOCATABLE_TOLERANCE, _ALLOCATABLE_TOLERANCE, like_for_like)
+        _close(capacity[0], capacity[1], 0, _MEMORY_TOLERANCE, like_for_like)
+        and _close(allocatable[0], allocatable[1], _ALLOCATABLE_TOLERANCE, _ALLOCATABLE_TOLERANCE, like_for_like)
         and _close(free[0], free[1], _ALLOCATABLE_TOLERANCE, _ALLOCATABLE_TOLERANCE, like_for_like)
     )
 

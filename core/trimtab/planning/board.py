@@ -14,10 +14,11 @@ from trimtab.model.pods import Pod
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, tier_of
 from trimtab.planning.fleet import Fleet, GroupState
+from trimtab.planning.peers import own_keys
 from trimtab.planning.readiness import State, once_started
 from trimtab.planning.stand_ins import StandIns
-from trimtab.planning.templates import SETTLING_SECONDS, in_zone, named, overhead_pods, owner_key
-from trimtab.scheduling.daemons import daemon_pods
+from trimtab.planning.templates import SETTLING_SECONDS, in_zone, named, settled_at
+from trimtab.scheduling.daemons import Daemons
 from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.table import Mask
 
@@ -51,7 +52,7 @@ class Limit:
 class Board:
     def __init__(self, fleet: Fleet) -> None:
         self.fleet, self.cluster, self.settings = fleet, fleet.cluster, fleet.settings
-        self._daemon_sets = self.cluster.daemon_sets()
+        self.daemons = Daemons(self.cluster)
         self._bought: dict[int, Source] = {}
         # Rows that are on their way, with their groups, and the names of reservations by row.
         self.arriving: dict[int, GroupState] = {}
@@ -167,12 +168,33 @@ class Board:
 
     def _once_started(self, name: str) -> Node | None:
         node = self.cluster.nodes[name]
-        if self.fleet.states[name] is not State.STARTING and marks.HOLD not in node.annotations:
+        is_held = marks.HOLD in node.annotations
+        if not (self.fleet.states[name] is State.STARTING or is_held or self._awaits_a_driver(node)):
             return None
         state = self.fleet.group_of(name)
         if state is None or self.fleet.states[name] not in (State.STARTING, State.READY):
             return None
-        return once_started(node, state.template.node if state.template else None, state.group, self.settings)
+        if state.template is None:
+            return once_started(node, None, state.group, self.settings)
+        expected = self._expected(state.template.node, name, node.labels.get(ZONE, ""))
+        return replace(once_started(node, expected, state.group, self.settings), storage=expected.storage)
+
+    def _awaits_a_driver(self, node: Node) -> bool:
+        """A storage driver labels a node, and publishes its capacity, some time after the node is ready."""
+        fleet = self.fleet
+        state = fleet.group_of(node.name) if fleet.clock.now < settled_at(node, self.settings) else None
+        if state is None or state.template is None:
+            return False
+        expected = state.template.node
+        if any(map(fleet.peers.is_topology, expected.labels.keys() - node.labels.keys())):
+            return True
+        published = fleet.peers.local_storage.when_new([node], own_keys(expected.labels))
+        return not expected.storage.keys() <= published.keys()
+
+    def _expected(self, template: Node, name: str, zone: str) -> Node:
+        if zone and template.labels.get(ZONE) != zone:
+            template = self.fleet.peers.placed_in(in_zone(template, zone), zone)
+        return named(template, name)
 
     def _prepare_rows(self, starting: dict[str, Node]) -> None:
         layout, cutoff = self.layout, self.settings.expendable_pods_priority_cutoff
@@ -180,15 +202,13 @@ class Board:
         low = (pod for load in loads for pod in load.pods if pod.shape.priority < cutoff)
         layout.displace([pod for pod in low if not (pod.rules.daemon or pod.rules.mirror)])
         for name, row in layout.rows.items():
-            load = self.cluster.load(name)
             if layout.drivers.required and (name in starting or self._is_settling(layout.nodes[row])):
                 layout.drivers.expect(name, like=self._settled_sample(self.fleet.group_of(name)))
             if name in starting:
-                self.arriving[row] = self.fleet.groups[self.fleet.members[name].group.name]
-                there = {owner_key(pod) for pod in load.pods if pod.rules.daemon}
-                for pod in daemon_pods(starting[name], self._daemon_sets):
-                    if owner_key(pod) not in there:
-                        layout.place(pod, row)
+                state = self.arriving[row] = self.fleet.groups[self.fleet.members[name].group.name]
+                sample = state.template.sample if state.template else None
+                for pod in self.daemons.still_to_come(starting[name], sample):
+                    layout.place(pod, row)
             elif self.fleet.states[name] is not State.READY:
                 layout.close(row)
         for key, reservation in sorted(self.fleet.history.reservations.items()):
@@ -222,12 +242,10 @@ class Board:
 
     def _add(self, state: GroupState, zone: str, name: str, *, present: bool = True, booting: bool = False) -> int:
         assert state.template is not None
-        node = named(state.template.node, name)
+        node = self._expected(state.template.node, name, zone)
         if booting:
             node = replace(node, taints=tuple(taint for taint in node.taints if taint not in state.template.doubted))
-        if zone and node.labels.get(ZONE) != zone:
-            node = in_zone(node, zone)
-        pods = overhead_pods(node, state.template.sample, self.cluster, self._daemon_sets)
+        pods = self.daemons.on_new(node, state.template.sample)
         if self.layout.drivers.required:
             self.layout.drivers.expect(name, like=self._settled_sample(state))
         return self.layout.add_node(node, pods, present=present)
@@ -243,4 +261,4 @@ def _zones(state: GroupState) -> list[str]:
         return []
     # One node's zone says little about its group, so every zone that is listed or seen counts.
     seen = {node.labels[ZONE] for node in state.nodes if ZONE in node.labels}
-    return sorted(state.group.listed.template.zones or seen) or [state.template.node.labels.get(ZONE, "")]
+    return sorted(state.zones or seen) or [state.template.node.labels.get(ZONE, "")]

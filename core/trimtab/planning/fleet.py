@@ -16,9 +16,10 @@ from trimtab.planning.add_ons import with_add_ons
 from trimtab.planning.health import Health, too_many
 from trimtab.planning.membership import may_be, members
 from trimtab.planning.ownership import Ownership, ownerships
+from trimtab.planning.peers import Peers
 from trimtab.planning.prices import Estimator
 from trimtab.planning.readiness import State, lacks_labelled_gpu, startup_deadline, state_of
-from trimtab.planning.templates import SETTLING_SECONDS, Samples, Template, template_of
+from trimtab.planning.templates import NextNode, Samples, Template, settled_at
 
 # Instances that may be another cluster's hold pods up for no longer than a machine usually takes to join.
 _BENEFIT_OF_THE_DOUBT = 120
@@ -42,6 +43,8 @@ class GroupState:
     group: Group
     nodes: list[Node]
     template: Template | None = None
+    # Where its provider says that it launches, as nodes are labelled.
+    zones: list[str] = field(default_factory=list)
     price: float = 0.0
     counts: NodeCounts = field(default_factory=NodeCounts)
     # The zone, where known, of each node that was asked for, has not registered and can still be counted on.
@@ -76,6 +79,12 @@ class Fleet:
         self._ownerships = ownerships(snapshot, self.members, settings.cluster_name)
         self.states = {name: self._state(node) for name, node in self.cluster.nodes.items()}
         self._health = Health(self.cluster.nodes.values(), self.states, settings)
+        settled = [
+            node
+            for name, node in self.cluster.nodes.items()
+            if self.states[name] is State.READY and clock.now >= settled_at(node, settings)
+        ]
+        self.peers = Peers(snapshot, self.members, settled, settings)
         by_group: dict[str, list[Node]] = defaultdict(list)
         for name in sorted(self.members):
             by_group[self.members[name].group.name].append(self.cluster.nodes[name])
@@ -106,7 +115,7 @@ class Fleet:
         state = state_of(node, member, self.settings, self.clock.now)
         if state is State.STARTING:
             self.clock.before(startup_deadline(node, member.group if member else None, self.settings))
-        self.clock.before(node.created + SETTLING_SECONDS)
+        self.clock.before(settled_at(node, self.settings))
         return state
 
     def _assess(self, group: Group, nodes: list[Node]) -> GroupState:
@@ -115,7 +124,9 @@ class Fleet:
         current = [node for node in ready if not self.members[node.name].instance.drift]
         drifted = [node for node in ready if self.members[node.name].instance.drift]
         samples = Samples(current, drifted, nodes)
-        state.template = template_of(group, samples, self.snapshot, self.settings, self.clock.now)
+        state.template = NextNode(group, self.peers, self.snapshot, self.settings, self.clock.now).template(samples)
+        domains = self.peers.zones.of(group)
+        state.zones = sorted({zone for zones in domains.values() for zone in zones})
         backoff = self.history.backoffs.get(group.name)
         state.backoff = backoff if backoff and self.clock.before(backoff.until) else None
         state.size = listed.target - sum(
@@ -123,7 +134,8 @@ class Fleet:
             for node in nodes
         )
         self._assess_launches(state, self._ownerships[group.name])
-        state.unhealthy, state.shunned = self._health.of(group, nodes)
+        state.awaited = [next(iter(domains.get(place, [place])), "") for place in state.awaited]
+        state.unhealthy, state.shunned = self._health.of(group, state.zones, nodes)
         state.barred = self._why_barred(state)
         return state
 

@@ -1,7 +1,7 @@
 """Where too many nodes are unready: in the cluster, in a zone, or in a group."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from trimtab.model.groups import Group
@@ -30,10 +30,10 @@ class Health:
             if zone and self._is_failing(tally)
         }
 
-    def of(self, group: Group, nodes: Iterable[Node]) -> GroupHealth:
+    def of(self, group: Group, listed_zones: Collection[str], nodes: Iterable[Node]) -> GroupHealth:
         """A failed zone is not held against a group that has others, nor against one whose nodes there are well."""
         own = self._by_zone(nodes)
-        zones = set(group.listed.template.zones or own) or {group.estimate.labels.get(ZONE, "")}
+        zones = set(listed_zones or own) or {group.estimate.labels.get(ZONE, "")}
         shunned = {
             zone: why
             for zone, why in self._failing.items()

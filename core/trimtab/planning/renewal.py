@@ -10,7 +10,7 @@ from trimtab.planning.explain import why_unplaced
 from trimtab.planning.one_by_one import into_free_room
 from trimtab.planning.placing import place
 from trimtab.planning.removals import Change, Removals
-from trimtab.planning.templates import owner_key
+from trimtab.scheduling.daemons import owner_key
 
 _MOST_AT_ONCE = 100
 # The work of one decision, in nodes tried. An attempt with few nodes counts as several.

@@ -1,29 +1,23 @@
-"""What a group's next node will be: from a real node if there is one, else from what was learned or estimated."""
+"""What a group's next node will be: like its real nodes, else like those it once had, else as estimated."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster import Cluster
-from trimtab.model.frozen import FrozenMap
+from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import Group
-from trimtab.model.nodes import ARCHITECTURE, HOSTNAME, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node, Taint
-from trimtab.model.objects import Controller
-from trimtab.model.pods import Pod
-from trimtab.model.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, is_gpu
+from trimtab.model.nodes import ARCHITECTURE, BETA_LABELS, HOSTNAME, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node, Taint
+from trimtab.model.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, Resources, describe, is_gpu
 from trimtab.model.settings import Settings
-from trimtab.model.snapshot import LearnedSize, Snapshot
-from trimtab.planning.readiness import lasting_taints, promised
-from trimtab.scheduling.daemons import daemon_pods
+from trimtab.model.snapshot import LearnedNode, Snapshot
+from trimtab.planning.likeness import ITS_NAME, common_labels, common_taints, recalled, with_taints_of
+from trimtab.planning.peers import Peers, own_keys
+from trimtab.planning.readiness import lasting_taints, promised, startup_deadline
+from trimtab.planning.sizes import LEARNED_RESOURCES, corrected
 
-# Until a node is this old, controllers may still be adding its labels and lifting its taints.
+# For this long after a node is ready, controllers may still be adding its labels and lifting its taints.
 SETTLING_SECONDS = 60
-# Stands for the node's own name. No real label can hold it.
-_ITS_NAME = "(its name)"
-
-# Devices are not learned: one node whose plugin failed must not rule its group out for good.
-LEARNED_RESOURCES = (CPU, MEMORY, PODS, EPHEMERAL_STORAGE)
 
 
 class Template(NamedTuple):
@@ -36,6 +30,10 @@ class Template(NamedTuple):
     # Taints of `node` that may have been put on the group's nodes by hand. Nothing is bought against them, but a node
     # that is on its way is waited for, since it will soon show.
     doubted: tuple[Taint, ...] = ()
+    # By the label, resource or storage class that was guessed. Each completes "a new node is taken to have ...".
+    guesses: Mapping[str, str] = EMPTY
+    # What to remember of the group from now on.
+    learned: LearnedNode | None = None
 
 
 class Samples(NamedTuple):
@@ -47,71 +45,158 @@ class Samples(NamedTuple):
     every: Sequence[Node]
 
 
-def template_of(group: Group, samples: Samples, snapshot: Snapshot, settings: Settings, now: float) -> Template | None:
-    estimate, source = _corrected(group, snapshot.history.learned_sizes)
-    estimate = replace(estimate, taints=lasting_taints(estimate, group, settings))
-    sized = CPU in estimate.allocatable and MEMORY in estimate.allocatable
-    # A node that is not ready may have any taint, so it is the last resort.
-    nodes = samples.current or samples.drifted or (() if sized else samples.every)
-    if not nodes:
-        former = snapshot.history.former_nodes.get(group.name)
-        node = _updated(replace(estimate, labels=former.labels, taints=former.taints), estimate) if former else estimate
-        return Template(_least(node, group), source) if sized else None
-    sample = _most_typical(nodes, group, settings, now)
-    csi_node = snapshot.cluster.csi_nodes.get(sample.name)
-    labels, taints = _shared_labels(sample, estimate), lasting_taints(sample, group, settings)
-    if now < sample.created + SETTLING_SECONDS and sized:
-        labels, taints = {**estimate.labels, **labels}, estimate.taints
-    limits = csi_node.limits if csi_node else estimate.volume_limits
-    node = replace(estimate, labels=FrozenMap(labels), taints=taints, volume_limits=limits)
-    if sized and not samples.current:
-        node = _updated(node, estimate)
-    elif sized and not is_of_type(sample, group):
-        node = replace(node, labels=FrozenMap({**labels, INSTANCE_TYPE: group.instance_type}))
-    else:
-        source = f"the node {sample.name}"
+class NextNode:
+    def __init__(self, group: Group, peers: Peers, snapshot: Snapshot, settings: Settings, now: float) -> None:
+        self._group, self._peers, self._cluster = group, peers, snapshot.cluster
+        self._settings, self._now = settings, now
+        self._learned = recalled(group, snapshot.history.learned_nodes.get(group.name), now)
+        estimate, self._source = corrected(group, snapshot.history.learned_sizes)
+        self._estimate = replace(estimate, labels=self._stated(), taints=lasting_taints(estimate, group, settings))
+        self._sized = CPU in estimate.allocatable and MEMORY in estimate.allocatable
+
+    def template(self, samples: Samples) -> Template | None:
+        # A node that is not ready may have any taint, so it is the last resort.
+        nodes = samples.current or samples.drifted or (() if self._sized else samples.every)
+        if not (nodes or self._sized):
+            return None
+        template = self._like(nodes, samples) if nodes else self._with_resources(self._unseen(), None)
+        return template._replace(node=_least(template.node, self._group))
+
+    def _stated(self) -> FrozenMap[str]:
+        """The provider's labels, under today's names and with the zone as nodes have it."""
+        stated, labels = self._group.listed.template.labels, dict(self._group.estimate.labels)
+        labels |= {key: stated[beta] for beta, key in BETA_LABELS.items() if beta in stated and key not in stated}
+        zones = self._peers.zones.of(self._group).get(labels.get(ZONE, ""))
+        if zones:
+            labels[ZONE] = zones[0]
+        elif zones is not None:
+            del labels[ZONE]
+        return FrozenMap(labels)
+
+    def _unseen(self) -> Template:
+        """With no node to go by."""
+        estimate, learned, peers = self._estimate, self._learned, self._peers
+        if learned:
+            limits = FrozenMap({**estimate.volume_limits, **learned.volume_limits})
+            old = replace(estimate, labels=learned.labels, taints=learned.taints, volume_limits=limits)
+            node = _with_more(replace(_updated(old, estimate), storage=learned.storage), learned.extras)
+            return Template(node, self._source, doubted=learned.doubted, learned=learned)
+        domain = self._group.estimate.labels.get(ZONE)
+        labels = peers.labels_for(estimate, domain)
+        node = replace(estimate, labels=FrozenMap({**estimate.labels, **labels}))
+        if domain and estimate.labels.get(ZONE, domain) != domain:
+            labels[ZONE] = estimate.labels[ZONE]
+        guesses = {key: f"the label {key}={value}" for key, value in labels.items()}
+        storage = peers.storage_for(node)
+        guesses |= {name: f"as much {name} storage as other nodes of its type" for name in storage}
+        return Template(replace(node, storage=storage), self._source, guesses=guesses)
+
+    def _like(self, nodes: Sequence[Node], samples: Samples) -> Template:
+        group, estimate = self._group, self._estimate
+        ranks = [self._rank(node) for node in nodes]
+        best = min(ranks)
+        alike = [node for node, rank in zip(nodes, ranks, strict=True) if rank == best]
+        # The least memory, to be safe.
+        sample = min(alike, key=lambda node: (node.allocatable.get(MEMORY, 0), node.name))
+        labels = common_labels(sample, alike, estimate.labels, self._cluster)
+        csi_node = self._cluster.csi_nodes.get(sample.name)
+        node = replace(
+            estimate,
+            labels=labels,
+            volume_limits=csi_node.limits if csi_node else estimate.volume_limits,
+            storage=self._peers.local_storage.when_new(alike, own_keys(labels)) or sample.storage,
+        )
+        if self._sized and not self._has_settled(sample):
+            template = self._as_it_will_settle(node)
+        else:
+            template = self._with_taints(node, [each for each in nodes if self._has_settled(each)] or nodes, samples)
+        node = template.node
+        template = template._replace(sample=sample, is_current=bool(samples.current) or not self._sized)
+        if self._sized and not samples.current:
+            return self._with_resources(template._replace(node=_updated(node, estimate)), sample)
+        if self._sized and not is_of_type(sample, group):
+            node = replace(node, labels=_in_step({**node.labels, INSTANCE_TYPE: group.instance_type}))
+            return self._noted(self._with_resources(template._replace(node=node), sample), EMPTY)
         # A device plugin that has failed on this node says nothing about the next.
         devices = promised(sample, group)
         capacity, allocatable = (
             FrozenMap({**size, **devices}) for size in (sample.capacity or sample.allocatable, sample.allocatable)
         )
         node = replace(node, capacity=capacity, allocatable=allocatable)
-    former = snapshot.history.former_nodes.get(group.name)
-    doubted = tuple(
-        taint
-        for taint in node.taints
-        if taint not in estimate.taints
-        and (
-            len(samples.current) < 2
-            or any(taint not in each.taints for each in (*samples.every, *([former] if former else [])))
+        extras = {
+            name: least
+            for name in sample.allocatable.keys() - {*LEARNED_RESOURCES, *group.estimate.allocatable}
+            if (least := min(each.allocatable.get(name, 0) for each in alike))
+        }
+        return self._noted(template._replace(node=node, size_source=f"the node {sample.name}"), extras)
+
+    def _rank(self, node: Node) -> tuple[bool, ...]:
+        """Lowest for those that say most. Some labels, as of GPUs, come minutes after the node is ready."""
+        group = self._group
+        is_young = self._now < startup_deadline(node, group, self._settings)
+        return not is_of_type(node, group), bool(promised(node, group)), not self._has_settled(node), is_young
+
+    def _has_settled(self, node: Node) -> bool:
+        return self._now >= settled_at(node, self._settings)
+
+    def _as_it_will_settle(self, node: Node) -> Template:
+        unseen = self._unseen()
+        expected = in_zone(unseen.node, node.labels[ZONE]) if ZONE in node.labels else unseen.node
+        # The old names come with the node's registration, or not at all.
+        labels = {key: value for key, value in expected.labels.items() if key not in BETA_LABELS} | dict(node.labels)
+        storage = node.storage or expected.storage
+        node = replace(node, labels=FrozenMap(labels), taints=expected.taints, storage=storage)
+        guesses = {key: guess for key, guess in unseen.guesses.items() if key in storage or key in labels}
+        return unseen._replace(node=node, guesses=guesses)
+
+    def _with_taints(self, node: Node, nodes: Sequence[Node], samples: Samples) -> Template:
+        group, stated = self._group, self._estimate.taints
+        taints, learned = common_taints(nodes, group, self._settings), self._learned
+        sure: Sequence[Taint] = ()
+        if samples.current and self._has_settled(nodes[0]):
+            learned = with_taints_of(nodes, learned, group, self._settings, self._now)
+            if len(nodes) == 1:
+                taints = tuple(taint for taint in taints if taint in (*stated, *learned.taints))
+            sure = [taint for taint in learned.taints if taint not in learned.doubted]
+        doubted = tuple(taint for taint in taints if taint not in (*stated, *sure))
+        return Template(replace(node, taints=taints), self._source, doubted=doubted, learned=learned)
+
+    def _with_resources(self, template: Template, sample: Node | None) -> Template:
+        """A resource that nobody has stated is not therefore absent."""
+        found = self._peers.resources_for(template.node)
+        if self._learned or sample:
+            # Its own nodes have shown which devices it has.
+            found = {name: guess for name, guess in found.items() if name == EPHEMERAL_STORAGE}
+        if sample and EPHEMERAL_STORAGE in found and EPHEMERAL_STORAGE in sample.allocatable:
+            found[EPHEMERAL_STORAGE] = sample.allocatable[EPHEMERAL_STORAGE], f"as on the node {sample.name}"
+        guesses = {name: f"{describe(name, amount)} ({basis})" for name, (amount, basis) in found.items()}
+        node = _with_more(template.node, {name: amount for name, (amount, _) in found.items()})
+        return template._replace(node=node, guesses={**template.guesses, **guesses})
+
+    def _noted(self, template: Template, extras: Resources) -> Template:
+        node, sample = template.node, template.sample
+        if not (template.learned and sample and self._has_settled(sample)):
+            return template
+        learned = replace(
+            template.learned,
+            labels=node.labels,
+            zones=self._peers.zones.shown_by(self._group),
+            extras=dict(sorted(extras.items())),
+            volume_limits=dict(node.volume_limits),
+            storage=node.storage,
         )
-    )
-    return Template(_least(node, group), source, sample, bool(samples.current) or not sized, doubted)
+        return template._replace(learned=learned)
 
 
-def _most_typical(nodes: Sequence[Node], group: Group, settings: Settings, now: float) -> Node:
-    """The fewest taints, so that one tainted by hand does not speak for the group; the least memory, to be safe."""
-    return min(
-        nodes,
-        key=lambda n: (
-            not is_of_type(n, group),
-            bool(promised(n, group)),
-            now < n.created + SETTLING_SECONDS,
-            len(lasting_taints(n, group, settings)) if n.taints else 0,
-            n.allocatable.get(MEMORY, 0),
-            n.name,
-        ),
-    )
+def settled_at(node: Node, settings: Settings) -> float:
+    """Drivers start once a node is first ready. One that recovers later has been through all that."""
+    is_first = node.ready and node.ready_changed < node.created + settings.max_node_startup_time
+    return max(node.created, node.ready_changed if is_first else 0) + SETTLING_SECONDS
 
 
-def _shared_labels(sample: Node, estimate: Node) -> dict[str, str]:
-    """Drivers of local storage repeat a node's name under labels of their own, and no other node will have that."""
-    names = sample.name, sample.labels.get(HOSTNAME)
-    return {
-        key: _ITS_NAME if value in names and key not in estimate.labels and key != ZONE else value
-        for key, value in sample.labels.items()
-        if key != HOSTNAME
-    }
+def _with_more(node: Node, resources: Resources) -> Node:
+    capacity, allocatable = (FrozenMap({**resources, **size}) for size in (node.capacity, node.allocatable))
+    return replace(node, capacity=capacity, allocatable=allocatable)
 
 
 def _updated(old: Node, estimate: Node) -> Node:
@@ -124,7 +209,12 @@ def _updated(old: Node, estimate: Node) -> Node:
         labels |= {key: old.labels[key] for key in (OPERATING_SYSTEM, ARCHITECTURE) if key in old.labels}
     stated = {taint.key for taint in estimate.taints}
     taints = (*estimate.taints, *(taint for taint in old.taints if taint.key not in stated))
-    return replace(old, labels=FrozenMap(labels), taints=taints)
+    return replace(old, labels=_in_step(labels), taints=taints)
+
+
+def _in_step(labels: dict[str, str]) -> FrozenMap[str]:
+    betas = {beta: labels[key] for beta, key in BETA_LABELS.items() if beta in labels and key in labels}
+    return FrozenMap(labels | betas)
 
 
 def _least(node: Node, group: Group) -> Node:
@@ -148,7 +238,7 @@ def is_of_type(node: Node, group: Group) -> bool:
 
 
 def named(node: Node, name: str) -> Node:
-    labels = {key: name if value == _ITS_NAME else value for key, value in node.labels.items()}
+    labels = {key: name if value in (ITS_NAME, node.name or ITS_NAME) else value for key, value in node.labels.items()}
     return replace(node, name=name, labels=FrozenMap({**labels, HOSTNAME: name}))
 
 
@@ -157,42 +247,3 @@ def in_zone(node: Node, zone: str) -> Node:
     old = node.labels.get(ZONE)
     labels = {key: zone if value == old else value for key, value in node.labels.items()}
     return replace(node, labels=FrozenMap({**labels, ZONE: zone}))
-
-
-def overhead_pods(node: Node, sample: Node | None, cluster: Cluster, daemon_sets: list[Controller]) -> tuple[Pod, ...]:
-    """The DaemonSets that would run on a new node, and the static pods and other daemons that its sample has."""
-    known = {daemon_set.key for daemon_set in daemon_sets}
-    copied = [
-        replace(pod, name=f"{pod.name}-{node.name}", node=node.name, claims=())
-        for pod in (cluster.load(sample.name).pods if sample else ())
-        if pod.deleted is None and (pod.rules.mirror or (pod.rules.daemon and owner_key(pod) not in known))
-    ]
-    return (*daemon_pods(node, daemon_sets), *copied)
-
-
-def owner_key(pod: Pod) -> str:
-    return f"{pod.namespace}/{pod.rules.owner.name if pod.rules.owner else ''}"
-
-
-def size_keys(group: Group) -> tuple[str, str | None]:
-    """Under which keys a real node's size is remembered: for this group as it is set up, and for its type."""
-    expected, kind = group.estimate.allocatable, f"{group.instance_type}|{group.listed.template.image}"
-    own = "|".join([group.name, kind, *(str(expected.get(name, 0)) for name in LEARNED_RESOURCES)])
-    return own, kind if group.instance_type else None
-
-
-def _corrected(group: Group, learned: Mapping[str, LearnedSize]) -> tuple[Node, str]:
-    estimate = group.estimate
-    own, shared = size_keys(group)
-    if size := learned.get(own):
-        capacity = FrozenMap({**estimate.capacity, **size.capacity})
-        allocatable = FrozenMap({**estimate.allocatable, **size.allocatable})
-        return replace(estimate, capacity=capacity, allocatable=allocatable), "a node that the group once had"
-    size = learned.get(shared or "")
-    if size and MEMORY in size.capacity and MEMORY in estimate.capacity and MEMORY not in group.listed.template.stated:
-        # Another group's kubelet may reserve other amounts, so only the capacity carries over.
-        error = size.capacity[MEMORY] - estimate.capacity[MEMORY]
-        capacity = FrozenMap({**estimate.capacity, MEMORY: size.capacity[MEMORY]})
-        allocatable = FrozenMap({**estimate.allocatable, MEMORY: estimate.allocatable[MEMORY] + error})
-        return replace(estimate, capacity=capacity, allocatable=allocatable), f"a real {group.instance_type} node"
-    return estimate, group.size_source

@@ -9,10 +9,11 @@ from trimtab.model.plan import GroupStatus, NewNode, Plan, Step
 from trimtab.model.snapshot import Reservation
 from trimtab.planning.board import Board
 from trimtab.planning.expanders import parse_priorities
+from trimtab.planning.guesses import guesses
 from trimtab.planning.margin import is_loose
 from trimtab.planning.removals import Change, Removals
 from trimtab.planning.scale_up import ScaleUp
-from trimtab.planning.templates import named, overhead_pods
+from trimtab.planning.templates import named
 from trimtab.planning.waiting import in_cooldown
 
 
@@ -94,7 +95,7 @@ class _Writer:
 
 
 def _group_statuses(board: Board, steps: Sequence[Step]) -> dict[str, GroupStatus]:
-    fleet, daemon_sets = board.fleet, board.cluster.daemon_sets()
+    fleet = board.fleet
     change: dict[str, float] = defaultdict(float)
     for source in board.purchases().values():
         change[source.group.name] += source.group.price
@@ -114,7 +115,8 @@ def _group_statuses(board: Board, steps: Sequence[Step]) -> dict[str, GroupStatu
             barred=state.barred,
             left_alone=state.left_alone,
             template=template.node if template else None,
-            daemons=overhead_pods(template.node, template.sample, board.cluster, daemon_sets) if template else (),
+            daemons=board.daemons.on_new(template.node, template.sample) if template else (),
+            learned=template.learned if template else None,
             size_source=template.size_source if template else "",
             hourly_price=state.price,
             price_source=state.group.price_source if priced else "an estimate by size",
@@ -139,6 +141,7 @@ def _assumptions(board: Board, growth: ScaleUp) -> Iterator[str]:
     yield from board.assumptions
     yield from board.stand_ins.assumptions()
     yield from _about_groups(board)
+    yield from guesses(board, growth.unschedulable)
     for row, source in board.purchases().items():
         zonal = (
             pod
