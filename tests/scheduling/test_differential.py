@@ -121,6 +121,11 @@ def test_the_model_passes_exactly_the_nodes_that_the_scheduler_does(judgements):
     assert not found, "\n".join(found)
 
 
+def with_pending(judgement, pods):
+    """These newcomers alone, as part of the cluster, where planning finds them."""
+    return replace(judgement, stored=judgement.stored | {"Pod": [*judgement.stored["Pod"], *pods]}, newcomers=pods)
+
+
 def passing(layout, pod):
     return {name for name, row in layout.rows.items() if layout.fits(pod)[row]}
 
@@ -129,7 +134,7 @@ def test_a_pod_that_never_preempts_gains_nothing_from_expendable_pods(judgements
     """The scheduler here preempts for no pod, which is how it always treats these."""
     gained = {True: 0, False: 0}
     for judgement in judgements.values():
-        layout, newcomers = modelled(judgement)
+        layout, newcomers = modelled(with_pending(judgement, judgement.newcomers))
         layout.displace([pod for pod in layout.cluster.pods() if pod.node and pod.shape.priority < 0])
         for pod in newcomers:
             gained[pod.shape.preempts] += passing(layout, pod) != judgement.passing[pod.name]
@@ -143,10 +148,7 @@ def test_the_scheduler_would_part_pods_that_share_a_disk_and_planning_would_not(
 
 
 def _parted(judgement, stored):
-    with_it = replace(
-        judgement, stored=judgement.stored | {"Pod": [*judgement.stored["Pod"], stored]}, newcomers=[stored]
-    )
-    layout, [pod] = modelled(with_it, must_start=True)
+    layout, [pod] = modelled(with_pending(judgement, [stored]), must_start=True)
     allowed = judgement.passing[pod.name]
     for claim in layout.sharing.claims_of(pod):
         users = (other for other in layout.sharing.partners(pod) if claim in layout.sharing.claims_of(other))

@@ -52,9 +52,10 @@ def struct_in(info):
 @pytest.fixture(scope="module")
 def served(api_server):
     schemas = api_server.api.get("/openapi/v3/api/v1")["components"]["schemas"]
+    by_name = {name.rpartition(".")[2]: schema for name, schema in schemas.items()}
 
     def fields_of(name):
-        found = schemas[f"io.k8s.api.core.v1.{name}"]["properties"]
+        found = by_name[name]["properties"]
         return {key: "".join(re.findall(r"schemas/[\w.-]+\.(\w+)", str(value))) for key, value in found.items()}
 
     return fields_of
