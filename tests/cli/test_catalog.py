@@ -65,9 +65,9 @@ def test_the_table_says_where_its_figures_come_from(capsys, monkeypatch):
     assert main(["catalog", "aws", "m5.large", "g5.xlarge"]) == 0
     *table, _, overhead, source = capsys.readouterr().out.splitlines()
     assert table == [
-        "TYPE       ARCH   CPUS  MEMORY MiB  OVERHEAD  PODS  $/HOUR  GPUS",
-        "g5.xlarge  amd64  3.92      14,162      7.5%    58  1.0060  1 a10g",
-        "m5.large   amd64  1.93       6,903      7.5%    29  0.0960",
+        "TYPE       ARCH   CPUS  MEMORY MiB  OVERHEAD  PODS  $/HOUR    SPOT  GPUS",
+        "g5.xlarge  amd64  3.92      14,162      7.5%    58  1.0060  0.4125  1 a10g",
+        "m5.large   amd64  1.93       6,903      7.5%    29  0.0960  0.0326",
     ]
     assert "comes from --vm-memory-overhead" in overhead
     assert "prices in us-east-1" in source

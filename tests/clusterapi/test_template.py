@@ -99,8 +99,19 @@ TYPES = {
     "AWS pool": ({"awsLaunchTemplate": {"instanceType": "c6g.large", "marketType": "Spot"}}, "c6g.large", True),
     "GCP": ({"template": {"spec": {"instanceType": "e2-medium", "preemptible": False}}}, "e2-medium", False),
     "Azure pool": ({"template": {"vmSize": "Standard_D2s_v3", "spotVMOptions": {}}}, "Standard_D2s_v3", True),
+    "EKS pool": ({"instanceType": "m6i.large", "capacityType": "spot"}, "m6i.large", True),
     "another provider": ({"template": "ubuntu", "instanceType": {"cores": 2}}, None, False),
 }
+
+
+@pytest.mark.parametrize(
+    ("base", "percentage", "markets"),
+    [(0, 0, (True, False)), (2, 0, (False, True)), (0, 50, (False, True)), (0, 100, (False, False))],
+)
+def test_the_markets_of_a_pool_with_a_mixed_policy(base, percentage, markets):
+    shares = {"onDemandBaseCapacity": base, "onDemandPercentageAboveBaseCapacity": percentage}
+    found = template(infrastructure={"spec": {"mixedInstancesPolicy": {"instancesDistribution": shares}}})
+    assert (found.spot, found.partly_spot) == markets
 
 
 @pytest.mark.parametrize(("spec", "name", "spot"), TYPES.values(), ids=TYPES)

@@ -129,3 +129,26 @@ def test_a_regional_groups_drifted_nodes_are_drained_and_replaced(
     evictions = [event for event in control_plane.requests_by("autoscaler") if "/eviction" in event["requestURI"]]
     assert len(evictions) >= 2
     assert (kubelets.killed_undrained, mig.victims) == ([], [])
+
+
+def test_another_clusters_groups_are_neither_reaped_nor_grown(control_plane, kubelets, compute, autoscale):
+    def mig(name, size=0, **metadata):
+        env = kube_env(node_labels="team=web", kube_reserved=RESERVED)
+        return compute.mig(name, size=size, template=compute.template(name, env=env, metadata=metadata))
+
+    # VMs that run from the start never become nodes here.
+    cheap = {"trimtab-hourly-price": "0.01"}
+    theirs, nameless = mig("k8s-prod", 3, **cheap, **{"cluster-name": "prod"}), mig("k8s-old", 2, **cheap)
+    ours = mig("k8s-staging", **{"cluster-name": "staging"})
+    ours.resize(1)
+    eventually(lambda: control_plane.api.items("/api/v1/nodes"), "our one node")
+    control_plane.api.create(objects.deployment("web", 2, cpu="3", nodeSelector={"team": "web"}))
+    trimtab = autoscale("--node-group-auto-discovery=mig:namePrefix=k8s-,min=0,max=9", "--max-node-provision-time=5s")
+    await_running(kubelets, 2)
+    eventually(lambda: trimtab.events("it belongs to cluster prod, and this is staging"), "a word on the other group")
+    consistently(
+        lambda: not compute.calls(f"({theirs.name}|{nameless.name})/(createInstances|deleteInstances|resize)"),
+        "VMs with no node here outlast the time for joining",
+        seconds=8,
+    )
+    assert [len(each.staying) for each in (ours, theirs, nameless)] == [2, 3, 2]

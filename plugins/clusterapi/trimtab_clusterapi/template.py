@@ -12,6 +12,7 @@ _ZONE = "topology.kubernetes.io/zone"
 # Where the providers for AWS, GCP and Azure keep a machine's settings, in templates and in pools.
 _SETTINGS_PATHS = ((), ("template", "spec"), ("template",), ("awsLaunchTemplate",))
 _TYPE_FIELDS = ("instanceType", "machineType", "vmSize")
+_MARKET_FIELDS = ("marketType", "capacityType", "provisioningModel", "scaleSetPriority")
 
 
 def node_template(
@@ -33,7 +34,7 @@ def node_template(
         **annotations.labels(),
     }
     taints = [Taint(taint.key, taint.value, taint.effect) for taint in machine.taints] + annotations.taints()
-    reference = machine.infrastructure_ref
+    reference, markets = machine.infrastructure_ref, _markets(settings)
     return NodeTemplate(
         instance_type=labels.get(_INSTANCE_TYPE) or _instance_type(settings),
         capacity=_capacity(infrastructure),
@@ -43,7 +44,8 @@ def node_template(
         zones=(labels[_ZONE],) if _ZONE in labels else _zones(head, settings),
         # Templates are immutable, so another image means another name.
         image=f"{head.metadata.namespace}/{reference.name}@{machine.version}" if reference.name else "",
-        spot=_is_spot(settings),
+        spot=markets == {"spot"},
+        partly_spot=len(markets) > 1,
         volume_limits=annotations.volume_limits(),
     )
 
@@ -77,10 +79,18 @@ def _instance_type(settings: Json) -> str | None:
     return next((settings[field] for field in _TYPE_FIELDS if isinstance(settings.get(field), str)), None)
 
 
+def _markets(settings: Json) -> set[str]:
+    policy = settings.get("mixedInstancesPolicy")
+    shares = policy.get("instancesDistribution") if isinstance(policy, dict) else None
+    if isinstance(shares, dict) and (percentage := shares.get("onDemandPercentageAboveBaseCapacity", 100)) != 100:
+        return {"spot", "on-demand"} if percentage or shares.get("onDemandBaseCapacity") else {"spot"}
+    return {"spot" if _is_spot(settings) else "on-demand"}
+
+
 def _is_spot(settings: Json) -> bool:
     return (
         any(settings.get(options) is not None for options in ("spotMarketOptions", "spotVMOptions"))
-        or "Spot" in (settings.get("marketType"), settings.get("provisioningModel"))
+        or any(str(settings.get(field)).lower() == "spot" for field in _MARKET_FIELDS)
         or settings.get("preemptible") is True
     )
 
