@@ -59,6 +59,9 @@ def test_the_reported_dump_keeps_its_spot_nodes(shared, trimtab):
         "node-role.kubernetes.io/spot-worker=true",
         "cloud.google.com/gke-provisioning=spot",
         "cloud.google.com/gke-preemptible=true",
+        "cluster.x-k8s.io/interruptible=",
+        "machine.openshift.io/interruptible-instance=",
+        "kubernetes.azure.com/scalesetpriority=spot",
     ],
 )
 def test_inferred_groups_keep_the_markets_apart(plan, label):

@@ -53,6 +53,7 @@ class Board:
     def __init__(self, fleet: Fleet) -> None:
         self.fleet, self.cluster, self.settings = fleet, fleet.cluster, fleet.settings
         self.daemons = Daemons(self.cluster)
+        self._withheld: frozenset[Source] = frozenset()
         self._bought: dict[int, Source] = {}
         # Rows that are on their way, with their groups, and the names of reservations by row.
         self.arriving: dict[int, GroupState] = {}
@@ -130,6 +131,8 @@ class Board:
                 return source.group.barred
             if (shunned := source.group.shunned.get(source.zone)) and not self._is_last_resort(source):
                 return shunned
+            if source in self._withheld:
+                return "may not replace these nodes"
             if by_group[source.group.name] < 1:
                 return f"would pass its maximum size of {source.group.group.listed.max_size}"
             node = self.layout.nodes[source.row]
@@ -150,6 +153,14 @@ class Board:
     def _is_last_resort(self, source: Source) -> bool:
         # The cloud would launch in a sound zone, if the group has one, and that node would not help.
         return self._desperate and source.group.shunned.keys() >= set(_zones(source.group))
+
+    @contextmanager
+    def offering_only(self, sources: Iterable[Source]) -> Iterator[None]:
+        self._withheld = frozenset(self.sources).difference(sources)
+        try:
+            yield
+        finally:
+            self._withheld = frozenset()
 
     def open_sources(self) -> list[Source]:
         return [source for source, obstacle in self.obstacles().items() if obstacle is None]

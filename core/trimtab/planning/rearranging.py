@@ -32,9 +32,9 @@ def rearrange(removals: Removals, candidates: Sequence[Candidate]) -> Change | N
         # A node that has gone or taken pods in an earlier trade is settled.
         settled = {*(c.row for c in whole.leaving), *whole.moves.values()}
         rest = [c for c in trade.candidates if c.row not in settled]
-        still_open = removals.board.open_sources() if whole.bought else trade.sources
-        sources = [source for source in trade.sources if source in still_open]
-        if rest and (change := _traded(removals, trade._replace(candidates=rest, sources=sources))):
+        with removals.board.offering_only(trade.sources):
+            change = _traded(removals, trade._replace(candidates=rest)) if rest else None
+        if change:
             whole = Change(
                 [*whole.leaving, *change.leaving], {**whole.moves, **change.moves}, [*whole.bought, *change.bought]
             )
@@ -76,7 +76,7 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
         for c in candidates
     ]
     offers += spare_room(board, kinds, avoid=[candidate.row for candidate in candidates])
-    offers += [Offer(source.row, trade.cost_of(source, board), source) for source in trade.sources]
+    offers += [Offer(source.row, trade.cost_of(source, board), source) for source in board.open_sources()]
     demand = Demand(board, kinds, offers) if kinds else None
     bins = pack(demand.problem) if demand and len(demand.problem.demand) else []
 

@@ -29,9 +29,6 @@ class Trade(NamedTuple):
         )
 
     def allows(self, leaving: Sequence[Candidate], bought: Sequence[Source], board: Board) -> bool:
-        # Pods that a packing leaves over are bought for from any group.
-        if not {each.group.name for each in bought} <= {each.group.name for each in self.sources}:
-            return False
         if not (self.by_size and bought):
             return True
         old = np.sum([hardware(each.group.group, each.node) for each in leaving], axis=0)

@@ -36,6 +36,13 @@ _AUTHORITATIVE = Flag(
 )
 # Cluster API lifts the first once it has synced a node's labels, and sets the second during a rollout.
 _TRANSIENT_TAINTS = ("node.cluster.x-k8s.io/uninitialized", "node.cluster.x-k8s.io/outdated-revision")
+# Set by Cluster API, by OpenShift, and by AKS, which has no plugin of its own.
+_SPOT_LABELS = (
+    ("cluster.x-k8s.io/interruptible", ""),
+    ("machine.openshift.io/interruptible-instance", ""),
+    ("kubernetes.azure.com/scalesetpriority", "spot"),
+    ("kubernetes.azure.com/priority", "spot"),
+)
 
 
 @hookimpl
@@ -46,6 +53,7 @@ def trimtab_providers() -> list[ProviderFactory]:
         check=_check,
         flags=(_AUTHORITATIVE,),
         gpu_label=GPU_LABEL,
+        spot_labels=_SPOT_LABELS,
         transient_taints=_TRANSIENT_TAINTS,
     )
     return [factory]
