@@ -136,7 +136,7 @@ def test_zones():
     pool = merged(CAPI.scalable("pool", kind="MachinePool"), {"spec": {"failureDomains": ["a", "b"]}})
     assert template().zones == ()
     assert template(machine=in_domain("us-east-1a")).zones == ("us-east-1a",)
-    assert template(machine=in_domain("1")).zones == ()
+    assert template(machine=in_domain("1")).zones == ("1",)
     assert template({"labels": f"{ZONE}=eastus-1"}, machine=in_domain("1")).zones == ("eastus-1",)
     assert group(pool).template.zones == ("a", "b")
 
@@ -144,3 +144,8 @@ def test_zones():
 def test_the_image_changes_with_the_version_and_the_infrastructure_template():
     changes = [{}, {"spec": {"version": "v1.35.0"}}, {"spec": {"infrastructureRef": {"name": "workers-2"}}}]
     assert len({template(machine=change).image for change in changes}) == 3
+
+
+def test_another_bootstrap_template_is_another_revision():
+    found = [template(machine={"spec": {"bootstrap": {"configRef": {"name": name}}}}) for name in ("join-1", "join-2")]
+    assert [each.revision for each in found] == ["join-1", "join-2"]

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from tests.plan.dumps import NOW, shop
+from tests.production.test_learned_nodes import LEARNED
 from tests.support import objects
 from trimtab.cli.main import main
 from trimtab.kube.capture import capture_in, capture_lines, captured_snapshot
@@ -89,7 +90,9 @@ def test_the_annotations_that_decoding_reads_are_kept(trimtab, write):
 def test_every_field_of_a_group_and_of_the_history_survives(write):
     taints, failure = (Taint("gpu", "yes"),), LaunchFailure(message="sold out", code="X", no_capacity=True)
     instance = Instance(id="i", state=InstanceState.DELETING, provider_id="p", node_name="n", zone="a", given_up=True)
-    template = NodeTemplate(instance_type="box", stated={"cpu": 1}, labels={"a": "b"}, taints=taints, zones=("a",))
+    template = NodeTemplate(
+        instance_type="box", revision="2", stated={"cpu": 1}, labels={"a": "b"}, taints=taints, zones=("a",)
+    )
     whole = Group(
         listed=NodeGroup(
             name="g",
@@ -127,6 +130,7 @@ def test_every_field_of_a_group_and_of_the_history_survives(write):
     history = History(
         backoffs={"g": Backoff(until=2, failed_at=1, message="sold out", code="X")},
         learned_sizes={"box": LearnedSize(capacity={"cpu": 2}, allocatable={"cpu": 1}, seen=1)},
+        learned_nodes={"g": LEARNED},
         disruptions=(Disruption(1, "g", Reason.EMPTY),),
         joined_groups={"g": "prod"},
         requests={"h": Request(count=2, at=1)},

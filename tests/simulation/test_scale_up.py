@@ -232,13 +232,24 @@ def with_one_unneeded_node(sim, **really):
     sim.run(MINUTE)
 
 
-def test_an_empty_group_is_remembered_with_its_labels_and_taints(sim):
+@pytest.mark.parametrize("restart", [False, True])
+def test_an_empty_group_is_remembered_with_its_labels_and_taints(sim, restart):
     with_one_unneeded_node(sim, labels={"team": "db"}, taints=(Taint("db"),))
     sim.run_until(lambda: not sim.nodes(), within=HOUR)
+    if restart:
+        sim.restart()
     sim.deploy("stranger")
     assert sim.churn_over(HOUR) == []
     sim.deploy("member", node_selector={"team": "db"}, tolerations=(Toleration("db", "Exists"),))
     sim.run_until(lambda: sim.nodes() and sim.pending() == 1, within=5 * MINUTE)
+
+
+def test_a_taint_that_comes_with_every_node_costs_one_launch(sim):
+    sim.group(traits=Traits(node=node(taints=(Taint("db"),))))
+    sim.deploy("stranger")
+    sim.start()
+    sim.run(2 * HOUR)
+    assert (sim.launched(), sim.sizes()) == ({"workers": 1}, {})
 
 
 def test_a_taint_put_by_hand_on_its_last_node_does_not_outlive_that_node(sim):

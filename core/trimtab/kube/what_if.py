@@ -124,6 +124,7 @@ class _Application:
                     kind=owner.kind,
                     replicas=None if is_daemon_set else count,
                     template=workload.shape,
+                    rolling=is_daemon_set and len(staying) < len(rollout.running),
                 )
             )
         admitted = dataclasses.replace(workload, shape=rollout.shape)

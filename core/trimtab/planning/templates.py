@@ -60,7 +60,17 @@ class NextNode:
         if not (nodes or self._sized):
             return None
         template = self._like(nodes, samples) if nodes else self._with_resources(self._unseen(), None)
+        if template.learned is None:
+            template = self._with_first_taints(template, samples.every)
         return template._replace(node=_least(template.node, self._group))
+
+    def _with_first_taints(self, template: Template, nodes: Sequence[Node]) -> Template:
+        """A group's first nodes show its taints on registering, so no more are bought in vain."""
+        group, settings, node = self._group, self._settings, template.node
+        if not nodes or any(self._now >= startup_deadline(each, group, settings) for each in nodes):
+            return template
+        new = tuple(taint for taint in common_taints(nodes, group, settings) if taint not in node.taints)
+        return template._replace(node=replace(node, taints=(*node.taints, *new)), doubted=(*template.doubted, *new))
 
     def _stated(self) -> FrozenMap[str]:
         """The provider's labels, under today's names and with the zone as nodes have it."""

@@ -49,6 +49,7 @@ def node_template(
         taints=tuple(sorted({*stated.taints, *(managed.taints if managed else ())})),
         zones=asg.zones,
         image=",".join(sorted({spec.image for spec in specs})),
+        revision=", ".join(sorted({str(spec.source) for spec in specs})),
         spot=spot,
         partly_spot=not spot and ("spot" in asg.markets or any(spec.spot for spec in specs)),
         mixed=len(types) > 1,

@@ -115,7 +115,13 @@ class MachineSpec(Part, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
+class Bootstrap(Part, frozen=True):
+    config_ref: Reference = Reference()
+    data_secret_name: str = ""
+
+
 class TemplateSpec(MachineSpec, frozen=True):
+    bootstrap: Bootstrap = Bootstrap()
     # OpenShift's Machine API holds the node's labels and the cloud's settings in line.
     metadata: Metadata = msgspec.field(default_factory=Metadata)
     provider_spec: ProviderSpec = msgspec.field(default_factory=ProviderSpec)

@@ -44,6 +44,7 @@ def node_template(
         zones=(labels[_ZONE],) if _ZONE in labels else _zones(head, settings),
         # Templates are immutable, so another image means another name.
         image=f"{head.metadata.namespace}/{reference.name}@{machine.version}" if reference.name else "",
+        revision=machine.bootstrap.config_ref.name or machine.bootstrap.data_secret_name,
         spot=markets == {"spot"},
         partly_spot=len(markets) > 1,
         volume_limits=annotations.volume_limits(),
@@ -99,5 +100,4 @@ def _zones(head: Scalable, settings: Json) -> tuple[str, ...]:
     placement = settings.get("placement")
     in_line = placement.get("availabilityZone") if isinstance(placement, dict) else settings.get("zone")
     domains = head.spec.failure_domains or (head.spec.template.spec.failure_domain or in_line,)
-    # Azure numbers its failure domains, and a node's zone label is not the number alone.
-    return tuple(domain for domain in domains if isinstance(domain, str) and domain and not domain.isdecimal())
+    return tuple(domain for domain in domains if isinstance(domain, str) and domain)

@@ -59,7 +59,9 @@ def blueprint(
         assumptions.append(f"it launches {', '.join(fallbacks)} only when it cannot have {', '.join(machines)}")
     if "kube-env" not in items:
         assumptions.append(f"the instance template {template.name} has no kube-env: no labels, taints or reservations")
-    node = dataclasses.replace(_node(properties, env, name, machine, zones), mixed=len(machines) + len(fallbacks) > 1)
+    node = dataclasses.replace(
+        _node(properties, env, name, machine, zones), mixed=len(machines) + len(fallbacks) > 1, revision=template.name
+    )
     return Blueprint(node, metadata, cluster_of(items, env, properties.labels), tuple(assumptions))
 
 
