@@ -26,7 +26,12 @@ class TestContract(ProviderContract):
     @pytest.fixture(autouse=True)
     def _a_group(self, cloud, clock):
         cloud.add_group("web", 1)
+        cloud.add_group("worker", 1)
         self.cloud, self.clock = cloud, clock
+
+    def registered_nodes(self, provider):
+        instances = (instance for group in self.cloud.groups.values() for instance in group["Instances"])
+        return {i["InstanceId"]: f"aws:///{i['AvailabilityZone']}/{i['InstanceId']}" for i in instances}
 
     def settle(self):
         self.cloud.settle()
