@@ -56,7 +56,11 @@ class Scene:
 
     def start(self, *flags, user="", without=""):
         rules = [rule for flag in flags for rule in RIGHTS.get(flag, ()) if without not in rule["resources"]]
-        rules += [*AUTOSCALER_RIGHTS, *self.capi.dialect.rights()]
+        # Spelled out, since a wildcard would grant what is to be withheld.
+        core = [each["name"] for each in self.api.get("/api/v1")["resources"] if each["name"] != without]
+        everything = objects.rule("", "*", "get list watch")
+        rules += [rule | {"resources": core} if without and rule == everything else rule for rule in AUTOSCALER_RIGHTS]
+        rules += self.capi.dialect.rights()
         kubeconfig = self.plane.user(user, rules) if user else self.plane.someone_with(rules)
         usual = ("--cloud-provider=clusterapi", "--leader-elect-retry-period=250ms", "--recommender-interval=1s")
         return self._run(*usual, f"--kubeconfig={kubeconfig}", "--recommender-strategy=vpa", *flags)
