@@ -2,13 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.objects import FIELDS, RESOURCES, Container, LimitRange, Quota, Ref, Scope, SizedPod
+from trimtab.workloads.objects import (
+    FIELDS,
+    NO_RANGE,
+    RESOURCES,
+    Container,
+    LimitRange,
+    Quota,
+    QuotaTraits,
+    Ref,
+    Scope,
+    SizedPod,
+)
+
+C = TypeVar("C", bound=Container)
 
 LIMIT_RANGE = "a LimitRange"
 _UNREAD = "a ResourceQuota that could not be read"
@@ -22,8 +35,12 @@ class Ceiling(NamedTuple):
 class Admission(msgspec.Struct, frozen=True):
     """For the pods of one workload. `ceilings` are one pod's share of the quotas, by field and resource."""
 
-    ranges: LimitRange = LimitRange()
+    ranges: LimitRange = NO_RANGE
     ceilings: Mapping[tuple[str, str], Ceiling] = msgspec.field(default_factory=dict)
+
+    @property
+    def is_unbounded(self) -> bool:
+        return self.ranges is NO_RANGE and not self.ceilings
 
     def exceeded(self, pod: SizedPod, containers: Sequence[Container], resource: str, field: str) -> str | None:
         """What the sum of the containers' requests, or of their limits, is too high for."""
@@ -65,7 +82,7 @@ def with_defaults(pod: SizedPod, ranges: LimitRange) -> SizedPod:
     if not (ranges.default_request or ranges.default_limit):
         return pod
 
-    def filled(containers: Sequence[Container]) -> tuple[Container, ...]:
+    def filled(containers: Sequence[C]) -> tuple[C, ...]:
         return tuple(
             replace(c, requests={**ranges.default_request, **c.requests}, limits={**ranges.default_limit, **c.limits})
             for c in containers
@@ -145,13 +162,15 @@ def _surge(workload: Ref) -> int:
 
 
 def _covers(quota: Quota, pod: SizedPod) -> bool:
-    return all(_in_scope(scope, pod) for scope in quota.scopes)
+    return all(_in_scope(scope, pod.traits) for scope in quota.scopes)
 
 
-def _in_scope(scope: Scope, pod: SizedPod) -> bool:
+def _in_scope(scope: Scope, traits: QuotaTraits) -> bool:
     if scope.name == "PriorityClass":
-        listed = pod.priority_class in scope.values if scope.operator in ("In", "NotIn") else bool(pod.priority_class)
+        listed = (
+            traits.priority_class in scope.values if scope.operator in ("In", "NotIn") else bool(traits.priority_class)
+        )
         return listed == (scope.operator in ("In", "Exists"))
     # A pod that is given a size is not BestEffort. A scope that is not understood is taken to cover it.
-    known = {"Terminating": pod.has_deadline, "NotTerminating": not pod.has_deadline, "BestEffort": False}
+    known = {"Terminating": traits.has_deadline, "NotTerminating": not traits.has_deadline, "BestEffort": False}
     return known.get(scope.name, True)

@@ -6,7 +6,19 @@ from functools import cached_property
 from typing import TypeAlias
 
 from trimtab.model.quantity import Resources
-from trimtab.workloads.objects import BUILT_IN_KINDS, SIZED_APART, Hpa, LimitRange, Quota, Ref, SizedPod, Vpa, Workload
+from trimtab.workloads.objects import (
+    BUILT_IN_KINDS,
+    NO_RANGE,
+    SIZED_APART,
+    Batch,
+    Hpa,
+    LimitRange,
+    Quota,
+    Ref,
+    SizedPod,
+    Vpa,
+    Workload,
+)
 
 WorkloadObject: TypeAlias = SizedPod | Workload | Hpa | LimitRange | Quota | Vpa
 
@@ -93,7 +105,8 @@ class Inventory:
         """How many pods it may come to have at once. At least one, since it may be scaled up again."""
         known = self.workloads.get(ref) or Workload(ref)
         scaled_to = (hpa.max_replicas for hpa in self._hpas_of(ref))
-        return max(1, len(self.active_pods(ref)), known.replicas or 0, known.parallelism, *scaled_to)
+        stated = known.parallelism if isinstance(known, Batch) else known.replicas or 0
+        return max(1, len(self.active_pods(ref)), stated, *scaled_to)
 
     def quotas(self, namespace: str) -> Sequence[Quota]:
         return self._quotas.get(namespace, ())
@@ -101,6 +114,8 @@ class Inventory:
     def limit_range(self, namespace: str) -> LimitRange:
         """All of the namespace's in one, since a pod must pass each."""
         ranges = self._limit_ranges.get(namespace, ())
+        if not ranges:
+            return NO_RANGE
         return LimitRange(
             namespace=namespace,
             container_min=_strictest(max, [r.container_min for r in ranges]),

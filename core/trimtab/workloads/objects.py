@@ -67,8 +67,6 @@ class Container(Struct, frozen=True, gc=False):
     # The resources whose resize restarts it.
     restarts_on: tuple[str, ...] = ()
     heap: Heap | None = None
-    # For an init container, how many sidecars are running by the time it starts.
-    sidecars_before: int = 0
 
     def amount(self, field: str, resource: str) -> int:
         return (self.limits if field == "limits" else self.requests).get(resource, 0)
@@ -76,6 +74,18 @@ class Container(Struct, frozen=True, gc=False):
     def awaits(self, resource: str) -> bool:
         """Whether it has asked for another amount than it has."""
         return self.asked is not None and self.asked.get(resource) != self.requests.get(resource)
+
+
+class InitContainer(Container, frozen=True, gc=False):
+    # How many sidecars are running by the time it starts.
+    sidecars_before: int = 0
+
+
+class QuotaTraits(Struct, frozen=True, gc=False):
+    """What the scopes of quotas go by."""
+
+    priority_class: str = ""
+    has_deadline: bool = False
 
 
 class Resizing(Struct, frozen=True, gc=False):
@@ -97,12 +107,10 @@ class SizedPod(Struct, frozen=True, kw_only=True, gc=False):
     ready_changed: float = 0.0
     # Those that keep running, sidecars included, and those that run before them.
     containers: tuple[Container, ...]
-    init_containers: tuple[Container, ...] = ()
+    init_containers: tuple[InitContainer, ...] = ()
     overhead: Resources = EMPTY
     has_pod_resources: bool = False
-    # What the scopes of quotas go by.
-    priority_class: str = ""
-    has_deadline: bool = False
+    traits: QuotaTraits = QuotaTraits()
     created: float = 0.0
     started: float = 0.0
     deleting: bool = False
@@ -138,10 +146,14 @@ class Workload(Struct, frozen=True, gc=False):
     owner: Ref | None = None
     # None for kinds that state no number.
     replicas: int | None = None
-    # How many pods a Job, or each of a CronJob's, runs at once.
-    parallelism: int = 1
     # The pod that it would create. None for a revision that is scaled to zero.
     template: SizedPod | None = None
+
+
+class Batch(Workload, frozen=True, gc=False):
+    """A Job, or a CronJob."""
+
+    parallelism: int = 1
 
 
 class Hpa(Struct, frozen=True, gc=False):
@@ -163,6 +175,9 @@ class LimitRange(Struct, frozen=True, kw_only=True, gc=False):
     # The most that a limit may be, in thousandths of its request.
     container_ratio: Resources = EMPTY
     pod_ratio: Resources = EMPTY
+
+
+NO_RANGE = LimitRange()
 
 
 class Scope(Struct, frozen=True, gc=False):

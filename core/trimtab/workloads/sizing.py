@@ -60,7 +60,7 @@ def resized(
         wanted = {name: dial.nearest(targets[name][resource]) for name, dial in dials.items()}
         search = _Search(admitted, resource, dials, admission)
         sizes: _Sizes = wanted
-        if wanted != search.present and (refuser := search.refuser(wanted)):
+        if not admission.is_unbounded and wanted != search.present and (refuser := search.refuser(wanted)):
             sizes, held_by = search.admitted(wanted), held_by or refuser
         for index, container in enumerate(containers):
             if dial := dials.get(container.name):

@@ -6,12 +6,11 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from trimtab.control.rightsizing.amounts import amounts
 from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire, seconds
 from trimtab.workloads.heaps import heap_of
-from trimtab.workloads.objects import Container, Heap, Ref, Resizing, SizedPod
+from trimtab.workloads.objects import Container, Heap, InitContainer, QuotaTraits, Ref, Resizing, SizedPod
 
 # YAML lets people write a number.
 _Word: TypeAlias = str | int | float
@@ -126,6 +125,7 @@ class _Pod(Wire):
 
 
 _read = Reader(_Pod)
+_shared_traits = lru_cache(256)(QuotaTraits)
 
 
 def decode_pod(raw: RawJson) -> SizedPod:
@@ -152,7 +152,8 @@ def _sized(pod: _Pod) -> SizedPod:
         if each.restart_policy == "Always":
             sidecars.append(container(each, sidecar=True))
         else:
-            init_containers.append(replace(container(each), sidecars_before=len(sidecars)))
+            size = container(each)
+            init_containers.append(InitContainer(size.name, size.requests, size.limits, sidecars_before=len(sidecars)))
     readiness = next((each for each in status.conditions if each.type == "Ready"), _Condition("Ready"))
     return SizedPod(
         namespace=sys.intern(metadata.namespace),
@@ -165,8 +166,7 @@ def _sized(pod: _Pod) -> SizedPod:
         ready_changed=seconds(readiness.last_transition_time or metadata.creation_timestamp),
         containers=(*map(container, spec.containers), *sidecars),
         init_containers=tuple(init_containers),
-        priority_class=sys.intern(spec.priority_class_name),
-        has_deadline=spec.active_deadline_seconds is not None,
+        traits=_shared_traits(spec.priority_class_name, spec.active_deadline_seconds is not None),
         overhead=amounts(spec.overhead, "$.spec.overhead"),
         has_pod_resources=bool(spec.resources.requests or spec.resources.limits),
         created=seconds(metadata.creation_timestamp),

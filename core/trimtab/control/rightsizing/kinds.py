@@ -12,7 +12,7 @@ from trimtab.control.rightsizing.decode_vpa import TargetReference, decode_vpa
 from trimtab.kube.decode.wire import RawJson, Reader, Wire
 from trimtab.model.quantity import CPU
 from trimtab.workloads.inventory import WorkloadObject
-from trimtab.workloads.objects import Hpa, Ref, Workload
+from trimtab.workloads.objects import Batch, Hpa, Ref, Workload
 
 VPA_API = "autoscaling.k8s.io/v1"
 CONTROLLER_APIS = {
@@ -85,7 +85,10 @@ def _decode_workload(kind: str, raw: RawJson) -> Workload:
     ref, owner = Ref.of(given.metadata.namespace, "", kind, given.metadata.name), given.metadata.owner
     pods = given.spec.job_template.spec if given.spec.job_template else given.spec
     spec = None if kind == "ReplicaSet" and owner and not replicas else pods.template.spec
-    return Workload(ref, owner, replicas, pods.parallelism, template_pod(ref, spec) if spec else None)
+    template = template_pod(ref, spec) if spec else None
+    if kind in ("Job", "CronJob"):
+        return Batch(ref, owner, replicas, template, pods.parallelism)
+    return Workload(ref, owner, replicas, template)
 
 
 def _decode_hpa(raw: RawJson) -> Hpa:
