@@ -9,8 +9,8 @@ from trimtab.simulation.journal import Verb
 
 @pytest.fixture
 def provider(sim):
-    """Of five nodes, one is empty."""
-    sim.group(target=5)
+    """Of seven nodes, three are empty."""
+    sim.group(target=7)
     sim.deploy(replicas=4, cpu=3)
     sim.settle()
     sim.provider = Unreliable(sim, sim.random("provider"))

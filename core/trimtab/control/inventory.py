@@ -39,6 +39,7 @@ class Inventory:
         self._groups: tuple[Group, ...] | None = None
         self._settings = site.settings
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._removing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._writing: set[str] = set()
         self._growing = Counter[str]()
         # Listings are numbered as they start. For each group: the first that can be believed, and the last that was.
@@ -116,13 +117,16 @@ class Inventory:
             asked.append(group)
             self._provider.remove(group, instance_id)
 
-        try:
-            group = await self._write(name, call, objection)
-        except ProviderError:
-            if asked:
-                self._misses.note_attempt(asked[-1], instance_id, accepted=False)
-            raise
-        self._misses.note_attempt(group, instance_id, accepted=True)
+        async with self._removing[name]:
+            if self._misses.is_on_trial(name):
+                await self.relist(name)
+            try:
+                group = await self._write(name, call, objection)
+            except ProviderError:
+                if asked:
+                    self._misses.note_attempt(asked[-1], instance_id, accepted=False)
+                raise
+            self._misses.note_attempt(group, instance_id, accepted=True)
         if any(i.id == instance_id and i.state is not InstanceState.DELETING for i in group.instances):
             going = (replace(i, state=InstanceState.DELETING) if i.id == instance_id else i for i in group.instances)
             self._put(replace(group, target=max(group.target - 1, 0), instances=tuple(going)))

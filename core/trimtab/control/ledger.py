@@ -21,9 +21,9 @@ _MOST_BYTES = 200_000
 
 
 class Miss(msgspec.Struct, frozen=True, kw_only=True):
-    """An instance that outlived its removal. Its group only grows while it runs, or at most `until` then."""
+    """Instances that outlived their removal. Their group only grows while one runs, or at most `until` then."""
 
-    instance: str
+    instances: tuple[str, ...]
     until: float | None = None
 
 

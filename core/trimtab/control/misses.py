@@ -8,6 +8,8 @@ from trimtab.control.site import Site
 from trimtab.model.groups import InstanceState, NodeGroup
 from trimtab.model.times import format_time
 
+_BATCH_SECONDS = 60
+
 
 @dataclass(frozen=True)
 class _Attempt:
@@ -20,6 +22,11 @@ class Misses:
         self._site, self._ledger = site, ledger
         # By group and instance, until a listing shows what came of them.
         self._attempts: dict[str, dict[str, _Attempt]] = {}
+        self._worked_at: dict[str, float] = {}
+
+    def is_on_trial(self, group: str) -> bool:
+        """The first removal of a batch must be seen to work before the others follow."""
+        return group in self._attempts and self._site.now() >= self._worked_at.get(group, 0) + _BATCH_SECONDS
 
     def note_attempt(self, before: NodeGroup, instance: str, *, accepted: bool) -> None:
         self._attempts.setdefault(before.name, {})[instance] = _Attempt(before, accepted)
@@ -28,17 +35,19 @@ class Misses:
         """Takes a listing that began after the last write to the group."""
         misses, now, alive = self._ledger.state.missed_removals, self._site.now(), _alive(group)
         attempts = self._attempts.pop(group.name, {})
-        for instance in sorted(attempts.keys() & alive):
-            before, accepted = attempts[instance].before, attempts[instance].accepted
-            others_went = bool(_alive(before) - alive - attempts.keys())
-            # A call that failed may have taken effect too. If the target has not moved, the cloud took the others.
-            if others_went and (accepted or group.target < before.target):
-                misses[group.name] = Miss(instance=instance)
-            elif accepted:
-                rest = self._site.settings.max_node_group_backoff_duration
-                misses.setdefault(group.name, Miss(instance=instance, until=now + rest))
         if group.name in misses and not _stands(misses[group.name], group, now):
             del misses[group.name]
+        if attempts and alive.isdisjoint(attempts):
+            self._worked_at[group.name] = now
+        for instance in sorted(attempts.keys() & alive):
+            before, accepted = attempts[instance].before, attempts[instance].accepted
+            # A call that failed may have taken effect too. If the target has not moved, the cloud took the others.
+            took_another = _alive(before) - alive - attempts.keys() and (accepted or group.target < before.target)
+            if took_another or accepted:
+                rest = now + self._site.settings.max_node_group_backoff_duration
+                known = misses.get(group.name, Miss(instances=(), until=rest))
+                until = None if took_another else known.until
+                misses[group.name] = Miss(instances=(*known.instances, instance), until=until)
         return minding_misses(group, misses, now)
 
 
@@ -47,15 +56,15 @@ def minding_misses(group: NodeGroup, misses: Mapping[str, Miss], now: float) -> 
     if miss is None or group.cannot_shrink or not _stands(miss, group, now):
         return group
     if miss.until is None:
-        outcome = "took another. Mend the provider, and then remove that instance by hand"
+        outcome = "took another. Mend the provider, and then finish the removal by hand"
     else:
         outcome = f"did nothing. The next try is at {format_time(miss.until)}"
-    why = f"its provider was told to remove {miss.instance}, and {outcome}"
+    why = f"its provider was told to remove {', '.join(miss.instances)}, and {outcome}"
     return replace(group, cannot_shrink=why, assumptions=(*group.assumptions, f"group {group.name} only grows: {why}"))
 
 
 def _stands(miss: Miss, group: NodeGroup, now: float) -> bool:
-    return miss.instance in _alive(group) and (miss.until is None or now < miss.until)
+    return not _alive(group).isdisjoint(miss.instances) and (miss.until is None or now < miss.until)
 
 
 def _alive(group: NodeGroup) -> set[str]:
