@@ -29,7 +29,7 @@ from trimtab.model.policy import Reason
 from trimtab.model.snapshot import Backoff, Disruption, History, LearnedSize, Request, Snapshot
 from trimtab.plugin import manager
 
-SAMPLE = Path(__file__).parent / "samples" / "capture-v1.json"
+SAMPLE = Path(__file__).parents[1] / "released/0.1.0/capture.json"
 SECRET = "hunter2"
 
 

@@ -163,3 +163,9 @@ def test_plan_asks_the_provider_and_writes_nothing(scene, capsys):
         "MachineDeployment/default/workers"
     ] * 2
     assert scene.writes_by("planner") == []
+
+
+def test_plan_warns_when_discovery_matches_nothing(scene, capsys):
+    flags = "--cloud-provider=clusterapi", "--node-group-auto-discovery=clusterapi:namespace=elsewhere"
+    assert main(["plan", *flags, f"--kubeconfig={scene.user('planner')}"]) == 0
+    assert "found no node groups" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from pathlib import Path
 import structlog
 
 from trimtab.cli.options import Options
+from trimtab.control.inventory import NO_GROUPS
 from trimtab.kube.cache import Cache
 from trimtab.kube.client import Client, WriteGuard, connect
 from trimtab.kube.dump import Dump
@@ -130,9 +131,12 @@ class Reading:
         # Not an executor, whose threads would keep the process from ending if the provider hangs.
         threading.Thread(target=ask, name="provider", daemon=True).start()
         try:
-            return answer.result(_PROVIDER_SECONDS)
+            listed = answer.result(_PROVIDER_SECONDS)
         except TimeoutError:
             raise ProviderError(f"the provider {name} listed no groups within {_PROVIDER_SECONDS} s") from None
+        if not listed:
+            structlog.get_logger().warning("Going on without groups", why=NO_GROUPS)
+        return listed
 
     def _from_nodes(self, cluster: Cluster, coming: Sequence[PodShape]) -> Sequence[NodeGroup]:
         """With no provider to ask, groups are recognised as they are in files."""

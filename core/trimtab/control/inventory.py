@@ -14,7 +14,7 @@ from trimtab.model.errors import GoneError, ProviderError, ThrottledError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup, NodeTemplate
 from trimtab.plugin.provider import Provider
 
-_NO_GROUPS = (
+NO_GROUPS = (
     "the provider found no node groups, so nothing will scale. Check --node-group-auto-discovery and --nodes "
     "against the groups' tags, names or annotations, and the region, project or namespace that it looks in"
 )
@@ -185,7 +185,7 @@ class Inventory:
             await self._descriptions.refresh(sound)
             self._accept(listing)
             if not listing:
-                self._site.report(Trouble(source="cloudProviderError", message=_NO_GROUPS))
+                self._site.report(Trouble(source="cloudProviderError", message=NO_GROUPS))
         except TimeoutError:
             problem, answered = f"the provider did not answer within {_CALL_SECONDS}s", False
         except Exception as error:
