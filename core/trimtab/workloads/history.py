@@ -23,6 +23,8 @@ PEAKS_KEPT_FOR = _WEEKS_IN_PERIOD * _WEEK
 PEAKS_SEEN_AFTER = {CPU: _WEEK, MEMORY: 31 * DAY}
 _PEAK_FIELDS = {CPU: ("cpu_peak", "earlier_cpu_peak"), MEMORY: ("peak", "earlier_peak")}
 _CPU_SAMPLE_WEIGHT = 0.1
+# Bounds the temporary arrays.
+_SAMPLES_AT_ONCE = 4096
 # A kill at a limit this far above all that was asked for or seen was more likely the node's doing than the limit's.
 _PLAUSIBLE_LIMIT = 4
 
@@ -138,6 +140,10 @@ class UsageHistory:
 
     def record(self, samples: Sequence[Sample]) -> None:
         """Take at most one sample for each running container. One that is no newer than the last is dropped."""
+        for start in range(0, len(samples), _SAMPLES_AT_ONCE):
+            self._record(samples[start : start + _SAMPLES_AT_ONCE])
+
+    def _record(self, samples: Sequence[Sample]) -> None:
         places = np.array([self._window(s.pod_uid, self.row(s.workload, s.container)) for s in samples], np.int64)
         numbers = np.fromiter(((s.time, s.cpu, s.memory) for s in samples), np.dtype((np.float64, 3)))
         windows = self._windows.records
