@@ -176,6 +176,9 @@ class Drain:
                 raise UnsettledError(str(error)) from error
             if any(i.id == instance and i.state is not InstanceState.DELETING for i in listed.instances):
                 raise FailedError(f"its instance could not be removed: {error}") from error
+        else:
+            # The node counts against its budget until the instance is seen to go.
+            await inventory.relist(group)
 
     def _veto(self) -> str | None:
         left = self._occupants(self._cached())

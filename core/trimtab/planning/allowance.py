@@ -109,7 +109,9 @@ class Allowance:
         if state is not State.LEAVING:
             self._spare[CPU] += _size(node, CPU)
             self._spare[MEMORY] += _size(node, MEMORY)
-        if member is None or member.instance.state is InstanceState.DELETING or state is State.STARTING:
+        if member is None or state is State.STARTING:
+            return
+        if member.instance.state is InstanceState.DELETING and node.name not in fleet.history.departing:
             return
         policy = self.policies[member.group.name]
         if policy:
