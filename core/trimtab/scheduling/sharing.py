@@ -64,7 +64,7 @@ class Sharing:
         if (driver and not driver.attaches) or (volume and volume.source == "nfs"):
             return False
         modes = volume.access_modes if volume and volume.access_modes else claim.access_modes
-        return "ReadWriteMany" not in modes and "ReadOnlyMany" not in modes
+        return set(modes) == {"ReadWriteOnce"}
 
 
 def _attached_elsewhere(claim: str, _row: int) -> str:
