@@ -30,7 +30,7 @@ from trimtab.workloads.objects import Ref, SizedPod, Workload
 T = TypeVar("T")
 
 # Advice depends on more kinds than a plan does.
-FULL_DUMP_COMMAND = DUMP_COMMAND.replace("jobs,", "jobs,deploy,cj,hpa,limits,quota,")
+FULL_DUMP_COMMAND = DUMP_COMMAND.replace("jobs,", "jobs,deploy,cj,hpa,quota,")
 
 
 @dataclass
