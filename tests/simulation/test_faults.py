@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -15,21 +16,23 @@ from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
 from trimtab.control import ledger
 from trimtab.control.draining import Drain
 from trimtab.control.janitor import Janitor
+from trimtab.control.misses import Misses
 from trimtab.model import marks
 from trimtab.model.nodes import HOSTNAME, ZONE, Marks
 from trimtab.model.pods import PodTerm, Spread
 from trimtab.model.policy import Budget, NodeCount
 from trimtab.model.selectors import Selector
-from trimtab.planning import budgets
+from trimtab.planning import budgets, decide, fleet, scale_up
 from trimtab.planning.allowance import Allowance
 from trimtab.planning.blockers import Blockers
 from trimtab.planning.board import Board
 from trimtab.planning.fleet import Fleet
+from trimtab.planning.ownership import Ownership
 from trimtab.simulation.journal import Verb
 from trimtab.simulation.ports import RecordedProvider, VirtualCluster, VirtualLease
 
 SEEDS = range(int(os.environ.get("TRIMTAB_TEST_SEEDS", "12")))
-# In this one, new pods take the room that was kept for a pod which is to be moved.
+# In this one, a budget is at its limit when a provider ignores a removal.
 RARE_SEEDS = (124,)
 
 
@@ -65,6 +68,13 @@ def shrinks_any_group(patch):
 def trusts_a_stale_cache(patch):
     patch.setattr(VirtualCluster, "stale", lambda self: None)
 
+    # A removal seldom falls due within the storm's own short freezes.
+    def freeze_for_long(storm):
+        storm.upset("control", 10 * MINUTE)
+        storm.api.freeze_watch(10 * MINUTE)
+
+    patch.setattr(Storm, "upset_api", freeze_for_long)
+
 
 def records_nothing(patch):
     patch.setattr(marks, "_recorded", lambda current, key, record: current)
@@ -99,11 +109,27 @@ def lifts_every_cordon(patch):
 
 
 def never_backs_off(patch):
-    patch.setattr(Fleet, "_why_barred", lambda self, state: state.group.listed.unknown)
+    patch.setattr(Fleet, "_why_barred", lambda self, state: state.group.listed.unknown or state.left_alone)
 
 
 def stops_for_one_bad_group(patch):
-    patch.setattr(Fleet, "_why_barred", lambda self, state: next(iter(self.history.backoffs), None))
+    patch.setattr(Fleet, "_why_barred", lambda self, state: next(iter(self.history.backoffs), state.left_alone))
+
+
+def takes_every_group_for_its_own(patch):
+    patch.setattr(fleet, "ownerships", lambda *_: defaultdict(lambda: Ownership(proved=True)))
+
+
+def trusts_every_removal(patch):
+    patch.setattr(Misses, "reviewed", lambda self, group: group)
+
+
+def stops_for_a_failed_zone(patch):
+    patch.setattr(scale_up, "_why_stopped", lambda board: None if board.fleet.healthy else "unhealthy")
+
+
+def keeps_what_nobody_needs(patch):
+    patch.setattr(decide, "scale_down", lambda *_: None)
 
 
 def ignores_budgets(patch):
@@ -116,6 +142,8 @@ def ignores_budgets(patch):
         (skips_the_drain, "rule 1.*was removed under"),
         (deletes_pods, "rule 1.*deleted"),
         (shrinks_any_group, "rule 1.*cannot shrink"),
+        (takes_every_group_for_its_own, "rule 1.*another cluster's"),
+        (trusts_every_removal, "rule 1.*wrong instance"),
         (ignores_its_lease, "rule 2.*without the lease"),
         (trusts_a_stale_cache, "rule 2.*stale cache"),
         (moves_what_it_does_not_understand, "rule 3"),
@@ -125,6 +153,8 @@ def ignores_budgets(patch):
         (lifts_every_cordon, "rule 4.*uncordoned"),
         (lifts_every_taint, "rule 4.*others' taints"),
         (never_backs_off, "rule 5.*backed off"),
+        (keeps_what_nobody_needs, "rule 5.*they are empty"),
+        (stops_for_a_failed_zone, "rule 6.*too little is coming"),
         (stops_for_one_bad_group, "rule 6.*too little is coming"),
         (ignores_budgets, "rule of budgets.*at once"),
         (forgets_its_rate_on_a_restart, "rule of budgets.*rate"),

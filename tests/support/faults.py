@@ -4,9 +4,12 @@ import math
 from collections import deque
 from dataclasses import replace
 
-from tests.support.builders import pod
+from tests.support.builders import listed, pod
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
+from tests.support.unreliable import Unreliable
+from tests.support.zones import TOLERATED_SECONDS, UNREACHABLE, Zones
 from trimtab.control.happenings import RemovalStarted, ScaledUp
+from trimtab.control.ledger import read_state
 from trimtab.model.groups import InstanceState
 from trimtab.model.marks import REMOVAL, record_in
 from trimtab.model.nodes import Taint
@@ -18,6 +21,7 @@ STORM_SECONDS = 40 * MINUTE
 # Every pod takes one CPU, so that capacity can be counted without packing anything.
 SLOTS = {"small": 2, "medium": 4, "large": 8, "steady": 4}
 PRICES = {"small": 0.10, "medium": 0.19, "large": 0.36, "steady": 0.30}
+ZONES = {"small": "a", "medium": "b", "large": "a", "steady": "c"}
 FICKLE = ("small", "medium", "large")
 PROVISION_SECONDS = 5 * MINUTE
 # Some reasons are frozen for the first part of every such period.
@@ -35,12 +39,16 @@ class Storm(Simulation):
         self.recent_totals = deque(maxlen=240)
         self.replacements = []
         self.short_since = None
+        cluster = dice.choice(["", "ours"])
         for name, slots in SLOTS.items():
             traits = Traits(boot_seconds=dice.uniform(20, 90), termination_seconds=dice.choice([5, 30, 300]))
             only_grows = "it cannot remove a named instance" if name == "steady" and dice.random() < 0.3 else None
-            size = {"cpu": f"{slots}100m", "memory": "64Gi"}
+            size = {"cpu": f"{slots}100m", "memory": "64Gi", "zone": ZONES[name], "cluster": cluster}
             self.group(name, traits, **size, price=PRICES[name], target=dice.randrange(3), cannot_shrink=only_grows)
-        self.provider = Unreliable(self)
+        self.add_foreign_groups(named=bool(cluster))
+        self.zones = Zones(self)
+        self.provider = Unreliable(self, dice)
+        self.provider.troubled_until = lambda name: max(self.upset_until["control"], self.upset_until[name])
         self.daemon_sets.add("agent", pod("agent-0", cpu="100m").shape)
         for app in ("web", "api", "db"):
             timing = {"startup_seconds": dice.choice([1, 20]), "shutdown_seconds": dice.choice([1, 25])}
@@ -67,18 +75,33 @@ class Storm(Simulation):
             termination_grace_period=dice.choice([None, None, MINUTE]),
         )
         self.start(
+            # With no node to tell by, nothing else says which of two clusters this is.
+            cluster_name="" if self.nodes() else cluster,
             steer=dice.random() < 0.7,
             policies=dice.choice([(), (policy,), (policy,)]),
             max_node_provision_time=PROVISION_SECONDS,
             max_drain_parallelism=3,
+            # These clusters are small, and with the default would seldom count as unhealthy.
+            ok_total_unready_count=dice.choice([0, 0, 3]),
             scale_down_unneeded_time=MINUTE,
             scale_down_delay_after_add=MINUTE,
             scale_down_unready_time=5 * MINUTE,
         )
 
+    def add_foreign_groups(self, *, named):
+        """The cheapest of all. Only its name can give an empty one away."""
+        groups = {"their-busy": (3, self.dice.choice(["", "theirs"]))} | (
+            {"their-empty": (0, "theirs")} if named else {}
+        )
+        for name, (target, cluster) in groups.items():
+            self.traits[name] = Traits(boot_seconds=math.inf, termination_seconds=5)
+            self.cloud.add(listed(name, price=0.01, target=target, cluster=cluster))
+            self.safety.foreign_groups.add(name)
+
     def rage(self):
         events = [self.change_load] * 4 + [self.end_process] * 3 + [self.upset_group] * 3
         events += [self.upset_api, self.upset_listing, self.lose_machine, self.meddle, self.drift]
+        events += [self.scale_foreign_group, self.ignore_marks, self.fail_zone, self.deliver_late]
         while self.clock.now() < self.clock.start + STORM_SECONDS:
             self.wait_for_a_bad_moment()
             self.dice.choice(events)()
@@ -86,6 +109,7 @@ class Storm(Simulation):
     def calm(self):
         """Once the faults are over, everything must come right, and then to rest."""
         self.run(15 * MINUTE)
+        self.finish_missed_removals()
         # Idle scans only take time, and nodes that expire never rest.
         ageless = tuple(replace(policy, expire_after=math.inf) for policy in self.settings.policies)
         self.process.settings = replace(self.settings, scan_interval=MINUTE, policies=ageless)
@@ -98,9 +122,22 @@ class Storm(Simulation):
         require(not self.marked(), 4, f"marks are left on {self.marked()}")
         require(set(self.cordoned()) <= self.safety.operator_cordons, 4, f"cordons are left on {self.cordoned()}")
         targets = sum(self.cloud[name].target for name in SLOTS)
-        require(targets == len(self.nodes()) == len(list(self.machines)), 4, "capacity is left that has no node")
+        machines = sum(machine.group in SLOTS for machine in self.machines)
+        require(targets == len(self.nodes()) == machines, 4, "capacity is left that has no node")
+        require(not self.idle_nodes(), 5, f"{self.idle_nodes()} stay although they are empty")
         require(not (churn := self.churn_over(20 * MINUTE)), 5, f"it does not come to rest: {churn[:3]}")
         self.run(0)
+
+    def finish_missed_removals(self):
+        """As the warning asks of an operator, where a provider has taken the wrong instance."""
+        for name, miss in sorted(read_state(self.api.lease_annotations).missed_removals.items()):
+            for instance in miss.instances if miss.until is None else ():
+                self.upset(name, 0)
+                self.cloud.remove(self.cloud[name], instance)
+
+    def idle_nodes(self):
+        names = [node for name in SLOTS if not self.cloud[name].cannot_shrink for node in self.nodes(name)]
+        return [name for name in names if all(pod.rules.daemon for pod in self.store.view().load(name).pods)]
 
     def wait_for_a_bad_moment(self):
         """Half the faults strike within a second of a write, when work is half done."""
@@ -139,9 +176,38 @@ class Storm(Simulation):
             case "stockout":
                 traits.stockout = self.dice.choice(list(Stockout))
                 self.clock.after(seconds, setattr, traits, "stockout", None)
-            case "never joins" if traits.boot_seconds < math.inf:
+            case "never joins" if traits.boot_seconds < 2 * MINUTE:
                 self.clock.after(seconds, setattr, traits, "boot_seconds", traits.boot_seconds)
                 traits.boot_seconds = math.inf
+
+    def scale_foreign_group(self):
+        group = self.cloud["their-busy"]
+        if len(alive := self.provider.alive(group.name)) > 1 and self.dice.random() < 0.5:
+            self.cloud.remove(group, self.dice.choice(alive))
+        else:
+            self.cloud.grow(group, self.dice.randint(1, 3))
+
+    def ignore_marks(self):
+        left = self.clock.start + STORM_SECONDS - self.clock.now()
+        for name in self.dice.sample(FICKLE, 2):
+            self.provider.ignore_marks(name, left, takes_another=self.dice.random() < 0.7)
+
+    def fail_zone(self):
+        zone, seconds = ZONES[self.dice.choice(FICKLE)], self.dice.uniform(MINUTE, 20 * MINUTE)
+        if zone not in self.zones.failed:
+            self.zones.fail(zone, seconds)
+            for name in (name for name in SLOTS if ZONES[name] == zone):
+                self.upset(name, seconds)
+
+    def deliver_late(self):
+        """What is asked for in the next minutes comes after its deadline, and may not be given up meanwhile."""
+        name, stage = self.dice.choice(FICKLE), self.dice.choice(["launch_seconds", "boot_seconds"])
+        seconds, delay = self.dice.uniform(10, 5 * MINUTE), PROVISION_SECONDS * self.dice.uniform(0.9, 1.8)
+        if (usual := getattr(self.traits[name], stage)) < 2 * MINUTE:
+            self.upset(name, seconds + delay)
+            self.provider.keeps_until[name] = self.clock.now() + self.dice.choice([0, seconds + delay])
+            setattr(self.traits[name], stage, delay)
+            self.clock.after(seconds, setattr, self.traits[name], stage, usual)
 
     def upset_api(self):
         seconds = self.dice.uniform(2, 2 * MINUTE)
@@ -165,8 +231,6 @@ class Storm(Simulation):
             self.dice.choice([self.safety.cordon_by_hand, self.taint_by_hand])(self.dice.choice(nodes))
 
     def taint_by_hand(self, node):
-        # If it is the group's only node, those that are booting are expected to have the taint too.
-        self.upset(next(machine.group for machine in self.machines if machine.node == node), STORM_SECONDS)
         self.store.update_node(node, taints=tuple(dict.fromkeys([*self.store.node(node).taints, Taint("suspect")])))
 
     def drift(self):
@@ -175,7 +239,10 @@ class Storm(Simulation):
     def coming(self, name):
         """Slots that have been asked for, and that no pod can take yet."""
         nodes = filter(None, (self.store.node(machine.node) for machine in self.staying(name)))
-        return (self.cloud[name].target - sum(node.ready for node in nodes)) * SLOTS[name]
+        return (self.cloud[name].target - sum(node.ready or self.is_lost(node) for node in nodes)) * SLOTS[name]
+
+    def is_lost(self, node):
+        return UNREACHABLE in node.taints and self.clock.now() > node.ready_changed + TOLERATED_SECONDS
 
     def staying(self, name):
         kept = {i.id for i in self.cloud[name].instances if i.state is not InstanceState.DELETING}
@@ -209,8 +276,7 @@ class Storm(Simulation):
         self.recent_demand.append(self.demand())
         self.recent_totals.append(len(self.nodes()))
         waiting = sum(not pod.shape.unmodelled for pod in self.store.view().unbound.values())
-        excused = now < self.upset_until["control"] or not (self.plan and self.plan.healthy)
-        if excused or waiting <= sum(map(self.coming, SLOTS)):
+        if now < self.upset_until["control"] or waiting <= sum(map(self.coming, SLOTS)):
             self.short_since = now
         self.safety.require(now - self.short_since < 3 * MINUTE, 6, f"{waiting} pods wait, and too little is coming")
 
@@ -231,28 +297,3 @@ class Storm(Simulation):
             self.tainted_starts = starts = sorted([*self.tainted_starts, start])
             spans = (late - early for early, late in zip(starts, starts[self.rate.nodes.amount :], strict=False))
             self.safety.require(min(spans, default=math.inf) >= self.rate.per, "of budgets", "the rate is exceeded")
-
-
-class Unreliable:
-    """The cloud, behind a plugin that has bugs."""
-
-    def __init__(self, sim):
-        self.sim = sim
-        self.until = 0
-        self.grow, self.remove, self.give_up = sim.cloud.grow, sim.cloud.remove, sim.cloud.give_up
-
-    def garble(self, seconds):
-        self.until = self.sim.clock.now() + seconds
-        self.nonsense = self.sim.dice.choice(
-            [
-                lambda groups: None,
-                lambda groups: ["a group"],
-                lambda groups: groups["no such key"],
-                lambda groups: [*groups, *groups],
-                lambda groups: [replace(group, target=-1) for group in groups],
-            ]
-        )
-
-    def groups(self):
-        groups = self.sim.cloud.groups()
-        return self.nonsense(groups) if self.sim.clock.now() < self.until else groups

@@ -22,6 +22,7 @@ class Safety:
         self.removed_nodes = set()
         self.operator_cordons = set()
         self.backoffs = {}
+        self.foreign_groups = set()
         sim.journal.listeners.append(self.check)
         sim.store.watch(Node, self.node_changed)
 
@@ -41,6 +42,9 @@ class Safety:
     def check(self, write):
         lost_at = self.sim.processes[write.process].lease.lost_at
         self.require(lost_at is None or write.sent <= lost_at, 2, f"{write.verb} {write.subject} without the lease")
+        if write.verb in (Verb.GROW, Verb.REMOVE, Verb.GIVE_UP):
+            foreign = write.subject in self.foreign_groups
+            self.require(not foreign, 1, f"{write.verb} in {write.subject}, which is another cluster's")
         match write.verb:
             case Verb.REMOVE:
                 self.check_removal(write.subject, write.detail)
