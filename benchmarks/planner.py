@@ -17,16 +17,16 @@ from functools import partial
 from msgspec.structs import replace
 
 from tests.support.builders import NOW, group, pod, shape, snapshot
-from trimtab.model.index import ClusterIndex
-from trimtab.model.nodes import HOSTNAME, ZONE
-from trimtab.model.objects import Controller
-from trimtab.model.pods import PodTerm, Spread
+from trimtab.model.cluster.index import ClusterIndex
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE
+from trimtab.model.cluster.objects import Controller
+from trimtab.model.cluster.pods import PodTerm, Spread
+from trimtab.model.cluster.selectors import Selector
 from trimtab.model.policy import Consolidation, Policy
-from trimtab.model.selectors import Selector
 from trimtab.model.settings import Settings
-from trimtab.planning.bound import with_lower_bound
 from trimtab.planning.decide import decide
 from trimtab.planning.expanders import LEAST_WASTE
+from trimtab.planning.lower_bound import with_lower_bound
 
 ZONES = "abc"
 PODS_PER_NODE = 30

@@ -19,16 +19,16 @@ import time
 import msgspec
 import numpy as np
 
-from trimtab.control.rightsizing import usage
-from trimtab.control.rightsizing.kinds import kinds
-from trimtab.control.rightsizing.status import with_status
 from trimtab.model.times import format_time
-from trimtab.workloads.garbage import collect_garbage
-from trimtab.workloads.histogram import DAY
-from trimtab.workloads.history import UsageHistory
-from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.recommender import recommend
-from trimtab.workloads.strategies import STRATEGIES
+from trimtab.rightsizing.advice.recommender import recommend
+from trimtab.rightsizing.controllers.status import with_status
+from trimtab.rightsizing.index import WorkloadIndex
+from trimtab.rightsizing.sources import metrics_api as usage
+from trimtab.rightsizing.sources.kinds import kinds
+from trimtab.rightsizing.usage.garbage import collect_garbage
+from trimtab.rightsizing.usage.histogram import DAY
+from trimtab.rightsizing.usage.history import UsageHistory
+from trimtab.rightsizing.usage.strategies import STRATEGIES
 
 START = 1_767_225_600
 PASSES = 5
@@ -76,7 +76,7 @@ def metrics_answer(pods, levels, random, now):
 
 def one_pass(objects, history, answer, strategy, now):
     """Statuses are put back as the watch would, so that the next pass compares with them."""
-    inventory = Inventory(objects.values())
+    inventory = WorkloadIndex(objects.values())
     workloads = [vpa.target for vpa in inventory.vpas]
     collect_garbage(history, inventory, inventory.exists, now)
     history.record(usage.samples(answer, workloads, inventory))

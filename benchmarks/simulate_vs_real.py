@@ -25,8 +25,8 @@ from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.control_plane import ControlPlane
 from tests.support.kubelets import Kubelets
 from tests.support.waiting import eventually
-from trimtab.model.marks import REMOVAL
-from trimtab.simulation.traits import Traits
+from trimtab.model.cluster.marks import REMOVAL
+from trimtab.simulation.cloud.traits import Traits
 
 API_VERSION = "trimtab.dev/v1alpha1"
 TOLERANCE = 0.05

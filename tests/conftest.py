@@ -9,6 +9,10 @@ from tests.support.autoscaler import QUICK, Autoscaler
 from tests.support.control_plane import ControlPlane
 from tests.support.isolation import isolate
 from tests.support.kubelets import Kubelets
+from tests.support.simulated import Simulation
+from trimtab.simulation.world import World
+
+pytest_plugins = ["tests.support.commands"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -84,3 +88,15 @@ def run_trimtab(tmp_path):
     for autoscaler in started:
         autoscaler.kill()
         print(f"{autoscaler.log_path}:\n{autoscaler.log(last=200)}")
+
+
+@pytest.fixture
+def world():
+    with World() as world:
+        yield world
+
+
+@pytest.fixture
+def sim():
+    with Simulation() as sim:
+        yield sim

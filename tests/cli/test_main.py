@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from trimtab import __version__
-from trimtab.cli.commands import COMMANDS
+from trimtab.cli.commands.registry import COMMANDS
 from trimtab.cli.main import main
 
 TRIMTAB = Path(sys.executable).with_name("trimtab")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.parsing import HEADER, parse
+from tests.support.parsing import HEADER, parse
 from trimtab.cli.manual import page
 from trimtab.plugin.manager import Plugins
 

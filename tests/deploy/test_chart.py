@@ -6,7 +6,7 @@ import pytest
 import urllib3
 import yaml
 
-from tests.outputs.serving import samples_in
+from tests.control.outputs.serving import samples_in
 from tests.support import objects
 from tests.support.api import NODES, PODS
 from tests.support.cluster_api.controllers import ClusterApi

@@ -7,8 +7,8 @@ from itertools import count
 
 import pytest
 
+from tests.control.production.scene import SHORT_LEASE, Scene, wait_for_a_decision
 from tests.deploy.test_chart import CHART, flags_of, helm
-from tests.production.scene import SHORT_LEASE, Scene, wait_for_a_decision
 from tests.support import objects
 from tests.support.api import NODES, PODS
 from tests.support.autoscaler import TRIMTAB

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.outputs.serving import serving
+from tests.control.outputs.serving import serving
 from tests.support.programs import system_program
 
 ROOT = Path(__file__).parents[2]

@@ -13,8 +13,8 @@ from kubernetes.config import incluster_config
 from tests.support import objects
 from tests.support.relay import Relay
 from tests.support.waiting import consistently, eventually
-from trimtab.kube import listing, transport, watch
-from trimtab.kube.client import connect
+from trimtab.kube.api import listing, transport, watch
+from trimtab.kube.api.client import connect
 from trimtab.model.errors import InputError, KubeError
 
 READER = [objects.rule("", "configmaps", "get list watch")]

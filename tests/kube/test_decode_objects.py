@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from trimtab.kube.api_resources import api_resources
+from trimtab.inputs.files.objects import read_objects
+from trimtab.kube.api.resources import api_resources
 from trimtab.kube.decode import KINDS, Decoder
-from trimtab.kube.files import read_objects
-from trimtab.model.nodes import Taint
-from trimtab.model.pods import Pod
+from trimtab.model.cluster.nodes import Taint
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.selectors import NodeTerm, Requirement, Selector
 from trimtab.model.quantity import GIB
-from trimtab.model.selectors import NodeTerm, Requirement, Selector
 
 ZONE_A = (NodeTerm((Requirement("zone", "In", ("a",)),)),)
 BETA_CLASS = "volume.beta.kubernetes.io/storage-class"

@@ -10,9 +10,9 @@ import pytest
 
 from trimtab.kube.decode import Decoder
 from trimtab.kube.decode.amounts import LARGEST_AMOUNT
-from trimtab.model.pods import HostPort, Owner, PodRules, PodTerm, Spread, Toleration
+from trimtab.model.cluster.pods import HostPort, Owner, PodRules, PodTerm, Spread, Toleration
+from trimtab.model.cluster.selectors import NodeTerm, Requirement, Selector
 from trimtab.model.quantity import GIB, MIB
-from trimtab.model.selectors import NodeTerm, Requirement, Selector
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 CA = "cluster-autoscaler.kubernetes.io"

@@ -10,8 +10,8 @@ from tests.support.processes import Process
 from tests.support.programs import kubernetes_program
 from tests.support.relay import Relay
 from tests.support.waiting import consistently, eventually
-from trimtab.kube.client import connect
-from trimtab.kube.lease import Lease, LeaseSettings, UnelectedLease
+from trimtab.kube.api.client import connect
+from trimtab.kube.api.lease import Lease, LeaseSettings, UnelectedLease
 from trimtab.model.errors import KubeError
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler"

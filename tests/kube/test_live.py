@@ -12,12 +12,12 @@ from tests.support.api import NODES, PODS
 from tests.support.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.relay import Relay
 from tests.support.waiting import consistently, eventually
-from trimtab.kube.cache import Cache
-from trimtab.kube.client import connect
+from trimtab.kube.api.client import connect
+from trimtab.kube.informers.cache import Cache
 from trimtab.kube.live import LiveCluster
+from trimtab.model.cluster.eviction import Eviction
+from trimtab.model.cluster.nodes import Marks, Taint
 from trimtab.model.errors import KubeError
-from trimtab.model.eviction import Eviction
-from trimtab.model.nodes import Marks, Taint
 
 UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
 

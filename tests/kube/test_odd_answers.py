@@ -10,9 +10,9 @@ import pytest
 from structlog.testing import capture_logs
 
 from tests.support.waiting import eventually
-from trimtab.kube import watch
-from trimtab.kube.client import connect
-from trimtab.kube.pacing import RateLimit, backoff
+from trimtab.kube.api import watch
+from trimtab.kube.api.client import connect
+from trimtab.kube.api.pacing import RateLimit, backoff
 from trimtab.model.errors import KubeError
 
 

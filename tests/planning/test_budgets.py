@@ -4,13 +4,13 @@ from datetime import datetime
 
 import pytest
 
-from trimtab.cli.config_fields import Field
-from trimtab.cli.config_policies import read_policy
+from trimtab.config.fields import Field
+from trimtab.config.policies import read_policy
 from trimtab.model.errors import InputError
 from trimtab.model.policy import Reason
 from trimtab.model.snapshot import Disruption
 from trimtab.model.times import format_time
-from trimtab.planning.budgets import budget_status, first_unlimited
+from trimtab.planning.disruption.budgets import budget_status, first_unlimited
 
 
 def at(text):

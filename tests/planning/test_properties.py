@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from tests.support import naive
 from tests.support.builders import NOW, group, nodes_of, pod, pods, shape, snapshot
-from trimtab.model.index import cluster_of
-from trimtab.model.nodes import HOSTNAME, ZONE, Taint
-from trimtab.model.objects import Controller
-from trimtab.model.pods import HostPort, PodTerm, Spread, Toleration
+from trimtab.model.cluster.index import cluster_of
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Taint
+from trimtab.model.cluster.objects import Controller
+from trimtab.model.cluster.pods import HostPort, PodTerm, Spread, Toleration
+from trimtab.model.cluster.selectors import Selector
 from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy
-from trimtab.model.selectors import Selector
 from trimtab.model.settings import Settings
-from trimtab.planning.bound import with_lower_bound
 from trimtab.planning.decide import decide
 from trimtab.planning.expanders import BUILT_IN, CHEAPEST, LEAST_WASTE
+from trimtab.planning.lower_bound import with_lower_bound
 from trimtab.scheduling.layout import Layout
 
 SIZES = [(2, 4), (2, 16), (4, 8), (4, 16), (8, 16), (8, 64), (16, 64)]

@@ -3,13 +3,13 @@
 import pytest
 
 from tests.support.builders import NOW, group, pod, snapshot
-from trimtab.model.nodes import HOSTNAME
-from trimtab.model.objects import Claim, Controller, JobLimits, Volume
-from trimtab.model.pods import Owner
-from trimtab.model.selectors import NodeTerm, Requirement
+from trimtab.model.cluster.nodes import HOSTNAME
+from trimtab.model.cluster.objects import Claim, Controller, JobLimits, Volume
+from trimtab.model.cluster.pods import Owner
+from trimtab.model.cluster.selectors import NodeTerm, Requirement
 from trimtab.model.settings import Settings
 from trimtab.planning.decide import decide
-from trimtab.planning.recheck import recheck
+from trimtab.planning.disruption.validation import recheck
 
 PAIR = group(nodes=["busy", "idle"])
 BUSY = pod("base-0", node="busy", cpu="2100m")

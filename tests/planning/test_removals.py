@@ -6,17 +6,17 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.builders import NOW, budget, group, node, pod, pods, shape, snapshot
+from trimtab.model.cluster.nodes import HOSTNAME, Taint
+from trimtab.model.cluster.objects import Controller
+from trimtab.model.cluster.pods import HostPort, Owner, PodTerm
+from trimtab.model.cluster.selectors import Selector
 from trimtab.model.groups import GroupOptions, Instance, LaunchFailure
-from trimtab.model.nodes import HOSTNAME, Taint
-from trimtab.model.objects import Controller
 from trimtab.model.plan import Cause
-from trimtab.model.pods import HostPort, Owner, PodTerm
 from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reason
-from trimtab.model.selectors import Selector
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Timers
 from trimtab.planning.decide import decide
-from trimtab.planning.disruption_cost import disruption_cost
+from trimtab.planning.disruption.cost import disruption_cost
 
 PAIR = group(nodes=["busy", "idle"])
 BUSY = pod("base-0", node="busy", cpu="2100m")

@@ -5,18 +5,18 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.builders import GPU, NOW, group, node, pod, pods, shape, snapshot
+from trimtab.clusterstate.templates.sizes import size_keys
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Taint
+from trimtab.model.cluster.objects import ConfigMap, Controller
+from trimtab.model.cluster.pods import PodTerm, Spread, Toleration
+from trimtab.model.cluster.selectors import Selector
 from trimtab.model.expanders import Expander
 from trimtab.model.groups import Instance
-from trimtab.model.nodes import HOSTNAME, ZONE, Taint
-from trimtab.model.objects import ConfigMap, Controller
-from trimtab.model.pods import PodTerm, Spread, Toleration
-from trimtab.model.selectors import Selector
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, LearnedSize, Timers
 from trimtab.planning.decide import decide
 from trimtab.planning.expanders import BUILT_IN
 from trimtab.planning.packing import effort, linear
-from trimtab.planning.sizes import size_keys
 
 EXPANDERS = {expander.name: expander for expander in BUILT_IN}
 SMALL, LARGE = group("small", cpu=2, memory="8Gi", price=0.1), group("large", cpu=8, memory="32Gi", price=0.3)

@@ -13,7 +13,7 @@ from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reaso
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Timers
 from trimtab.planning.decide import decide
-from trimtab.planning.recheck import recheck
+from trimtab.planning.disruption.validation import recheck
 
 CONSOLIDATING = Settings(
     policies=(Policy(consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED, budgets=(Budget(nodes=NodeCount(99)),)),)

@@ -12,19 +12,19 @@ import msgspec
 import numpy as np
 import pytest
 
-from tests.cli.parsing import parse
+from tests.support.parsing import parse
 from tests.support.sized import HOUR, NOW, WEB
 from trimtab.cli.main import main
-from trimtab.cli.timeline import read_timeline
-from trimtab.control.ledger import read_state
+from trimtab.control.state.store import read_state
 from trimtab.kube.decode import Decoder
-from trimtab.model import marks
+from trimtab.model.cluster import marks
 from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reason
 from trimtab.model.settings import Discount, Settings
+from trimtab.rightsizing.usage.checkpoint import Checkpoint, restore, save
+from trimtab.rightsizing.usage.history import UsageHistory
+from trimtab.rightsizing.usage.strategies import estimate_rows, vpa
 from trimtab.simulation.timeline import Scaling, SellOut
-from trimtab.workloads.checkpoint import Checkpoint, restore, save
-from trimtab.workloads.history import UsageHistory
-from trimtab.workloads.strategies import estimate_rows, vpa
+from trimtab.simulation.timeline_file import read_timeline
 
 SAMPLES = Path(__file__).parent / "0.1.0"
 

@@ -5,10 +5,10 @@ import json
 import msgspec
 import pytest
 
-from trimtab.control.ledger import State, read_state
-from trimtab.model import marks
+from trimtab.control.state.store import StoredState, read_state
+from trimtab.model.cluster import marks
+from trimtab.model.cluster.nodes import Marks, Taint
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.nodes import Marks, Taint
 from trimtab.model.snapshot import Disruption
 
 LEASE_STATE = """{
@@ -38,7 +38,7 @@ def test_a_value_that_cannot_be_read_costs_only_itself(field):
     whole, stored = read_state({"trimtab.dev/state": LEASE_STATE}), json.loads(LEASE_STATE)
     if field in ("version", "consolidation_backoff"):
         stored[field] = ["strange"]
-        whole = msgspec.structs.replace(whole, **{field: getattr(State(), field)})
+        whole = msgspec.structs.replace(whole, **{field: getattr(StoredState(), field)})
     else:
         stored[field] = [*stored[field], "strange"] if field == "disruptions" else stored[field] | {"new": "strange"}
     assert read_state({"trimtab.dev/state": json.dumps(stored | {"of_a_later_release": 1})}) == whole
@@ -46,7 +46,7 @@ def test_a_value_that_cannot_be_read_costs_only_itself(field):
 
 @pytest.mark.parametrize("text", ["", "{", "[]", "null"])
 def test_state_that_is_no_object_starts_afresh(text):
-    assert read_state({"trimtab.dev/state": text}) == State()
+    assert read_state({"trimtab.dev/state": text}) == StoredState()
 
 
 def test_a_cordon_is_lifted_although_part_of_its_record_cannot_be_read():

@@ -1,10 +1,10 @@
 """Model values for the scheduling tests. Each builder shows only what a case chooses."""
 
+from trimtab.model.cluster.index import cluster_of
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Node
+from trimtab.model.cluster.pods import Pod, PodShape, PodTerm
+from trimtab.model.cluster.selectors import NodeTerm, Requirement, Selector
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.index import cluster_of
-from trimtab.model.nodes import HOSTNAME, ZONE, Node
-from trimtab.model.pods import Pod, PodShape, PodTerm
-from trimtab.model.selectors import NodeTerm, Requirement, Selector
 from trimtab.scheduling.layout import Layout
 
 

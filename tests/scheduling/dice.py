@@ -2,7 +2,7 @@
 
 import random
 
-from trimtab.model.nodes import HOSTNAME, ZONE
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE
 
 NAMESPACES = {"red": {"env": "prod"}, "green": {"env": "prod"}, "blue": {"env": "test"}}
 NODE_NAMES = tuple(f"n{number}" for number in range(7))

@@ -6,7 +6,7 @@ from tests.scheduling import random_pods
 from tests.scheduling.dice import EFFECTS, NODE_LABELS, NODE_NAMES, Dice
 from tests.scheduling.random_storage import BETA_ZONE, LINGERING, Storage
 from tests.support import objects
-from trimtab.model.nodes import REGION, ZONE
+from trimtab.model.cluster.nodes import REGION, ZONE
 
 PODS_JUDGED = 25
 

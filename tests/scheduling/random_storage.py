@@ -2,7 +2,7 @@
 
 from tests.scheduling.dice import NODE_LABELS
 from tests.support.objects import resource
-from trimtab.model.nodes import HOSTNAME, REGION, ZONE
+from trimtab.model.cluster.nodes import HOSTNAME, REGION, ZONE
 
 STORAGE = "storage.k8s.io/v1"
 DISKS, POOLS = "disks.example.com", "pools.example.com"

@@ -13,7 +13,7 @@ import pytest
 from tests.scheduling.random_clusters import PODS_JUDGED, random_trial
 from tests.scheduling.real_scheduler import real_scheduler
 from trimtab.kube.decode import Decoder
-from trimtab.model.index import cluster_of
+from trimtab.model.cluster.index import cluster_of
 from trimtab.scheduling.layout import Layout
 
 USUAL_CASES = 800

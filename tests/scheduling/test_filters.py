@@ -3,8 +3,8 @@
 import pytest
 
 from tests.scheduling.building import app, fitting, layout_of, near, node, pod, where
-from trimtab.model.nodes import CORDON_TAINT, HOSTNAME, REGION, ZONE, Taint
-from trimtab.model.objects import (
+from trimtab.model.cluster.nodes import CORDON_TAINT, HOSTNAME, REGION, ZONE, Taint
+from trimtab.model.cluster.objects import (
     Claim,
     CsiDriver,
     CsiNode,
@@ -14,8 +14,8 @@ from trimtab.model.objects import (
     Volume,
     VolumeAttachment,
 )
-from trimtab.model.pods import HostPort, Spread, Toleration
-from trimtab.model.selectors import NodeTerm, Requirement, Selector
+from trimtab.model.cluster.pods import HostPort, Spread, Toleration
+from trimtab.model.cluster.selectors import NodeTerm, Requirement, Selector
 
 ALL = "a1 a2 b1 x1"
 TAINTED = node("b1", taints=(Taint("team", "db"),))

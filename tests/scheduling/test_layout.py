@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from tests.scheduling.building import app, fitting, layout_of, near, node, pod, where
 from tests.scheduling.random_clusters import random_trial
 from trimtab.kube.decode import Decoder
-from trimtab.model.index import cluster_of
-from trimtab.model.nodes import HOSTNAME, ZONE, Node, Taint
-from trimtab.model.objects import Claim, Controller, StorageClass, Volume
-from trimtab.model.pods import Pod, Spread, Toleration
+from trimtab.model.cluster.index import cluster_of
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Node, Taint
+from trimtab.model.cluster.objects import Claim, Controller, StorageClass, Volume
+from trimtab.model.cluster.pods import Pod, Spread, Toleration
 from trimtab.scheduling.daemons import daemon_pods
 from trimtab.scheduling.layout import Layout
 

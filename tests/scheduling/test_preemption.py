@@ -9,7 +9,7 @@ from tests.support.api import ALL_PODS
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 from trimtab.kube.decode import Decoder
-from trimtab.model.index import cluster_of
+from trimtab.model.cluster.index import cluster_of
 from trimtab.scheduling.layout import Layout
 
 CLASSES = {"filler": (-100, "PreemptLowerPriority"), "polite": (1000, "Never"), "pushy": (10, "PreemptLowerPriority")}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.plan.dumps import group, replicas, strict_budget
+from tests.support.dumps import group, replicas, strict_budget
 from trimtab.cli.main import main
 
 HEADER = "apiVersion: trimtab.dev/v1alpha1\nkind: Timeline\n"

@@ -7,19 +7,21 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.builders import GPU, listed, node, pod, shape
+from trimtab.model.cluster.eviction import Eviction
+from trimtab.model.cluster.nodes import CORDON_TAINT, ZONE, Taint
+from trimtab.model.cluster.selectors import Selector
 from trimtab.model.errors import KubeError, NoCapacityError, ProviderError
-from trimtab.model.eviction import Eviction
-from trimtab.model.nodes import CORDON_TAINT, ZONE, Taint
 from trimtab.model.policy import NodeCount
-from trimtab.model.selectors import Selector
-from trimtab.simulation.budgets import PodBudget
+from trimtab.simulation.cloud.traits import Stockout, Traits
+from trimtab.simulation.cluster.budgets import PodBudget
+from trimtab.simulation.cluster.workloads import SimulatedWorkload
 from trimtab.simulation.ports import VirtualRuntime
-from trimtab.simulation.traits import Stockout, Traits
-from trimtab.simulation.workloads import Workload
 
 
 def deploy(world, replicas, app="web", *, kind="ReplicaSet", **fields):
-    workload = world.workloads.add(Workload(name=app, shape=shape(app, **fields), replicas=replicas, kind=kind))
+    workload = world.workloads.add(
+        SimulatedWorkload(name=app, shape=shape(app, **fields), replicas=replicas, kind=kind)
+    )
     world.run(10)
     return workload
 

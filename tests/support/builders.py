@@ -4,14 +4,14 @@ from dataclasses import fields as dataclass_fields
 from dataclasses import replace
 from itertools import count
 
+from trimtab.model.cluster.index import cluster_of
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Node
+from trimtab.model.cluster.objects import Controller, DisruptionBudget
+from trimtab.model.cluster.pods import Owner, Pod, PodRules, PodShape
+from trimtab.model.cluster.selectors import Selector
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Instance, NodeGroup, NodeTemplate
-from trimtab.model.index import cluster_of
-from trimtab.model.nodes import HOSTNAME, ZONE, Node
-from trimtab.model.objects import Controller, DisruptionBudget
-from trimtab.model.pods import Owner, Pod, PodRules, PodShape
 from trimtab.model.quantity import CPU, MEMORY, PODS, parse_resources
-from trimtab.model.selectors import Selector
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.plugin.describe import describe

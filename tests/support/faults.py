@@ -8,14 +8,14 @@ from tests.support.builders import listed, pod
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
 from tests.support.unreliable import Unreliable
 from tests.support.zones import TOLERATED_SECONDS, UNREACHABLE, Zones
-from trimtab.control.happenings import RemovalStarted, ScaledUp
-from trimtab.control.ledger import read_state
+from trimtab.control.loop_events import RemovalStarted, ScaledUp
+from trimtab.control.state.store import read_state
+from trimtab.model.cluster.marks import REMOVAL, record_in
+from trimtab.model.cluster.nodes import Taint
 from trimtab.model.groups import InstanceState
-from trimtab.model.marks import REMOVAL, record_in
-from trimtab.model.nodes import Taint
 from trimtab.model.policy import BUDGETED_REASONS, Budget, NodeCount, Reason
+from trimtab.simulation.cloud.traits import Stockout, Traits
 from trimtab.simulation.journal import Verb
-from trimtab.simulation.traits import Stockout, Traits
 
 STORM_SECONDS = 40 * MINUTE
 # Every pod takes one CPU, so that capacity can be counted without packing anything.
@@ -253,22 +253,22 @@ class Storm(Simulation):
         leaving = [name for name, node in cluster.nodes.items() if REMOVAL in node.annotations]
         return len(cluster.unbound) + sum(not pod.rules.daemon for name in leaving for pod in cluster.load(name).pods)
 
-    def happened(self, happening):
-        super().happened(happening)
-        if isinstance(happening, RemovalStarted):
-            self.started[happening.removal.name] = self.clock.now()
-        if not isinstance(happening, ScaledUp):
+    def on_event(self, event):
+        super().on_event(event)
+        if isinstance(event, RemovalStarted):
+            self.started[event.removal.name] = self.clock.now()
+        if not isinstance(event, ScaledUp):
             return
         now = self.clock.now()
-        bought = (happening.new_target - happening.old_target) * SLOTS[happening.group]
-        if happening.reason != "PendingPods":
+        bought = (event.new_target - event.old_target) * SLOTS[event.group]
+        if event.reason != "PendingPods":
             self.replacements.append((now, bought))
             return
         stuck = {m.group for m in self.machines if not self.store.node(m.node) and now > m.started + 2 * MINUTE}
         trusted = [name for name in SLOTS if now > self.upset_until[name] + 2 * PROVISION_SECONDS and name not in stuck]
         spoken_for = sum(slots for at, slots in self.replacements if now < at + PROVISION_SECONDS)
-        coming = sum(map(self.coming, trusted)) - (bought if happening.group in trusted else 0) - spoken_for
-        demand = max(len(happening.pods), self.demand(), *self.recent_demand)
+        coming = sum(map(self.coming, trusted)) - (bought if event.group in trusted else 0) - spoken_for
+        demand = max(len(event.pods), self.demand(), *self.recent_demand)
         self.safety.require(coming < demand, 4, f"bought {bought} slots for {demand} pods, with {coming} on their way")
 
     def check_progress(self):

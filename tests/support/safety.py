@@ -2,11 +2,11 @@
 
 import math
 
-from trimtab.control.happenings import ScaleUpFailed
+from trimtab.control.loop_events import ScaleUpFailed
+from trimtab.model.cluster.marks import DELETION_CANDIDATE, HOLD, REMOVAL, RESERVED, TO_BE_DELETED, has_taint, record_in
+from trimtab.model.cluster.nodes import CORDON_TAINT, Node
 from trimtab.model.groups import InstanceState
-from trimtab.model.marks import DELETION_CANDIDATE, HOLD, REMOVAL, RESERVED, TO_BE_DELETED, has_taint, record_in
-from trimtab.model.nodes import CORDON_TAINT, Node
-from trimtab.simulation.api import STALE_AFTER_SECONDS
+from trimtab.simulation.cluster.api import STALE_AFTER_SECONDS
 from trimtab.simulation.journal import Verb
 
 OWN_TAINTS = {TO_BE_DELETED, DELETION_CANDIDATE, RESERVED, CORDON_TAINT}
@@ -35,9 +35,9 @@ class Safety:
     def decided(self, snapshot, plan, seconds):
         pass
 
-    def happened(self, happening):
-        if isinstance(happening, ScaleUpFailed):
-            self.backoffs[happening.group] = (self.sim.process.number, self.sim.clock.now(), happening.until)
+    def on_event(self, event):
+        if isinstance(event, ScaleUpFailed):
+            self.backoffs[event.group] = (self.sim.process.number, self.sim.clock.now(), event.until)
 
     def check(self, write):
         lost_at = self.sim.processes[write.process].lease.lost_at

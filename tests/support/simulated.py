@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from tests.support.builders import listed, shape
 from tests.support.safety import Safety
-from trimtab.control.happenings import Trouble
-from trimtab.model.marks import HOLD, REMOVAL, RESERVED, TO_BE_DELETED
+from trimtab.control.loop_events import Trouble
+from trimtab.model.cluster.marks import HOLD, REMOVAL, RESERVED, TO_BE_DELETED
+from trimtab.model.cluster.selectors import Selector
 from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy
-from trimtab.model.selectors import Selector
 from trimtab.model.settings import Settings
 from trimtab.plugin import expanders
 from trimtab.plugin.manager import Plugins
-from trimtab.simulation.budgets import PodBudget
+from trimtab.simulation.cluster.budgets import PodBudget
+from trimtab.simulation.cluster.workloads import SimulatedWorkload
 from trimtab.simulation.journal import Verb
 from trimtab.simulation.process import Process
-from trimtab.simulation.workloads import Workload
 from trimtab.simulation.world import World
 
 MINUTE, HOUR = 60, 3600
@@ -40,7 +40,9 @@ class Simulation(World):
 
     def deploy(self, app="web", replicas=1, *, workload=None, **fields):
         """`fields` are those of `shape`, and `workload` holds Workload's."""
-        return self.workloads.add(Workload(name=app, replicas=replicas, shape=shape(app, **fields), **(workload or {})))
+        return self.workloads.add(
+            SimulatedWorkload(name=app, replicas=replicas, shape=shape(app, **fields), **(workload or {}))
+        )
 
     def protect(self, app="web", *, name=None, unavailable=1):
         selector = Selector.of({"app": app})
@@ -61,12 +63,12 @@ class Simulation(World):
     def decided(self, snapshot, plan, seconds):
         self.plan = plan
 
-    def happened(self, happening):
-        assert not (isinstance(happening, Trouble) and happening.source == "internalError"), happening.message
-        self.happenings.append(happening)
+    def on_event(self, event):
+        assert not (isinstance(event, Trouble) and event.source == "internalError"), event.message
+        self.happenings.append(event)
 
     def seen(self, kind):
-        return [happening for happening in self.happenings if isinstance(happening, kind)]
+        return [event for event in self.happenings if isinstance(event, kind)]
 
     def sizes(self):
         """Machines by group."""

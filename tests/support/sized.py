@@ -1,8 +1,8 @@
 """The values that right-sizing reads, with defaults, so that a test shows only what differs."""
 
 from trimtab.model.quantity import parse_resources
-from trimtab.workloads.history import Sample
-from trimtab.workloads.objects import Advice, Bounds, Container, Ref, SizedPod, Vpa
+from trimtab.rightsizing.objects import Advice, Ref, RequestBounds, SizedContainer, SizedPod, Vpa
+from trimtab.rightsizing.usage.history import UsageSample
 
 NOW = 1_767_225_600.0
 HOUR, DAY = 3600, 86400
@@ -14,7 +14,7 @@ def size(cpu=0, memory=0):
 
 
 def container(name="main", *, cpu="100m", memory="200Mi", limits=None, **fields):
-    return Container(name, size(cpu, memory), limits or {}, **fields)
+    return SizedContainer(name, size(cpu, memory), limits or {}, **fields)
 
 
 def pod(name="web-0", *containers, owner=WEB, **fields):
@@ -30,7 +30,7 @@ def pods(count, *containers, **fields):
 def advice(cpu=0, memory=0, *, spread=0.2):
     """With bounds that share away from the target."""
     return Advice(
-        **{r: Bounds(int(n * (1 - spread)), n, int(n * (1 + spread)), n) for r, n in size(cpu, memory).items()}
+        **{r: RequestBounds(int(n * (1 - spread)), n, int(n * (1 + spread)), n) for r, n in size(cpu, memory).items()}
     )
 
 
@@ -40,4 +40,4 @@ def vpa(**fields):
 
 def sample(time=NOW, *, cpu="100m", memory="200Mi", workload=WEB, name="main", uid="web-0"):
     used = size(cpu, memory)
-    return Sample(workload, name, uid, time, used.get("cpu", 0), used.get("memory", 0))
+    return UsageSample(workload, name, uid, time, used.get("cpu", 0), used.get("memory", 0))

@@ -1,6 +1,6 @@
 """Zones that fail, in a simulated world."""
 
-from trimtab.model.nodes import ZONE, Node, Taint
+from trimtab.model.cluster.nodes import ZONE, Node, Taint
 
 # Kubernetes' default toleration of a node that is not ready.
 TOLERATED_SECONDS = 300

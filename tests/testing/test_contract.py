@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from trimtab.plugin import NoCapacityError
-from trimtab.simulation.provider import MemoryProvider
+from trimtab.simulation.cloud.provider import MemoryProvider
 from trimtab.simulation.world import World
 from trimtab.testing import FakeProvider, ProviderContract, a_group
 

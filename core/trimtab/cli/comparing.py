@@ -3,22 +3,24 @@
 from collections.abc import Sequence
 
 from trimtab.cli.deciding import terminal_page
-from trimtab.cli.flag import COUNT, FLAG_WORDS, Flag, one_of
 from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
+from trimtab.config.flag import COUNT, FLAG_WORDS, FlagSpec, one_of
 from trimtab.model.errors import InputError
 from trimtab.model.snapshot import Snapshot
-from trimtab.report.simulation import Comparison, Run, letter
-from trimtab.report.simulation_html import simulation_html
-from trimtab.report.simulation_json import simulation_json
-from trimtab.report.simulation_text import simulation_text
+from trimtab.report.simulation.comparison import Comparison, Run, letter
+from trimtab.report.simulation.html import simulation_html
+from trimtab.report.simulation.json import simulation_json
+from trimtab.report.simulation.text import simulation_text
 from trimtab.simulation.replay import replay
 from trimtab.simulation.timeline import Timeline
 
 FLAGS = (
-    Flag("compare", "Run again with these flags on top, as in --compare='--consolidate'.", FLAG_WORDS, repeats=True),
-    Flag("seed", "Decides boot times and the scheduler's ties. The same seed gives the same result.", COUNT, 0),
-    Flag("output", "The format.", one_of("text", "json", "html"), "text", short="o"),
+    FlagSpec(
+        "compare", "Run again with these flags on top, as in --compare='--consolidate'.", FLAG_WORDS, repeats=True
+    ),
+    FlagSpec("seed", "Decides boot times and the scheduler's ties. The same seed gives the same result.", COUNT, 0),
+    FlagSpec("output", "The format.", one_of("text", "json", "html"), "text", short="o"),
 )
 # As many as the plots have colours for.
 _MOST_RUNS = 6

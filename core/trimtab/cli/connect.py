@@ -11,18 +11,18 @@ from pathlib import Path
 import structlog
 
 from trimtab.cli.options import Options
-from trimtab.control.inventory import NO_GROUPS
-from trimtab.kube.cache import Cache
-from trimtab.kube.client import Client, WriteGuard, connect
-from trimtab.kube.dump import Dump
-from trimtab.kube.files import FileObject, listed_object
-from trimtab.kube.inferred_groups import inferred_groups
-from trimtab.kube.lease import LeaseSettings
-from trimtab.kube.markets import with_markets
-from trimtab.model.cluster import Cluster
+from trimtab.control.state.group_cache import NO_GROUPS
+from trimtab.inputs.dumps.dump import Dump
+from trimtab.inputs.dumps.inferred_groups import inferred_groups
+from trimtab.inputs.dumps.markets import with_markets
+from trimtab.inputs.files.objects import FileObject, listed_object
+from trimtab.kube.api.client import Client, WriteGuard, connect
+from trimtab.kube.api.lease import LeaseSettings
+from trimtab.kube.informers.cache import Cache
+from trimtab.model.cluster.pods import PodShape
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import InputError, KubeError, ProviderError, TrimtabError
 from trimtab.model.groups import Group, NodeGroup
-from trimtab.model.pods import PodShape
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.model.times import format_duration
 from trimtab.plugin.describe import describe

@@ -7,23 +7,23 @@ import sys
 from msgspec.structs import replace
 
 from trimtab.cli import inputs
-from trimtab.cli.flag import PATH, Flag
-from trimtab.cli.flags import NAME
 from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
-from trimtab.cli.unmatched_globs import unmatched_globs
-from trimtab.kube.manifests import read_manifests
-from trimtab.kube.sources import STDIN
-from trimtab.kube.what_if import KINDS_CONSULTED, apply_manifests
+from trimtab.config.flag import PATH, FlagSpec
+from trimtab.config.flags import NAME
+from trimtab.config.unmatched_globs import unmatched_globs
+from trimtab.inputs.files.sources import STDIN
+from trimtab.inputs.manifests.reading import read_manifests
+from trimtab.inputs.manifests.what_if import KINDS_CONSULTED, apply_manifests
 from trimtab.model.errors import InputError
 from trimtab.planning.decide import decide
-from trimtab.report.findings import Addition, Findings
 from trimtab.report.page import Page
+from trimtab.report.plan.findings import Addition, Findings
 
 FLAGS = (
     *inputs.FLAGS,
-    Flag("add", "Manifests to plan for as if they were applied: a file, a folder, or -.", PATH, repeats=True),
-    Flag("add-namespace", "The namespace of the objects in --add that name none.", NAME, "default"),
+    FlagSpec("add", "Manifests to plan for as if they were applied: a file, a folder, or -.", PATH, repeats=True),
+    FlagSpec("add-namespace", "The namespace of the objects in --add that name none.", NAME, "default"),
 )
 _WIDEST_PAGE = 140
 # For a file, a pager or the log of a pull-request check.

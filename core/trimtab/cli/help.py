@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from trimtab.cli.commands import COMMANDS, Command
-from trimtab.cli.flag import Flag, Section
-from trimtab.cli.foreign_flags import IGNORED, REFUSED
+from trimtab.cli.commands.registry import COMMANDS, Command
+from trimtab.config.flag import FlagSpec, Section
+from trimtab.config.foreign_flags import IGNORED, REFUSED
 
 _INDENT = 30
 
@@ -33,25 +33,25 @@ def command_help(program: str, command: Command, sections: Sequence[Section], de
     return "\n\n".join([*parts, textwrap.fill(notes, _width())])
 
 
-def spelling(flag: Flag) -> str:
+def spelling(flag: FlagSpec) -> str:
     names = [f"-{flag.short}"] if flag.short else []
     if flag.name != flag.short:
         names.append(f"--{flag.name}")
     return f"{', '.join(names)} {flag.kind.placeholder}".rstrip()
 
 
-def shown_default(flag: Flag, default: Any) -> str:
+def shown_default(flag: FlagSpec, default: Any) -> str:
     return "" if default is None or default is False or default in ("", ()) or flag.repeats else flag.kind.show(default)
 
 
-def remarks(flag: Flag) -> Iterable[str]:
+def remarks(flag: FlagSpec) -> Iterable[str]:
     if flag.repeats:
         yield "Repeatable."
     if others := [*(f"--{alias}" for alias in flag.aliases), *flag.variables]:
         yield f"Also `{'`, `'.join(others)}`."
 
 
-def _entry(flag: Flag, defaults: Mapping[str, Any]) -> str:
+def _entry(flag: FlagSpec, defaults: Mapping[str, Any]) -> str:
     default = shown_default(flag, defaults.get(flag.name, flag.default))
     words = " ".join([flag.help, *remarks(flag), f"Default: {default}" if default else ""])
     margin = " " * _INDENT

@@ -7,29 +7,31 @@ from dataclasses import dataclass
 import structlog
 from msgspec.structs import replace
 
-from trimtab.cli.flag import PATH, TIME, Flag
-from trimtab.cli.flags import CLUSTER
 from trimtab.cli.options import Options, provider_sections
 from trimtab.cli.progress import progress
-from trimtab.kube.capture import capture_in, captured_snapshot
-from trimtab.kube.dump import Dump
-from trimtab.kube.files import FileObject
-from trimtab.kube.gaps import DUMP_COMMAND, PODS_LEFT_OUT, gaps, pods_were_left_out
-from trimtab.kube.inferred_groups import inferred_groups
-from trimtab.kube.manifest_workloads import WORKLOAD_KINDS
-from trimtab.kube.markets import with_markets
-from trimtab.kube.sources import source_name
+from trimtab.config.flag import PATH, TIME, FlagSpec
+from trimtab.config.flags import CLUSTER
+from trimtab.inputs.dumps.capture import capture_in, captured_snapshot
+from trimtab.inputs.dumps.dump import Dump
+from trimtab.inputs.dumps.gaps import DUMP_COMMAND, PODS_LEFT_OUT, gaps, pods_were_left_out
+from trimtab.inputs.dumps.inferred_groups import inferred_groups
+from trimtab.inputs.dumps.markets import with_markets
+from trimtab.inputs.files.objects import FileObject
+from trimtab.inputs.files.sources import source_name
+from trimtab.inputs.manifests.workloads import WORKLOAD_KINDS
+from trimtab.model.cluster.pods import PodShape
 from trimtab.model.errors import InputError
-from trimtab.model.pods import PodShape
 from trimtab.model.snapshot import History, Snapshot
+from trimtab.model.wording import some_of
 from trimtab.plugin.describe import describe
-from trimtab.report.wording import some_of
 
 log = structlog.get_logger()
 
 FLAGS = (
-    Flag("filename", "A dump or capture: a file, a folder, or - for standard input.", PATH, short="f", repeats=True),
-    Flag("now", "Decide as if at this time. The default is the present, or when a capture was made.", TIME),
+    FlagSpec(
+        "filename", "A dump or capture: a file, a folder, or - for standard input.", PATH, short="f", repeats=True
+    ),
+    FlagSpec("now", "Decide as if at this time. The default is the present, or when a capture was made.", TIME),
 )
 _UNSPLIT = (
     "the manifests select on labels that differ within a capture's inferred groups, so their pods may find no group: "

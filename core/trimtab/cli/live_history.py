@@ -6,11 +6,11 @@ import time
 from msgspec.structs import replace
 
 from trimtab.cli.options import Options
-from trimtab.control.ledger import read_state
-from trimtab.control.misses import minding_misses
-from trimtab.control.site import why_paused
-from trimtab.control.stored_nodes import read_nodes
-from trimtab.kube.lease import LeaseSettings
+from trimtab.control.context import why_paused
+from trimtab.control.state.misses import minding_misses
+from trimtab.control.state.store import read_state
+from trimtab.control.state.stored_nodes import read_nodes
+from trimtab.kube.api.lease import LeaseSettings
 from trimtab.model.errors import KubeError
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.plugin.provider import KubeClient

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 
 from trimtab import __version__
-from trimtab.cli.commands import COMMANDS, Command
-from trimtab.cli.flag import did_you_mean
-from trimtab.cli.flags import DROP_IN_DEFAULTS
+from trimtab.cli.commands.registry import COMMANDS, Command
 from trimtab.cli.help import command_help, overview
+from trimtab.config.flag import did_you_mean
+from trimtab.config.flags import DROP_IN_DEFAULTS
 from trimtab.model.errors import InputError, TrimtabError
 from trimtab.report.text_safety import printable
 

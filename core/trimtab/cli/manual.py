@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
-from trimtab.cli.commands import COMMANDS
-from trimtab.cli.flag import Flag, Section
-from trimtab.cli.flags import DROP_IN_DEFAULTS, SHARED
-from trimtab.cli.foreign_flags import IGNORED, REFUSED
+from trimtab.cli.commands.registry import COMMANDS
 from trimtab.cli.help import remarks, shown_default, spelling
 from trimtab.cli.options import provider_sections
+from trimtab.config.flag import FlagSpec, Section
+from trimtab.config.flags import DROP_IN_DEFAULTS, SHARED
+from trimtab.config.foreign_flags import IGNORED, REFUSED
 from trimtab.plugin.manager import Plugins
 
 _OPENING = """\
@@ -47,19 +47,19 @@ def page(plugins: Plugins) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _table(flags: Iterable[Flag]) -> str:
+def _table(flags: Iterable[FlagSpec]) -> str:
     rows = (_row(f"`{spelling(flag)}`", _default(flag), " ".join([flag.help, *remarks(flag)])) for flag in flags)
     return "\n".join([_row("Flag", "Default", "Notes"), "|-|-|-|", *rows])
 
 
-def _default(flag: Flag) -> str:
+def _default(flag: FlagSpec) -> str:
     usual = f"`{shown}`" if (shown := shown_default(flag, flag.default)) else ""
     if flag.name not in DROP_IN_DEFAULTS:
         return usual
     return f"{usual or 'none'}; as `cluster-autoscaler`, `{flag.kind.show(DROP_IN_DEFAULTS[flag.name])}`"
 
 
-def _by_reason(flags: Sequence[Flag]) -> Iterator[str]:
+def _by_reason(flags: Sequence[FlagSpec]) -> Iterator[str]:
     yield from (_row("Flags", "Why they have no effect"), "|-|-|")
     for why, alike in groupby(flags, key=lambda flag: flag.help):
         yield _row(", ".join(f"`--{flag.name}`" for flag in alike), why)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
-from trimtab.cli.commands import Command
-from trimtab.cli.config import Config, load_config
-from trimtab.cli.flag import SWITCH, TEXT, VARIABLE_PREFIX, Flag, Section, did_you_mean
-from trimtab.cli.flags import CLUSTER, DECISION, DROP_IN_DEFAULTS, SETTING_FLAGS, SHARED
-from trimtab.cli.foreign_flags import IGNORED, REFUSED
-from trimtab.cli.words import Vocabulary
+from trimtab.cli.commands.registry import Command
+from trimtab.config.file import Config, load_config
+from trimtab.config.flag import SWITCH, TEXT, VARIABLE_PREFIX, FlagSpec, Section, did_you_mean
+from trimtab.config.flags import CLUSTER, DECISION, DROP_IN_DEFAULTS, SETTING_FLAGS, SHARED
+from trimtab.config.foreign_flags import IGNORED, REFUSED
+from trimtab.config.words import Vocabulary
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import EMPTY
 from trimtab.model.policy import Consolidation, Policy
@@ -121,7 +121,7 @@ class Options:
             if hint := did_you_mean(name, known, prefix=VARIABLE_PREFIX):
                 yield f"{VARIABLE_PREFIX}{name} sets no flag.{hint}"
 
-    def _foreign(self, section: Section) -> Iterator[Flag]:
+    def _foreign(self, section: Section) -> Iterator[FlagSpec]:
         """Those of a section's flags that were given a value other than their default."""
         for flag in section.flags:
             if self.vocabulary.get(flag.name) is flag and self.given.get(flag.name, flag.default) != flag.default:
@@ -145,7 +145,10 @@ def provider_sections(plugins: Plugins) -> list[Section]:
     return [
         Section(
             f"Provider {factory.name}",
-            [Flag(f.name, f.help, SWITCH if isinstance(f.default, bool) else TEXT, f.default) for f in factory.flags],
+            [
+                FlagSpec(f.name, f.help, SWITCH if isinstance(f.default, bool) else TEXT, f.default)
+                for f in factory.flags
+            ],
         )
         for factory in sorted(plugins.providers(), key=lambda factory: factory.name)
         if factory.flags
@@ -159,13 +162,13 @@ def sections_of(command: Command, load_plugins: Callable[[], Plugins]) -> list[S
     return [Section("Flags", command.own_flags), *shared, *providers, *command.shared[len(shared) :]]
 
 
-def _config_flags(plugins: Plugins) -> Iterator[Flag]:
+def _config_flags(plugins: Plugins) -> Iterator[FlagSpec]:
     """One file serves every command, so it may set any shared flag. But it cannot turn a run into a mere check."""
     for section in (*SHARED, *provider_sections(plugins)):
         yield from (flag for flag in section.flags if flag.name not in ("config", "check"))
 
 
-def _from_environment(flags: Sequence[Flag], environment: Mapping[str, str]) -> dict[str, Any]:
+def _from_environment(flags: Sequence[FlagSpec], environment: Mapping[str, str]) -> dict[str, Any]:
     values = {}
     for flag in flags:
         # Templates often leave a variable set but empty.

@@ -9,7 +9,7 @@ from trimtab.cli.options import Options
 from trimtab.cli.reloading import ConfigReloader
 from trimtab.control.outputs.event_sink import EventSink, Subject
 from trimtab.control.outputs.events import Events
-from trimtab.control.outputs.health import Health
+from trimtab.control.outputs.health import Liveness
 from trimtab.control.outputs.lower_bound import LowerBound
 from trimtab.control.outputs.metrics import Metrics
 from trimtab.control.outputs.server import Server
@@ -27,7 +27,7 @@ class Outputs:
     def __init__(self, options: Options, config: ConfigReloader) -> None:
         self._options = options
         self._settings = config.settings
-        self._health = Health(
+        self._health = Liveness(
             max_inactivity=options["max-inactivity"],
             max_failing_time=options["max-failing-time"],
             max_startup_time=options["max-startup-time"],

@@ -10,31 +10,31 @@ from trimtab.cli.recommend_sources import (
     survey_cluster,
     survey_files,
 )
-from trimtab.cli.usage_csv import UsageFile
-from trimtab.control.rightsizing import usage
-from trimtab.control.rightsizing.templates import patch_for
-from trimtab.kube.gaps import DUMP_COMMAND
+from trimtab.inputs.dumps.gaps import DUMP_COMMAND
 from trimtab.model.errors import InputError, TrimtabError
+from trimtab.model.wording import some_of
 from trimtab.planning.decide import decide
-from trimtab.report.advice import Findings
-from trimtab.report.wording import some_of
-from trimtab.workloads.garbage import collect_garbage
-from trimtab.workloads.history import UsageHistory
-from trimtab.workloads.inventory import Inventory
-from trimtab.workloads.offers import Offers
-from trimtab.workloads.recommender import recommend
-from trimtab.workloads.review import reviews, vpas_for_all
-from trimtab.workloads.savings import savings, without_pacing
-from trimtab.workloads.strategies import Strategy
+from trimtab.report.advice import AdviceFindings
+from trimtab.rightsizing.advice.offers import Offers
+from trimtab.rightsizing.advice.recommender import recommend
+from trimtab.rightsizing.advice.review import reviews, vpas_for_all
+from trimtab.rightsizing.advice.savings import savings, without_pacing
+from trimtab.rightsizing.index import WorkloadIndex
+from trimtab.rightsizing.sources import metrics_api as usage
+from trimtab.rightsizing.sources.templates import patch_for
+from trimtab.rightsizing.sources.usage_csv import UsageFile
+from trimtab.rightsizing.usage.garbage import collect_garbage
+from trimtab.rightsizing.usage.history import UsageHistory
+from trimtab.rightsizing.usage.strategies import Strategy
 
 
-def cluster_findings(options: Options, file: UsageFile | None, strategy: Strategy) -> Findings:
+def cluster_findings(options: Options, file: UsageFile | None, strategy: Strategy) -> AdviceFindings:
     settings, prometheus = without_pacing(options.settings), rightsizing.prometheus(options)
     expanders = options.plugins.expanders(settings.expander)
     with progress("Reading the cluster"):
         survey = survey_files(options) if options["filename"] else survey_cluster(options)
     snapshot, now = survey.seen.snapshot, survey.seen.now
-    inventory = Inventory(survey.objects, quotas_known=survey.quotas_known)
+    inventory = WorkloadIndex(survey.objects, quotas_known=survey.quotas_known)
     vpas = vpas_for_all(inventory)
     workloads = [vpa.target for vpa in vpas]
 
@@ -69,4 +69,4 @@ def cluster_findings(options: Options, file: UsageFile | None, strategy: Strateg
         *survey.assumptions,
         *(each.replace(DUMP_COMMAND, FULL_DUMP_COMMAND) for each in baseline.assumptions),
     ]
-    return Findings(found, saved, list(filter(None, patches)), assumptions)
+    return AdviceFindings(found, saved, list(filter(None, patches)), assumptions)

@@ -9,23 +9,23 @@ from typing import TypeVar
 from trimtab.cli import inputs
 from trimtab.cli.connect import connected
 from trimtab.cli.options import Options
-from trimtab.cli.usage_csv import UsageFile, is_in_another_unit
-from trimtab.control.rightsizing import checkpoints
-from trimtab.control.rightsizing.access import hpa_version, listing, read_metrics
-from trimtab.control.rightsizing.kinds import QUOTAS, VPA_API, Kind, kinds
-from trimtab.kube.capture import capture_in
-from trimtab.kube.client import Client
+from trimtab.inputs.dumps.capture import capture_in
+from trimtab.inputs.dumps.dump import Dump, field_error
+from trimtab.inputs.dumps.gaps import DUMP_COMMAND
+from trimtab.inputs.files.objects import FileObject
+from trimtab.kube.api.client import Client
 from trimtab.kube.decode.wire import RawJson
-from trimtab.kube.dump import Dump, field_error
-from trimtab.kube.files import FileObject
-from trimtab.kube.gaps import DUMP_COMMAND
 from trimtab.model.errors import InputError, KubeError
 from trimtab.model.quantity import MEMORY
-from trimtab.report.wording import some_of
-from trimtab.workloads.history import UsageHistory
-from trimtab.workloads.hpa import HPA_VERSIONS
-from trimtab.workloads.inventory import Inventory, WorkloadObject
-from trimtab.workloads.objects import Ref, SizedPod, Workload
+from trimtab.model.wording import some_of
+from trimtab.rightsizing.hpa import HPA_VERSIONS
+from trimtab.rightsizing.index import WorkloadIndex, WorkloadObject
+from trimtab.rightsizing.objects import Ref, SizedPod, Workload
+from trimtab.rightsizing.sources import checkpoints
+from trimtab.rightsizing.sources.access import hpa_version, listing, read_metrics
+from trimtab.rightsizing.sources.kinds import QUOTAS, VPA_API, ObjectKind, kinds
+from trimtab.rightsizing.sources.usage_csv import UsageFile, is_in_another_unit
+from trimtab.rightsizing.usage.history import UsageHistory
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Survey:
     quotas_known: bool = True
     assumptions: list[str] = field(default_factory=list)
 
-    def add(self, kind: Kind, raw: RawJson) -> None:
+    def add(self, kind: ObjectKind, raw: RawJson) -> None:
         """Raises ValueError."""
         obj = kind.decode(raw)
         self.objects.append(obj)
@@ -98,7 +98,7 @@ def survey_cluster(options: Options) -> Survey:
     return survey
 
 
-def _items(client: Client, kind: Kind) -> Iterable[RawJson]:
+def _items(client: Client, kind: ObjectKind) -> Iterable[RawJson]:
     try:
         with listing(kind.resource, "list"):
             yield from client.items(kind.resource.path())
@@ -114,7 +114,7 @@ def _decoded(obj: FileObject, decode: Callable[[RawJson], T]) -> T:
         raise field_error(obj, error) from None
 
 
-def restore_checkpoints(survey: Survey, inventory: Inventory, history: UsageHistory) -> None:
+def restore_checkpoints(survey: Survey, inventory: WorkloadIndex, history: UsageHistory) -> None:
     targets = {vpa.key: vpa.target for vpa in inventory.vpas}
     for stored in survey.saved:
         if stored.vpa_key in targets:
@@ -125,7 +125,7 @@ def restore_checkpoints(survey: Survey, inventory: Inventory, history: UsageHist
 
 
 def replay_series(
-    file: UsageFile, workloads: Iterable[Ref], survey: Survey, inventory: Inventory, history: UsageHistory
+    file: UsageFile, workloads: Iterable[Ref], survey: Survey, inventory: WorkloadIndex, history: UsageHistory
 ) -> None:
     """A series is named NAMESPACE/KIND/NAME/CONTAINER. The kind and the container may be left out if that is clear."""
     meanings: dict[str, set[tuple[Ref, str]]] = defaultdict(set)

@@ -3,23 +3,23 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trimtab.cli.flag import PATH, SWITCH, Flag, Kind, duration, one_of, text
 from trimtab.cli.options import Options
+from trimtab.config.flag import PATH, SWITCH, FlagSpec, FlagType, duration, one_of, text
 from trimtab.control.ports import LeasePort
 from trimtab.model.errors import InputError
 from trimtab.model.times import format_duration
 
 if TYPE_CHECKING:
-    from trimtab.control.rightsizing.prometheus import Prometheus
-    from trimtab.control.rightsizing.service import Rightsizer
-    from trimtab.control.rightsizing.settings import RightsizingSettings
-    from trimtab.kube.client import Client
+    from trimtab.kube.api.client import Client
+    from trimtab.rightsizing.controllers.service import Rightsizer
+    from trimtab.rightsizing.controllers.settings import RightsizingSettings
+    from trimtab.rightsizing.sources.prometheus import Prometheus
 
 _MAX_WINDOW = 400 * 86400
 
 
 def _address(typed: str) -> str:
-    from trimtab.control.rightsizing.prometheus import checked_address
+    from trimtab.rightsizing.sources.prometheus import checked_address
 
     return checked_address(typed)
 
@@ -33,36 +33,41 @@ def _window(typed: str) -> float:
 
 # `trimtab recommend` takes these too.
 ADVICE_FLAGS = (
-    Flag(
+    FlagSpec(
         "recommender-strategy",
         "How usage becomes a request: by weighing reserving against falling short, or by VPA's percentiles.",
         one_of("cost", "vpa"),
         "cost",
         aliases=("strategy",),
     ),
-    Flag(
+    FlagSpec(
         "history-window",
         "How far back usage is loaded, and how long history is kept after its last sample.",
-        Kind("DURATION", _window, format_duration),
+        FlagType("DURATION", _window, format_duration),
         8 * 86400,
     ),
-    Flag("prometheus-address", "A Prometheus to load past usage from.", Kind("URL", _address), aliases=("prometheus",)),
-    Flag("prometheus-bearer-token-file", "A file that holds the token for that Prometheus.", PATH),
+    FlagSpec(
+        "prometheus-address",
+        "A Prometheus to load past usage from.",
+        FlagType("URL", _address),
+        aliases=("prometheus",),
+    ),
+    FlagSpec("prometheus-bearer-token-file", "A file that holds the token for that Prometheus.", PATH),
 )
 
 FLAGS = (
-    Flag("vpa-recommender", "Write recommendations to VerticalPodAutoscaler objects.", SWITCH),
-    Flag("vpa-updater", "Resize pods as their VerticalPodAutoscaler recommends.", SWITCH),
-    Flag("scaling-policies", "Keep an HPA for each ScalingPolicy object.", SWITCH),
-    Flag("recommender-name", "Serve the VPA objects that name this recommender.", text("NAME"), "default"),
-    Flag("recommender-interval", "How often usage is sampled, and advice given and applied.", duration(1), 60),
-    Flag("vpa-namespace", "Where VPA's admission webhook runs, if it does.", text("NAME"), "kube-system"),
+    FlagSpec("vpa-recommender", "Write recommendations to VerticalPodAutoscaler objects.", SWITCH),
+    FlagSpec("vpa-updater", "Resize pods as their VerticalPodAutoscaler recommends.", SWITCH),
+    FlagSpec("scaling-policies", "Keep an HPA for each ScalingPolicy object.", SWITCH),
+    FlagSpec("recommender-name", "Serve the VPA objects that name this recommender.", text("NAME"), "default"),
+    FlagSpec("recommender-interval", "How often usage is sampled, and advice given and applied.", duration(1), 60),
+    FlagSpec("vpa-namespace", "Where VPA's admission webhook runs, if it does.", text("NAME"), "kube-system"),
     *ADVICE_FLAGS,
 )
 
 
 def prometheus(options: Options) -> "Prometheus | None":
-    from trimtab.control.rightsizing.prometheus import Prometheus
+    from trimtab.rightsizing.sources.prometheus import Prometheus
 
     address, token_file = options["prometheus-address"], options["prometheus-bearer-token-file"]
     if token_file and not Path(token_file).is_file():
@@ -74,8 +79,8 @@ def configure(options: Options) -> "RightsizingSettings | None":
     """None unless a flag asks for one of the controllers. Needs no network. Raises InputError."""
     if not (options["vpa-recommender"] or options["vpa-updater"] or options["scaling-policies"]):
         return None
-    from trimtab.control.rightsizing.settings import RightsizingSettings
-    from trimtab.workloads.strategies import STRATEGIES
+    from trimtab.rightsizing.controllers.settings import RightsizingSettings
+    from trimtab.rightsizing.usage.strategies import STRATEGIES
 
     return RightsizingSettings(
         recommender=options["vpa-recommender"],
@@ -91,6 +96,6 @@ def configure(options: Options) -> "RightsizingSettings | None":
 
 
 def start(settings: "RightsizingSettings", client: "Client", lease: LeasePort, *, dry_run: bool) -> "Rightsizer":
-    from trimtab.control.rightsizing.service import Rightsizer
+    from trimtab.rightsizing.controllers.service import Rightsizer
 
     return Rightsizer(settings, client, lease, dry_run=dry_run)

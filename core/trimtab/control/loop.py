@@ -7,39 +7,37 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from trimtab.control.arrivals import Arrivals
-from trimtab.control.happenings import Trouble
-from trimtab.control.inventory import Inventory
-from trimtab.control.janitor import Janitor
-from trimtab.control.launching import Launcher
-from trimtab.control.learning import learn_nodes
-from trimtab.control.ledger import Ledger
-from trimtab.control.memory import Memory
-from trimtab.control.misses import Misses
+from trimtab.control.context import LeaseLostError, LoopContext
+from trimtab.control.disruption.janitor import Janitor
+from trimtab.control.disruption.removing import Remover
+from trimtab.control.disruption.searching import Searcher
+from trimtab.control.loop_events import Trouble
 from trimtab.control.pacing import Pacer
 from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime
-from trimtab.control.removing import Remover
-from trimtab.control.searching import Searcher
-from trimtab.control.site import LeaseLostError, Site
-from trimtab.control.steering import Steering
+from trimtab.control.provisioning.arrivals import Arrivals
+from trimtab.control.provisioning.launching import Launcher
+from trimtab.control.provisioning.steering import Steering
+from trimtab.control.state.group_cache import GroupCache
+from trimtab.control.state.learning import learn_nodes
+from trimtab.control.state.misses import Misses
+from trimtab.control.state.store import StateStore
+from trimtab.control.state.timers import TimerTracker
+from trimtab.model.cluster.pods import Pod
 from trimtab.model.errors import KubeError
 from trimtab.model.expanders import Expander
 from trimtab.model.groups import Group, NodeGroup
 from trimtab.model.plan import Plan
-from trimtab.model.pods import Pod
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.planning.decide import decide
 from trimtab.plugin.provider import Provider
-
-__all__ = ["Controller", "LeaseLostError"]
 
 # Changes are taken in together, at most this often.
 _TICK_SECONDS = 0.02
 _SHUTDOWN_SECONDS = 10
 
 
-class Controller:
+class Autoscaler:
     """Start it once the caches have synced and the lease is held. With `dry_run` it decides, and does nothing."""
 
     def __init__(
@@ -55,51 +53,53 @@ class Controller:
         observers: Sequence[Observer],
         dry_run: bool = False,
     ) -> None:
-        self._site = site = Site(cluster, lease, runtime, settings, observers)
+        self._context = context = LoopContext(cluster, lease, runtime, settings, observers)
         self._expanders, self._dry_run = expanders, dry_run
-        self._ledger = ledger = Ledger(site)
-        self._inventory = inventory = Inventory(site, provider, describe, Misses(site, ledger))
-        self._memory = Memory(site, ledger)
-        self._launcher = Launcher(site, inventory, ledger)
-        self._arrivals = Arrivals(site, inventory, self._launcher)
-        self._steering = Steering(site, self._arrivals)
-        self._remover = Remover(site, inventory, ledger, self._launcher, self._arrivals, self._memory, self._snapshot)
-        self._janitor = Janitor(site, inventory, self._steering, self._remover, self._memory)
-        self._searcher = Searcher(site, self._memory, self._remover, expanders)
+        self._store = store = StateStore(context)
+        self._group_cache = group_cache = GroupCache(context, provider, describe, Misses(context, store))
+        self._memory = TimerTracker(context, store)
+        self._launcher = Launcher(context, group_cache, store)
+        self._arrivals = Arrivals(context, group_cache, self._launcher)
+        self._steering = Steering(context, self._arrivals)
+        self._remover = Remover(
+            context, group_cache, store, self._launcher, self._arrivals, self._memory, self._snapshot
+        )
+        self._janitor = Janitor(context, group_cache, self._steering, self._remover, self._memory)
+        self._searcher = Searcher(context, self._memory, self._remover, expanders)
         self._pacer = Pacer()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._change_noted = self._deciding = self._stopping = False
         self._next_scan = 0.0
 
     async def run(self) -> None:
-        site, self._loop = self._site, asyncio.get_running_loop()
-        site.cluster.subscribe(self._cluster_changed)
-        site.spawn(self._inventory.keep_listing())
+        context, self._loop = self._context, asyncio.get_running_loop()
+        context.cluster.subscribe(self._cluster_changed)
+        context.spawn(self._group_cache.keep_listing())
         try:
             while not self._stopping:
-                if not (self._dry_run or site.lease.held()):
+                if not (self._dry_run or context.lease.held()):
                     raise LeaseLostError
-                await site.change(self._tick())
+                await context.change(self._tick())
                 await asyncio.sleep(0)
         finally:
             self._loop = None
-            site.cancel_work()
+            context.cancel_work()
         if not self._dry_run:
             with contextlib.suppress(TimeoutError, LeaseLostError, KubeError):
                 async with asyncio.timeout(_SHUTDOWN_SECONDS):
-                    await site.settle(_SHUTDOWN_SECONDS / 2)
+                    await context.settle(_SHUTDOWN_SECONDS / 2)
                     await self._janitor.lift_all()
-                    await self._ledger.save()
+                    await self._store.save()
 
     def stop(self) -> None:
         """Have `run` undo the work in progress and return."""
         self._stopping = True
-        self._site.wake()
+        self._context.wake()
 
     def provider_changed(self) -> None:
         """May be called from any thread."""
         if loop := self._loop:
-            loop.call_soon_threadsafe(self._inventory.want_listing)
+            loop.call_soon_threadsafe(self._group_cache.want_listing)
 
     def _cluster_changed(self) -> None:
         if (loop := self._loop) and not self._change_noted:
@@ -108,16 +108,16 @@ class Controller:
 
     def _take_in_change(self) -> None:
         self._change_noted = False
-        self._site.wake()
+        self._context.wake()
 
     def _tick(self) -> float:
         """The quick work that follows any change. Returns when to look again, should nothing change."""
-        site = self._site
-        view, now = site.cluster.view(), site.now()
+        context = self._context
+        view, now = context.cluster.view(), context.now()
         self._memory.watch(view)
         self._pacer.watch(view, now)
-        wake_at = now + site.settings.scan_interval
-        if not self._inventory.has_listed:
+        wake_at = now + context.settings.scan_interval
+        if not self._group_cache.has_listed:
             return wake_at
         if not self._dry_run:
             self._arrivals.follow(view)
@@ -127,67 +127,67 @@ class Controller:
             return wake_at
         settling = self._steering.settling
         # A scan gives way to a batch that is still filling, and for a while to a release.
-        scan = math.inf if self._pacer.batching else self._next_scan + settling * site.settings.scan_interval
-        due = min(self._pacer.due(urgent=site.urgent, settling=settling), scan)
+        scan = math.inf if self._pacer.batching else self._next_scan + settling * context.settings.scan_interval
+        due = min(self._pacer.due(urgent=context.urgent, settling=settling), scan)
         if now < due:
             return min(wake_at, due, self._searcher.step())
-        self._deciding, site.urgent = True, False
+        self._deciding, context.urgent = True, False
         self._pacer.starting()
-        site.spawn(self._decide())
+        context.spawn(self._decide())
         return wake_at
 
     def _snapshot(self) -> Snapshot:
-        view, groups, state = self._site.cluster.view(), self._inventory.groups(), self._ledger.state
+        view, groups, state = self._context.cluster.view(), self._group_cache.groups(), self._store.state
         self._memory.watch(view)
         self._memory.match(groups, view.nodes)
         history = History(
             timers=self._memory.timers(),
             backoffs=dict(state.backoffs),
             learned_sizes=dict(state.learned_sizes),
-            learned_nodes=self._ledger.nodes,
+            learned_nodes=self._store.nodes,
             disruptions=tuple(state.disruptions),
             joined_groups=dict(state.joined_groups),
             requests=dict(state.requests),
             reservations=self._arrivals.reservations(),
             departing=dict(self._remover.departing),
             abandoned_pods=self._arrivals.abandoned(view),
-            removals_stopped=self._site.removals_stopped(),
-            listing_problem=self._inventory.problem,
+            removals_stopped=self._context.removals_stopped(),
+            listing_problem=self._group_cache.problem,
             steering=self._steering.is_on,
             consolidation_stopped=self._memory.consolidation_stopped(),
         )
         return Snapshot(cluster=view, groups=groups, history=history)
 
     async def _decide(self) -> None:
-        site = self._site
-        settings, now = site.settings, site.now()
+        context = self._context
+        settings, now = context.settings, context.now()
         try:
             snapshot = self._snapshot()
             plan = self._pacer.stands(snapshot, settings, now)
             if plan is None:
                 # A dry run has no scale-up to keep quick, so it shows the whole plan.
-                plan = await site.runtime.call(
+                plan = await context.runtime.call(
                     partial(decide, search=self._dry_run), snapshot, settings, now, self._expanders
                 )
-                self._pacer.decided(snapshot, settings, plan, site.now())
-            for observer in site.observers:
-                observer.decided(snapshot, self._searcher.completed(plan), site.now() - now)
+                self._pacer.decided(snapshot, settings, plan, context.now())
+            for observer in context.observers:
+                observer.decided(snapshot, self._searcher.completed(plan), context.now() - now)
             self._memory.note_plan(plan)
-            self._ledger.nodes = learn_nodes(self._ledger.nodes, snapshot, plan)
+            self._store.nodes = learn_nodes(self._store.nodes, snapshot, plan)
             if not self._dry_run:
                 self._act(snapshot, plan)
         except Exception:
             await asyncio.sleep(settings.scan_interval)  # Or the same fault would repeat at full speed.
             raise
         finally:
-            self._deciding, self._next_scan = False, site.now() + settings.scan_interval
-            site.wake()
+            self._deciding, self._next_scan = False, context.now() + settings.scan_interval
+            context.wake()
 
     def _act(self, snapshot: Snapshot, plan: Plan) -> None:
-        site = self._site
+        context = self._context
         if self._remover.departing.keys() - snapshot.history.departing.keys():
             # A search has started removals meanwhile, so this plan's budgets and limits are out of date.
-            site.urgent = True
+            context.urgent = True
             return
         self._arrivals.adopt(snapshot, plan)
         pods: dict[str, list[Pod]] = defaultdict(list)
@@ -204,12 +204,12 @@ class Controller:
         if plan.steps and not self._searcher.running:
             self._remover.start(plan.steps)
         self._searcher.note_plan(plan)
-        self._janitor.sync_soft_taints(site.cluster.view(), plan)
-        if self._ledger.unsaved:
-            site.spawn(self._save())
+        self._janitor.sync_soft_taints(context.cluster.view(), plan)
+        if self._store.unsaved:
+            context.spawn(self._save())
 
     async def _save(self) -> None:
         try:
-            await self._ledger.save()
+            await self._store.save()
         except KubeError as error:
-            self._site.report(Trouble(source="apiCallError", message=f"could not store state on the Lease: {error}"))
+            self._context.report(Trouble(source="apiCallError", message=f"could not store state on the Lease: {error}"))

@@ -2,7 +2,7 @@
 
 import math
 
-from trimtab.model.cluster import Cluster
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import ParamSpec, Protocol, TypeVar
 
-from trimtab.control.happenings import Happening
-from trimtab.model.cluster import Cluster
-from trimtab.model.eviction import Eviction
-from trimtab.model.nodes import Marks, Node
+from trimtab.control.loop_events import LoopEvent
+from trimtab.model.cluster.eviction import Eviction
+from trimtab.model.cluster.nodes import Marks, Node
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan
-from trimtab.model.pods import Pod
 from trimtab.model.snapshot import Snapshot
 
 P = ParamSpec("P")
@@ -74,4 +74,4 @@ class Observer(Protocol):
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         """Called at least once a scan interval, with the same plan again if it still stands."""
 
-    def happened(self, happening: Happening) -> None: ...
+    def on_event(self, event: LoopEvent) -> None: ...

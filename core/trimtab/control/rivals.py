@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import structlog
 
-from trimtab.control.happenings import Happening
-from trimtab.kube.client import Client
-from trimtab.kube.leaders import Leader, Leaders
-from trimtab.kube.lease import LeaseSettings
+from trimtab.control.loop_events import LoopEvent
+from trimtab.kube.api.client import Client
+from trimtab.kube.api.leaders import Leader, Leaders
+from trimtab.kube.api.lease import LeaseSettings
 from trimtab.model.errors import KubeError, TrimtabError
 from trimtab.model.groups import NodeGroup
 from trimtab.model.plan import Plan
@@ -37,7 +37,7 @@ class Rivals:
         """From now on the loop says which groups are ours, and it alone calls the provider."""
         self._ours, self._list_at = set(plan.groups), float("inf")
 
-    def happened(self, happening: Happening) -> None:
+    def on_event(self, event: LoopEvent) -> None:
         pass
 
     def wait_until_none(self) -> None:

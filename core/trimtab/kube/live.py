@@ -10,17 +10,17 @@ from typing import TypeVar
 
 import msgspec
 
-from trimtab.kube.api_resources import UNFINISHED
-from trimtab.kube.cache import Cache
-from trimtab.kube.client import Client, Json
+from trimtab.kube.api.client import Client, Json
+from trimtab.kube.api.pacing import backoff
+from trimtab.kube.api.resources import UNFINISHED
 from trimtab.kube.decode import Decoder, nodes
 from trimtab.kube.decode.unreadable import unreadable_pod
-from trimtab.kube.pacing import backoff
-from trimtab.model.cluster import Cluster
+from trimtab.kube.informers.cache import Cache
+from trimtab.model.cluster.eviction import Eviction
+from trimtab.model.cluster.nodes import Marks, Node, Taint
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import KubeError
-from trimtab.model.eviction import Eviction
-from trimtab.model.nodes import Marks, Node, Taint
-from trimtab.model.pods import Pod
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from trimtab.model.catalog import InstanceType
+from trimtab.model.cluster.nodes import Node, Taint
+from trimtab.model.cluster.selectors import Labels
 from trimtab.model.frozen import EMPTY
-from trimtab.model.nodes import Node, Taint
 from trimtab.model.quantity import Resources
-from trimtab.model.selectors import Labels
 
 
 class InstanceState(StrEnum):

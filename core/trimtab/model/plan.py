@@ -6,9 +6,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from trimtab.model.cluster.nodes import Node
+from trimtab.model.cluster.pods import Pod
 from trimtab.model.frozen import EMPTY
-from trimtab.model.nodes import Node
-from trimtab.model.pods import Pod
 from trimtab.model.policy import Reason
 from trimtab.model.snapshot import Backoff, LearnedNode, Reservation
 
@@ -37,7 +37,7 @@ class Removal(Struct, frozen=True, kw_only=True):
     hourly_price: float = 0.0
     # Its price, less its share of the replacements' price.
     hourly_saving: float = 0.0
-    # See planning/disruption_cost.py. Cheaper nodes go first.
+    # See planning/disruption/cost.py. Cheaper nodes go first.
     disruption_cost: float = 0.0
     # The pods that must go elsewhere.
     pods: tuple[Pod, ...] = ()

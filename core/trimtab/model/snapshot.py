@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from trimtab.model.cluster import Cluster
+from trimtab.model.cluster.nodes import Storage, Taint
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import EMPTY
 from trimtab.model.groups import Group
-from trimtab.model.nodes import Storage, Taint
-from trimtab.model.pods import Pod
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import Resources
 

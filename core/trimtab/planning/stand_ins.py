@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster import Cluster
+from trimtab.model.cluster.nodes import ZONE, Node
+from trimtab.model.cluster.objects import Controller
+from trimtab.model.cluster.pods import Pod, PodShape
+from trimtab.model.cluster.selectors import NodeTerm, Requirement
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.nodes import ZONE, Node
-from trimtab.model.objects import Controller
-from trimtab.model.pods import Pod, PodShape
 from trimtab.model.quantity import CPU, GIB, MEMORY, describe
-from trimtab.model.selectors import NodeTerm, Requirement
 
 # For a container that has neither a request nor a limit.
 _LEAST = {CPU: 100, MEMORY: GIB // 4}

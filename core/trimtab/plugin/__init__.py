@@ -1,6 +1,7 @@
 """All that a plugin may import."""
 
 from trimtab.model.catalog import Catalog, InstanceType
+from trimtab.model.cluster.nodes import Taint
 from trimtab.model.errors import (
     DeniedError,
     GoneError,
@@ -12,7 +13,6 @@ from trimtab.model.errors import (
 )
 from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
 from trimtab.model.groups import GroupOptions, Instance, InstanceState, LaunchFailure, NodeGroup, NodeTemplate
-from trimtab.model.nodes import Taint
 from trimtab.model.quantity import parse_resources
 from trimtab.model.times import parse_duration
 from trimtab.plugin.hookspecs import hookimpl

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from trimtab.model.catalog import InstanceType
+from trimtab.model.cluster.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import Group, NodeGroup
-from trimtab.model.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
 from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 from trimtab.model.settings import Settings
 from trimtab.plugin.manager import PluginError, Plugins

@@ -6,15 +6,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from trimtab.model.quantity import CPU, GIB, MEMORY, MIB, Resources
+from trimtab.model.wording import counted, hourly, monthly, sentence, some_of
 from trimtab.report.page import Cell, Page
-from trimtab.report.wording import counted, hourly, monthly, sentence, some_of
-from trimtab.workloads.objects import RESOURCES
-from trimtab.workloads.review import Line, Review
-from trimtab.workloads.savings import Bill, Savings
+from trimtab.rightsizing.advice.review import Line, Review
+from trimtab.rightsizing.advice.savings import Bill, Savings
+from trimtab.rightsizing.objects import RESOURCES
 
 
 @dataclass(frozen=True)
-class Findings:
+class AdviceFindings:
     reviews: Sequence[Review]
     # None without node groups to plan for.
     savings: Savings | None = None
@@ -22,7 +22,7 @@ class Findings:
     assumptions: Sequence[str] = ()
 
 
-def advice_json(findings: Findings) -> dict[str, Any]:
+def advice_json(findings: AdviceFindings) -> dict[str, Any]:
     return {
         "version": 1,
         "advice": [
@@ -58,7 +58,7 @@ def _amounts_json(amounts: Resources) -> dict[str, float | None]:
     return {"cpuCores": amounts[CPU] / 1000 if CPU in amounts else None, "memoryBytes": amounts.get(MEMORY)}
 
 
-def advice_text(findings: Findings, page: Page) -> str:
+def advice_text(findings: AdviceFindings, page: Page) -> str:
     _requests(findings.reviews, page)
     if findings.savings:
         _savings(findings.savings, page)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from trimtab.model.wording import sentence
 from trimtab.report.page import Page
-from trimtab.report.wording import sentence
 
 _MOST = 20
 _ENDS_IN_COMMAND = re.compile(r"(.*) `(kubectl [^`]+)`")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from trimtab.model.quantity import GIB
+from trimtab.model.wording import counted
 from trimtab.report.page import Cell, Page
-from trimtab.report.wording import counted
-from trimtab.workloads.backtest import Score
+from trimtab.rightsizing.usage.backtest import Score
 
 
 def backtest_json(score: Score) -> dict[str, Any]:

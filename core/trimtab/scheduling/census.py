@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from trimtab.model.cluster import Cluster
-from trimtab.model.pods import Pod, PodShape, PodTerm
-from trimtab.model.selectors import Requirement, Selector
+from trimtab.model.cluster.pods import Pod, PodShape, PodTerm
+from trimtab.model.cluster.selectors import Requirement, Selector
+from trimtab.model.cluster.view import Cluster
 from trimtab.scheduling.table import Integers
 
 Label = tuple[str, str]

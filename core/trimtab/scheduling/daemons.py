@@ -6,11 +6,11 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster import Cluster
+from trimtab.model.cluster.nodes import Node
+from trimtab.model.cluster.objects import Controller
+from trimtab.model.cluster.pods import Owner, Pod, PodRules
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.nodes import Node
-from trimtab.model.objects import Controller
-from trimtab.model.pods import Owner, Pod, PodRules
 from trimtab.model.quantity import PODS, Resources, describe
 from trimtab.scheduling.node_filter import why_unsuited
 

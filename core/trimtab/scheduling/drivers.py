@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from trimtab.model.cluster import Cluster
-from trimtab.model.nodes import Node
+from trimtab.model.cluster.nodes import Node
+from trimtab.model.cluster.view import Cluster
 from trimtab.scheduling.table import NodeTable, Verdict
 
 

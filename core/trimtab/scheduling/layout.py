@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from trimtab.model.cluster import Cluster
-from trimtab.model.nodes import Node
-from trimtab.model.pods import HostPort, Pod, PodShape
+from trimtab.model.cluster.nodes import Node
+from trimtab.model.cluster.pods import HostPort, Pod, PodShape
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.quantity import PODS, describe
 from trimtab.scheduling.census import Census
 from trimtab.scheduling.drivers import Drivers

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from trimtab.model.nodes import CORDON_TAINT, Node, Taint
-from trimtab.model.pods import PodShape, Toleration
-from trimtab.model.selectors import NodeTerm, Selector
+from trimtab.model.cluster.nodes import CORDON_TAINT, Node, Taint
+from trimtab.model.cluster.pods import PodShape, Toleration
+from trimtab.model.cluster.selectors import NodeTerm, Selector
 from trimtab.scheduling.table import Mask, NodeTable, is_well_formed
 
 

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property, partial
 
-from trimtab.model.cluster import Cluster
-from trimtab.model.pods import Pod
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.view import Cluster
 from trimtab.scheduling.table import NodeTable, Verdict
 
 

@@ -6,8 +6,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from trimtab.model.nodes import Node
-from trimtab.model.selectors import NodeTerm, Requirement
+from trimtab.model.cluster.nodes import Node
+from trimtab.model.cluster.selectors import NodeTerm, Requirement
 
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.int64]

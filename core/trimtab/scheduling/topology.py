@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from trimtab.model.cluster import Cluster
-from trimtab.model.pods import PodShape, PodTerm, Spread
+from trimtab.model.cluster.pods import PodShape, PodTerm, Spread
+from trimtab.model.cluster.view import Cluster
 from trimtab.scheduling.census import Census, selects
 from trimtab.scheduling.node_filter import selected, tolerated
 from trimtab.scheduling.table import Integers, Mask, NodeTable, Verdict

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster import Cluster
-from trimtab.model.nodes import REGION, ZONE, Node, Storage
-from trimtab.model.objects import Claim, StorageClass, Volume
-from trimtab.model.pods import Pod
-from trimtab.model.selectors import NodeTerm
+from trimtab.model.cluster.nodes import REGION, ZONE, Node, Storage
+from trimtab.model.cluster.objects import Claim, StorageClass, Volume
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.selectors import NodeTerm
+from trimtab.model.cluster.view import Cluster
 from trimtab.scheduling.node_filter import why_unmatched
 from trimtab.scheduling.table import Integers, Mask, NodeTable, Verdict
 

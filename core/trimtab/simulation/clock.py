@@ -30,7 +30,7 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
         return self._jumping.elapsed
 
 
-class Clock:
+class VirtualClock:
     """Time passes only inside `run`, which raises whatever a timer or a spawned task raised."""
 
     def __init__(self, start: float) -> None:

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
+from trimtab.model.cluster.index import ClusterObject, cluster_of
+from trimtab.model.cluster.nodes import HOSTNAME, Taint
+from trimtab.model.cluster.objects import Controller, DisruptionBudget
+from trimtab.model.cluster.pods import PodShape, PodTerm, Toleration
+from trimtab.model.cluster.selectors import Selector
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import NodeGroup, NodeTemplate
-from trimtab.model.index import ClusterObject, cluster_of
-from trimtab.model.nodes import HOSTNAME, Taint
-from trimtab.model.objects import Controller, DisruptionBudget
-from trimtab.model.pods import PodShape, PodTerm, Toleration
 from trimtab.model.quantity import CPU, GIB, MEMORY, parse_resources
-from trimtab.model.selectors import Selector
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.plugin.describe import describe

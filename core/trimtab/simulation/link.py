@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from trimtab.simulation.clock import Clock
+from trimtab.simulation.clock import VirtualClock
 
 
 class Stall(BaseException):
@@ -17,7 +17,7 @@ class Stall(BaseException):
 
 
 class Link:
-    def __init__(self, clock: Clock, error: Callable[[str], Exception]) -> None:
+    def __init__(self, clock: VirtualClock, error: Callable[[str], Exception]) -> None:
         self._clock = clock
         self._error = error
         self._down_until = self._hanging_until = self._lossy_until = 0.0

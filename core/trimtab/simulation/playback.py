@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 
 from trimtab.model.errors import InputError
 from trimtab.plugin.loading import suggest
+from trimtab.simulation.cloud.traits import Stockout
+from trimtab.simulation.cluster.workloads import SimulatedWorkload
 from trimtab.simulation.timeline import Scaling, SellOut, Timeline
-from trimtab.simulation.traits import Stockout
-from trimtab.simulation.workloads import Workload
 from trimtab.simulation.world import World
 
 # A ramp moves as often as a HorizontalPodAutoscaler tends to.
@@ -27,7 +27,7 @@ class Playback:
         workloads = _by_name(world.workloads)
         groups = [group.name for group in world.cloud.groups()]
         # Timers that fall due together fire in no promised order, but changes apply in the order written.
-        due: dict[float, list[tuple[Scaling, Workload]]] = {}
+        due: dict[float, list[tuple[Scaling, SimulatedWorkload]]] = {}
         for change in timeline.changes:
             if isinstance(change, SellOut):
                 for group in _matching(change.groups, groups, change.place, "group"):
@@ -43,12 +43,12 @@ class Playback:
         self._sell_outs[group] += change
         self._world.traits[group].stockout = Stockout.REPORTED if self._sell_outs[group] > 0 else None
 
-    def _begin(self, scalings: list[tuple[Scaling, Workload]]) -> None:
+    def _begin(self, scalings: list[tuple[Scaling, SimulatedWorkload]]) -> None:
         for change, workload in scalings:
             self._in_charge[workload.key] = change
             self._step(change, workload, self._world.workloads.replicas(workload), 0)
 
-    def _step(self, change: Scaling, workload: Workload, first: int, step: int) -> None:
+    def _step(self, change: Scaling, workload: SimulatedWorkload, first: int, step: int) -> None:
         if self._in_charge[workload.key] is not change:
             return
         last = round(workload.replicas * change.factor) if change.replicas is None else change.replicas
@@ -58,7 +58,7 @@ class Playback:
             self._world.clock.after(change.over / steps, self._step, change, workload, first, step + 1)
 
 
-def _by_name(workloads: Iterable[Workload]) -> dict[str, Workload]:
+def _by_name(workloads: Iterable[SimulatedWorkload]) -> dict[str, SimulatedWorkload]:
     """A Deployment's name stands for its largest ReplicaSet."""
     named = {}
     for workload in sorted(workloads, key=lambda workload: workload.replicas):

@@ -6,20 +6,20 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from trimtab.model.cluster import Cluster
+from trimtab.clusterstate.prices import basis_of
+from trimtab.model.cluster.index import ClusterObject
+from trimtab.model.cluster.objects import DisruptionBudget
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup
-from trimtab.model.index import ClusterObject
-from trimtab.model.objects import DisruptionBudget
 from trimtab.model.plan import Plan
-from trimtab.model.pods import Pod
 from trimtab.model.policy import NodeCount
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.decide import decide
-from trimtab.planning.prices import basis_of
-from trimtab.simulation.budgets import PodBudget
-from trimtab.simulation.traits import Traits
-from trimtab.simulation.workloads import Workload
+from trimtab.simulation.cloud.traits import Traits
+from trimtab.simulation.cluster.budgets import PodBudget
+from trimtab.simulation.cluster.workloads import SimulatedWorkload
 from trimtab.simulation.world import World
 
 
@@ -69,7 +69,7 @@ def _as_they_are(cluster: Cluster) -> Iterator[ClusterObject]:
     yield from sorted(cluster.pods(), key=lambda pod: pod.key)
 
 
-def _workloads(cluster: Cluster) -> Iterator[Workload]:
+def _workloads(cluster: Cluster) -> Iterator[SimulatedWorkload]:
     owned: dict[tuple[str, str, str], list[Pod]] = defaultdict(list)
     for pod in cluster.pods():
         if (owner := pod.rules.owner) and not (pod.rules.daemon or pod.rules.mirror):
@@ -85,12 +85,12 @@ def _workloads(cluster: Cluster) -> Iterator[Workload]:
             newest = max(pods, key=lambda pod: (pod.created, pod.name))
             shared = tuple(claim for claim in newest.claims if claim not in newest.ephemeral_claims)
             claims = () if kind == "StatefulSet" else shared
-            yield Workload(
+            yield SimulatedWorkload(
                 kind=kind, name=name, replicas=replicas, shape=newest.shape, rules=newest.rules, claims=claims
             )
         elif controller and controller.template:
             shape = structs.replace(controller.template, namespace=controller.namespace)
-            yield Workload(kind=kind, name=name, replicas=replicas, shape=shape)
+            yield SimulatedWorkload(kind=kind, name=name, replicas=replicas, shape=shape)
 
 
 def _spec_of(status: DisruptionBudget, cluster: Cluster) -> PodBudget:

@@ -6,19 +6,19 @@ from functools import partial
 from random import Random
 from typing import ParamSpec, TypeVar
 
-from trimtab.model.cluster import Cluster
+from trimtab.model.cluster.eviction import Eviction
+from trimtab.model.cluster.nodes import Marks, Node
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import KubeError
-from trimtab.model.eviction import Eviction
 from trimtab.model.groups import NodeGroup
-from trimtab.model.nodes import Marks, Node
-from trimtab.model.pods import Pod
 from trimtab.plugin.provider import Provider
-from trimtab.simulation.api import Api
-from trimtab.simulation.budgets import Budgets
-from trimtab.simulation.clock import Clock
+from trimtab.simulation.clock import VirtualClock
+from trimtab.simulation.cluster.api import SimulatedApiServer
+from trimtab.simulation.cluster.budgets import DisruptionController
+from trimtab.simulation.cluster.store import Store
 from trimtab.simulation.journal import Verb
 from trimtab.simulation.link import Stall
-from trimtab.simulation.store import Store
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,7 +30,7 @@ _ONE_WAY_SECONDS = (0.002, 0.02)
 class VirtualRuntime:
     """Blocking work takes a moment to start and a moment to answer, so that other things can happen in between."""
 
-    def __init__(self, clock: Clock, random: Random) -> None:
+    def __init__(self, clock: VirtualClock, random: Random) -> None:
         self._clock = clock
         self._random = random
         # Once set, no more work runs: not even that of the `finally` blocks which a real kill would skip.
@@ -67,7 +67,7 @@ class VirtualRuntime:
 
 
 class VirtualCluster:
-    def __init__(self, api: Api, store: Store, budgets: Budgets, record: Record) -> None:
+    def __init__(self, api: SimulatedApiServer, store: Store, budgets: DisruptionController, record: Record) -> None:
         self._api = api
         self._store = store
         self._budgets = budgets
@@ -121,7 +121,7 @@ class VirtualCluster:
 
 
 class VirtualLease:
-    def __init__(self, api: Api, record: Record) -> None:
+    def __init__(self, api: SimulatedApiServer, record: Record) -> None:
         self._api = api
         self._record = record
         self.lost_at: float | None = None

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from trimtab.control.happenings import Happening
-from trimtab.control.loop import Controller, LeaseLostError
+from trimtab.control.context import LeaseLostError
+from trimtab.control.loop import Autoscaler
+from trimtab.control.loop_events import LoopEvent
 from trimtab.control.ports import Observer
 from trimtab.model.expanders import Expander
 from trimtab.model.plan import Plan
@@ -33,7 +34,7 @@ class Process:
         self._runtime = VirtualRuntime(world.clock, world.random(f"process {self.number}"))
         self._cluster = VirtualCluster(world.api, world.store, world.budgets, self._record)
         self.lease = VirtualLease(world.api, self._record)
-        self._controller = Controller(
+        self._controller = Autoscaler(
             cluster=self._cluster,
             provider=RecordedProvider(world.provider, self._record),
             describe=world.describe,
@@ -67,9 +68,9 @@ class Process:
         for observer in self._observers if self.running else ():
             observer.decided(snapshot, plan, seconds)
 
-    def happened(self, happening: Happening) -> None:
+    def on_event(self, event: LoopEvent) -> None:
         for observer in self._observers if self.running else ():
-            observer.happened(happening)
+            observer.on_event(event)
 
     async def _run(self) -> None:
         try:

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trimtab.control.happenings import Evicted, Happening, RemovalEnded, Trouble
+from trimtab.control.loop_events import Evicted, LoopEvent, RemovalEnded, Trouble
+from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Plan
-from trimtab.model.pods import Pod
 from trimtab.model.snapshot import Snapshot
-from trimtab.simulation.machines import Machine
+from trimtab.simulation.cloud.machines import SimulatedMachine
 from trimtab.simulation.world import World
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample:
+class CostSample:
     seconds: float
     hourly_cost: float
     nodes: int
@@ -35,7 +35,7 @@ class GroupBill:
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     seconds: float
-    samples: tuple[Sample, ...]
+    samples: tuple[CostSample, ...]
     groups: Mapping[str, GroupBill]
     removals_by_reason: Mapping[str, int]
     # For each pod, in order, the seconds that it spent with no node.
@@ -80,7 +80,7 @@ class Tally:
         # Those that the scheduler has tried and found no node for.
         self._turned_away = {key for key, pod in world.store.view().unbound.items() if pod.unschedulable}
         self._most_waiting, self._evictions = len(self._turned_away), 0
-        self._samples: list[Sample] = []
+        self._samples: list[CostSample] = []
         self._reasons: Counter[str] = Counter()
         self._troubles: dict[str, None] = {}
         self._plan: Plan | None = None
@@ -89,8 +89,8 @@ class Tally:
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         self._plan = plan
 
-    def happened(self, happening: Happening) -> None:
-        match happening:
+    def on_event(self, event: LoopEvent) -> None:
+        match event:
             case Evicted(pod=pod, error=None) if not pod.rules.daemon:
                 self._evictions += 1
             case RemovalEnded(removal=removal, error=None):
@@ -101,7 +101,7 @@ class Tally:
     def sample(self) -> None:
         machines = list(self._world.machines)
         self._samples.append(
-            Sample(
+            CostSample(
                 seconds=self._world.clock.now() - self._start,
                 hourly_cost=sum(machine.hourly_price for machine in machines),
                 nodes=len(machines),
@@ -114,7 +114,7 @@ class Tally:
 
     def outcome(self) -> Outcome:
         now = self._world.clock.now()
-        by_group: dict[str, list[Machine]] = {}
+        by_group: dict[str, list[SimulatedMachine]] = {}
         for machine in self._world.machines.ever:
             by_group.setdefault(machine.group, []).append(machine)
         reasons = {key: why.message for key, why in self._plan.unschedulable.items()} if self._plan else {}
@@ -140,7 +140,7 @@ class Tally:
             self._turned_away.discard(old.key)
 
 
-def _bill(machines: list[Machine], now: float) -> GroupBill:
+def _bill(machines: list[SimulatedMachine], now: float) -> GroupBill:
     hours = [((now if machine.stopped is None else machine.stopped) - machine.started) / 3600 for machine in machines]
     return GroupBill(
         added=sum(not machine.inherited for machine in machines),

@@ -10,18 +10,18 @@ from trimtab.model.settings import Settings
 from trimtab.plugin.describe import describe
 from trimtab.plugin.manager import Plugins
 from trimtab.plugin.provider import Provider
-from trimtab.simulation.api import Api
-from trimtab.simulation.budgets import Budgets
-from trimtab.simulation.clock import Clock
-from trimtab.simulation.cloud import Cloud
-from trimtab.simulation.daemon_sets import DaemonSets
+from trimtab.simulation.clock import VirtualClock
+from trimtab.simulation.cloud.machines import Machines
+from trimtab.simulation.cloud.traits import Traits
+from trimtab.simulation.cloud.unreliable import Cloud
+from trimtab.simulation.cluster.api import SimulatedApiServer
+from trimtab.simulation.cluster.budgets import DisruptionController
+from trimtab.simulation.cluster.daemon_sets import DaemonSets
+from trimtab.simulation.cluster.kubelets import Kubelets
+from trimtab.simulation.cluster.scheduler import Scheduler
+from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.workloads import Workloads
 from trimtab.simulation.journal import Journal
-from trimtab.simulation.kubelets import Kubelets
-from trimtab.simulation.machines import Machines
-from trimtab.simulation.scheduler import Scheduler
-from trimtab.simulation.store import Store
-from trimtab.simulation.traits import Traits
-from trimtab.simulation.workloads import Workloads
 
 # Midnight UTC on Monday 5 January 2026.
 EPOCH = 1_767_571_200.0
@@ -37,12 +37,12 @@ class World:
         self.seed = seed
         self._describe = describe or _describe_plainly
         self._described: dict[str, tuple[NodeGroup, Group]] = {}
-        self.clock = clock = Clock(start)
+        self.clock = clock = VirtualClock(start)
         self.store = store = Store(clock)
-        self.api = Api(clock, store)
+        self.api = SimulatedApiServer(clock, store)
         self.journal = Journal()
         self.workloads = Workloads(clock, store, self.random("workloads"))
-        self.budgets = Budgets(clock, store, self.workloads)
+        self.budgets = DisruptionController(clock, store, self.workloads)
         self.daemon_sets = DaemonSets(clock, store)
         Kubelets(clock, store, self.workloads)
         Scheduler(clock, store, self.random("scheduler"))

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from trimtab.model.cluster.pods import PodShape
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import NodeGroup, NodeTemplate
-from trimtab.model.pods import PodShape
 from trimtab.model.quantity import CPU, MEMORY, parse_resources
-from trimtab.simulation.workloads import Workload
+from trimtab.simulation.cluster.workloads import SimulatedWorkload
 
 
 def a_group(name: str = "workers", *, cpu: str = "4", memory: str = "16Gi", **fields: Any) -> NodeGroup:
@@ -27,7 +27,7 @@ def a_workload(
     memory: str = "1Gi",
     devices: Mapping[str, str] = EMPTY,
     node_selector: Mapping[str, str] = EMPTY,
-) -> Workload:
+) -> SimulatedWorkload:
     """Pods for `simulate`, as an opaque value. Each requests this much, and devices like `{"nvidia.com/gpu": "1"}`."""
     requests = parse_resources({CPU: cpu, MEMORY: memory, **devices})
     shape = PodShape(
@@ -35,4 +35,4 @@ def a_workload(
         requests=FrozenMap({resource: amount for resource, amount in requests.items() if amount}),
         node_selector=FrozenMap(node_selector),
     )
-    return Workload(name=name, shape=shape, replicas=replicas)
+    return SimulatedWorkload(name=name, shape=shape, replicas=replicas)

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from unittest import SkipTest
 
+from trimtab.clusterstate.membership import members
+from trimtab.model.cluster.nodes import Node
 from trimtab.model.errors import ProviderError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup
-from trimtab.model.nodes import Node
-from trimtab.planning.membership import members
 from trimtab.plugin.provider import Provider
 
 

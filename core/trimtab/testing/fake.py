@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from trimtab.model.errors import NoCapacityError
 from trimtab.model.groups import NodeGroup
-from trimtab.simulation.provider import MemoryProvider
+from trimtab.simulation.cloud.provider import MemoryProvider
 
 
 class FakeProvider:

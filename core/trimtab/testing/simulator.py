@@ -9,8 +9,8 @@ from trimtab.plugin import expanders as built_in_expanders
 from trimtab.plugin.describe import describe
 from trimtab.plugin.manager import Plugins
 from trimtab.plugin.provider import Provider
+from trimtab.simulation.cluster.workloads import SimulatedWorkload
 from trimtab.simulation.process import Process
-from trimtab.simulation.workloads import Workload
 from trimtab.simulation.world import World
 
 
@@ -26,7 +26,7 @@ class Simulated:
 
 def simulate(
     provider: Provider,
-    workloads: Iterable[Workload],
+    workloads: Iterable[SimulatedWorkload],
     *,
     plugins: Iterable[object] = (),
     expanders: Sequence[str] = ("cheapest",),

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from trimtab.plugin import InputError, ProviderError
 from trimtab_aws import catalog
-from trimtab_aws.api import Api
+from trimtab_aws.api import AwsApi
 from trimtab_aws.instance_types import TypeFacts, facts_from_api
 from trimtab_aws.prices import on_demand_prices
 
@@ -18,9 +18,9 @@ from trimtab_aws.prices import on_demand_prices
 def fetch(region: str, others: list[str]) -> list[TypeFacts]:
     types: dict[str, TypeFacts] = {}
     for name in (*others, region):
-        described = Api(name).items("ec2:DescribeInstanceTypes", "InstanceTypes", MaxResults=100)
+        described = AwsApi(name).items("ec2:DescribeInstanceTypes", "InstanceTypes", MaxResults=100)
         types |= {facts.name: facts for facts in map(facts_from_api, described)}
-    api = Api(region)
+    api = AwsApi(region)
     prices = on_demand_prices(api, metal=False) | on_demand_prices(api, metal=True)
     if not types or not prices:
         raise ProviderError(f"AWS listed {len(types)} types and {len(prices)} prices in dollars for {region}")

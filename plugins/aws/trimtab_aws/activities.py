@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from trimtab.plugin import LaunchFailure
-from trimtab_aws.api import Api, Json
+from trimtab_aws.api import AwsApi, Json
 from trimtab_aws.inventory import Seen, poll_interval
 from trimtab_aws.lookups import Background, Lookups
 
@@ -42,7 +42,7 @@ class _Request(NamedTuple):
 
 
 class LaunchFailures:
-    def __init__(self, api: Api, background: Background) -> None:
+    def __init__(self, api: AwsApi, background: Background) -> None:
         self._api = api
         self._clock = background.clock
         self._lookups = Lookups(
@@ -77,7 +77,7 @@ class LaunchFailures:
         return next(filter(None, map(_failure, launches)), None)
 
 
-def recent_activities(api: Api, group: str, since: float) -> Iterator[Json]:
+def recent_activities(api: AwsApi, group: str, since: float) -> Iterator[Json]:
     """Those under way come first, however old they are. The rest come newest first."""
     activities = api.items("autoscaling:DescribeScalingActivities", "Activities", AutoScalingGroupName=group)
     return takewhile(lambda activity: is_under_way(activity) or _started(activity) >= since, activities)

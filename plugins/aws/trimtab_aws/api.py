@@ -45,11 +45,11 @@ _NOT_FOUND = ("AutoScalingGroup name not found", "Instance Id not found")
 _PRICING_REGIONS = {"ap": "ap-south-1", "eu": "eu-central-1"}
 
 
-class NoAnswerError(ProviderError):
+class AwsTimeoutError(ProviderError):
     """The call may or may not have been carried out."""
 
 
-class Api:
+class AwsApi:
     """Actions are named as IAM names them, such as `autoscaling:SetDesiredCapacity`. Safe to share among threads."""
 
     def __init__(self, region: str | None = None) -> None:
@@ -114,7 +114,7 @@ def _translated(action: str) -> Iterator[None]:
     except (NoCredentialsError, PartialCredentialsError, CredentialRetrievalError) as error:
         raise DeniedError(f"trimtab has no AWS credentials: {error}. {_CHECK_CREDENTIALS}") from error
     except (BotoCoreError, ResponseParserError) as error:
-        raise NoAnswerError(f"{action} failed: {error}") from error
+        raise AwsTimeoutError(f"{action} failed: {error}") from error
     except (FileNotFoundError, PermissionError) as error:
         advice = "Check that the token is mounted, and that trimtab's user may read it"
         raise DeniedError(f"trimtab's AWS credentials cannot be read: {error}. {advice}") from error
@@ -143,7 +143,7 @@ def _refusal(action: str, response: Json) -> ProviderError:
     if code == "ValidationError" and text.startswith(_NOT_FOUND):
         return GoneError(message, code=code)
     if _is_server_error(response):
-        return NoAnswerError(message, code=code)
+        return AwsTimeoutError(message, code=code)
     return ProviderError(message, code=code)
 
 

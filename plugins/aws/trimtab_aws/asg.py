@@ -30,7 +30,7 @@ Source = TemplateVersion | str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Member:
+class AsgInstance:
     id: str
     zone: str
     instance_type: str
@@ -73,7 +73,7 @@ class Asg:
     unit: str
     zones: tuple[str, ...]
     tags: Mapping[str, str]
-    members: tuple[Member, ...]
+    members: tuple[AsgInstance, ...]
     choices: tuple[Choice, ...]
     # Which of "on-demand" and "spot" a mixed-instances policy buys. Empty without one.
     markets: frozenset[str]
@@ -91,7 +91,7 @@ class Asg:
         return self.unit == "units"
 
     @cached_property
-    def in_capacity(self) -> tuple[Member, ...]:
+    def in_capacity(self) -> tuple[AsgInstance, ...]:
         return tuple(member for member in self.members if not member.leaving and not member.set_aside)
 
     @cached_property
@@ -116,7 +116,7 @@ class Asg:
         """Whether AWS answers uneven zones by launching in the emptiest and terminating in the fullest."""
         return len(self.zones) > 1 and not self.suspended & {"AZRebalance", "Terminate"} and not self.all_protected
 
-    def tilts_without(self, member: Member) -> bool:
+    def tilts_without(self, member: AsgInstance) -> bool:
         sizes = Counter(each.zone for each in self.in_capacity if each.zone in self.zones)
         return self.levels_zones and member.zone in sizes and sizes[member.zone] < max(sizes.values())
 
@@ -175,8 +175,8 @@ def parse_asg(described: Json) -> Asg:
     )
 
 
-def _member(instance: Json) -> Member:
-    return Member(
+def _member(instance: Json) -> AsgInstance:
+    return AsgInstance(
         id=instance["InstanceId"],
         zone=instance["AvailabilityZone"],
         instance_type=instance.get("InstanceType", ""),

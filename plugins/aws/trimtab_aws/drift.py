@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from trimtab_aws.asg import Asg, Member, Source, TemplateVersion
+from trimtab_aws.asg import Asg, AsgInstance, Source, TemplateVersion
 from trimtab_aws.launch_specs import LaunchSpec
 
 
-def drift_of(member: Member, first_listed: float, asg: Asg, specs: Sequence[tuple[LaunchSpec, float]]) -> str | None:
+def drift_of(
+    member: AsgInstance, first_listed: float, asg: Asg, specs: Sequence[tuple[LaunchSpec, float]]
+) -> str | None:
     """`specs` has, for each of the group's choices, its specification and the time as of which that is right."""
     if not member.source or any(first_listed > read_at for _, read_at in specs):
         # It may come from a version that is newer than the one that `$Latest` meant when it was read.

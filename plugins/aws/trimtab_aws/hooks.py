@@ -36,11 +36,11 @@ def _check(config: ProviderConfig) -> None:
 
 def _connect(context: ProviderContext) -> Provider:
     _check(context.config)
-    from trimtab_aws.api import Api
+    from trimtab_aws.api import AwsApi
     from trimtab_aws.provider import AwsProvider
 
     return AwsProvider(
-        Api(),
+        AwsApi(),
         parse_discovery(context.config),
         static_types=bool(context.config.flags.get(_STATIC_LIST.name)),
         changed=context.changed,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from trimtab.plugin import GoneError, ProviderError
-from trimtab_aws.api import Api
+from trimtab_aws.api import AwsApi
 from trimtab_aws.asg import Asg, parse_asg
 from trimtab_aws.discovery import Discovery
 from trimtab_aws.writes import SETTLING_SECONDS, RecentWrites
@@ -109,10 +109,10 @@ def poll_interval(quiet_seconds: float) -> float:
     return min(max(quiet_seconds / 10, 1), 120)
 
 
-class Inventory:
+class AsgCache:
     """No lock is held during a call to AWS, so a slow listing never holds up a write."""
 
-    def __init__(self, api: Api, discovery: Discovery, clock: Callable[[], float]) -> None:
+    def __init__(self, api: AwsApi, discovery: Discovery, clock: Callable[[], float]) -> None:
         self._api = api
         self._discovery = discovery
         self._clock = clock

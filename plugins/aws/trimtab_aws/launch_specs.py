@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from trimtab.plugin import DeniedError, ProviderError
-from trimtab_aws.api import Api, Json
+from trimtab_aws.api import AwsApi, Json
 from trimtab_aws.asg import Source, TemplateVersion
 from trimtab_aws.lookups import Background, Lookups, NotYetError
 
@@ -30,7 +30,7 @@ class LaunchSpec:
 
 
 class LaunchSpecs:
-    def __init__(self, api: Api, background: Background) -> None:
+    def __init__(self, api: AwsApi, background: Background) -> None:
         self._api = api
         self._each = Lookups(background, self._fetch, good_for=_good_for, per_minute=2)
         self._account = Lookups(background, self._fetch_account, good_for=lambda *_: 300)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trimtab.plugin import Taint
 from trimtab_aws import keys
-from trimtab_aws.api import Api
+from trimtab_aws.api import AwsApi
 from trimtab_aws.asg import Asg, Source
 from trimtab_aws.lookups import Background, Lookups
 
@@ -25,7 +25,7 @@ class ManagedGroup:
 
 
 class ManagedGroups:
-    def __init__(self, api: Api, background: Background) -> None:
+    def __init__(self, api: AwsApi, background: Background) -> None:
         self._api = api
         self._lookups = Lookups(
             background,

@@ -6,8 +6,8 @@ from dataclasses import replace
 from trimtab.plugin import DeniedError, Instance, InstanceState, InstanceType, NodeGroup, ProviderError, ThrottledError
 from trimtab_aws import keys, restrictions
 from trimtab_aws.activities import LaunchFailures
-from trimtab_aws.api import Api
-from trimtab_aws.asg import Asg, Member
+from trimtab_aws.api import AwsApi
+from trimtab_aws.asg import Asg, AsgInstance
 from trimtab_aws.catalog import built_in_types
 from trimtab_aws.clusters import cluster_of
 from trimtab_aws.drift import drift_of
@@ -24,7 +24,7 @@ from trimtab_aws.template import node_template
 
 class NodeGroups:
     def __init__(
-        self, api: Api, background: Background, bounds: Mapping[str, tuple[int, int]], *, static_types: bool
+        self, api: AwsApi, background: Background, bounds: Mapping[str, tuple[int, int]], *, static_types: bool
     ) -> None:
         self._region = api.region
         self._bounds = bounds
@@ -155,7 +155,7 @@ def _narrowed(asked: tuple[int, int], least: int, most: int, notes: list[str]) -
     return low, high
 
 
-def _instance(member: Member, seen: Seen, planned_type: str, drift: str | None) -> Instance:
+def _instance(member: AsgInstance, seen: Seen, planned_type: str, drift: str | None) -> Instance:
     state = InstanceState.CREATING if member.booting else InstanceState.RUNNING
     return Instance(
         id=member.id,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from trimtab.plugin import DeniedError, InstanceType, ProviderError
-from trimtab_aws.api import Api
+from trimtab_aws.api import AwsApi
 from trimtab_aws.asg import Choice
 from trimtab_aws.catalog import built_in_types
 from trimtab_aws.instance_types import facts_from_api, instance_type
@@ -16,7 +16,7 @@ _FEW_TYPES = 40
 
 
 class OfferedTypes:
-    def __init__(self, api: Api, background: Background, *, static: bool) -> None:
+    def __init__(self, api: AwsApi, background: Background, *, static: bool) -> None:
         self._api = api
         self._static = static
         self._facts = Lookups(

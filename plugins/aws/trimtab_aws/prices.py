@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from statistics import fmean
 from typing import NamedTuple
 
-from trimtab_aws.api import Api
+from trimtab_aws.api import AwsApi
 from trimtab_aws.lookups import Background, Lookups
 
 # GovCloud has no price list, and China's prices are in yuan, which must not be compared with the catalog's dollars.
@@ -20,7 +20,7 @@ class _Offer(NamedTuple):
 
 
 class LivePrices:
-    def __init__(self, api: Api, background: Background) -> None:
+    def __init__(self, api: AwsApi, background: Background) -> None:
         self._api = api
         self._clock = background.clock
         self._lookups = Lookups(
@@ -58,7 +58,7 @@ class LivePrices:
         return {entry["AvailabilityZone"]: float(entry["SpotPrice"]) for entry in oldest_first}
 
 
-def on_demand_prices(api: Api, *, metal: bool, only: str = "") -> dict[str, float]:
+def on_demand_prices(api: AwsApi, *, metal: bool, only: str = "") -> dict[str, float]:
     """Dollars an hour in the API's region, by type. Bare metal is listed apart from the rest."""
     terms = {
         "regionCode": api.region,

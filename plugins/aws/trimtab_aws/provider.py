@@ -9,10 +9,10 @@ import structlog
 
 from trimtab.plugin import GoneError, NodeGroup, ProviderError, ThrottledError
 from trimtab_aws import keys, restrictions
-from trimtab_aws.api import Api, NoAnswerError
-from trimtab_aws.asg import Asg, Member
+from trimtab_aws.api import AwsApi, AwsTimeoutError
+from trimtab_aws.asg import Asg, AsgInstance
 from trimtab_aws.discovery import Discovery
-from trimtab_aws.inventory import Inventory
+from trimtab_aws.inventory import AsgCache
 from trimtab_aws.lookups import Background
 from trimtab_aws.node_groups import NodeGroups
 
@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 1.0
 class AwsProvider:
     def __init__(
         self,
-        api: Api,
+        api: AwsApi,
         discovery: Discovery,
         *,
         static_types: bool = False,
@@ -37,7 +37,7 @@ class AwsProvider:
         self._named = discovery.named
         self._clock = clock
         self._background = Background(clock=clock, changed=changed)
-        self._inventory = Inventory(api, discovery, clock)
+        self._inventory = AsgCache(api, discovery, clock)
         self._node_groups = NodeGroups(api, self._background, discovery.named, static_types=static_types)
         self._patience = _FIRST_PATIENCE_SECONDS
         self._listing = threading.Lock()
@@ -62,7 +62,7 @@ class AwsProvider:
     def grow(self, group: NodeGroup, by: int) -> None:
         try:
             self._grow_to(group.name, group.target + by)
-        except NoAnswerError as lost:
+        except AwsTimeoutError as lost:
             # It may have grown all the same, and reporting a failure would get the nodes bought again elsewhere.
             try:
                 self._grow_to(group.name, group.target + by)
@@ -115,14 +115,14 @@ class AwsProvider:
         request = {"AutoScalingGroupName": asg.name, "DesiredCapacity": desired, "HonorCooldown": False}
         try:
             self._api.write("autoscaling:SetDesiredCapacity", **request)
-        except NoAnswerError:
+        except AwsTimeoutError:
             with self._inventory.writes(asg.name) as writes:
                 writes.maybe_desired[desired] = self._clock()
             raise
         with self._inventory.writes(asg.name) as writes:
             writes.resized(asg.desired, desired, self._clock())
 
-    def _terminate(self, asg: Asg, member: Member) -> None:
+    def _terminate(self, asg: Asg, member: AsgInstance) -> None:
         with self._inventory.writes(asg.name) as writes:
             if member.id in writes.maybe_terminated:
                 raise _unsettled(asg)
@@ -133,7 +133,7 @@ class AwsProvider:
         desired = asg.desired - member.weight if decrement else asg.desired
         try:
             self._api.write("autoscaling:TerminateInstanceInAutoScalingGroup", **request)
-        except NoAnswerError:
+        except AwsTimeoutError:
             with self._inventory.writes(asg.name) as writes:
                 writes.maybe_terminated[member.id] = self._clock()
             raise

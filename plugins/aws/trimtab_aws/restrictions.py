@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from trimtab_aws.asg import Asg, Member
+from trimtab_aws.asg import Asg, AsgInstance
 
 
 def why_not_grow(asg: Asg) -> str | None:
@@ -23,7 +23,7 @@ def _why_not_resize(asg: Asg, process: str) -> str | None:
     return None
 
 
-def why_not_remove(member: Member, asg: Asg) -> str | None:
+def why_not_remove(member: AsgInstance, asg: Asg) -> str | None:
     if member.set_aside:
         return f"its instance is in the state {member.lifecycle}"
     # Where every instance is protected, that only keeps AWS from choosing among them. Here someone chose this one.

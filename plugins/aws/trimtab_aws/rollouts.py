@@ -5,7 +5,7 @@ import math
 from trimtab.plugin import DeniedError, ProviderError
 from trimtab_aws import keys
 from trimtab_aws.activities import is_under_way, recent_activities
-from trimtab_aws.api import Api
+from trimtab_aws.api import AwsApi
 from trimtab_aws.inventory import Seen
 from trimtab_aws.lookups import Background, Lookups
 from trimtab_aws.managed import ManagedGroup
@@ -18,7 +18,7 @@ _LONGEST_REST_SECONDS = _LONGEST_STEP_SECONDS + 3600
 
 
 class Rollouts:
-    def __init__(self, api: Api, background: Background) -> None:
+    def __init__(self, api: AwsApi, background: Background) -> None:
         self._api = api
         self._clock = background.clock
         # A refresh shows in the group's instances, so its activities are read again only when those are disturbed.

@@ -16,7 +16,7 @@ _QUANTITIES = {"cpu": "cpu", "memory": "memory", "ephemeral-disk": "ephemeral-st
 _TAINT = re.compile(r"([\w./-]+)(?:=([\w.-]*))?:(NoSchedule|PreferNoSchedule|NoExecute)")
 
 
-class Annotations:
+class GroupAnnotations:
     """Methods raise ValueError, naming the annotation and the fix. What they can do without goes in `ignored`."""
 
     def __init__(self, annotations: Mapping[str, str], keys: Keys) -> None:

@@ -15,11 +15,11 @@ from trimtab.plugin import (
     ProviderFactory,
     hookimpl,
 )
-from trimtab_clusterapi.annotated import Annotations
+from trimtab_clusterapi.annotated import GroupAnnotations
 from trimtab_clusterapi.dumps import groups_in
 from trimtab_clusterapi.environment import Environment
 from trimtab_clusterapi.home import Home
-from trimtab_clusterapi.inventory import Inventory
+from trimtab_clusterapi.inventory import NodeGroupCache
 from trimtab_clusterapi.keys import GPU_LABEL
 from trimtab_clusterapi.listing import PROVIDER
 from trimtab_clusterapi.management import Management
@@ -67,7 +67,7 @@ def trimtab_balancing_ignored_labels() -> list[str]:
 
 @hookimpl
 def trimtab_group_options(group: NodeGroup) -> GroupOptions:
-    return Annotations(group.metadata, Environment.read().keys).options()
+    return GroupAnnotations(group.metadata, Environment.read().keys).options()
 
 
 @hookimpl
@@ -94,4 +94,4 @@ def _connect(context: ProviderContext) -> Provider:
     fallback = "" if config.flags.get(_AUTHORITATIVE.name) else config.kubeconfig
     management = Management(context.kubernetes(config.cloud_config or fallback or None), environment)
     home = Home(context.kubernetes(config.kubeconfig or None), environment.keys)
-    return ClusterApi(management, Inventory(management, scope, home, environment, context.changed))
+    return ClusterApi(management, NodeGroupCache(management, scope, home, environment, context.changed))

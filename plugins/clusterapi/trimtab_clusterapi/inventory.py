@@ -26,7 +26,7 @@ log = structlog.get_logger()
 _POLL_SECONDS = 0.02
 
 
-class Inventory:
+class NodeGroupCache:
     """Safe to use from several threads. It never writes, so it also serves `plan` and dry runs."""
 
     def __init__(

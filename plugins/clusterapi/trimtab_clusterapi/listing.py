@@ -2,7 +2,7 @@
 
 from trimtab.plugin import Instance, InstanceState, LaunchFailure, NodeGroup
 from trimtab_clusterapi import marks
-from trimtab_clusterapi.annotated import Annotations
+from trimtab_clusterapi.annotated import GroupAnnotations
 from trimtab_clusterapi.environment import Environment
 from trimtab_clusterapi.family import Family
 from trimtab_clusterapi.keys import CAPACITY_PREFIX
@@ -15,7 +15,7 @@ PROVIDER = "clusterapi"
 def node_group(family: Family, infrastructure: Infrastructure | None, environment: Environment) -> NodeGroup | None:
     """None if the family is not to be scaled. Raises ValueError for a bad annotation."""
     head = family.head
-    annotations = Annotations(head.metadata.annotations, family.keys)
+    annotations = GroupAnnotations(head.metadata.annotations, family.keys)
     min_size, max_size = annotations.bounds()
     if max_size == 0 or head.metadata.deletion_timestamp:
         return None

@@ -14,10 +14,10 @@ from dataclasses import replace
 
 from trimtab.plugin import GoneError, NodeGroup, ProviderError, ThrottledError
 from trimtab_clusterapi import marks
-from trimtab_clusterapi.annotated import Annotations
+from trimtab_clusterapi.annotated import GroupAnnotations
 from trimtab_clusterapi.decrement import Decrement
 from trimtab_clusterapi.family import Family
-from trimtab_clusterapi.inventory import Inventory
+from trimtab_clusterapi.inventory import NodeGroupCache
 from trimtab_clusterapi.management import Management, UnansweredError
 from trimtab_clusterapi.schema import POOL, Machine
 
@@ -28,7 +28,7 @@ HEAD_START_SECONDS = 0.5
 
 
 class ClusterApi:
-    def __init__(self, management: Management, inventory: Inventory) -> None:
+    def __init__(self, management: Management, inventory: NodeGroupCache) -> None:
         self._management = management
         self._inventory = inventory
         # Groups whose replicas we may or may not have changed. A watch that lags cannot tell us which.
@@ -163,7 +163,7 @@ def _refuse(family: Family, action: str, reason: str | None) -> None:
 
 def _bounds(family: Family) -> tuple[int, int]:
     try:
-        low, high = Annotations(family.head.metadata.annotations, family.keys).bounds()
+        low, high = GroupAnnotations(family.head.metadata.annotations, family.keys).bounds()
     except ValueError as error:
         raise ProviderError(f"{family.name}: {error}") from error
     if high == 0:

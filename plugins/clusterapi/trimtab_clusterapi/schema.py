@@ -32,7 +32,7 @@ class ManagedFields(Part, frozen=True):
     fields_v1: Json = {}
 
 
-class Metadata(Part, frozen=True):
+class ObjectMeta(Part, frozen=True):
     name: str = ""
     namespace: str = "default"
     uid: str = ""
@@ -50,7 +50,7 @@ class Metadata(Part, frozen=True):
         return next((owner.name for owner in self.owner_references if owner.kind == kind), "")
 
 
-class Condition(Part, frozen=True):
+class StatusCondition(Part, frozen=True):
     type: str = ""
     status: str = ""
     observed_generation: int | None = None
@@ -66,14 +66,14 @@ class Deprecated(Part, frozen=True):
 
 
 class NewConditions(Part, frozen=True):
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[StatusCondition, ...] = ()
 
 
 class Status(Failure, frozen=True):
     replicas: int = 0
     observed_generation: int | None = None
     node_ref: Reference = Reference()
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[StatusCondition, ...] = ()
     # Each version keeps the other's fields to one side.
     v1beta2: NewConditions = NewConditions()
     deprecated: Deprecated = Deprecated()
@@ -92,11 +92,11 @@ class Status(Failure, frozen=True):
         return max(filter(None, seen), default=None)
 
     @property
-    def _all_conditions(self) -> tuple[Condition, ...]:
+    def _all_conditions(self) -> tuple[StatusCondition, ...]:
         return self.conditions + self.v1beta2.conditions
 
 
-class Taint(Part, frozen=True):
+class MachineTaint(Part, frozen=True):
     key: str
     effect: str
     value: str = ""
@@ -112,7 +112,7 @@ class MachineSpec(Part, frozen=True):
     failure_domain: str = ""
     version: str = ""
     infrastructure_ref: Reference = Reference()
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[MachineTaint, ...] = ()
 
 
 class Bootstrap(Part, frozen=True):
@@ -123,23 +123,23 @@ class Bootstrap(Part, frozen=True):
 class TemplateSpec(MachineSpec, frozen=True):
     bootstrap: Bootstrap = Bootstrap()
     # OpenShift's Machine API holds the node's labels and the cloud's settings in line.
-    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
     provider_spec: ProviderSpec = msgspec.field(default_factory=ProviderSpec)
 
 
 class MachineTemplate(Part, frozen=True):
-    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
     spec: TemplateSpec = msgspec.field(default_factory=TemplateSpec)
 
 
-class Selector(Part, frozen=True):
+class MachineSelector(Part, frozen=True):
     match_labels: dict[str, str] = {}
 
 
 class ScalableSpec(Part, frozen=True):
     cluster_name: str = ""
     replicas: int | None = None
-    selector: Selector = msgspec.field(default_factory=Selector)
+    selector: MachineSelector = msgspec.field(default_factory=MachineSelector)
     template: MachineTemplate = msgspec.field(default_factory=MachineTemplate)
     provider_ids: tuple[str, ...] = msgspec.field(default=(), name="providerIDList")
     failure_domains: tuple[str, ...] = ()
@@ -148,13 +148,13 @@ class ScalableSpec(Part, frozen=True):
 class Scalable(Part, frozen=True):
     """A MachineDeployment, MachineSet or MachinePool."""
 
-    metadata: Metadata
+    metadata: ObjectMeta
     spec: ScalableSpec
     status: Status = Status()
 
 
 class Machine(Part, frozen=True):
-    metadata: Metadata
+    metadata: ObjectMeta
     spec: MachineSpec = MachineSpec()
     status: Status = Status()
 
@@ -176,7 +176,7 @@ class InfrastructureStatus(Part, frozen=True):
 class Infrastructure(Part, frozen=True):
     """What a group's `infrastructureRef` names. Its spec is the infrastructure provider's own."""
 
-    metadata: Metadata = msgspec.field(default_factory=Metadata)
+    metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
     spec: Json = {}
     status: InfrastructureStatus = msgspec.field(default_factory=InfrastructureStatus)
 

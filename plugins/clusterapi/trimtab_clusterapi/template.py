@@ -1,7 +1,7 @@
 """What a group's next node will be, from its annotations and its infrastructure template."""
 
 from trimtab.plugin import NodeTemplate, Taint, parse_resources
-from trimtab_clusterapi.annotated import Annotations
+from trimtab_clusterapi.annotated import GroupAnnotations
 from trimtab_clusterapi.schema import Infrastructure, Json, Scalable
 
 _ARCHITECTURE = "kubernetes.io/arch"
@@ -16,7 +16,7 @@ _MARKET_FIELDS = ("marketType", "capacityType", "provisioningModel", "scaleSetPr
 
 
 def node_template(
-    head: Scalable, annotations: Annotations, infrastructure: Infrastructure | None, default_architecture: str
+    head: Scalable, annotations: GroupAnnotations, infrastructure: Infrastructure | None, default_architecture: str
 ) -> NodeTemplate:
     """Raises ValueError for a bad annotation."""
     machine = head.spec.template.spec

@@ -14,7 +14,7 @@ from google.cloud import compute_v1
 from google.protobuf.json_format import MessageToDict, ParseError
 
 from trimtab.plugin import DeniedError, GoneError, ProviderError, ThrottledError
-from trimtab_gce.config import Config
+from trimtab_gce.config import GceConfig
 from trimtab_gce.failures import refusal
 from trimtab_gce.refs import Location, Vm, last_part, resource_path
 from trimtab_gce.resources import (
@@ -42,10 +42,10 @@ class UnfinishedError(ProviderError):
         super().__init__(f"{message}; the change may still take effect", code=code)
 
 
-class Api:
+class ComputeApi:
     """One location's calls, on connections of its own. Each has a deadline, and fails with a ProviderError."""
 
-    def __init__(self, location: Location, config: Config, credentials: object) -> None:
+    def __init__(self, location: Location, config: GceConfig, credentials: object) -> None:
         self._location = location
         self._timeout = config.timeout
         self._where = {"project": location.project, "region" if location.regional else "zone": location.name}

@@ -7,9 +7,9 @@ from functools import lru_cache
 import structlog
 
 from trimtab.plugin import DeniedError, GoneError
-from trimtab_gce.api import Api
+from trimtab_gce.api import ComputeApi
 from trimtab_gce.catalog import machines
-from trimtab_gce.catalog.facts import Machine
+from trimtab_gce.catalog.facts import MachineFacts
 from trimtab_gce.refs import Location, last_part
 from trimtab_gce.resources import InstanceTemplate, Manager
 from trimtab_gce.template import Blueprint, blueprint
@@ -22,7 +22,7 @@ _MACHINE_TYPE_LIFETIME = 3600
 
 
 class Blueprints:
-    def __init__(self, api_for: Callable[[Location], Api]) -> None:
+    def __init__(self, api_for: Callable[[Location], ComputeApi]) -> None:
         self._api_for = api_for
         # The last argument of each numbers a period of time, so that entries expire.
         self._template = lru_cache(maxsize=1024)(self._fetch_template)
@@ -54,7 +54,7 @@ class Blueprints:
     def _fetch_template(self, location: Location, url: str, _period: float) -> InstanceTemplate:
         return self._api_for(location).template(url)
 
-    def _fetch_machine(self, location: Location, zone: str, name: str, _period: float) -> Machine:
+    def _fetch_machine(self, location: Location, zone: str, name: str, _period: float) -> MachineFacts:
         if not name:
             raise ValueError("it has no machineType")
         if machine := machines.custom(name):

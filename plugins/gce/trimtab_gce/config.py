@@ -28,15 +28,15 @@ HOME_ADVICE = "set project-id and local-zone under [global] in the file that --c
 
 
 @dataclass(frozen=True)
-class Bounds:
+class MigBounds:
     min_size: int
     max_size: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
-    named: Mapping[Mig, Bounds]
-    prefixes: tuple[tuple[str, Bounds], ...]
+class GceConfig:
+    named: Mapping[Mig, MigBounds]
+    prefixes: tuple[tuple[str, MigBounds], ...]
     # Where to discover groups. Empty leaves it to the metadata server.
     project: str
     zone: str
@@ -45,11 +45,11 @@ class Config:
     timeout: float
     endpoint: str
 
-    def discovered_bounds(self, name: str) -> Bounds | None:
+    def discovered_bounds(self, name: str) -> MigBounds | None:
         return next((bounds for prefix, bounds in self.prefixes if name.startswith(prefix) and name != prefix), None)
 
 
-def parse_config(given: ProviderConfig) -> Config:
+def parse_config(given: ProviderConfig) -> GceConfig:
     """Raises InputError."""
 
     def value(flag: Flag, parse: Callable[[str], T]) -> T:
@@ -60,13 +60,13 @@ def parse_config(given: ProviderConfig) -> Config:
             "--cloud-provider=gce has no group to manage. Add --nodes=MIN:MAX:URL or "
             "--node-group-auto-discovery=mig:namePrefix=PREFIX,min=0,max=10."
         )
-    named: dict[Mig, Bounds] = {}
+    named: dict[Mig, MigBounds] = {}
     for text in given.nodes:
         mig, bounds = _parsed("nodes", text, _named_group)
         if named.setdefault(mig, bounds) != bounds:
             raise InputError(f"--nodes={text}: {mig.name} is also given with other sizes. Keep one of the two.")
     home = _parsed("cloud-config", given.cloud_config, _global_section) if given.cloud_config else {}
-    config = Config(
+    config = GceConfig(
         named=named,
         prefixes=tuple(_parsed("node-group-auto-discovery", t, _prefix) for t in given.node_group_auto_discovery),
         project=home.get("project-id", ""),
@@ -88,7 +88,7 @@ def _parsed(flag: str, text: str, parse: Callable[[str], T]) -> T:
         raise InputError(f"--{flag}={text}: {error}.") from error
 
 
-def _named_group(text: str) -> tuple[Mig, Bounds]:
+def _named_group(text: str) -> tuple[Mig, MigBounds]:
     parts = text.split(":", 2)
     if len(parts) < 3:
         raise ValueError("write it as MIN:MAX:URL")
@@ -96,7 +96,7 @@ def _named_group(text: str) -> tuple[Mig, Bounds]:
     return Mig.parse(parts[2]), bounds
 
 
-def _prefix(text: str) -> tuple[str, Bounds]:
+def _prefix(text: str) -> tuple[str, MigBounds]:
     kind, _, rest = text.partition(":")
     fields = dict(field.partition("=")[::2] for field in rest.split(","))
     if kind != "mig" or not fields.get("namePrefix") or "max" not in fields:
@@ -111,12 +111,12 @@ def _prefix(text: str) -> tuple[str, Bounds]:
     return fields["namePrefix"], bounds
 
 
-def _bounds(low: str, high: str) -> Bounds:
+def _bounds(low: str, high: str) -> MigBounds:
     if not (low.isdecimal() and high.isdecimal()):
         raise ValueError(f"the minimum ({low}) and the maximum ({high}) must be whole numbers, 0 or more")
     if int(low) > int(high):
         raise ValueError(f"the minimum ({low}) is above the maximum ({high}); lower the one or raise the other")
-    return Bounds(int(low), int(high))
+    return MigBounds(int(low), int(high))
 
 
 def _global_section(path: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ from functools import cache, partial
 from importlib.metadata import distributions
 
 from trimtab.plugin import InputError, Provider, ProviderConfig, ProviderContext
-from trimtab_gce.config import HOME_ADVICE, Config, parse_config
+from trimtab_gce.config import HOME_ADVICE, GceConfig, parse_config
 from trimtab_gce.refs import last_part
 
 _METADATA_SERVER = "http://metadata.google.internal/computeMetadata/v1"
@@ -21,7 +21,7 @@ def check(config: ProviderConfig) -> None:
 
 def connect(context: ProviderContext) -> Provider:
     check(context.config)
-    from trimtab_gce.api import Api
+    from trimtab_gce.api import ComputeApi
     from trimtab_gce.provider import GceProvider
 
     config = parse_config(context.config)
@@ -31,7 +31,7 @@ def connect(context: ProviderContext) -> Provider:
             project=config.project or _ask_metadata_server("project/project-id", config),
             zone=config.zone or last_part(_ask_metadata_server("instance/zone", config)),
         )
-    api_for = cache(partial(Api, config=config, credentials=credentials(anonymous=bool(config.endpoint))))
+    api_for = cache(partial(ComputeApi, config=config, credentials=credentials(anonymous=bool(config.endpoint))))
     return GceProvider(config, api_for, context.changed)
 
 
@@ -51,7 +51,7 @@ def credentials(*, anonymous: bool) -> object:
         ) from error
 
 
-def _ask_metadata_server(path: str, config: Config) -> str:
+def _ask_metadata_server(path: str, config: GceConfig) -> str:
     request = urllib.request.Request(f"{_METADATA_SERVER}/{path}", headers={"Metadata-Flavor": "Google"})
     try:
         with urllib.request.urlopen(request, timeout=config.timeout) as reply:

@@ -13,9 +13,9 @@ import structlog
 
 from trimtab.plugin import InstanceState, NodeGroup, ProviderError
 from trimtab_gce import members, upgrades
-from trimtab_gce.api import Api
+from trimtab_gce.api import ComputeApi
 from trimtab_gce.blueprints import Blueprints
-from trimtab_gce.config import Bounds, Config
+from trimtab_gce.config import GceConfig, MigBounds
 from trimtab_gce.jobs import Jobs
 from trimtab_gce.names import PROVIDER
 from trimtab_gce.refs import Location, Mig, region_of
@@ -49,8 +49,10 @@ class _Entry:
         return not at_rest or basis != self.basis or now - self.as_of > _RELIST_INTERVAL
 
 
-class Inventory:
-    def __init__(self, config: Config, api_for: Callable[[Location], Api], changed: Callable[[], None]) -> None:
+class MigCache:
+    def __init__(
+        self, config: GceConfig, api_for: Callable[[Location], ComputeApi], changed: Callable[[], None]
+    ) -> None:
         self._config = config
         self._api_for = api_for
         self._changed = changed
@@ -242,12 +244,12 @@ class Inventory:
 
 def _stand_in(location: Location, problem: str | None) -> NodeGroup:
     """For the groups that discovery may yet find there. To list nothing would say that there are none."""
-    group = _unread(Mig(location, "*"), Bounds(0, 0)).group
+    group = _unread(Mig(location, "*"), MigBounds(0, 0)).group
     why = problem or group.unknown
     return replace(group, unknown=why, assumptions=(f"groups in {location} may be missing: {why}",))
 
 
-def _unread(mig: Mig, bounds: Bounds) -> _Entry:
+def _unread(mig: Mig, bounds: MigBounds) -> _Entry:
     return _Entry(
         NodeGroup(
             name=mig.url,

@@ -13,17 +13,19 @@ from functools import partial
 
 from trimtab.plugin import Instance, InstanceState, NodeGroup, ProviderError, ThrottledError
 from trimtab_gce import members
-from trimtab_gce.api import MAX_INSTANCES_PER_WRITE, Api, UnfinishedError
-from trimtab_gce.config import Config
-from trimtab_gce.inventory import Inventory
+from trimtab_gce.api import MAX_INSTANCES_PER_WRITE, ComputeApi, UnfinishedError
+from trimtab_gce.config import GceConfig
+from trimtab_gce.inventory import MigCache
 from trimtab_gce.refs import Location, Mig, Vm, last_part
 from trimtab_gce.resources import ManagedInstance, Manager
 
 
 class GceProvider:
-    def __init__(self, config: Config, api_for: Callable[[Location], Api], changed: Callable[[], None]) -> None:
+    def __init__(
+        self, config: GceConfig, api_for: Callable[[Location], ComputeApi], changed: Callable[[], None]
+    ) -> None:
         self._api_for = api_for
-        self._inventory = Inventory(config, api_for, changed)
+        self._inventory = MigCache(config, api_for, changed)
 
     def groups(self) -> Sequence[NodeGroup]:
         return self._inventory.groups()
@@ -69,7 +71,7 @@ class GceProvider:
 class _Edit:
     """A freshly read MIG. `target` and `instances` follow the writes that are made to it."""
 
-    def __init__(self, api: Api, mig: Mig, manager: Manager, listing: list[ManagedInstance]) -> None:
+    def __init__(self, api: ComputeApi, mig: Mig, manager: Manager, listing: list[ManagedInstance]) -> None:
         self._api = api
         self._manager = manager
         self._listing = listing

@@ -147,7 +147,7 @@ class MetadataItem(_Resource, frozen=True):
     value: str = ""
 
 
-class Metadata(_Resource, frozen=True):
+class InstanceMetadata(_Resource, frozen=True):
     items: tuple[MetadataItem, ...] = ()
 
     @property
@@ -180,7 +180,7 @@ class Scheduling(_Resource, frozen=True):
 
 class InstanceProperties(_Resource, frozen=True):
     machine_type: str = ""
-    metadata: Metadata = Metadata()
+    metadata: InstanceMetadata = InstanceMetadata()
     labels: Mapping[str, str] = {}
     disks: tuple[Disk, ...] = ()
     guest_accelerators: tuple[GuestAccelerator, ...] = ()

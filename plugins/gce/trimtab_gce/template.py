@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from trimtab.plugin import NodeTemplate
 from trimtab_gce import names, options
-from trimtab_gce.catalog.facts import Machine, gpu_model_of
+from trimtab_gce.catalog.facts import MachineFacts, gpu_model_of
 from trimtab_gce.catalog.machines import instance_type, name_or_type, with_gpus
 from trimtab_gce.kube_env import KubeEnv, parse_kube_env
 from trimtab_gce.overhead import GIB, boot_disk_capacity, local_ssd_capacity
@@ -34,7 +34,7 @@ class Blueprint:
 def blueprint(
     template: InstanceTemplate,
     overrides: Mapping[str, str],
-    machines: Mapping[str, Machine],
+    machines: Mapping[str, MachineFacts],
     zones: tuple[str, ...],
     fallbacks: Sequence[str] = (),
 ) -> Blueprint:
@@ -73,13 +73,13 @@ def cluster_of(metadata: Mapping[str, str], env: KubeEnv, labels: Mapping[str, s
     return stated or next(owners, "")
 
 
-def _smallest(machines: Mapping[str, Machine]) -> tuple[str, Machine]:
+def _smallest(machines: Mapping[str, MachineFacts]) -> tuple[str, MachineFacts]:
     name = min(machines, key=lambda name: (machines[name].cpus, machines[name].memory_mib))
     return name, replace(machines[name], memory_mib=min(machine.memory_mib for machine in machines.values()))
 
 
 def _node(
-    properties: InstanceProperties, env: KubeEnv, name: str, machine: Machine, zones: tuple[str, ...]
+    properties: InstanceProperties, env: KubeEnv, name: str, machine: MachineFacts, zones: tuple[str, ...]
 ) -> NodeTemplate:
     boot = next((disk for disk in properties.disks if disk.boot), Disk())
     storage = _ephemeral_storage(properties, boot, env, machine.architecture)

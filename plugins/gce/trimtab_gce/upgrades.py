@@ -9,7 +9,7 @@ from trimtab.plugin import ProviderError
 from trimtab_gce import names
 from trimtab_gce.kube_env import items_of, parse_kube_env
 from trimtab_gce.refs import last_part
-from trimtab_gce.resources import InstanceTemplate, ManagedInstance, Manager, Metadata
+from trimtab_gce.resources import InstanceMetadata, InstanceTemplate, ManagedInstance, Manager
 from trimtab_gce.template import cluster_of
 
 ReadTemplate = Callable[[str], InstanceTemplate]
@@ -71,5 +71,5 @@ def _build(template: InstanceTemplate) -> object:
     """All that only a new VM can change."""
     metadata = template.properties.metadata.by_key
     settings = items_of(metadata.pop("kube-env", "")) | metadata
-    machine = replace(template.properties, metadata=Metadata(), labels={})
+    machine = replace(template.properties, metadata=InstanceMetadata(), labels={})
     return machine, {name: value for name, value in settings.items() if name not in _SET_IN_PLACE}

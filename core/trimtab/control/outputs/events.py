@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from trimtab.control import happenings
+from trimtab.control import loop_events as happenings
 from trimtab.control.outputs.event_sink import Event, EventSink, Subject
-from trimtab.model.cluster import Cluster
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan, Removal
-from trimtab.model.pods import Pod
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, parse_priorities
@@ -26,10 +26,10 @@ class Events:
         if plan.unschedulable or not plan.healthy:
             self._sink.send_when_idle(self._standing_events())
 
-    def happened(self, happening: happenings.Happening) -> None:
-        match happening:
+    def on_event(self, event: happenings.LoopEvent) -> None:
+        match event:
             case happenings.ScaledUp():
-                self._scaled_up(happening)
+                self._scaled_up(event)
             case happenings.ScaleUpFailed(group=group, code=code, message=message):
                 reason = {"timeout": "ScaleUpTimedOut", "cloudProviderError": "FailedToScaleUpGroup"}.get(code)
                 self._warn(reason or "ScaleUpFailed", f"Scale-up failed for group {group}: {message}")
@@ -45,7 +45,7 @@ class Events:
                 message = f"failed to remove the node: {error}"
                 self._sink.send(Event(self._node(removal.name), "ScaleDownFailed", message, warning=True))
             case happenings.Evicted():
-                self._sink.send_later([_eviction(happening)])
+                self._sink.send_later([_eviction(event)])
             case happenings.SteeringStopped(message=message):
                 self._warn("SteeringStopped", message)
             case happenings.MarksLifted(node=node):

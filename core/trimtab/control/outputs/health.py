@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trimtab.control.happenings import Happening, Trouble
+from trimtab.control.loop_events import LoopEvent, Trouble
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
 from trimtab.model.times import format_duration
 
 
 @dataclass(kw_only=True)
-class Health:
+class Liveness:
     """Healthy until `start`, since a standby has no loop."""
 
     max_inactivity: float
@@ -28,9 +28,9 @@ class Health:
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         self._decided = self.clock()
 
-    def happened(self, happening: Happening) -> None:
+    def on_event(self, event: LoopEvent) -> None:
         # A loop that fails is still turning, and gets the longer deadline.
-        if isinstance(happening, Trouble):
+        if isinstance(event, Trouble):
             self._troubled = self.clock()
 
     def problem(self) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import structlog
 
-from trimtab.control.happenings import Happening
+from trimtab.control.loop_events import LoopEvent
 from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
@@ -38,12 +38,12 @@ class LowerBound:
         self._thread = threading.Thread(target=self._prove, args=(snapshot, plan), name="lower-bound", daemon=True)
         self._thread.start()
 
-    def happened(self, happening: Happening) -> None:
+    def on_event(self, event: LoopEvent) -> None:
         pass
 
     def _prove(self, snapshot: Snapshot, plan: Plan) -> None:
         # Imported here because start-up should not wait for the solver.
-        from trimtab.planning.bound import with_lower_bound
+        from trimtab.planning.lower_bound import with_lower_bound
 
         try:
             self.value = with_lower_bound(plan, snapshot, self._settings()).lower_bound

@@ -9,7 +9,7 @@ from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.metrics_core import Metric
 
 from trimtab import __version__
-from trimtab.control import happenings
+from trimtab.control import loop_events as happenings
 from trimtab.control.outputs.gauges import CA, cluster_gauges, gauge, group_gauges, hourly_saving, plan_gauges
 from trimtab.control.outputs.lower_bound import LowerBound
 from trimtab.model.plan import Cause, Plan
@@ -72,8 +72,8 @@ class Metrics:
         if previous and self._dry_run:
             self._forgone.inc(hourly_saving(previous[1]) * max(now - previous[2], 0) / 3600)
 
-    def happened(self, happening: happenings.Happening) -> None:
-        match happening:
+    def on_event(self, event: happenings.LoopEvent) -> None:
+        match event:
             case happenings.ScaledUp(group=group, old_target=old, new_target=new):
                 self._added.labels(*self._gpu_of(group)).inc(max(new - old, 0))
             case happenings.ScaleUpFailed(group=group, code=code):

@@ -11,7 +11,7 @@ from typing import Any
 import structlog
 from prometheus_client import CollectorRegistry, generate_latest
 
-from trimtab.control.outputs.health import Health
+from trimtab.control.outputs.health import Liveness
 from trimtab.model.errors import TrimtabError
 
 log = structlog.get_logger()
@@ -25,7 +25,7 @@ class Server(ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, address: tuple[str, int], registry: CollectorRegistry, health: Health) -> None:
+    def __init__(self, address: tuple[str, int], registry: CollectorRegistry, health: Liveness) -> None:
         self.registry = registry
         self.health = health
         host, port = address

@@ -4,8 +4,8 @@ from collections import Counter
 
 import structlog
 
-from trimtab.control.happenings import Happening
-from trimtab.model.marks import shows_work
+from trimtab.control.loop_events import LoopEvent
+from trimtab.model.cluster.marks import shows_work
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
 
@@ -61,5 +61,5 @@ class ShadowLog:
             )
         self._marked = set(marked)
 
-    def happened(self, happening: Happening) -> None:
+    def on_event(self, event: LoopEvent) -> None:
         pass

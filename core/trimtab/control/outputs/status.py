@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import yaml
 
-from trimtab.control.happenings import Happening
+from trimtab.control.loop_events import LoopEvent
 from trimtab.control.outputs.writer import Writer
 from trimtab.model.errors import KubeError
 from trimtab.model.groups import NodeGroup
@@ -41,7 +41,7 @@ class StatusConfigMap:
         self._latest = snapshot, plan, time.time()
         self._writer.wake()
 
-    def happened(self, happening: Happening) -> None:
+    def on_event(self, event: LoopEvent) -> None:
         pass
 
     def close(self, *, delete: bool) -> None:

@@ -8,8 +8,8 @@ from trimtab.kube.decode.known_fields import PodSpecReader
 from trimtab.kube.decode.pod_schema import PodObject, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.wire import RawJson, Reader
-from trimtab.model.index import ClusterObject
-from trimtab.model.pods import Containers, PodRules, PodShape
+from trimtab.model.cluster.index import ClusterObject
+from trimtab.model.cluster.pods import Containers, PodRules, PodShape
 
 _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
     "Node": (Reader(nodes.NodeObject), nodes.node),
@@ -19,7 +19,7 @@ _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
     "PersistentVolumeClaim": (Reader(volumes.ClaimObject), volumes.claim),
     "PersistentVolume": (Reader(volumes.VolumeObject), volumes.volume),
     "StorageClass": (Reader(storage.ClassObject), storage.storage_class),
-    "CSINode": (Reader(storage.NodeObject), storage.csi_node),
+    "CSINode": (Reader(storage.CsiNodeObject), storage.csi_node),
     "CSIDriver": (Reader(storage.DriverObject), storage.csi_driver),
     "CSIStorageCapacity": (Reader(storage.CapacityObject), storage.storage_capacity),
     "VolumeAttachment": (Reader(storage.AttachmentObject), storage.attachment),

@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import field
 
 from trimtab.kube.decode.wire import Int32, Int64, Wire
-from trimtab.model.objects import JobLimits
+from trimtab.model.cluster.objects import JobLimits
 
 _DEFAULT_BACKOFF_LIMIT = 6
 _ENDINGS = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")

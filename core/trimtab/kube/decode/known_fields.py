@@ -14,7 +14,7 @@ import msgspec
 from trimtab.kube.decode import pod_schema as pod
 from trimtab.kube.decode import selectors
 from trimtab.kube.decode.wire import RawJson, Reader, without_nulls
-from trimtab.model.pods import Toleration
+from trimtab.model.cluster.pods import Toleration
 
 T = TypeVar("T")
 

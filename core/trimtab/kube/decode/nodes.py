@@ -7,8 +7,8 @@ from msgspec import field
 from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.interning import shared
 from trimtab.kube.decode.wire import Metadata, Quantities, Wire, seconds
+from trimtab.model.cluster.nodes import ANNOTATION_PREFIXES, Node, Taint
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.nodes import ANNOTATION_PREFIXES, Node, Taint
 
 
 class _Spec(Wire):

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from trimtab.kube.decode.selectors import LabelSelector, NodeSelector
 from trimtab.kube.decode.wire import Int32, Int64, Quantities, Wire
-from trimtab.model.pods import Toleration
+from trimtab.model.cluster.pods import Toleration
 
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -14,7 +14,7 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 UNREAD = "trimtab.dev/unread-fields"
 
 
-class Annotations(Struct, frozen=True, gc=False):
+class PodAnnotations(Struct, frozen=True, gc=False):
     safe_to_evict: str | None = field(default=None, name=f"{_AUTOSCALER}/safe-to-evict")
     safe_volumes: str = field(default="", name=f"{_AUTOSCALER}/safe-to-evict-local-volumes")
     evict_daemon: str | None = field(default=None, name=f"{_AUTOSCALER}/enable-ds-eviction")
@@ -34,7 +34,7 @@ class OwnerReference(Wire):
 
 class TemplateMetadata(Wire, kw_only=True):
     labels: dict[str, str] = {}
-    annotations: Annotations = Annotations()
+    annotations: PodAnnotations = PodAnnotations()
 
 
 class PodMetadata(TemplateMetadata, kw_only=True):

@@ -6,13 +6,13 @@ import msgspec
 from msgspec.structs import replace
 
 from trimtab.kube.decode.interning import InternTable, shared
-from trimtab.kube.decode.pod_schema import Annotations, Container, PodObject, PodSpec, PodStatus, PodTemplate
+from trimtab.kube.decode.pod_schema import Container, PodAnnotations, PodObject, PodSpec, PodStatus, PodTemplate
 from trimtab.kube.decode.requests import Grants, container_requests
 from trimtab.kube.decode.rules import pod_rules
 from trimtab.kube.decode.shapes import daemon_tolerations, pod_shape
 from trimtab.kube.decode.wire import seconds
-from trimtab.model.pods import Containers, Owner, Pod, PodRules, PodShape
-from trimtab.model.selectors import Labels
+from trimtab.model.cluster.pods import Containers, Owner, Pod, PodRules, PodShape
+from trimtab.model.cluster.selectors import Labels
 
 _fingerprint = msgspec.msgpack.Encoder().encode
 _NO_GRANTS = Grants()
@@ -80,7 +80,9 @@ class PodDecoder:
         key = _fingerprint((namespace, labels, _spec_fields(spec), _all_containers(spec), grants, admitted))
         return self._shapes.get(key) or self._shapes.add(key, pod_shape(namespace, labels, spec, grants, admitted))
 
-    def _rules_of(self, owner: Owner | None, annotations: Annotations, local: tuple[str, ...], grace: int) -> PodRules:
+    def _rules_of(
+        self, owner: Owner | None, annotations: PodAnnotations, local: tuple[str, ...], grace: int
+    ) -> PodRules:
         key = (owner, annotations, local, grace)
         return self._rules.get(key) or self._rules.add(key, pod_rules(*key))
 

@@ -6,8 +6,8 @@ from typing import TypeAlias
 from trimtab.kube.decode.amounts import resources, rounded_up, thousandths
 from trimtab.kube.decode.pod_schema import Container, ContainerStatus, Granted, PodSpec, Requirements
 from trimtab.kube.decode.wire import Quantities, Wire
+from trimtab.model.cluster.pods import Containers
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.pods import Containers
 from trimtab.model.quantity import CPU, MEMORY, total
 
 Amounts: TypeAlias = dict[str, int]

@@ -3,14 +3,14 @@
 import math
 import re
 
-from trimtab.kube.decode.pod_schema import Annotations
-from trimtab.model.pods import Owner, PodRules
+from trimtab.kube.decode.pod_schema import PodAnnotations
+from trimtab.model.cluster.pods import Owner, PodRules
 from trimtab.model.times import parse_duration
 
 _INT32 = re.compile(r"[+-]?[0-9]{1,10}")
 
 
-def pod_rules(owner: Owner | None, annotations: Annotations, local_volumes: tuple[str, ...], grace: int) -> PodRules:
+def pod_rules(owner: Owner | None, annotations: PodAnnotations, local_volumes: tuple[str, ...], grace: int) -> PodRules:
     """Anyone can write anything in an annotation, so a malformed one counts as absent, as it does for its inventors."""
     safe_volumes = annotations.safe_volumes.split(",")
     safe_to_evict = annotations.safe_to_evict

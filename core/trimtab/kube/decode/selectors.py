@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from trimtab.kube.decode.wire import Wire
-from trimtab.model.selectors import NodeTerm, Requirement, Selector
+from trimtab.model.cluster.selectors import NodeTerm, Requirement, Selector
 
 
 class Expression(Wire):

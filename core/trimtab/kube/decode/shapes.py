@@ -6,10 +6,10 @@ from trimtab.kube.decode.interning import shared
 from trimtab.kube.decode.pod_schema import Affinity, PodAffinity, PodSpec
 from trimtab.kube.decode.requests import Grants, is_sidecar, pod_requests
 from trimtab.kube.decode.selectors import node_terms, selector
+from trimtab.model.cluster.nodes import CORDON_TAINT
+from trimtab.model.cluster.pods import HostPort, PodShape, PodTerm, Spread, Toleration
+from trimtab.model.cluster.selectors import Labels, Requirement
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.nodes import CORDON_TAINT
-from trimtab.model.pods import HostPort, PodShape, PodTerm, Spread, Toleration
-from trimtab.model.selectors import Labels, Requirement
 
 # Admission turns a class into a number, so templates have only the name. These two are the same in every cluster.
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}

@@ -5,9 +5,16 @@ from msgspec import field
 from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.selectors import Expression, LabelSelector, requirements, selector
 from trimtab.kube.decode.wire import Int32, Metadata, Quantity, Wire
+from trimtab.model.cluster.objects import (
+    DISPOSABLE,
+    CsiDriver,
+    CsiNode,
+    StorageCapacity,
+    StorageClass,
+    VolumeAttachment,
+)
+from trimtab.model.cluster.selectors import NodeTerm
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.objects import DISPOSABLE, CsiDriver, CsiNode, StorageCapacity, StorageClass, VolumeAttachment
-from trimtab.model.selectors import NodeTerm
 
 _DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 
@@ -37,7 +44,7 @@ class _NodeSpec(Wire):
     drivers: tuple[_NodeDriver, ...] = ()
 
 
-class NodeObject(Wire):
+class CsiNodeObject(Wire):
     metadata: Metadata
     spec: _NodeSpec = field(default_factory=_NodeSpec)
 
@@ -87,7 +94,7 @@ def storage_class(source: ClassObject) -> StorageClass:
     )
 
 
-def csi_node(source: NodeObject) -> CsiNode:
+def csi_node(source: CsiNodeObject) -> CsiNode:
     limits = {each.name: each.allocatable.count for each in source.spec.drivers if each.allocatable.count is not None}
     drivers = frozenset(each.name for each in source.spec.drivers)
     keys = tuple(key for each in source.spec.drivers for key in each.topology_keys or ())

@@ -3,8 +3,8 @@
 from msgspec import field
 
 from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire
+from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.pods import Pod, PodShape
 
 
 class _Placement(Wire):

@@ -7,8 +7,8 @@ from trimtab.kube.decode.interning import shared
 from trimtab.kube.decode.pod_schema import OwnerReference, Present, Requirements
 from trimtab.kube.decode.selectors import LabelSelector, NodeSelector, node_terms, selector
 from trimtab.kube.decode.wire import Metadata, Quantities, Wire
+from trimtab.model.cluster.objects import DISPOSABLE, Claim, Volume
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.objects import DISPOSABLE, Claim, Volume
 
 # Older than the field, and still ahead of it.
 _CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"

@@ -7,9 +7,9 @@ from trimtab.kube.decode.pod_schema import PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.selectors import LabelSelector, selector
 from trimtab.kube.decode.wire import Int32, Int64, Metadata, Wire
+from trimtab.model.cluster.objects import ConfigMap, Controller, DisruptionBudget, Namespace
+from trimtab.model.cluster.pods import Containers
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.objects import ConfigMap, Controller, DisruptionBudget, Namespace
-from trimtab.model.pods import Containers
 
 CONTROLLER_KINDS = ("DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet")
 

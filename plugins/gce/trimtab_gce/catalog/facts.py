@@ -11,7 +11,7 @@ from msgspec import Struct
 PATH = Path(__file__).with_name("machine_types.json")
 
 
-class Machine(Struct, frozen=True, array_like=True):
+class MachineFacts(Struct, frozen=True, array_like=True):
     """Prices are dollars an hour, and include the GPUs that come with the type."""
 
     cpus: int
@@ -45,7 +45,7 @@ class Facts(Origin, frozen=True):
     custom_rates: Mapping[str, CustomRate]
     # By model, for GPUs that are attached to a type that has none.
     gpu_rates: Mapping[str, GpuRate]
-    machines: Mapping[str, Machine]
+    machines: Mapping[str, MachineFacts]
 
 
 def shipped_origin() -> Origin:

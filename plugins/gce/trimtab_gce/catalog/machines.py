@@ -8,7 +8,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from trimtab.plugin import Catalog, InstanceType
-from trimtab_gce.catalog.facts import GpuRate, Machine, family_of, gpu_model_of, shipped, shipped_origin
+from trimtab_gce.catalog.facts import GpuRate, MachineFacts, family_of, gpu_model_of, shipped, shipped_origin
 from trimtab_gce.names import GPU_RESOURCE
 from trimtab_gce.overhead import DEFAULT_MEMORY_EVICTION, MIB, Image, memory_overhead
 from trimtab_gce.refs import region_of
@@ -32,11 +32,11 @@ def catalog() -> Catalog:
     )
 
 
-def known(name: str) -> Machine | None:
+def known(name: str) -> MachineFacts | None:
     return shipped().machines.get(name) or custom(name)
 
 
-def custom(name: str) -> Machine | None:
+def custom(name: str) -> MachineFacts | None:
     """The machine that a name such as `n2-custom-4-8192` spells out."""
     match = _CUSTOM.fullmatch(name)
     if not match:
@@ -44,18 +44,18 @@ def custom(name: str) -> Machine | None:
     size, memory_mib = match[1], int(match[2])
     cpus = 2 if size in _BILLED_CPUS else int(size)
     facts, family = shipped(), family_of(name)
-    rate, sibling = facts.custom_rates.get(family), facts.machines.get(f"{family}-standard-4", Machine(0, 0))
+    rate, sibling = facts.custom_rates.get(family), facts.machines.get(f"{family}-standard-4", MachineFacts(0, 0))
     if rate is None or memory_mib / 1024 > cpus * (_PLAIN_GIB_OF_N1 if family == "n1" else _PLAIN_GIB):
-        return Machine(cpus, memory_mib, architecture=sibling.architecture)
+        return MachineFacts(cpus, memory_mib, architecture=sibling.architecture)
     price = _BILLED_CPUS.get(size, cpus) * rate.cpu + memory_mib / 1024 * rate.gib
     # Spot discounts are set by family and change monthly, so borrow the one that the list shows.
     spot = round(price * sibling.spot_price / sibling.price, 6) if sibling.price and sibling.spot_price else None
-    return Machine(cpus, memory_mib, round(price, 6), spot, sibling.architecture)
+    return MachineFacts(cpus, memory_mib, round(price, 6), spot, sibling.architecture)
 
 
-def updated(listed: Machine | None, live: MachineType) -> Machine:
+def updated(listed: MachineFacts | None, live: MachineType) -> MachineFacts:
     """The API's word on a type's shape, and the list's on what the API leaves out."""
-    machine = replace(listed or Machine(0, 0), cpus=live.guest_cpus, memory_mib=live.memory_mb)
+    machine = replace(listed or MachineFacts(0, 0), cpus=live.guest_cpus, memory_mib=live.memory_mb)
     if live.architecture:
         machine = replace(machine, architecture="arm64" if live.architecture == "ARM64" else "amd64")
     for accelerator in live.accelerators:
@@ -65,7 +65,7 @@ def updated(listed: Machine | None, live: MachineType) -> Machine:
     return machine
 
 
-def with_gpus(machine: Machine, count: int, model: str) -> Machine:
+def with_gpus(machine: MachineFacts, count: int, model: str) -> MachineFacts:
     if not count:
         return machine
     # A template repeats the GPUs that come with its type, and those are in the price already.
@@ -81,7 +81,7 @@ def with_gpus(machine: Machine, count: int, model: str) -> Machine:
     )
 
 
-def instance_type(name: str, machine: Machine, image: Image = Image.COS) -> InstanceType:
+def instance_type(name: str, machine: MachineFacts, image: Image = Image.COS) -> InstanceType:
     memory = machine.memory_mib * MIB
     gpus = {GPU_RESOURCE: machine.gpus} if machine.gpus else {}
     estimate = machine.price and round(machine.price * _usual_spot_share(), 6)
@@ -106,7 +106,7 @@ def _usual_spot_share() -> float:
 
 
 def name_or_type(
-    name: str, machine: Machine, image: Image = Image.COS, *, max_pods: int = 0, spot_in: str = ""
+    name: str, machine: MachineFacts, image: Image = Image.COS, *, max_pods: int = 0, spot_in: str = ""
 ) -> str | InstanceType:
     """Just the name if the catalog says the same, so that a plan can cite the catalog and its date.
 

@@ -13,7 +13,7 @@ from google.auth.transport.requests import AuthorizedSession
 
 from trimtab.plugin import InputError
 from trimtab_gce.catalog import facts, machines
-from trimtab_gce.catalog.facts import Facts, Machine
+from trimtab_gce.catalog.facts import Facts, MachineFacts
 from trimtab_gce.catalog.skus import Rates, Sku
 from trimtab_gce.connect import credentials
 from trimtab_gce.resources import MachineType
@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def refreshed(old: Facts, types: Iterable[MachineType], rates: Rates) -> tuple[Facts, list[str]]:
     """The new facts, and the types whose prices could not be worked out. Types that are no longer sold stay."""
-    found: dict[str, Machine] = dict(old.machines)
+    found: dict[str, MachineFacts] = dict(old.machines)
     priced = set()
     for live in types:
         machine = machines.updated(old.machines.get(live.name), live)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from trimtab_gce.catalog.facts import CustomRate, GpuRate, Machine
+from trimtab_gce.catalog.facts import CustomRate, GpuRate, MachineFacts
 
 _MACHINE = re.compile(
     r"(?:Spot Preemptible )?(?P<series>.*?) ?(?P<custom>Custom )?(?:Instance )?(?P<part>Core|Ram) running in .+"
@@ -57,7 +57,7 @@ class Rates:
                 money = tiers[-1].unit_price
                 self._rates[*item, usage == "Preemptible"] = int(money.units) + money.nanos / 1e9
 
-    def price(self, family: str, machine: Machine, *, spot: bool) -> float | None:
+    def price(self, family: str, machine: MachineFacts, *, spot: bool) -> float | None:
         """None if a part's rate is not known."""
         parts = {(family, "Core"): machine.cpus, (family, "Ram"): machine.memory_mib / 1024}
         if machine.gpu_model:

@@ -1,0 +1,251 @@
+"""The state of every node and group: what is there, what is coming, and what has failed to come."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from trimtab.clusterstate.health import ClusterHealth, too_many
+from trimtab.clusterstate.membership import may_be, members
+from trimtab.clusterstate.ownership import Ownership, ownerships
+from trimtab.clusterstate.prices import Estimator
+from trimtab.clusterstate.readiness import NodeState, lacks_labelled_gpu, startup_deadline, state_of
+from trimtab.clusterstate.templates.add_ons import with_add_ons
+from trimtab.clusterstate.templates.next_node import NextNode, Samples, Template, settled_at
+from trimtab.clusterstate.templates.peers import Peers
+from trimtab.model.cluster.nodes import INSTANCE_TYPE, Node
+from trimtab.model.groups import Group, Instance, InstanceState, LaunchFailure
+from trimtab.model.plan import Cleanup, NodeCounts
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import Backoff, Snapshot, Timers
+from trimtab.model.times import format_duration, format_time
+
+# Instances that may be another cluster's hold pods up for no longer than a machine usually takes to join.
+_BENEFIT_OF_THE_DOUBT = 120
+
+
+class DecisionTime:
+    """The time of a decision. It notes the earliest moment that the decision is waiting for."""
+
+    def __init__(self, now: float) -> None:
+        self.now = now
+        self.next_change = math.inf
+
+    def before(self, moment: float) -> bool:
+        if self.now < moment:
+            self.next_change = min(self.next_change, moment)
+        return self.now < moment
+
+
+@dataclass(eq=False)
+class GroupState:
+    group: Group
+    nodes: list[Node]
+    template: Template | None = None
+    # Where its provider says that it launches, as nodes are labelled.
+    zones: list[str] = field(default_factory=list)
+    price: float = 0.0
+    counts: NodeCounts = field(default_factory=NodeCounts)
+    # The zone, where known, of each node that was asked for, has not registered and can still be counted on.
+    awaited: list[str] = field(default_factory=list)
+    # The target, less the nodes that are being removed and still count in it.
+    size: int = 0
+    unhealthy: str | None = None
+    # By zone, why new nodes had better go elsewhere.
+    shunned: dict[str, str] = field(default_factory=dict)
+    backoff: Backoff | None = None
+    cleanup: Cleanup | None = None
+    # For a plan that has no timers: what would be cleaned up if it never came.
+    at_deadline: Cleanup | None = None
+    # Booting instances that had been given up on, and may go unless pods wait for them.
+    late_arrivals: list[Instance] = field(default_factory=list)
+    # Why it is taken for another cluster's.
+    left_alone: str | None = None
+    # Why it cannot grow.
+    barred: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.group.name
+
+
+class ClusterState:
+    def __init__(self, snapshot: Snapshot, settings: Settings, clock: DecisionTime) -> None:
+        self.snapshot, self.cluster, self.history = snapshot, snapshot.cluster, snapshot.history
+        self.settings, self.clock = settings, clock
+        groups = with_add_ons(snapshot, settings, clock.now)
+        self.members = members(groups, self.cluster.nodes)
+        self._ownerships = ownerships(snapshot, self.members, settings.cluster_name)
+        self.states = {name: self._state(node) for name, node in self.cluster.nodes.items()}
+        self._health = ClusterHealth(self.cluster.nodes.values(), self.states, settings)
+        settled = [
+            node
+            for name, node in self.cluster.nodes.items()
+            if self.states[name] is NodeState.READY and clock.now >= settled_at(node, settings)
+        ]
+        self.peers = Peers(snapshot, self.members, settled, settings)
+        by_group: dict[str, list[Node]] = defaultdict(list)
+        for name in sorted(self.members):
+            by_group[self.members[name].group.name].append(self.cluster.nodes[name])
+        ordered = sorted(groups, key=lambda group: group.name)
+        self.groups = {group.name: self._assess(group, by_group[group.name]) for group in ordered}
+        self.counts = self._count(
+            list(self.cluster.nodes.values()),
+            unregistered=sum(state.counts.unregistered for state in self.groups.values()),
+            long_unregistered=sum(state.counts.long_unregistered for state in self.groups.values()),
+        )
+        # This stops removals only. Growth is judged by group and zone.
+        self.healthy = not too_many(self.counts.unready, self.counts.registered, settings)
+        next_nodes = {state: state.template.node for state in self.groups.values() if state.template}
+        self._estimator = Estimator((state.group, node) for state, node in next_nodes.items())
+        for state, node in next_nodes.items():
+            known = state.group.hourly_price
+            state.price = self._estimator.price(state.group, node) if known is None else known
+        self.prices = {name: self._price(name) for name in self.members}
+
+    def group_of(self, node: str) -> GroupState | None:
+        member = self.members.get(node)
+        return self.groups[member.group.name] if member else None
+
+    def _state(self, node: Node) -> NodeState:
+        if node.name in self.history.departing:
+            return NodeState.LEAVING
+        member = self.members.get(node.name)
+        state = state_of(node, member, self.settings, self.clock.now)
+        if state is NodeState.STARTING:
+            self.clock.before(startup_deadline(node, member.group if member else None, self.settings))
+        self.clock.before(settled_at(node, self.settings))
+        return state
+
+    def _assess(self, group: Group, nodes: list[Node]) -> GroupState:
+        listed, state = group.listed, GroupState(group, nodes)
+        ready = [node for node in nodes if self.states[node.name] is NodeState.READY]
+        current = [node for node in ready if not self.members[node.name].instance.drift]
+        drifted = [node for node in ready if self.members[node.name].instance.drift]
+        samples = Samples(current, drifted, nodes)
+        state.template = NextNode(group, self.peers, self.snapshot, self.settings, self.clock.now).template(samples)
+        domains = self.peers.zones.of(group)
+        state.zones = sorted({zone for zones in domains.values() for zone in zones})
+        backoff = self.history.backoffs.get(group.name)
+        state.backoff = backoff if backoff and self.clock.before(backoff.until) else None
+        state.size = listed.target - sum(
+            self.states[node.name] is NodeState.LEAVING
+            and self.members[node.name].instance.state != InstanceState.DELETING
+            for node in nodes
+        )
+        self._assess_launches(state, self._ownerships[group.name])
+        state.awaited = [next(iter(domains.get(place, [place])), "") for place in state.awaited]
+        state.unhealthy, state.shunned = self._health.of(group, state.zones, nodes)
+        state.barred = self._why_barred(state)
+        return state
+
+    def _assess_launches(self, state: GroupState, ownership: Ownership) -> None:
+        group, listed = state.group, state.group.listed
+        timers = self.history.timers or Timers()
+        own = group.options.max_provision_time
+        allowed = self.settings.max_node_provision_time if own is None else own
+
+        def overdue(since: float | None, after: float = allowed) -> bool:
+            return since is not None and not self.clock.before(since + after)
+
+        registered = {self.members[node.name].instance.id for node in state.nodes}
+        alive = [instance for instance in listed.instances if instance.state != InstanceState.DELETING]
+        unregistered = [instance for instance in alive if instance.id not in registered]
+        late = [i for i in unregistered if overdue(timers.unregistered_since.get(i.id))]
+        unfilled = max(listed.target - len(alive), 0)
+        state.left_alone = ownership.foreign
+        if ownership.has_strangers and (late or not ownership.named):
+            state.left_alone = "it has running instances that were not asked for here, and has never had a node here"
+            since = min(timers.unregistered_since.get(i.id, -math.inf) for i in unregistered)
+            if not overdue(since, min(allowed, _BENEFIT_OF_THE_DOUBT)):
+                state.awaited = [i.zone for i in unregistered if not i.failure] + [""] * unfilled
+        if state.left_alone:
+            return
+        lost: list[Instance] = [i for i in unregistered if i.failure or i in late]
+        state.awaited = [instance.zone for instance in unregistered if instance not in lost]
+        state.counts = self._count(state.nodes, len(unregistered) - len(late), len(late))
+        missing = unfilled if listed.failure or overdue(timers.launching_since.get(group.name)) else 0
+        state.awaited += [""] * (unfilled - missing)
+        spare = max(state.size - listed.min_size, 0)
+        state.size -= len(lost) + missing
+
+        def cleanup(instances: list[Instance], places: int, spare: int, failure: LaunchFailure | None) -> Cleanup:
+            may_remove = ownership.proved and not listed.cannot_shrink
+            removable = tuple(i.id for i in instances if may_remove and self._is_surely_empty(i))[:spare]
+            return Cleanup(
+                group=group.name,
+                backoff_message=failure.message if failure else f"no node came within {format_duration(allowed)}",
+                code=(failure.code or "cloudProviderError") if failure else "timeout",
+                instances=removable,
+                unfilled=min(places, spare - len(removable)) if ownership.proved or ownership.named else 0,
+            )
+
+        due = cleanup(
+            lost, missing, spare, next((i.failure for i in lost if i.failure), listed.failure if missing else None)
+        )
+        # An instance that cannot be removed backs its group off once, and is then just not counted on.
+        last = self.history.backoffs.get(group.name)
+        is_news = any(last is None or last.failed_at < timers.unregistered_since.get(i.id, 0) for i in lost)
+        if due.instances or missing or is_news:
+            state.cleanup = due
+        if ownership.proved and not (listed.cannot_shrink or listed.rollout):
+            unwanted = [i for i in unregistered if i.given_up and i not in lost and self._is_surely_empty(i)]
+            state.late_arrivals = unwanted[: spare - len(due.instances) - due.unfilled]
+        if not self.history.timers:
+            booting = [instance for instance in unregistered if instance not in lost]
+            later = cleanup(booting, unfilled - missing, spare - len(due.instances) - due.unfilled, None)
+            state.at_deadline = replace(later, due=False) if later.instances or later.unfilled else None
+
+    def _is_surely_empty(self, instance: Instance) -> bool:
+        """One that names a node has joined some cluster. And a node that matches nothing may be this very machine."""
+        if instance.protected or instance.node_name or self.history.removals_stopped:
+            return False
+        if instance.failure or not instance.provider_id:
+            return True
+        strays = (node for name, node in self.cluster.nodes.items() if name not in self.members)
+        suspects = (node for node in strays if may_be(instance.provider_id, node.provider_id))
+        return all(
+            pod.rules.daemon or pod.rules.mirror for node in suspects for pod in self.cluster.load(node.name).pods
+        )
+
+    def _why_barred(self, state: GroupState) -> str | None:
+        listed = state.group.listed
+        if listed.unknown:
+            return f"is in an unknown state: {listed.unknown}"
+        if state.left_alone:
+            return f"is left alone: {state.left_alone}"
+        if listed.cannot_grow:
+            return f"cannot grow: {listed.cannot_grow}"
+        if state.backoff:
+            return f"is backed off until {format_time(state.backoff.until)}: {state.backoff.message}"
+        if state.cleanup:
+            return f"has not filled its last request: {state.cleanup.backoff_message}"
+        if state.unhealthy:
+            return state.unhealthy
+        if state.template is None:
+            return "has no node to learn from, and its template gives no CPU and memory"
+        if listed.target >= listed.max_size:
+            return f"is at its maximum size of {listed.max_size}"
+        return None
+
+    def _count(self, nodes: list[Node], unregistered: int, long_unregistered: int) -> NodeCounts:
+        states = Counter(self.states[node.name] for node in nodes)
+        unready = (node for node in nodes if self.states[node.name] is NodeState.UNREADY and node.name in self.members)
+        return NodeCounts(
+            ready=states[NodeState.READY],
+            unready=states[NodeState.UNREADY],
+            resource_unready=sum(lacks_labelled_gpu(node, self.members[node.name].group) for node in unready),
+            not_started=states[NodeState.STARTING],
+            suspended=states[NodeState.SUSPENDED],
+            being_deleted=states[NodeState.LEAVING],
+            unregistered=unregistered,
+            long_unregistered=long_unregistered,
+        )
+
+    def _price(self, name: str) -> float:
+        (group, instance), node = self.members[name], self.cluster.nodes[name]
+        price = group.prices_by_type.get(
+            instance.instance_type or node.labels.get(INSTANCE_TYPE, ""), group.hourly_price
+        )
+        return self._estimator.price(group, node) if price is None else price

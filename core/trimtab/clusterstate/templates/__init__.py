@@ -1,0 +1,1 @@
+"""What each group's next node will be."""

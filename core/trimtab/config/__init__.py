@@ -1,0 +1,1 @@
+"""Flags, Cluster Autoscaler's flags and the config file."""

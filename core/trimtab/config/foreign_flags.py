@@ -1,0 +1,113 @@
+"""Cluster Autoscaler's flags that trimtab does not act on. A provider's flag of the same name takes over."""
+
+from collections.abc import Iterator
+
+from trimtab.config.flag import SWITCH, TEXT, FlagSpec, FlagType, Section, number
+
+
+def _flags(why: str, *, switches: str = "", others: str = "") -> Iterator[FlagSpec]:
+    yield from (FlagSpec(name, why, SWITCH) for name in switches.split())
+    yield from (FlagSpec(name, why) for name in others.split())
+
+
+def _only(name: str, kind: FlagType, harmless: object, why: str) -> FlagSpec:
+    return FlagSpec(name, why, kind, harmless)
+
+
+_LOGGING = "Logs go to standard error, shaped by -v and --logging-format."
+_NO_REQUESTS = "ProvisioningRequests and capacity buffers are not supported."
+_SIMILARITY = "The tolerances for similar groups are fixed; --balancing-label compares by labels alone."
+
+# A flag that has a default here is accepted in silence at that value.
+IGNORED = Section(
+    "Accepted with a warning",
+    (
+        _only("logtostderr", SWITCH, True, _LOGGING),
+        _only("stderrthreshold", TEXT, "info", _LOGGING),
+        *_flags(
+            _LOGGING,
+            switches="""alsologtostderr add-dir-header one-output skip-headers skip-log-headers
+                legacy-stderr-threshold-behavior log-json-split-stream log-text-split-stream""",
+            others="""alsologtostderrthreshold vmodule log-dir log-file log-file-max-size log-backtrace-at
+                log-flush-frequency log-json-info-buffer-size log-text-info-buffer-size scheduler-verbosity""",
+        ),
+        *_flags(
+            "There are no debugging endpoints; `trimtab capture` takes a snapshot.",
+            switches="profiling debugging-snapshot-enabled",
+        ),
+        *_flags(
+            "Events are always deduplicated, and these metrics are not kept.",
+            switches="""record-duplicated-events node-removal-latency-tracking-enabled
+                max-node-skip-eval-time-tracker-enabled""",
+        ),
+        *_flags(
+            "The API client sets its own format, name and pace.",
+            others="user-agent kube-api-content-type kube-client-qps kube-client-burst",
+        ),
+        *_flags(
+            "It tunes a part of Cluster Autoscaler's planner that trimtab does not have.",
+            switches="""fastpath-binpacking-enabled frequent-loops-enabled parallel-scale-up salvo-scale-up
+                async-node-groups enable-graceful-degradation enable-inter-pod-affinity-hostname-fast-path
+                scaleup-simulation-for-skipped-node-groups-enabled""",
+            others="""estimator predicate-parallelism cluster-snapshot-parallelism
+                scale-down-non-empty-candidates-count scale-down-candidates-pool-ratio
+                scale-down-candidates-pool-min-count scale-down-simulation-timeout max-binpacking-time
+                max-nodegroup-binpacking-duration max-nodes-per-scaleup max-bulk-soft-taint-time salvo-scale-up-budget
+                node-deletion-batcher-interval node-deletion-candidate-ttl node-info-cache-expire-time
+                pending-pods-batching-timeout""",
+        ),
+        *_flags(
+            "It tunes one of Cluster Autoscaler's own providers.",
+            switches="""regional aws-use-static-instance-list bulk-mig-instances-listing-enabled
+                gce-expander-ephemeral-storage-support""",
+            others="""gce-concurrent-refreshes gce-mig-instances-min-refresh-wait-time cloud-provider-gce-lb-src-cidrs
+                cloud-provider-gce-l7lb-src-cidrs""",
+        ),
+        *_flags("The Lease is in --namespace.", others="leader-elect-resource-namespace"),
+        *_flags(
+            "Resource claims are not modelled: they are left out of a scale-up, and keep their pod's node.",
+            switches="enable-dynamic-resource-allocation",
+        ),
+        *_flags(
+            "A new node is always planned uncordoned, with its attach limits and every DaemonSet that would run there.",
+            switches="scale-from-unschedulable enable-csi-node-aware-scheduling force-ds",
+        ),
+        *_flags(
+            "It tunes a feature that is not supported.",
+            switches="capacity-buffer-pod-dry-run-enabled check-capacity-batch-processing",
+            others="""grpc-expander-cert pod-injection-limit provisioning-request-initial-backoff-time
+                provisioning-request-max-backoff-time provisioning-request-max-backoff-cache-size
+                check-capacity-processor-instance check-capacity-provisioning-request-max-batch-size
+                check-capacity-provisioning-request-batch-timebox max-autoprovisioned-node-group-count""",
+        ),
+    ),
+)
+
+# Each is accepted only at its default, because ignoring any other value would break a promise.
+REFUSED = Section(
+    "Refused",
+    (
+        _only("kubernetes", TEXT, "", "Name the API server in a file given to --kubeconfig."),
+        _only("gpu-total", TEXT, "", "Limit GPUs by the maximum sizes of their groups."),
+        _only("allowed-scheduler-names", TEXT, "", "Only the default scheduler is modelled."),
+        _only("bypassed-scheduler-names", TEXT, "", "Only the default scheduler is modelled."),
+        _only("scheduler-config-file", TEXT, "", "Only the scheduler's default filters are modelled."),
+        _only("feature-gates", TEXT, "", "Only the scheduler's default filters are modelled."),
+        _only("drain-priority-config", TEXT, "", "Drains are not staged by priority."),
+        _only("startup-taint-prefix", TEXT, "", "Name each taint with --startup-taint."),
+        _only("force-delete-unregistered-nodes", SWITCH, False, "A group is never taken below its minimum."),
+        _only("force-delete-failed-nodes", SWITCH, False, "A group is never taken below its minimum."),
+        _only("dynamic-node-delete-delay-after-taint-enabled", SWITCH, False, "Set --node-delete-delay-after-taint."),
+        _only("memory-difference-ratio", number(), 0.015, _SIMILARITY),
+        _only("max-free-difference-ratio", number(), 0.05, _SIMILARITY),
+        _only("max-allocatable-difference-ratio", number(), 0.05, _SIMILARITY),
+        _only("grpc-expander-url", TEXT, "", "Write the expander as a plugin."),
+        _only("enable-proactive-scaleup", SWITCH, False, "Only pods that exist get nodes."),
+        _only("enable-provisioning-requests", SWITCH, False, _NO_REQUESTS),
+        _only("capacity-buffer-controller-enabled", SWITCH, False, _NO_REQUESTS),
+        _only("capacity-buffer-pod-injection-enabled", SWITCH, False, _NO_REQUESTS),
+        _only("capacity-quotas-enabled", SWITCH, False, "Use --max-nodes-total, --cores-total and --memory-total."),
+        _only("node-autoprovisioning-enabled", SWITCH, False, "Only groups that exist are scaled."),
+        _only("leader-elect-resource-lock", TEXT, "leases", "The lock is always a Lease."),
+    ),
+)

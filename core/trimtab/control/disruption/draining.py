@@ -1,0 +1,202 @@
+"""Takes one tainted node from its last pods to the end of its instance."""
+
+import asyncio
+import math
+from collections.abc import Collection, Sequence
+
+from trimtab.clusterstate.membership import members
+from trimtab.control.context import LoopContext
+from trimtab.control.loop_events import Evicted
+from trimtab.control.state.group_cache import GroupCache, NoAnswerError
+from trimtab.model.cluster import marks
+from trimtab.model.cluster.eviction import Eviction
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.errors import KubeError, ProviderError
+from trimtab.model.groups import InstanceState
+from trimtab.model.plan import Removal
+from trimtab.model.settings import Settings
+from trimtab.planning.disruption.candidates import by_annotations
+from trimtab.planning.drainability.blockers import is_long_terminating, opts_out
+
+_RETRY_SECONDS = 2
+_DAEMON_SECONDS = 30
+# However short its grace, a pod may take this long to go: a kubelet can be slow to unmount its volumes.
+_LEAST_STOP_SECONDS = 1200
+_CONCURRENT_EVICTIONS = 16
+
+
+class CalledOffError(Exception):
+    """The node stays, because things changed."""
+
+
+class FailedError(CalledOffError):
+    """The node stays, because something went wrong."""
+
+
+class UnsettledError(Exception):
+    """The instance may be terminating, so the node keeps its marks until that is known."""
+
+
+def why_it_stays(context: LoopContext, name: str) -> str | None:
+    """The ways to stop a removal that is under way: the pause switch, a stale cache, and annotating the node."""
+    node = context.cluster.view().nodes.get(name)
+    kept = by_annotations(node) if node else None
+    return kept.message if kept else context.removals_stopped()
+
+
+def _grace_of(pod: Pod, settings: Settings) -> int:
+    most = settings.max_graceful_termination_sec
+    return pod.rules.grace_seconds if most is None else min(pod.rules.grace_seconds, most)
+
+
+def _time_to_stop(pods: Sequence[Pod], settings: Settings) -> float:
+    """After this long, pods that were told to stop are stuck."""
+    if settings.max_graceful_termination_sec is not None:
+        return 2 * settings.max_graceful_termination_sec
+    return max(_LEAST_STOP_SECONDS, *(2 * pod.rules.grace_seconds for pod in pods))
+
+
+class Evictor:
+    """Shared by all drains, so that together they leave the API server time for a scale-up."""
+
+    def __init__(self, context: LoopContext) -> None:
+        self._context = context
+        self._turns = asyncio.Semaphore(_CONCURRENT_EVICTIONS)
+
+    async def evict(self, pod: Pod) -> str | None:
+        """Returns why the pod is not on its way out, if it is not."""
+        context = self._context
+        async with self._turns:
+            # A pod may opt out in the middle of a drain, and under a terminationGracePeriod it may have all along.
+            if objection := why_it_stays(context, pod.node or "") or opts_out(pod, context.settings, context.now()):
+                return objection
+            try:
+                answer = await context.write(context.cluster.evict, pod, _grace_of(pod, context.settings))
+            except KubeError as error:
+                return str(error)
+        if answer is Eviction.STARTED:
+            context.report(Evicted(pod=pod))
+        return "a PodDisruptionBudget forbids it" if answer is Eviction.BLOCKED else None
+
+
+class Drain:
+    """`known` are the uids of the pods that the removal was checked against."""
+
+    def __init__(
+        self, context: LoopContext, group_cache: GroupCache, evictor: Evictor, removal: Removal, known: Collection[str]
+    ) -> None:
+        self._context, self._group_cache, self._evictor, self._removal, self._known = (
+            context,
+            group_cache,
+            evictor,
+            removal,
+            known,
+        )
+        self._name = removal.name
+        self._force_at = math.inf if removal.force_after is None else context.now() + removal.force_after
+        self._asked: set[str] = set()
+
+    async def run(self) -> None:
+        await self._evict_all()
+        await self._evict_daemons()
+        await self._context.until(self._is_undelayed, self._context.settings.node_deletion_delay_timeout)
+        # The cache may be behind, and this is the last moment at which that would do no harm.
+        if left := self._occupants(await self._context.runtime.call(self._context.cluster.pods_on, self._name)):
+            raise FailedError(f"pod {left[0].key} is still on it")
+        await self._context.edit(self._name, marks.drained)
+        await self._terminate()
+
+    async def _evict_all(self) -> None:
+        context, settings = self._context, self._context.settings
+        deadline = context.now() + settings.max_pod_eviction_time
+        while pods := self._occupants(self._cached()):
+            if stopped := why_it_stays(context, self._name):
+                raise CalledOffError(stopped)
+            # A pod that tolerates every taint can come back for ever.
+            if stranger := next((pod for pod in pods if pod.uid not in self._known and pod.deleted is None), None):
+                raise FailedError(f"pod {stranger.key} was scheduled onto it during the drain")
+            staying = [pod for pod in pods if pod.deleted is None and pod.uid not in self._asked]
+            refusals = await asyncio.gather(*map(self._send_off, staying))
+            if not all(refusals):
+                deadline = context.now() + settings.max_pod_eviction_time
+            elif staying and context.now() >= deadline and self._force_at == math.inf:
+                context.report(Evicted(pod=staying[0], error=refusals[0]))
+                raise FailedError(f"pod {staying[0].key} could not be evicted: {refusals[0]}")
+            elif not staying and context.now() >= deadline + _time_to_stop(pods, settings):
+                raise FailedError(f"pod {pods[0].key} has not stopped")
+            await context.until(lambda: not self._occupants(self._cached()), _RETRY_SECONDS)
+
+    async def _send_off(self, pod: Pod) -> str | None:
+        context = self._context
+        refusal: str | None = None
+        left = self._force_at - context.now()
+        if left <= pod.rules.grace_seconds:
+            try:
+                await context.write(context.cluster.delete_pod, pod, int(max(left, 1)))
+            except KubeError as error:
+                raise FailedError(
+                    f"pod {pod.key} could not be deleted at the terminationGracePeriod: {error}"
+                ) from error
+        else:
+            refusal = await self._evictor.evict(pod)
+        if refusal is None:
+            self._asked.add(pod.uid)
+        return refusal
+
+    async def _evict_daemons(self) -> None:
+        """So that they can shut down cleanly. One that refuses, or outlasts its grace, does not keep the node."""
+        settings = self._context.settings
+        default = (
+            settings.daemonset_eviction_for_occupied_nodes
+            if self._removal.pods
+            else settings.daemonset_eviction_for_empty_nodes
+        )
+        daemons = [pod for pod in self._cached() if pod.rules.daemon and not pod.rules.mirror and pod.deleted is None]
+        chosen = [pod for pod in daemons if (default if pod.rules.evict_daemon is None else pod.rules.evict_daemon)]
+        refusals = await asyncio.gather(*map(self._evictor.evict, chosen))
+        going = {pod.uid for pod, refusal in zip(chosen, refusals, strict=True) if refusal is None}
+        own = [pod.rules.grace_seconds for pod in chosen] if settings.max_graceful_termination_sec is None else []
+        seconds = max(_DAEMON_SECONDS, min(max(own, default=0), self._force_at - self._context.now()))
+        await self._context.until(lambda: going.isdisjoint(pod.uid for pod in self._cached()), seconds)
+
+    async def _terminate(self) -> None:
+        context, group_cache = self._context, self._group_cache
+        member = members(group_cache.groups(), context.cluster.view().nodes).get(self._name)
+        if member is None:
+            raise CalledOffError("it is no longer a node of its group")
+        group, instance = member.group.name, member.instance.id
+        try:
+            await group_cache.remove(group, instance, self._veto)
+        except NoAnswerError as error:
+            raise UnsettledError(str(error)) from error
+        except ProviderError as error:
+            # A call can fail after it has taken effect. Pods must not come back to a machine that is terminating.
+            listed = group_cache.listed(group) if await group_cache.relist(group) else None
+            if listed is None or listed.unknown:
+                raise UnsettledError(str(error)) from error
+            if any(i.id == instance and i.state is not InstanceState.DELETING for i in listed.instances):
+                raise FailedError(f"its instance could not be removed: {error}") from error
+        else:
+            # The node counts against its budget until the instance is seen to go.
+            await group_cache.relist(group)
+
+    def _veto(self) -> str | None:
+        left = self._occupants(self._cached())
+        arrived = next((pod for pod in left if pod.uid not in self._known), None)
+        return f"pod {arrived.key} has arrived on it" if arrived else why_it_stays(self._context, self._name)
+
+    def _cached(self) -> Sequence[Pod]:
+        return self._context.cluster.view().load(self._name).pods
+
+    def _occupants(self, pods: Sequence[Pod]) -> list[Pod]:
+        now = self._context.now()
+        return [
+            pod
+            for pod in pods
+            if not (pod.rules.daemon or pod.rules.mirror or is_long_terminating(pod, now))
+            and not (pod.deleted is not None and now >= self._force_at)
+        ]
+
+    def _is_undelayed(self) -> bool:
+        node = self._context.cluster.view().nodes.get(self._name)
+        return not (node and any(key.startswith(marks.DELAY_DELETION_PREFIX) for key in node.annotations))

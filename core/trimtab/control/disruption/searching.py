@@ -1,0 +1,77 @@
+"""Runs the search for savings and replacements beside the loop, so that pending pods never wait for it."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from trimtab.control.context import LoopContext
+from trimtab.control.disruption.removing import Remover
+from trimtab.control.state.timers import TimerTracker
+from trimtab.model.expanders import Expander
+from trimtab.model.plan import Cause, Kept, Plan
+from trimtab.planning.decide import decide
+
+# Searching while pods are still coming and going moves some of them twice, so it waits for a lull, but not for long.
+_LULL_SECONDS = 15
+_LONGEST_WAIT = 60
+# It takes no more than a tenth of the time.
+_REST_FACTOR = 9
+
+
+class Searcher:
+    def __init__(
+        self, context: LoopContext, memory: TimerTracker, remover: Remover, expanders: Sequence[Expander]
+    ) -> None:
+        self._context, self._memory, self._remover, self._expanders = context, memory, remover, expanders
+        self._wanted_since: float | None = None
+        self._considered: Plan | None = None
+        self.running = False
+        self._rested_at = 0.0
+        # Counts the plans that launched nodes, which may have used up limits that a search was counting on.
+        self._launches = 0
+        self._reasons: dict[str, Kept] = {}
+
+    def note_plan(self, plan: Plan) -> None:
+        self._launches += bool(plan.launches)
+        if not any(kept.cause is Cause.DEFERRED for kept in plan.kept.values()):
+            self._wanted_since = None
+        elif self._wanted_since is None and (self._considered is None or plan.now != self._considered.now):
+            self._wanted_since = self._context.now()
+        self._considered = plan
+
+    def completed(self, plan: Plan) -> Plan:
+        """The plan, with the last search's reasons for the nodes that it left to the next."""
+        known = {
+            name: self._reasons[name]
+            for name, k in plan.kept.items()
+            if k.cause is Cause.DEFERRED and name in self._reasons
+        }
+        return replace(plan, kept={**plan.kept, **known}) if known else plan
+
+    def step(self) -> float:
+        """Returns when to be called again, should nothing change."""
+        if self._wanted_since is None or self.running:
+            return math.inf
+        lull = min([_LULL_SECONDS, *(policy.consolidate_after for policy in self._context.settings.policies)])
+        due = max(min(self._memory.last_pod_change + lull, self._wanted_since + _LONGEST_WAIT), self._rested_at)
+        if self._context.now() < due:
+            return due
+        self._wanted_since, self.running = None, True
+        self._context.spawn(self._search())
+        return math.inf
+
+    async def _search(self) -> None:
+        context, launches, began = self._context, self._launches, self._context.now()
+        try:
+            snapshot = self._remover.snapshot()
+            plan = await context.runtime.call(decide, snapshot, context.settings, began, self._expanders)
+            self._reasons = dict(plan.kept)
+            overtaken = self._remover.departing.keys() - snapshot.history.departing.keys()
+            if overtaken or (launches != self._launches and any(step.add for step in plan.steps)):
+                self._wanted_since = began
+            elif plan.steps:
+                self._remover.start(plan.steps, steered=context.settings.steer)
+        finally:
+            self.running, self._rested_at = False, context.now() + max(_REST_FACTOR * (context.now() - began), 1)
+            context.wake()

@@ -1,0 +1,94 @@
+"""Decisions and their outcomes, as log lines."""
+
+from collections import Counter
+
+import structlog
+
+from trimtab.control import loop_events as happenings
+from trimtab.model.plan import Plan
+from trimtab.model.snapshot import Snapshot
+from trimtab.model.times import format_time
+
+log = structlog.get_logger()
+
+_MOST_PODS_NAMED = 20
+_MOST_REMEMBERED = 1000
+
+
+class LogObserver:
+    """Says each thing once, when it becomes true."""
+
+    def __init__(self) -> None:
+        self._assumptions: set[str] = set()
+        self._unschedulable: set[str] = set()
+        self._troubles: set[str] = set()
+        self._decided_at: float | None = None
+
+    def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
+        if plan.now == self._decided_at:
+            return
+        self._decided_at = plan.now
+        for assumption in plan.assumptions:
+            if assumption not in self._assumptions:
+                log.warning("Planning rests on an assumption", assumption=assumption)
+        self._assumptions = set(plan.assumptions)
+        for key in [key for key in plan.unschedulable if key not in self._unschedulable][:_MOST_PODS_NAMED]:
+            log.info("A pending pod gets no node", pod=key, why=plan.unschedulable[key].message)
+        self._unschedulable = set(plan.unschedulable)
+        (log.info if plan.add or plan.remove else log.debug)(
+            "Decided",
+            add=dict(Counter(node.group for node in plan.add)),
+            remove=len(plan.remove),
+            pending=len(plan.pending_placements) + len(plan.unschedulable),
+            hourly_cost_before=round(plan.cost_before, 4),
+            hourly_cost_after=round(plan.cost_after, 4),
+            seconds=round(seconds, 3),
+        )
+
+    def on_event(self, event: happenings.LoopEvent) -> None:
+        match event:
+            case happenings.ScaledUp(group=group, old_target=old, new_target=new, reason=reason, pods=pods):
+                log.info("Grew a group", group=group, old_target=old, new_target=new, reason=reason, pods=len(pods))
+            case happenings.ScaleUpFailed(group=group, message=message, code=code, until=until):
+                log.warning("Backed off a group", group=group, why=message, code=code, until=format_time(until))
+            case happenings.UnregisteredRemoved(group=group, instance=instance, error=error):
+                headline = (
+                    "Could not remove an instance that has no node" if error else "Removed an instance that has no node"
+                )
+                log.warning(headline, group=group, instance=instance, **_error(error))
+            case happenings.GiveUpFailed(group=group, error=error):
+                log.warning("Left a group's unfilled target as it is", group=group, error=error)
+            case happenings.SteeringStopped(message=message):
+                log.warning("Nominations are not being followed", effect=message)
+            case happenings.Trouble(source=source, message=message):
+                self._trouble(source, message)
+            case _:
+                _about_a_node(event)
+
+    def _trouble(self, source: str, message: str) -> None:
+        (log.debug if message in self._troubles else log.warning)(
+            "Carrying on after a failure", source=source, error=message
+        )
+        self._troubles = {message} if len(self._troubles) > _MOST_REMEMBERED else self._troubles | {message}
+
+
+def _about_a_node(event: happenings.LoopEvent) -> None:
+    match event:
+        case happenings.RemovalStarted(removal=removal):
+            details = {"reason": str(removal.reason), "why": removal.detail, "pods": len(removal.pods)}
+            log.info("Removing a node", node=removal.name, hourly_saving=round(removal.hourly_saving, 4), **details)
+        case happenings.RemovalEnded(removal=removal, error=error):
+            (log.warning if error else log.info)(
+                "A node stays" if error else "Removed a node", node=removal.name, **_error(error)
+            )
+        case happenings.Evicted(pod=pod, error=error):
+            headline = "Could not evict a pod" if error else "Evicted a pod"
+            (log.warning if error else log.info)(headline, pod=pod.key, node=pod.node, **_error(error))
+        case happenings.Steered(node=node, hits=hits, misses=misses):
+            (log.info if misses else log.debug)("Steered pods to a node", node=node, hits=hits, misses=misses)
+        case happenings.MarksLifted(node=node):
+            log.info("Lifted the taint of a removal that was left unfinished", node=node)
+
+
+def _error(error: str | None) -> dict[str, str]:
+    return {"error": error} if error else {}

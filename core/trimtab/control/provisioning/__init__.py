@@ -1,0 +1,1 @@
+"""Launching nodes, and getting pods onto them."""

@@ -1,0 +1,141 @@
+"""Growing groups, backing off those that fail, and clearing up after them."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from trimtab.clusterstate.membership import members
+from trimtab.control.context import LoopContext
+from trimtab.control.loop_events import GiveUpFailed, ScaledUp, ScaleUpFailed, UnregisteredRemoved
+from trimtab.control.state.group_cache import GroupCache
+from trimtab.control.state.store import StateStore, next_backoff
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.errors import KubeError, ProviderError
+from trimtab.model.plan import Cleanup
+from trimtab.model.snapshot import Request
+
+# After so many launches in a row whose instances never joined, the group rests until failures are forgotten.
+_STRIKES = 3
+_CLEANUP_RETRY_SECONDS = 60
+_PROOF_SECONDS = 5
+
+
+class Launcher:
+    def __init__(self, context: LoopContext, group_cache: GroupCache, store: StateStore) -> None:
+        self._context, self._group_cache, self._store = context, group_cache, store
+        self._cleaning: set[str] = set()
+        self._clean_again_at: dict[str, float] = {}
+        self._give_up_again_at: dict[str, float] = {}
+
+    def launch(self, group: str, count: int, reason: str, pods: Sequence[Pod] = ()) -> None:
+        """The nodes count as capacity from this moment, although the provider is asked in the background."""
+        state, now = self._store.state, self._context.now()
+        state.launching_since[group] = now
+        if pods:
+            state.last_scale_up[group] = now
+        if group not in state.joined_groups:
+            target = next((each.listed.target for each in self._group_cache.groups() if each.name == group), 0)
+            earlier = min(state.requests[group].count, target) if group in state.requests else 0
+            state.requests[group] = Request(count=earlier + count, at=now)
+        self._group_cache.expect_growth(group, count)
+        self._context.spawn(self._grow(group, count, reason, tuple(pods)))
+
+    def back_off(self, group: str, message: str, code: str, *, never_joined: bool = False) -> None:
+        state, settings, now = self._store.state, self._context.settings, self._context.now()
+        last = state.backoffs.get(group)
+        if last and now < last.until:
+            return
+        backoff = next_backoff(last, now, settings, message, code)
+        if never_joined:
+            strikes = state.strikes[group] = state.strikes.get(group, 0) + 1
+            if strikes >= _STRIKES:
+                message = f"its instances have failed to join {strikes} times in a row ({message})"
+                backoff = replace(backoff, until=now + settings.node_group_backoff_reset_timeout, message=message)
+        state.backoffs[group] = backoff
+        self._context.report(ScaleUpFailed(group=group, message=message, code=code, until=backoff.until))
+        self._context.wake(urgent=True)
+
+    def note_joined(self, group: str) -> None:
+        self._store.state.strikes.pop(group, None)
+
+    def clean_up(self, cleanup: Cleanup) -> None:
+        group = cleanup.group
+        if group in self._cleaning:
+            return
+        never_joined = cleanup.code == "timeout" and bool(cleanup.instances)
+        if cleanup.backoff_message:
+            self.back_off(group, cleanup.backoff_message, cleanup.code, never_joined=never_joined)
+        if self._context.now() < self._give_up_again_at.get(group, 0):
+            cleanup = replace(cleanup, unfilled=0)
+        if (cleanup.instances or cleanup.unfilled) and self._context.now() >= self._clean_again_at.get(group, 0):
+            self._cleaning.add(group)
+            self._context.spawn(self._clean(cleanup))
+
+    async def _grow(self, name: str, count: int, reason: str, pods: tuple[Pod, ...]) -> None:
+        # The target itself records the launch. The ledger adds its deadline, which is no reason to wait, and for a
+        # group that has had no node here the only proof that the instances are ours, which is.
+        tried = asyncio.Event()
+        self._context.spawn(self._save(tried))
+        if name in self._store.state.requests:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(tried.wait(), _PROOF_SECONDS)
+        try:
+            group = await self._group_cache.grow(name, count)
+        except ProviderError as error:
+            self.back_off(name, str(error), error.code or "cloudProviderError")
+            self._context.wake(urgent=True)
+            return
+        new_target = group.target + count
+        self._context.report(
+            ScaledUp(
+                group=name,
+                old_target=group.target,
+                new_target=new_target,
+                max_size=group.max_size,
+                reason=reason,
+                pods=pods,
+            )
+        )
+
+    async def _save(self, tried: asyncio.Event) -> None:
+        with contextlib.suppress(KubeError):
+            await self._store.save()
+        tried.set()
+
+    async def _clean(self, cleanup: Cleanup) -> None:
+        try:
+            done = [await self._remove_unregistered(cleanup.group, instance) for instance in cleanup.instances]
+            # A refusal has a pause of its own, or the instances that come for those places would have time to join.
+            if cleanup.unfilled and not await self._give_up(cleanup):
+                self._give_up_again_at[cleanup.group] = self._context.now() + _CLEANUP_RETRY_SECONDS
+            await self._group_cache.relist(cleanup.group)
+            # Even a call that succeeded may have changed nothing, so there is always some pause.
+            self._clean_again_at[cleanup.group] = self._context.now() + (5 if all(done) else _CLEANUP_RETRY_SECONDS)
+        finally:
+            self._cleaning.discard(cleanup.group)
+            self._context.wake(urgent=True)
+
+    async def _remove_unregistered(self, group: str, instance: str) -> bool:
+        def veto() -> str | None:
+            joined = members(self._group_cache.groups(), self._context.cluster.view().nodes).values()
+            if any(member.instance.id == instance and member.group.name == group for member in joined):
+                return "it has joined after all"
+            return self._context.removals_stopped()
+
+        error = None
+        try:
+            await self._group_cache.remove(group, instance, veto)
+        except ProviderError as failure:
+            error = str(failure)
+        self._context.report(UnregisteredRemoved(group=group, instance=instance, error=error))
+        return error is None
+
+    async def _give_up(self, cleanup: Cleanup) -> bool:
+        try:
+            await self._group_cache.give_up(cleanup.group, cleanup.unfilled)
+        except ProviderError as error:
+            self._context.report(GiveUpFailed(group=cleanup.group, error=str(error)))
+            return False
+        return True

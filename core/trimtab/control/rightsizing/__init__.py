@@ -1,1 +1,0 @@
-"""The opt-in controllers for VerticalPodAutoscaler and ScalingPolicy objects."""

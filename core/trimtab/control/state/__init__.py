@@ -1,0 +1,1 @@
+"""What the loop knows beyond the cluster's objects."""

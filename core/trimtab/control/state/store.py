@@ -1,0 +1,107 @@
+"""What must outlast the process, kept in annotations of the Lease."""
+
+import asyncio
+from collections.abc import Mapping
+
+import msgspec
+import structlog
+
+from trimtab.control.context import LoopContext
+from trimtab.control.state.stored_nodes import NODES, packed, read_nodes
+from trimtab.model.settings import Settings
+from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Request
+from trimtab.model.stored import salvage
+
+log = structlog.get_logger()
+
+STATE = "trimtab.dev/state"
+
+# An object's annotations may take 256 KiB in all. Learned sizes give way first, the stalest of them.
+_MOST_BYTES = 200_000
+
+
+class Miss(msgspec.Struct, frozen=True, kw_only=True):
+    """Instances that outlived their removal. Their group only grows while one runs, or at most `until` then."""
+
+    instances: tuple[str, ...]
+    until: float | None = None
+
+
+class StoredState(msgspec.Struct, kw_only=True):
+    """Stored as JSON, so renaming a field here or in the values below breaks what users have stored."""
+
+    version: int = 1
+    backoffs: dict[str, Backoff] = {}
+    # By group: launches in a row whose instances never joined.
+    strikes: dict[str, int] = {}
+    launching_since: dict[str, float] = {}
+    last_scale_up: dict[str, float] = {}
+    learned_sizes: dict[str, LearnedSize] = {}
+    disruptions: list[Disruption] = []
+    consolidation_backoff: Backoff | None = None
+    joined_groups: dict[str, str] = {}
+    requests: dict[str, Request] = {}
+    missed_removals: dict[str, Miss] = {}
+
+
+def read_state(annotations: Mapping[str, str]) -> StoredState:
+    state, lossy = salvage(annotations.get(STATE, "{}"), StoredState)
+    if lossy:
+        log.warning("Some of the stored state cannot be read, and starts afresh", key=STATE, fields=lossy)
+    return state
+
+
+def next_backoff(last: Backoff | None, now: float, settings: Settings, message: str, code: str = "") -> Backoff:
+    """Twice as long as the last, unless that was long ago."""
+    seconds = settings.initial_node_group_backoff_duration
+    if last and now < last.failed_at + settings.node_group_backoff_reset_timeout:
+        seconds = min(2 * (last.until - last.failed_at), settings.max_node_group_backoff_duration)
+    return Backoff(until=now + seconds, failed_at=now, message=message[:300], code=code[:60])
+
+
+class StateStore:
+    def __init__(self, context: LoopContext) -> None:
+        self._context = context
+        self.state = read_state(context.lease.annotations())
+        self._saved = msgspec.json.encode(self.state)
+        # Replaced whole, never changed in place.
+        self.nodes = self._saved_nodes = read_nodes(context.lease.annotations())
+        self._saving = asyncio.Lock()
+
+    @property
+    def unsaved(self) -> bool:
+        if self._saving.locked():
+            return False
+        return self.nodes != self._saved_nodes or msgspec.json.encode(self.state) != self._saved
+
+    async def save(self) -> None:
+        """Raises KubeError."""
+        async with self._saving:
+            encoded = self._pruned()
+            if encoded != self._saved:
+                await self._context.write(self._context.lease.annotate, STATE, encoded.decode())
+                self._saved = encoded
+            if (nodes := self.nodes) != self._saved_nodes:
+                await self._context.write(self._context.lease.annotate, NODES, packed(nodes))
+                self._saved_nodes = nodes
+
+    def _pruned(self) -> bytes:
+        state, settings, now = self.state, self._context.settings, self._context.now()
+        rates = (budget.per or 0 for policy in settings.policies for budget in policy.budgets)
+        # An hour at least, so that a rate which is added to the config counts what has just happened.
+        remembered = max([3600, *rates])
+        state.disruptions = [each for each in state.disruptions if now < each.at + remembered]
+        reset = settings.node_group_backoff_reset_timeout
+        state.backoffs = {k: b for k, b in state.backoffs.items() if now < max(b.until, b.failed_at + reset)}
+        while len(encoded := msgspec.json.encode(state)) > _MOST_BYTES:
+            newest_first = sorted(state.learned_sizes.items(), key=lambda item: -item[1].seen)
+            state.learned_sizes = dict(newest_first[: len(newest_first) * 3 // 4])
+            if not newest_first and not _halve(state.disruptions):
+                break
+        return encoded
+
+
+def _halve(disruptions: list[Disruption]) -> bool:
+    had_any = bool(disruptions)
+    del disruptions[: (len(disruptions) + 1) // 2]
+    return had_any

@@ -1,0 +1,151 @@
+"""What the loop learns by watching: when things were first seen or last happened."""
+
+from collections.abc import Mapping, Sequence
+
+from trimtab.clusterstate.membership import members
+from trimtab.control.context import LoopContext
+from trimtab.control.state.learning import learn_sizes
+from trimtab.control.state.store import StateStore, next_backoff
+from trimtab.model.cluster.nodes import Node
+from trimtab.model.cluster.pods import Owner, Pod
+from trimtab.model.cluster.view import Cluster, Load
+from trimtab.model.groups import Group, InstanceState
+from trimtab.model.plan import Plan, Removal
+from trimtab.model.policy import Reason
+from trimtab.model.snapshot import Request, Timers
+from trimtab.model.times import format_time
+
+_CALLED_OFF_SECONDS = 30
+_MOST_DOUBLINGS = 4
+# A pod that needs a new node this soon after its workload was moved shows that the move saved nothing.
+_REGRET_SECONDS = 120
+
+
+class TimerTracker:
+    def __init__(self, context: LoopContext, store: StateStore) -> None:
+        self._context, self._store = context, store
+        self._view = Cluster()
+        self._matched: tuple[object, object] = (None, None)
+        self.last_pod_change = context.now()
+        self._pod_changes: dict[str, float] = {}
+        self._unneeded_since: dict[str, float] = {}
+        self._unregistered_since: dict[str, float] = {}
+        self._retry_at: dict[str, float] = {}
+        self._failures: dict[str, int] = {}
+        self._call_offs: dict[str, int] = {}
+        self._removed: dict[str, float] = {}
+        self._failed: dict[str, float] = {}
+        self._moved_until: dict[tuple[str, Owner | None], float] = {}
+
+    def timers(self) -> Timers:
+        return Timers(
+            unneeded_since=dict(self._unneeded_since),
+            last_pod_change=dict(self._pod_changes),
+            retry_removal_at=dict(self._retry_at),
+            unregistered_since=dict(self._unregistered_since),
+            launching_since=dict(self._store.state.launching_since),
+            last_scale_up=dict(self._store.state.last_scale_up),
+            last_removal=dict(self._removed),
+            last_removal_failure=dict(self._failed),
+        )
+
+    def retry_at(self, node: str) -> float:
+        return self._retry_at.get(node, 0)
+
+    def is_long_called_off(self, node: str) -> bool:
+        """Whether every attempt to remove it has met an objection, for a quarter of an hour or more."""
+        return self._call_offs.get(node, 0) >= _MOST_DOUBLINGS
+
+    def consolidation_stopped(self) -> str | None:
+        backoff = self._store.state.consolidation_backoff
+        if backoff and self._context.now() < backoff.until:
+            return f"consolidation and replacement rest until {format_time(backoff.until)}: {backoff.message}"
+        return None
+
+    def watch(self, view: Cluster) -> None:
+        old, now, self._view = self._view, self._context.now(), view
+        if view.nodes is not old.nodes:
+            # A node's wait starts when it is first seen ready.
+            self._pod_changes = {
+                name: self._pod_changes.get(name, now) if name in old.nodes and old.nodes[name].ready else now
+                for name in view.nodes
+            }
+        if view.loads is not old.loads:
+            for name in self._pod_changes:
+                before, after = old.load(name), view.load(name)
+                if before is not after and _residents(before) != _residents(after):
+                    self._pod_changes[name] = self.last_pod_change = now
+
+    def match(self, groups: Sequence[Group], nodes: Mapping[str, Node]) -> None:
+        if self._matched[0] is groups and self._matched[1] is nodes:
+            return
+        self._matched, now, state = (groups, nodes), self._context.now(), self._store.state
+        found = members(groups, nodes)
+        registered = {member.instance.id for member in found.values()}
+        alive = {g.name: [i.id for i in g.listed.instances if i.state is not InstanceState.DELETING] for g in groups}
+        unregistered = (instance for ids in alive.values() for instance in ids if instance not in registered)
+        self._unregistered_since = {instance: self._unregistered_since.get(instance, now) for instance in unregistered}
+        unfilled = (group.name for group in groups if group.listed.target > len(alive[group.name]))
+        if groups:
+            state.launching_since = {name: state.launching_since.get(name, now) for name in unfilled}
+            state.last_scale_up = {name: at for name, at in state.last_scale_up.items() if name in alive}
+            self._note_ownership(groups, {member.group.name for member in found.values()})
+        learn_sizes(state.learned_sizes, found, nodes, now)
+
+    def _note_ownership(self, groups: Sequence[Group], with_nodes: set[str]) -> None:
+        state, joined, requests = self._store.state, {}, {}
+        for group in (each.listed for each in groups):
+            name, request = group.name, state.requests.get(group.name)
+            if group.unknown and name in state.joined_groups:
+                joined[name] = state.joined_groups[name]
+            elif name in with_nodes or state.joined_groups.get(name) == group.cluster:
+                joined[name] = group.cluster
+            elif request:
+                # A request that an earlier leader made may not show in the target at once.
+                settled = self._context.now() >= request.at + self._context.settings.max_node_provision_time
+                count = min(request.count, group.target) if settled and not group.unknown else request.count
+                requests[name] = Request(count=count, at=request.at)
+        state.joined_groups = joined
+        state.requests = {name: request for name, request in requests.items() if request.count}
+
+    def note_plan(self, plan: Plan) -> None:
+        now = self._context.now()
+        self._unneeded_since = {name: self._unneeded_since.get(name, plan.now) for name in sorted(plan.unneeded)}
+        self._retry_at = {name: at for name, at in self._retry_at.items() if at > now}
+        self._failures = {name: count for name, count in self._failures.items() if name in plan.node_prices}
+        self._call_offs = {name: count for name, count in self._call_offs.items() if name in plan.node_prices}
+        self._moved_until = {owner: until for owner, until in self._moved_until.items() if until > now}
+
+    def note_removal(self, removal: Removal, *, failed: bool, called_off: bool) -> None:
+        now, settings = self._context.now(), self._context.settings
+        if not called_off:
+            self.note_moves(removal)
+            self._call_offs.pop(removal.name, None)
+        if failed:
+            self._failed[removal.group] = now
+            doublings = self._failures[removal.name] = min(self._failures.get(removal.name, -1) + 1, _MOST_DOUBLINGS)
+            self._retry_at[removal.name] = now + settings.unremovable_node_recheck_timeout * 2**doublings
+        elif called_off:
+            doublings = self._call_offs[removal.name] = min(self._call_offs.get(removal.name, -1) + 1, _MOST_DOUBLINGS)
+            self._retry_at[removal.name] = now + _CALLED_OFF_SECONDS * 2**doublings
+        else:
+            self._removed[removal.group] = now
+
+    def note_moves(self, removal: Removal) -> None:
+        for pod in removal.pods if removal.reason is Reason.UNDERUTILIZED else ():
+            self._moved_until[pod.namespace, pod.rules.owner] = self._context.now() + _REGRET_SECONDS
+
+    def note_purchase_for(self, pods: Sequence[Pod]) -> None:
+        if regretted := next((p for p in pods if (p.namespace, p.rules.owner) in self._moved_until), None):
+            self.rest_consolidation(f"after the last moves, pod {regretted.key} needed a new node")
+
+    def rest_consolidation(self, message: str) -> None:
+        state = self._store.state
+        if not self.consolidation_stopped():
+            state.consolidation_backoff = next_backoff(
+                state.consolidation_backoff, self._context.now(), self._context.settings, message
+            )
+
+
+def _residents(load: Load) -> list[str]:
+    return [pod.uid for pod in load.pods if pod.deleted is None and not pod.rules.daemon]

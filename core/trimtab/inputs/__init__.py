@@ -1,0 +1,1 @@
+"""What users hand to trimtab: dumps, captures and manifests."""

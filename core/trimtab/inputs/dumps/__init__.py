@@ -1,0 +1,1 @@
+"""A cluster as a dump or a capture describes it."""

@@ -1,0 +1,46 @@
+"""Objects cut down to what planning reads.
+
+The decoder's schemas are the allow-list. They name no environment, command, image or message, and a field that
+planning starts to read is kept from that day on.
+"""
+
+from typing import Any
+
+import msgspec
+
+from trimtab.inputs.files.objects import FileObject
+from trimtab.kube.decode import READERS
+from trimtab.model.cluster.nodes import ANNOTATION_PREFIXES
+from trimtab.model.cluster.objects import DISPOSABLE
+
+# The schemas name each annotation of a pod that counts. Other kinds have theirs read as a whole.
+_ANNOTATIONS = {
+    "Node": ANNOTATION_PREFIXES,
+    "PersistentVolume": ("pv.kubernetes.io/migrated-to", "volume.beta.kubernetes.io/storage-class", DISPOSABLE),
+    "PersistentVolumeClaim": (
+        "pv.kubernetes.io/bind-completed",
+        "volume.beta.kubernetes.io/storage-class",
+        "volume.kubernetes.io/selected-node",
+    ),
+    "StorageClass": (
+        "storageclass.kubernetes.io/is-default-class",
+        "storageclass.beta.kubernetes.io/is-default-class",
+        DISPOSABLE,
+    ),
+}
+_SELECTED_BY_LABEL = ("Namespace", "Node", "PersistentVolume", "Pod")
+
+
+def pruned(obj: FileObject) -> dict[str, Any]:
+    """`obj` is of a kind that planning reads, and is known to decode."""
+    body: dict[str, Any] = msgspec.to_builtins(READERS[obj.kind].essentials(obj.raw))
+    metadata = body["metadata"]
+    if obj.kind != "Pod":
+        allowed = _ANNOTATIONS.get(obj.kind, ())
+        if kept := {key: value for key, value in metadata.pop("annotations", {}).items() if key.startswith(allowed)}:
+            metadata["annotations"] = kept
+    if obj.kind not in _SELECTED_BY_LABEL:
+        metadata.pop("labels", None)
+    if obj.kind == "ConfigMap":
+        body["data"] = {key: value for key, value in body.get("data", {}).items() if key == "priorities"}
+    return {"apiVersion": obj.api_version, "kind": obj.kind} | body

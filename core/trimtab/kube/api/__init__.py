@@ -1,0 +1,1 @@
+"""Requests, lists, watches and the Lease."""

@@ -1,0 +1,1 @@
+"""Kubernetes' objects as frozen values, and the indexed view of them."""

@@ -1,0 +1,67 @@
+"""An immutable view of a cluster, with the indexes that keep planning from looping over every pod."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from trimtab.model.cluster import objects
+from trimtab.model.cluster.nodes import Node
+from trimtab.model.cluster.pods import Pod, PodShape
+from trimtab.model.frozen import EMPTY, FrozenMap
+from trimtab.model.quantity import Resources
+
+
+class Load(Struct, frozen=True):
+    """The pods bound to one node, in order of key, and the sum of their requests (`pods` is their number)."""
+
+    pods: tuple[Pod, ...] = ()
+    requested: Resources = EMPTY
+    lowest_priority: int = 0
+    # Whether any pod is terminating, or has host ports or claims. Most nodes need no look at their pods.
+    has_terminating: bool = False
+    has_ports: bool = False
+    has_claims: bool = False
+
+
+NO_LOAD = Load()
+
+
+class Cluster(Struct, frozen=True, kw_only=True, eq=False):
+    """Namespaced objects are keyed `namespace/name`, and controllers `Kind/namespace/name`. No order is promised."""
+
+    nodes: Mapping[str, Node] = EMPTY
+    loads: Mapping[str, Load] = EMPTY
+    unbound: Mapping[str, Pod] = EMPTY
+    # Bound pods by shape, and those shapes by (namespace, label, value).
+    bound: Mapping[PodShape, tuple[Pod, ...]] = FrozenMap()  # type: ignore[assignment]
+    shapes_by_label: Mapping[tuple[str, str, str], frozenset[PodShape]] = FrozenMap()  # type: ignore[assignment]
+    # The shapes in `bound` that have anti-affinity.
+    repelling: frozenset[PodShape] = frozenset()
+    namespaces: Mapping[str, objects.Namespace] = EMPTY
+    controllers: Mapping[str, objects.Controller] = EMPTY
+    disruption_budgets: Mapping[str, objects.DisruptionBudget] = EMPTY
+    config_maps: Mapping[str, objects.ConfigMap] = EMPTY
+    claims: Mapping[str, objects.Claim] = EMPTY
+    volumes: Mapping[str, objects.Volume] = EMPTY
+    storage_classes: Mapping[str, objects.StorageClass] = EMPTY
+    csi_nodes: Mapping[str, objects.CsiNode] = EMPTY
+    csi_drivers: Mapping[str, objects.CsiDriver] = EMPTY
+    storage_capacities: Mapping[str, objects.StorageCapacity] = EMPTY
+    attachments: Mapping[str, objects.VolumeAttachment] = EMPTY
+    # Kinds that the source lacks altogether, so that a missing object of that kind proves nothing.
+    unseen_kinds: frozenset[str] = frozenset()
+
+    def load(self, node: str) -> Load:
+        return self.loads.get(node, NO_LOAD)
+
+    def pods(self) -> Iterator[Pod]:
+        yield from self.unbound.values()
+        for load in self.loads.values():
+            yield from load.pods
+
+    def controller_of(self, pod: Pod) -> objects.Controller | None:
+        owner = pod.rules.owner
+        return self.controllers.get(f"{owner.kind}/{pod.namespace}/{owner.name}") if owner else None
+
+    def daemon_sets(self) -> list[objects.Controller]:
+        return sorted((c for c in self.controllers.values() if c.kind == "DaemonSet"), key=lambda c: c.key)

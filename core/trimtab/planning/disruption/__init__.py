@@ -1,0 +1,1 @@
+"""Choosing nodes to remove or replace."""

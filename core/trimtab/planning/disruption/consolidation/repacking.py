@@ -1,0 +1,96 @@
+"""Packs a set of nodes' pods afresh, with each of those nodes on offer just as it stands."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trimtab.planning.disruption.candidates import Candidate
+from trimtab.planning.disruption.consolidation.trades import Trade, dearest, trades
+from trimtab.planning.disruption.removals import Change, Removals
+from trimtab.planning.packing.solve import pack
+from trimtab.planning.placement.equivalence import kinds_of
+from trimtab.planning.placement.packing_model import NodeOption, PackingModel
+from trimtab.planning.placement.place import carry_out, group_sizes, spare_room
+from trimtab.planning.planned_cluster import PlannedCluster
+
+_ATTEMPTS = 3
+
+
+class _Outcome(NamedTuple):
+    change: Change
+    # Nodes that were to go, but have a pod that found no place.
+    stuck: list[Candidate]
+
+
+def required_saving(candidate: Candidate, cluster: PlannedCluster) -> float:
+    return cluster.settings.min_saving * candidate.disruption_cost * candidate.price
+
+
+def rearrange(removals: Removals, candidates: Sequence[Candidate]) -> Change | None:
+    """A change that is worth its disruption, left in place on the board; or None, with the board as it was."""
+    whole = Change([])
+    for trade in trades(candidates, removals.cluster):
+        # A node that has gone or taken pods in an earlier trade is settled.
+        settled = {*(c.row for c in whole.leaving), *whole.moves.values()}
+        rest = [c for c in trade.candidates if c.row not in settled]
+        with removals.cluster.offering_only(trade.sources):
+            change = _traded(removals, trade._replace(candidates=rest)) if rest else None
+        if change:
+            whole = Change(
+                [*whole.leaving, *change.leaving], {**whole.moves, **change.moves}, [*whole.bought, *change.bought]
+            )
+    return whole if whole.leaving else None
+
+
+def _traded(removals: Removals, trade: Trade) -> Change | None:
+    cluster = removals.cluster
+    for _ in range(_ATTEMPTS):
+        mark = cluster.layout.mark()
+        change, stuck = _attempt(removals, trade)
+        purchases = cluster.purchases()
+        bought = [purchases[row] for row in change.bought]
+        saving = sum(c.price for c in change.leaving) - sum(dearest(source.group) for source in bought)
+        pays = saving > max(sum(required_saving(c, cluster) for c in change.leaving), 1e-6)
+        if not stuck and pays and trade.allows(change.leaving, bought, cluster):
+            return change
+        cluster.layout.revert(mark)
+        trade = trade._replace(candidates=[c for c in trade.candidates if c not in stuck])
+        if not stuck or not trade.candidates:
+            break
+    return None
+
+
+def _attempt(removals: Removals, trade: Trade) -> _Outcome:
+    cluster, layout, candidates = removals.cluster, removals.cluster.layout, trade.candidates
+    before = set(cluster.purchases())
+    pods = removals.lift(candidates)
+    stand_ins = {pod.key: pod for pod in pods}
+    kinds, _ = kinds_of(pods, layout)
+    # Keeping a node spares its pods a move, which counts as money off its price.
+    offers = [
+        NodeOption(
+            c.row,
+            max(trade.worth_of(c) * (1 - cluster.settings.min_saving * c.disruption_cost), 1e-6),
+            rows=(c.row,),
+            residents=tuple(stand_ins[pod.key] for pod in c.movers),
+        )
+        for c in candidates
+    ]
+    offers += spare_room(cluster, kinds, avoid=[candidate.row for candidate in candidates])
+    offers += [NodeOption(source.row, trade.cost_of(source, cluster), source) for source in cluster.open_sources()]
+    demand = PackingModel(cluster, kinds, offers) if kinds else None
+    bins = pack(demand.problem) if demand and len(demand.problem.demand) else []
+
+    taken = {offer for offer, _ in bins}
+    leaving = [candidate for index, candidate in enumerate(candidates) if index not in taken]
+    for index, candidate in enumerate(candidates):
+        if index in taken:
+            for pod in candidate.movers:
+                layout.place(pod, candidate.row)
+                del stand_ins[pod.key]
+        else:
+            layout.close(candidate.row)
+    sizes = group_sizes(cluster)
+    sizes.subtract(c.group.name for c in (*leaving, *(c for change in removals.changes for c in change.leaving)))
+    moves = carry_out(cluster, demand, bins, list(stand_ins.values()), sizes)
+    stuck = [candidate for candidate in leaving if any(pod.key not in moves for pod in candidate.movers)]
+    return _Outcome(Change(leaving, moves, [row for row in cluster.purchases() if row not in before]), stuck)

@@ -1,0 +1,89 @@
+"""Which nodes may be replaced by which to save money. An estimated price never justifies a replacement."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab.clusterstate.prices import accelerators, basis_of, hardware, price_by_size
+from trimtab.clusterstate.state import GroupState
+from trimtab.model.groups import Group, PriceBasis
+from trimtab.planning.disruption.candidates import Candidate
+from trimtab.planning.planned_cluster import Offering, PlannedCluster
+
+
+class Trade(NamedTuple):
+    """Nodes that may go, and what may be bought in their place."""
+
+    candidates: list[Candidate]
+    sources: list[Offering]
+    # Prices cannot be compared, so the new nodes must be less hardware.
+    by_size: bool = False
+
+    def worth_of(self, candidate: Candidate) -> float:
+        return price_by_size(candidate.group.group, candidate.node) if self.by_size else candidate.price
+
+    def cost_of(self, source: Offering, cluster: PlannedCluster) -> float:
+        return (
+            price_by_size(source.group.group, cluster.layout.nodes[source.row])
+            if self.by_size
+            else dearest(source.group)
+        )
+
+    def allows(self, leaving: Sequence[Candidate], bought: Sequence[Offering], cluster: PlannedCluster) -> bool:
+        if not (self.by_size and bought):
+            return True
+        old = np.sum([hardware(each.group.group, each.node) for each in leaving], axis=0)
+        new = np.sum([hardware(each.group.group, cluster.layout.nodes[each.row]) for each in bought], axis=0)
+        return bool((new <= old * _SAME_SIZE).all() and (new * _SAME_SIZE < old).any())
+
+
+# Machines that are sold as one size report slightly different amounts.
+_SAME_SIZE = 1.05
+
+
+def trades(candidates: Sequence[Candidate], cluster: PlannedCluster) -> Iterator[Trade]:
+    """Every candidate is in at least one, if only to be deleted."""
+    sources = _preferred(cluster)
+
+    def nodes(basis: PriceBasis) -> list[Candidate]:
+        return [each for each in candidates if basis_of(each.group.group) is basis]
+
+    def offered(*bases: PriceBasis) -> list[Offering]:
+        return [each for each in sources if basis_of(each.group.group) in bases]
+
+    # A group of mixed markets costs at most its on-demand price.
+    yield Trade(nodes(PriceBasis.KNOWN), offered(PriceBasis.KNOWN, PriceBasis.MIXED_MARKETS))
+    # Spot never costs more than on demand, so a node on demand may also give way to a smaller spot one.
+    spot = [each for each in offered(PriceBasis.KNOWN, PriceBasis.SPOT) if _is_spot(each.group.group)]
+    on_demand = [each for each in nodes(PriceBasis.KNOWN) if not _is_spot(each.group.group)]
+    yield Trade(nodes(PriceBasis.SPOT) + (on_demand if offered(PriceBasis.SPOT) else []), spot, by_size=True)
+    yield Trade(nodes(PriceBasis.MIXED_MARKETS), [])
+    # Size says next to nothing of what an accelerator costs.
+    plain = [
+        each for each in offered(PriceBasis.SIZE) if not accelerators(each.group.group, cluster.layout.nodes[each.row])
+    ]
+    for market in (False, True):
+        yield Trade(
+            [each for each in nodes(PriceBasis.SIZE) if _is_spot(each.group.group) == market],
+            [each for each in plain if _is_spot(each.group.group) == market],
+            by_size=True,
+        )
+
+
+def dearest(state: GroupState) -> float:
+    """A group of mixed types may launch any that it runs now, so a saving must hold for the dearest of them."""
+    prices = state.group.prices_by_type
+    instances = state.group.listed.instances if prices else ()
+    return max([state.price, *(prices.get(each.instance_type, 0) for each in instances if not each.drift)])
+
+
+def _is_spot(group: Group) -> bool:
+    return group.listed.template.spot
+
+
+def _preferred(cluster: PlannedCluster) -> list[Offering]:
+    """Savings never override a user's priorities: only the groups that they rank highest replace anything."""
+    sources = cluster.open_sources()
+    best = min((cluster.tiers[source.group.name] for source in sources), default=0)
+    return [source for source in sources if cluster.tiers[source.group.name] == best]

@@ -1,0 +1,54 @@
+"""What the removal of a node would lose, beyond what its pods' own rules protect: data, a Job, or a shared disk."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from trimtab.clusterstate.readiness import NodeState
+from trimtab.model.cluster.nodes import HOSTNAME, Node
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.plan import Cause, Kept
+from trimtab.planning.drainability.blockers import must_move
+from trimtab.planning.drainability.local_volumes import LocalVolumes
+from trimtab.planning.drainability.owners import Jobs
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.scheduling.census import selects
+
+
+class Losses:
+    def __init__(self, cluster: PlannedCluster) -> None:
+        self._cluster, cluster_state = cluster, cluster.state
+        self._volumes = LocalVolumes(cluster.observed)
+        leaving = (name for name, state in cluster_state.states.items() if state is NodeState.LEAVING)
+        self._jobs = Jobs(cluster.observed, cluster_state.clock, leaving)
+
+    def first(self, node: Node, pods: Sequence[Pod], *, forced: bool) -> Kept | None:
+        """A terminationGracePeriod (`forced`) overrides what pods need, but it is no consent to losing data."""
+        if (kept := self._volumes.keeping(node, pods)) or forced:
+            return kept
+        movers = [pod for pod in pods if must_move(pod, self._cluster.settings)]
+        if (kept := self._by_shared_volumes(movers)) or self._cluster.settings.drop_in:
+            return kept
+        return self._jobs.harmed_by_evicting(movers)
+
+    def allow_for(self, pods: Sequence[Pod]) -> None:
+        self._jobs.set_aside(pods)
+
+    def _by_shared_volumes(self, movers: Sequence[Pod]) -> Kept | None:
+        """A plan can put them on one node, but only their own affinity makes the scheduler do so."""
+        users: dict[str, list[Pod]] = defaultdict(list)
+        for pod in (pod for pod in movers if pod.claims):
+            for claim in self._cluster.layout.sharing.claims_of(pod):
+                users[claim].append(pod)
+        for claim, pods in users.items():
+            if len(free := [pod for pod in pods if not self._follows(pod, pods)]) > 1:
+                message = (
+                    f"pods {free[0].key} and {free[1].key} share the claim {claim}, which may attach to only one "
+                    "node, and the scheduler could part them"
+                )
+                fix = f"give them a required pod affinity for each other on {HOSTNAME}"
+                return Kept(Cause.LOCAL_STORAGE, message, f"PersistentVolumeClaim {claim}", fix)
+        return None
+
+    def _follows(self, pod: Pod, pods: Sequence[Pod]) -> bool:
+        terms = (term for term in pod.shape.affinity if term.topology_key == HOSTNAME)
+        return any(selects(t, other.shape, self._cluster.observed) for t in terms for other in pods if other is not pod)

@@ -1,0 +1,69 @@
+"""How long a node must wait before it may go."""
+
+from trimtab.clusterstate.state import ClusterState
+from trimtab.model.plan import Cause, Kept
+from trimtab.model.policy import Reason
+from trimtab.model.snapshot import Timers
+from trimtab.model.times import format_duration
+from trimtab.planning.disruption.candidates import Candidate
+
+
+def still_waiting(candidate: Candidate, cluster_state: ClusterState) -> Kept | None:
+    own = candidate.group.group.options.unneeded_time
+    if candidate.is_consolidated and own is None and _consolidate_after(candidate) == float("inf"):
+        return Kept(Cause.STOPPED, "its policy's consolidateAfter is Never")
+    timers = cluster_state.history.timers
+    if timers is None:
+        return None
+    until, message = max(_own_wait(candidate, cluster_state, timers), *_cooldowns(candidate, cluster_state, timers))
+    return Kept(Cause.WAITING, message, until=until) if cluster_state.clock.before(until) else None
+
+
+def in_cooldown(cluster_state: ClusterState) -> bool:
+    settings, timers = cluster_state.settings, cluster_state.history.timers or Timers()
+    delays = (
+        (timers.last_scale_up, settings.scale_down_delay_after_add),
+        (timers.last_removal, settings.scale_down_delay_after_delete),
+        (timers.last_removal_failure, settings.scale_down_delay_after_failure),
+    )
+    ends = (time + delay for times, delay in delays for time in times.values())
+    return not settings.scale_down_delay_type_local and cluster_state.clock.before(max(ends, default=0))
+
+
+def _own_wait(candidate: Candidate, cluster_state: ClusterState, timers: Timers) -> tuple[float, str]:
+    settings, options, now = cluster_state.settings, candidate.group.group.options, cluster_state.clock.now
+    if candidate.is_consolidated:
+        wait = _consolidate_after(candidate) if options.unneeded_time is None else options.unneeded_time
+        since = timers.last_pod_change.get(candidate.name, now)
+        return since + wait, f"its pods changed less than {format_duration(wait)} ago"
+    if candidate.reason is Reason.UNREADY:
+        own, default = options.unready_time, settings.scale_down_unready_time
+    else:
+        own, default = options.unneeded_time, settings.scale_down_unneeded_time
+    wait = default if own is None else own
+    return timers.unneeded_since.get(
+        candidate.name, now
+    ) + wait, f"it is unneeded, but not yet for {format_duration(wait)}"
+
+
+def _cooldowns(candidate: Candidate, cluster_state: ClusterState, timers: Timers) -> list[tuple[float, str]]:
+    settings, after_add = cluster_state.settings, cluster_state.settings.scale_down_delay_after_add
+    if candidate.is_consolidated and not settings.scale_down_delay_after_add_is_set:
+        after_add = min(after_add, _consolidate_after(candidate))
+    found = []
+    for times, delay, event in (
+        (timers.last_scale_up, after_add, "a scale-up"),
+        (timers.last_removal, settings.scale_down_delay_after_delete, "a removal"),
+        (timers.last_removal_failure, settings.scale_down_delay_after_failure, "a failed removal"),
+    ):
+        last = (
+            times.get(candidate.group.name)
+            if settings.scale_down_delay_type_local
+            else max(times.values(), default=None)
+        )
+        found.append((0 if last is None else last + delay, f"removals rest for {format_duration(delay)} after {event}"))
+    return found
+
+
+def _consolidate_after(candidate: Candidate) -> float:
+    return candidate.policy.consolidate_after if candidate.policy else 0

@@ -1,0 +1,166 @@
+"""Pods that keep their node, by Cluster Autoscaler's rules and Karpenter's annotation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from trimtab.clusterstate.state import DecisionTime
+from trimtab.model.cluster.objects import DisruptionBudget
+from trimtab.model.cluster.pods import Pod, PodShape, PodTerm
+from trimtab.model.cluster.view import Cluster
+from trimtab.model.plan import Cause, Kept
+from trimtab.model.settings import Settings
+from trimtab.model.times import format_time
+from trimtab.planning.drainability.owners import ANNOTATE, SAFE_TO_EVICT, not_replaced, workload
+from trimtab.scheduling.census import TermIndex
+
+_KNOWN_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet", "DaemonSet")
+_GRACE_MARGIN = 30
+
+
+def must_move(pod: Pod, settings: Settings) -> bool:
+    """Whether the pod needs a place elsewhere if its node goes."""
+    if pod.rules.daemon or pod.rules.mirror or pod.deleted is not None:
+        return False
+    return pod.shape.priority >= settings.expendable_pods_priority_cutoff
+
+
+def is_long_terminating(pod: Pod, now: float) -> bool:
+    return pod.deleted is not None and now > pod.deleted + pod.rules.grace_seconds + _GRACE_MARGIN
+
+
+def opts_out(pod: Pod, settings: Settings, now: float) -> str | None:
+    """Whether an annotation forbids evicting the pod at this moment."""
+    rules = pod.rules
+    by_karpenter = rules.do_not_disrupt and (pod.started is None or now < pod.started + rules.do_not_disrupt)
+    by_autoscaler = rules.safe_to_evict in ("false", "on-completion") and must_move(pod, settings)
+    return "it has opted out of eviction" if by_karpenter or by_autoscaler else None
+
+
+class Blockers:
+    def __init__(self, cluster: Cluster, settings: Settings, clock: DecisionTime) -> None:
+        self._cluster, self._settings, self._clock = cluster, settings, clock
+        self._index = TermIndex(cluster)
+        self._by_term: dict[PodTerm, list[DisruptionBudget]] = defaultdict(list)
+        self._by_shape: dict[PodShape, list[DisruptionBudget]] = {}
+        for budget in cluster.disruption_budgets.values():
+            term = PodTerm("", budget.selector, (budget.namespace,))
+            self._index.add(term)
+            self._by_term[term].append(budget)
+
+    def first(self, pods: Sequence[Pod], *, budgets: bool = True) -> Kept | None:
+        """What keeps a node with these pods. Without `budgets`, a budget that is merely spent for now does not."""
+        for pod in pods:
+            if pod.deleted is None and (kept := self._opted_out(pod) or self._unmovable(pod, budgets)):
+                return kept
+        return self._by_expendable_pods(pods) if budgets else None
+
+    def first_unmodelled(self, pods: Iterable[Pod]) -> Kept | None:
+        """The one of these rules that a terminationGracePeriod does not override."""
+        return next(filter(None, (self._unmodelled(pod) for pod in pods if must_move(pod, self._settings))), None)
+
+    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+        """Those that evicting the pod would draw on."""
+        if pod.shape not in self._by_shape:
+            found = (budget for term in self._index.selecting(pod.shape) for budget in self._by_term[term])
+            self._by_shape[pod.shape] = sorted(found, key=lambda budget: budget.name)
+        return self._by_shape[pod.shape] if pod.running else []
+
+    def _by_expendable_pods(self, pods: Iterable[Pod]) -> Kept | None:
+        """No room is planned for them, so a budget that they use up may never recover, and the drain would stick."""
+        drawn = Counter[str]()
+        for pod in pods:
+            if pod.shape.priority >= self._settings.expendable_pods_priority_cutoff or pod.rules.daemon:
+                continue
+            for budget in self.budgets_of(pod) if pod.ready and pod.deleted is None else ():
+                drawn[budget.key] += 1
+                if drawn[budget.key] > budget.allowed:
+                    subject = f"PodDisruptionBudget {budget.key}"
+                    message = f"{subject} allows fewer disruptions than the node has expendable pods under it"
+                    return Kept(Cause.PDB, message, subject, "loosen the budget, or raise the pods' priority")
+        return None
+
+    def _opted_out(self, pod: Pod) -> Kept | None:
+        if not pod.rules.do_not_disrupt:
+            return None
+        until = None if pod.started is None else pod.started + pod.rules.do_not_disrupt
+        if until is not None and not self._clock.before(until):
+            return None
+        until = None if until == float("inf") else until
+        message = f"pod {pod.key} is annotated karpenter.sh/do-not-disrupt" + (
+            f" until {format_time(until)}" if until else ""
+        )
+        return Kept(Cause.POD_ANNOTATION, message, workload(pod), "remove karpenter.sh/do-not-disrupt", until)
+
+    def _unmovable(self, pod: Pod, budgets: bool) -> Kept | None:
+        if pod.rules.daemon or pod.rules.mirror:
+            return None
+        if not must_move(pod, self._settings):
+            # It is expendable, but it is still evicted, and the API server would refuse that.
+            return self._by_its_budgets(pod, budgets)
+        by_owner = self._unmodelled(pod) or self._orphaned(pod) or not_replaced(pod, self._cluster)
+        return by_owner or self._by_its_rules(pod) or self._by_its_budgets(pod, budgets)
+
+    def _unmodelled(self, pod: Pod) -> Kept | None:
+        controller = self._cluster.controller_of(pod)
+        if pod.shape.unmodelled:
+            what = f"pod {pod.key} {pod.shape.unmodelled}"
+        elif controller and controller.template and controller.template.unmodelled:
+            what = f"the replacement for pod {pod.key} {controller.template.unmodelled}"
+        else:
+            return None
+        message = f"{what}, so trimtab cannot tell where else it would run"
+        return Kept(Cause.UNMODELLED, message, workload(pod), "give such pods a node group of their own")
+
+    def _orphaned(self, pod: Pod) -> Kept | None:
+        owner, settings = pod.rules.owner, self._settings
+        if not (owner and settings.skip_nodes_with_custom_controller_pods and owner.kind in _KNOWN_CONTROLLERS):
+            return None
+        controller = self._cluster.controller_of(pod)
+        if controller is None and owner.kind not in self._cluster.unseen_kinds:
+            message = f"pod {pod.key} belongs to {owner.kind} {owner.name}, which does not exist"
+            return Kept(Cause.NO_CONTROLLER, message, workload(pod), "delete the pods that it left behind")
+        replicas = controller.replicas if controller and owner.kind in _KNOWN_CONTROLLERS[:2] else None
+        if replicas is not None and replicas < settings.min_replica_count:
+            message = f"{workload(pod)} has {replicas} replicas, fewer than --min-replica-count"
+            return Kept(Cause.NO_CONTROLLER, message, workload(pod), "add replicas, or lower --min-replica-count")
+        return None
+
+    def _by_its_rules(self, pod: Pod) -> Kept | None:
+        rules, settings = pod.rules, self._settings
+        if rules.safe_to_evict == "true":
+            return None
+        if rules.safe_to_evict in ("false", "on-completion"):
+            message = f"pod {pod.key} is annotated safe-to-evict: {rules.safe_to_evict}"
+            return Kept(Cause.POD_ANNOTATION, message, workload(pod), f"remove the annotation {SAFE_TO_EVICT}")
+        if rules.owner is None:
+            message = f"pod {pod.key} has no controller to replace it"
+            return Kept(Cause.NO_CONTROLLER, message, workload(pod), f"run it from a controller, or {ANNOTATE}")
+        if rules.owner.kind not in _KNOWN_CONTROLLERS and settings.skip_nodes_with_custom_controller_pods:
+            message = f"pod {pod.key} belongs to a custom controller ({rules.owner.kind})"
+            fix = f"{ANNOTATE}, or set --skip-nodes-with-custom-controller-pods=false"
+            return Kept(Cause.NO_CONTROLLER, message, workload(pod), fix)
+        if pod.namespace == "kube-system" and settings.skip_nodes_with_system_pods and not self.budgets_of(pod):
+            until = pod.created + settings.blocking_system_pod_distruption_timeout
+            message = f"pod {pod.key} is a system pod with no PodDisruptionBudget"
+            kept = Kept(Cause.SYSTEM_POD, message, workload(pod), "give it a PodDisruptionBudget", until)
+            return kept if self._clock.before(until) else None
+        if rules.local_volumes and settings.skip_nodes_with_local_storage:
+            volumes = ",".join(rules.local_volumes)
+            fix = f'if that data may be lost, annotate its pods {SAFE_TO_EVICT}-local-volumes: "{volumes}"'
+            return Kept(Cause.LOCAL_STORAGE, f"pod {pod.key} has local storage ({volumes})", workload(pod), fix)
+        return None
+
+    def _by_its_budgets(self, pod: Pod, spent_blocks: bool) -> Kept | None:
+        """The API server enforces budgets whatever a pod's annotations say, so a drain against one is never begun."""
+        budgets = self.budgets_of(pod)
+        if len(budgets) > 1:
+            subject = f"PodDisruptionBudgets {' and '.join(budget.key for budget in budgets)}"
+            message = f"{subject} all cover pod {pod.key}, and the Eviction API refuses such a pod"
+            return Kept(Cause.PDB, message, subject, "change their selectors so that only one covers each pod")
+        for budget in budgets if spent_blocks else ():
+            if budget.allowed < 1 and (pod.ready or not budget.unready_may_go):
+                subject = f"PodDisruptionBudget {budget.key}"
+                return Kept(
+                    Cause.PDB, f"{subject} allows no disruption", subject, "add a replica, or loosen the budget"
+                )
+        return None

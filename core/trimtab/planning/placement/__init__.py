@@ -1,0 +1,1 @@
+"""Finding nodes, old or new, for a set of pods."""

@@ -1,0 +1,86 @@
+"""Sorts pods into kinds: those that the packer need not tell apart."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+
+from trimtab.model.cluster.nodes import HOSTNAME
+from trimtab.model.cluster.pods import Pod, PodShape, PodTerm
+from trimtab.scheduling.census import TermIndex
+from trimtab.scheduling.layout import Layout
+from trimtab.scheduling.table import Mask
+from trimtab.scheduling.topology import counted_by
+
+
+@dataclass(eq=False)
+class EquivalentPods:
+    shape: PodShape
+    # The rows that would take one such pod, topology spread aside.
+    allowed: Mask
+    # The anti-affinity and spread terms, among these pods' own, that count it.
+    counted_in: frozenset[PodTerm]
+    # New volumes, by driver.
+    attachments: tuple[tuple[str, int], ...]
+    pods: list[Pod] = field(default_factory=list)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether room is all that other pods can take from it."""
+        shape = self.shape
+        rules = self.counted_in or shape.spread or shape.anti_affinity or shape.host_ports or self.pods[0].claims
+        # The packer is offered the room of expendable pods.
+        return shape.preempts and not rules
+
+
+def kinds_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[EquivalentPods], list[Pod]]:
+    """The kinds, and the pods whose affinity for one another, or shared disk, no packing problem expresses."""
+    shapes = dict.fromkeys(pod.shape for pod in pods)
+    counting, attracting = TermIndex(layout.cluster), TermIndex(layout.cluster)
+    for shape in shapes:
+        for term in (*shape.anti_affinity, *(counted_by(spread, shape) for spread in shape.spread)):
+            counting.add(term)
+        for term in shape.affinity:
+            attracting.add(term)
+    attracts = {shape: attracting.selecting(shape) for shape in shapes}
+    unsettled = {term for terms in attracts.values() for term in terms}
+
+    kinds: dict[Hashable, EquivalentPods] = {}
+    known: dict[tuple[PodShape, tuple[str, ...]], EquivalentPods] = {}
+    entangled: list[Pod] = []
+    for pod in pods:
+        shape = pod.shape
+        attracted = unsettled and (unsettled.intersection(shape.affinity) or _shares_node(attracts[shape]))
+        if attracted or (pod.claims and layout.sharing.claims_of(pod)):
+            entangled.append(pod)
+            continue
+        if (shape, pod.claims) not in known:
+            kind = _kind(pod, layout, counting)
+            known[shape, pod.claims] = kinds.setdefault(_identity(kind, pod), kind)
+        known[shape, pod.claims].pods.append(pod)
+    return list(kinds.values()), entangled
+
+
+def _shares_node(terms: list[PodTerm]) -> bool:
+    return any(term.topology_key == HOSTNAME for term in terms)
+
+
+def _kind(pod: Pod, layout: Layout, counting: TermIndex) -> EquivalentPods:
+    allowed = layout.would_fit(pod, spread=False)
+    for spread in pod.shape.spread:
+        allowed &= layout.table.has_label(spread.topology_key)
+    drivers = Counter(driver for driver, _ in layout.volumes.attachments(pod))
+    return EquivalentPods(pod.shape, allowed, frozenset(counting.selecting(pod.shape)), tuple(sorted(drivers.items())))
+
+
+def _identity(kind: EquivalentPods, pod: Pod) -> Hashable:
+    shape = kind.shape
+    # Which nodes count toward a spread depends on all of these.
+    spread = shape.spread and (
+        shape.spread,
+        shape.namespace,
+        shape.node_selector,
+        shape.node_affinity,
+        shape.tolerations,
+    )
+    rules = shape.host_ports, shape.anti_affinity, spread, kind.counted_in
+    return shape.requests, kind.allowed.tobytes(), kind.attachments, bool(pod.claims), shape.preempts, rules

@@ -1,0 +1,234 @@
+"""Places pods one at a time, asking the scheduler's model about each. Slower than packing, but it knows every rule."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab.model.cluster.nodes import HOSTNAME
+from trimtab.model.cluster.pods import Pod, PodShape
+from trimtab.model.quantity import CPU, GIB, MEMORY, PODS, Resources, total
+from trimtab.planning.planned_cluster import Offering, PlannedCluster
+from trimtab.scheduling.census import selects
+from trimtab.scheduling.table import Mask
+
+# Pod key to row.
+Placed = dict[str, int]
+
+_CHEAPER_SOURCES_TRIED = 4
+
+
+def in_order(pods: Iterable[Pod]) -> list[Pod]:
+    """Highest priority first, as the scheduler takes them; then largest first, which packs best."""
+
+    def size(requests: Resources) -> float:
+        return requests.get(CPU, 0) / 1000 + requests.get(MEMORY, 0) / (4 * GIB)
+
+    return sorted(pods, key=lambda pod: (-pod.shape.priority, -size(pod.shape.requests), pod.key))
+
+
+def into_free_room(cluster: PlannedCluster, pods: Iterable[Pod], avoid: Iterable[int] = ()) -> Placed:
+    """Each pod goes to the node that it leaves with the least CPU to spare."""
+    layout, placed = cluster.layout, Placed()
+    allowed = layout.present & ~cluster.rows_where(avoid)
+    hopeless: set[PodShape] = set()
+    for pod in pods:
+        if pod.shape not in hopeless:
+            if (row := _tightest(cluster, layout.would_fit(pod) & allowed)) is not None:
+                layout.place(pod, row)
+                placed[pod.key] = row
+            elif not pod.claims:
+                hopeless.add(pod.shape)
+    return placed
+
+
+def fit_if_spread(cluster: PlannedCluster, placed: Placed) -> bool:
+    """Whether these pods would still all fit if the smallest came first, and each took the roomiest node."""
+    layout = cluster.layout
+    mark = layout.mark()
+    rows = sorted(row for row in set(placed.values()) if not layout.closed[row])
+    pods = in_order(pod for row in rows for pod in layout.pods_on(row) if pod.key in placed)
+    for pod in pods:
+        layout.lift(pod, placed[pod.key])
+    while pods and len(rows := np.flatnonzero(layout.would_fit(pods[-1]) & layout.present).tolist()):
+        layout.place(pods.pop(), rows[layout.free(CPU)[rows].argmax()])
+    layout.revert(mark)
+    return not pods
+
+
+class Slots(NamedTuple):
+    """Interchangeable pods, and how many of them each row is meant to take."""
+
+    pods: list[Pod]
+    rows: Counter[int]
+    # They are known to fit, so the model need not be asked.
+    certain: bool = False
+
+
+def into_slots(cluster: PlannedCluster, slots: Iterable[Slots]) -> Placed:
+    """A pod with spread or affinity may fit only once others are in place, so this goes round until nothing does."""
+    placed = Placed()
+    # Pods with rules of their own go before those that merely count toward others'.
+    waiting = sorted(
+        (s for s in slots if s.pods), key=lambda s: not (s.pods[0].shape.spread or s.pods[0].shape.anti_affinity)
+    )
+    while True:
+        count = len(placed)
+        for each in waiting:
+            _fill(cluster, each, placed)
+        if len(placed) == count:
+            return placed
+
+
+def _fill(cluster: PlannedCluster, slots: Slots, placed: Placed) -> None:
+    pods, left, certain = slots
+    rows = np.fromiter(+left, np.int64)
+    for pod in (pod for pod in pods if len(rows) and pod.key not in placed):
+        first = 0
+        if not certain:
+            fits = cluster.layout.would_fit(pod)[rows]
+            if not fits[first := int(fits.argmax())]:
+                if pod.claims:
+                    continue
+                return
+        placed[pod.key] = row = int(rows[first])
+        cluster.layout.place(pod, row)
+        left[row] -= 1
+        if not left[row]:
+            rows = np.delete(rows, first)
+
+
+def as_planned(cluster: PlannedCluster, planned: Iterable[tuple[Pod, int]]) -> Placed:
+    """Put pods where an earlier plan meant them, as far as they still fit. Replicas may trade places."""
+    slots: dict[tuple[PodShape, tuple[str, ...]], Slots] = defaultdict(lambda: Slots([], Counter()))
+    for pod, row in planned:
+        slots[pod.shape, pod.claims].pods.append(pod)
+        slots[pod.shape, pod.claims].rows[row] += 1
+    return into_slots(cluster, slots.values())
+
+
+def buying_as_needed(cluster: PlannedCluster, pods: Sequence[Pod], sources: Sequence[Offering]) -> Placed:
+    """Kinds take turns, so that a pod with affinity finds room beside the pod that it follows."""
+    by_shape: dict[PodShape, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        by_shape[pod.shape].append(pod)
+    turns = zip_longest(*sorted(by_shape.values(), key=lambda alike: bool(alike[0].shape.affinity)))
+    waiting = sorted((pod for turn in turns for pod in turn if pod), key=lambda pod: -pod.shape.priority)
+    placed = Placed()
+    # A pod that fails may succeed once others are placed.
+    while progress := _one_pass(cluster, waiting, sources):
+        placed |= progress
+        waiting = [pod for pod in waiting if pod.key not in placed]
+    return placed
+
+
+def shrink(cluster: PlannedCluster, rows: Iterable[int], pods: Sequence[Pod], placed: Placed) -> None:
+    """Give up bought nodes that got no pod, and trade the others for the cheapest that their pods fit."""
+    guests: dict[int, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        if pod.key in placed:
+            guests[placed[pod.key]].append(pod)
+    purchases = cluster.purchases()
+    for row in rows:
+        if not guests[row]:
+            cluster.layout.set_present(row, False)
+            continue
+        for source in _cheaper(cluster, purchases[row], guests[row]):
+            if (new := _trade(cluster, row, source, guests[row])) is not None:
+                placed |= dict.fromkeys((pod.key for pod in guests[row]), new)
+                break
+
+
+def _one_pass(cluster: PlannedCluster, pods: Sequence[Pod], sources: Sequence[Offering]) -> Placed:
+    layout, placed = cluster.layout, Placed()
+    wanted = dict(total(pod.shape.requests for pod in pods))
+    shapes = Counter(pod.shape for pod in pods)
+    failed: set[tuple[PodShape, tuple[str, ...]]] = set()
+    for pod in pods:
+        if (pod.shape, pod.claims) in failed:
+            continue
+        fits = layout.would_fit(pod)
+        row = _tightest(cluster, fits & layout.present)
+        suitable = [source for source in sources if fits[source.row]] if row is None else []
+        if suitable and (source := _best_buy(cluster, suitable, wanted, _with_followers(cluster, pod, shapes))):
+            mark, row = layout.mark(), cluster.buy(source)
+            # The new node is a topology domain too, which can change the answer.
+            if not layout.would_fit(pod)[row]:
+                layout.revert(mark)
+                row = None
+        if row is None:
+            failed.add((pod.shape, pod.claims))
+            continue
+        layout.place(pod, row)
+        placed[pod.key] = row
+        for name, amount in pod.shape.requests.items():
+            wanted[name] -= amount
+    return placed
+
+
+def _tightest(cluster: PlannedCluster, fits: Mask) -> int | None:
+    rows = np.flatnonzero(fits)
+    return int(rows[cluster.layout.free(CPU)[rows].argmin()]) if len(rows) else None
+
+
+def _with_followers(cluster: PlannedCluster, pod: Pod, shapes: Counter[PodShape]) -> Resources:
+    """Its own requests, and those of its share of the pods that must be on the same node as one like it."""
+    leader = pod.shape
+    together = [leader.requests, *(other.shape.requests for other in cluster.layout.sharing.partners(pod))]
+    for shape, count in shapes.items():
+        if any(term.topology_key == HOSTNAME and selects(term, leader, cluster.observed) for term in shape.affinity):
+            together += [shape.requests] * (count - 1 if shape == leader else math.ceil(count / shapes[leader]))
+    return total(together)
+
+
+def _best_buy(
+    cluster: PlannedCluster, sources: list[Offering], wanted: Resources, together: Resources
+) -> Offering | None:
+    """The lowest price for the share of the remaining pods that a node could take."""
+
+    def share(source: Offering, needs: Resources) -> float:
+        shares = (cluster.layout.free(name)[source.row] / amount for name, amount in needs.items() if amount)
+        return float(min(max(min(shares, default=1), 1e-6), 1))
+
+    def rank(source: Offering) -> tuple[int, bool, float, float]:
+        value = source.group.price / share(source, wanted)
+        return cluster.tiers[source.group.name], not source.zone_is_certain, -share(source, together), value
+
+    obstacles = cluster.obstacles()
+    return min((source for source in sources if not obstacles[source]), key=rank, default=None)
+
+
+def _cheaper(cluster: PlannedCluster, current: Offering, pods: list[Pod]) -> list[Offering]:
+    needs = {**total(pod.shape.requests for pod in pods), PODS: len(pods)}
+    roomy = np.all([cluster.layout.free(name) >= amount for name, amount in needs.items()], axis=0)
+    found = [
+        source
+        for source in cluster.sources
+        if roomy[source.row]
+        and source.group.price < current.group.price
+        and (source.zone, source.zone_is_certain) == (current.zone, current.zone_is_certain)
+        and cluster.tiers[source.group.name] <= cluster.tiers[current.group.name]
+        and not source.group.barred
+    ]
+    return sorted(found, key=lambda source: source.group.price)[:_CHEAPER_SOURCES_TRIED]
+
+
+def _trade(cluster: PlannedCluster, row: int, source: Offering, pods: list[Pod]) -> int | None:
+    layout = cluster.layout
+    mark = layout.mark()
+    for pod in pods:
+        layout.lift(pod, row)
+    layout.set_present(row, False)
+    if cluster.obstacles()[source] is None:
+        new = cluster.buy(source)
+        for pod in sorted(pods, key=lambda pod: bool(pod.shape.affinity)):
+            if not layout.would_fit(pod)[new]:
+                break
+            layout.place(pod, new)
+        else:
+            return new
+    layout.revert(mark)
+    return None

@@ -1,0 +1,275 @@
+"""The cluster as a decision works on it: booting nodes in place, and new ones to be had within the limits."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from trimtab.clusterstate.readiness import NodeState, once_started
+from trimtab.clusterstate.state import ClusterState, GroupState
+from trimtab.clusterstate.templates.next_node import SETTLING_SECONDS, in_zone, named, settled_at
+from trimtab.clusterstate.templates.peers import own_keys
+from trimtab.model.cluster import marks
+from trimtab.model.cluster.nodes import ZONE, Node
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.quantity import CPU, MEMORY
+from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, tier_of
+from trimtab.planning.stand_ins import StandIns
+from trimtab.scheduling.daemons import Daemons
+from trimtab.scheduling.layout import Layout
+from trimtab.scheduling.table import Mask
+
+
+@dataclass(frozen=True, eq=False)
+class Offering:
+    """One kind of node that can be bought. Its row is absent, and is there to try pods against."""
+
+    group: GroupState
+    row: int
+    zone: str
+    # False where the cloud, not trimtab, picks the zone.
+    zone_is_certain: bool
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A cap on the whole cluster. With no resource, it is on the number of nodes."""
+
+    flag: str
+    resource: str | None
+    most: int
+
+    def taken_by(self, node: Node) -> int:
+        if self.resource is None:
+            return 1
+        is_virtual = node.labels.get("type") == "virtual-kubelet"
+        return 0 if is_virtual else (node.capacity or node.allocatable).get(self.resource, 0)
+
+
+class PlannedCluster:
+    def __init__(self, cluster_state: ClusterState) -> None:
+        self.state, self.observed, self.settings = cluster_state, cluster_state.cluster, cluster_state.settings
+        self.daemons = Daemons(self.observed)
+        self._withheld: frozenset[Offering] = frozenset()
+        self._bought: dict[int, Offering] = {}
+        # Rows that are on their way, with their groups, and the names of reservations by row.
+        self.arriving: dict[int, GroupState] = {}
+        self.reserved: dict[int, str] = {}
+        self.assumptions: list[str] = []
+        self._desperate = False
+        self.stand_ins = StandIns(self.observed)
+        starting = {name: node for name in self.observed.nodes if (node := self._once_started(name))}
+        self.layout = Layout(
+            self.observed, nodes={**self.observed.nodes, **starting}.values(), nominated=False, must_start=True
+        )
+        self._prepare_rows(starting)
+        for state in cluster_state.groups.values():
+            self._add_awaited(state)
+        self._paid_for = len(self.layout.nodes)
+
+    @cached_property
+    def sources(self) -> list[Offering]:
+        """For every group whose nodes' size is known, whether or not it may grow."""
+        mark = self.layout.mark()
+        sources = [
+            Offering(state, self._add(state, zone, _unborn(state, zone), present=False), zone, len(zones) == 1)
+            for state in self.state.groups.values()
+            if (zones := _zones(state))
+            for zone in zones
+        ]
+        # They are built on first use, which may be inside a trial, and must keep their daemons when it is undone.
+        self.layout.make_lasting(mark)
+        return sources
+
+    @cached_property
+    def priorities(self) -> str | None:
+        config_map = self.observed.config_maps.get(f"{self.settings.namespace}/{PRIORITY_CONFIG_MAP}")
+        return config_map.data.get("priorities") if config_map else None
+
+    @cached_property
+    def tiers(self) -> dict[str, int]:
+        """Each group's rank under the priority expander, 0 being the first choice. All are 0 without it."""
+        text = self.priorities if "priority" in self.settings.expander else None
+        return {name: tier_of(name, text) for name in self.state.groups}
+
+    @cached_property
+    def limits(self) -> list[Limit]:
+        settings = self.settings
+        limits = [Limit("--cores-total", CPU, settings.cores_total[1])]
+        limits.append(Limit("--memory-total", MEMORY, settings.memory_total[1]))
+        return [*limits, Limit("--max-nodes-total", None, settings.max_nodes_total)][
+            : 2 + bool(settings.max_nodes_total)
+        ]
+
+    def buy(self, source: Offering) -> int:
+        # No real node's name has a plus sign. The plan gives new nodes their final names.
+        row = self._add(source.group, source.zone, f"+{len(self.layout.nodes)}")
+        self._bought[row] = source
+        return row
+
+    def purchases(self) -> dict[int, Offering]:
+        return {row: source for row, source in self._bought.items() if self.layout.present[row]}
+
+    def group_headroom(self) -> dict[str, int]:
+        bought = Counter(source.group.name for source in self.purchases().values())
+        listed = (state.group.listed for state in self.state.groups.values())
+        return {group.name: group.max_size - group.target - bought[group.name] for group in listed}
+
+    def cluster_headroom(self) -> dict[Limit, int]:
+        bought = [self.layout.nodes[row] for row in self.purchases()]
+        return {limit: limit.most - self.taken[limit] - sum(map(limit.taken_by, bought)) for limit in self.limits}
+
+    def obstacles(self) -> dict[Offering, str | None]:
+        """Why one more node cannot be had from each source, if it cannot."""
+        by_group, by_limit = self.group_headroom(), self.cluster_headroom()
+
+        def obstacle(source: Offering) -> str | None:
+            if source.group.barred:
+                return source.group.barred
+            if (shunned := source.group.shunned.get(source.zone)) and not self._is_last_resort(source):
+                return shunned
+            if source in self._withheld:
+                return "may not replace these nodes"
+            if by_group[source.group.name] < 1:
+                return f"would pass its maximum size of {source.group.group.listed.max_size}"
+            node = self.layout.nodes[source.row]
+            passed = next((limit for limit, left in by_limit.items() if limit.taken_by(node) > left), None)
+            return f"would take the cluster past {passed.flag}" if passed else None
+
+        return {source: obstacle(source) for source in self.sources}
+
+    @contextmanager
+    def failing_zones_too(self) -> Iterator[None]:
+        """For pods that have nowhere else to go. A zone may only look failed, because one large group in it is."""
+        self._desperate = True
+        try:
+            yield
+        finally:
+            self._desperate = False
+
+    def _is_last_resort(self, source: Offering) -> bool:
+        # The cloud would launch in a sound zone, if the group has one, and that node would not help.
+        return self._desperate and source.group.shunned.keys() >= set(_zones(source.group))
+
+    @contextmanager
+    def offering_only(self, sources: Iterable[Offering]) -> Iterator[None]:
+        self._withheld = frozenset(self.sources).difference(sources)
+        try:
+            yield
+        finally:
+            self._withheld = frozenset()
+
+    def open_sources(self) -> list[Offering]:
+        return [source for source, obstacle in self.obstacles().items() if obstacle is None]
+
+    @cached_property
+    def taken(self) -> dict[Limit, int]:
+        return {limit: sum(map(limit.taken_by, self.layout.nodes[: self._paid_for])) for limit in self.limits}
+
+    def rows_where(self, rows: Iterable[int]) -> Mask:
+        mask = ~self.layout.table.everywhere()
+        mask[list(rows)] = True
+        return mask
+
+    def stand_in(self, pod: Pod) -> Pod:
+        return self.stand_ins.of(pod)
+
+    def _once_started(self, name: str) -> Node | None:
+        node = self.observed.nodes[name]
+        is_held = marks.HOLD in node.annotations
+        if not (self.state.states[name] is NodeState.STARTING or is_held or self._awaits_a_driver(node)):
+            return None
+        state = self.state.group_of(name)
+        if state is None or self.state.states[name] not in (NodeState.STARTING, NodeState.READY):
+            return None
+        if state.template is None:
+            return once_started(node, None, state.group, self.settings)
+        expected = self._expected(state.template.node, name, node.labels.get(ZONE, ""))
+        return replace(once_started(node, expected, state.group, self.settings), storage=expected.storage)
+
+    def _awaits_a_driver(self, node: Node) -> bool:
+        """A storage driver labels a node, and publishes its capacity, some time after the node is ready."""
+        cluster_state = self.state
+        state = cluster_state.group_of(node.name) if cluster_state.clock.now < settled_at(node, self.settings) else None
+        if state is None or state.template is None:
+            return False
+        expected = state.template.node
+        if any(map(cluster_state.peers.is_topology, expected.labels.keys() - node.labels.keys())):
+            return True
+        published = cluster_state.peers.local_storage.when_new([node], own_keys(expected.labels))
+        return not expected.storage.keys() <= published.keys()
+
+    def _expected(self, template: Node, name: str, zone: str) -> Node:
+        if zone and template.labels.get(ZONE) != zone:
+            template = self.state.peers.placed_in(in_zone(template, zone), zone)
+        return named(template, name)
+
+    def _prepare_rows(self, starting: dict[str, Node]) -> None:
+        layout, cutoff = self.layout, self.settings.expendable_pods_priority_cutoff
+        loads = (load for load in map(self.observed.load, layout.rows) if load.lowest_priority < cutoff)
+        low = (pod for load in loads for pod in load.pods if pod.shape.priority < cutoff)
+        layout.displace([pod for pod in low if not (pod.rules.daemon or pod.rules.mirror)])
+        for name, row in layout.rows.items():
+            if layout.drivers.required and (name in starting or self._is_settling(layout.nodes[row])):
+                layout.drivers.expect(name, like=self._settled_sample(self.state.group_of(name)))
+            if name in starting:
+                state = self.arriving[row] = self.state.groups[self.state.members[name].group.name]
+                sample = state.template.sample if state.template else None
+                for pod in self.daemons.still_to_come(starting[name], sample):
+                    layout.place(pod, row)
+            elif self.state.states[name] is not NodeState.READY:
+                layout.close(row)
+        for key, reservation in sorted(self.state.history.reservations.items()):
+            if reservation.node in layout.rows:
+                self.reserved[layout.rows[reservation.node]] = key
+
+    def _is_settling(self, node: Node) -> bool:
+        """A node's CSI drivers register only once it is ready."""
+        return self.state.clock.before(max(node.created, node.ready_changed) + SETTLING_SECONDS)
+
+    def _settled_sample(self, state: GroupState | None) -> str | None:
+        sample = state.template.sample if state and state.template else None
+        return sample.name if sample and sample.ready and not self._is_settling(sample) else None
+
+    def _add_awaited(self, state: GroupState) -> None:
+        zones, reservations = _zones(state), self.state.history.reservations
+        waiting = sorted(key for key, r in reservations.items() if r.group == state.name and r.node is None)
+        # A node may have registered since the controller last handed out reservations.
+        for row in [row for row, owner in self.arriving.items() if owner is state and row not in self.reserved]:
+            if waiting:
+                self.reserved[row] = waiting.pop(0)
+        for index, known_zone in enumerate(sorted(state.awaited, reverse=True) if zones else ()):
+            key = next((k for k in waiting if reservations[k].zone == known_zone), waiting[0] if waiting else None)
+            guess = reservations[key].zone if key else zones[index % len(zones)]
+            zone = zones[0] if len(zones) == 1 else known_zone or guess
+            row = self._add(state, zone, f"{state.name} (booting, {index + 1})", booting=True)
+            self.arriving[row] = state
+            if key:
+                waiting.remove(key)
+                self.reserved[row] = key
+
+    def _add(self, state: GroupState, zone: str, name: str, *, present: bool = True, booting: bool = False) -> int:
+        assert state.template is not None
+        node = self._expected(state.template.node, name, zone)
+        if booting:
+            node = replace(node, taints=tuple(taint for taint in node.taints if taint not in state.template.doubted))
+        pods = self.daemons.on_new(node, state.template.sample)
+        if self.layout.drivers.required:
+            self.layout.drivers.expect(name, like=self._settled_sample(state))
+        return self.layout.add_node(node, pods, present=present)
+
+
+def _unborn(state: GroupState, zone: str) -> str:
+    """Users read it where a pod asks for a node by name."""
+    return f"(a new name in {state.name} {zone}".rstrip() + ")"
+
+
+def _zones(state: GroupState) -> list[str]:
+    if state.template is None:
+        return []
+    # One node's zone says little about its group, so every zone that is listed or seen counts.
+    seen = {node.labels[ZONE] for node in state.nodes if ZONE in node.labels}
+    return sorted(state.zones or seen) or [state.template.node.labels.get(ZONE, "")]

@@ -1,0 +1,1 @@
+"""Buying capacity for demand."""

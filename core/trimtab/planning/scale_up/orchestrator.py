@@ -1,0 +1,193 @@
+"""Every pending pod gets a node or a reason."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from trimtab.clusterstate.readiness import NodeState
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.expanders import Expander
+from trimtab.model.plan import Unschedulable
+from trimtab.model.times import format_duration
+from trimtab.planning.drainability.blockers import must_move
+from trimtab.planning.expanders import CHEAPEST
+from trimtab.planning.placement.explain import why_unplaced
+from trimtab.planning.placement.greedy import Placed, as_planned, in_order, into_free_room
+from trimtab.planning.placement.margin import spare_for
+from trimtab.planning.placement.place import place
+from trimtab.planning.planned_cluster import Offering, PlannedCluster
+
+
+@dataclass
+class ScaleUp:
+    placed: Placed = field(default_factory=dict)
+    unschedulable: dict[str, Unschedulable] = field(default_factory=dict)
+    # Rows that pods are on their way to, pending or from a node that is leaving.
+    expecting: set[int] = field(default_factory=set)
+    for_min_size: set[int] = field(default_factory=set)
+    # Only a controller that steers buys the spare. Any other plan merely mentions it.
+    spare_source: Offering | None = None
+    spare: int | None = None
+
+
+def scale_up(cluster: PlannedCluster, expanders: Sequence[Expander]) -> ScaleUp:
+    """Plans on the board, whose purchases are then the nodes to launch."""
+    result = ScaleUp()
+    waiting, untried = _sort_out(cluster, result)
+    movers = _lift_movers(cluster)
+    reserved = _honour_reservations(cluster, {pod.key: pod for pod in (*waiting, *movers)})
+    result.placed |= {pod.key: reserved[pod.key] for pod in waiting if pod.key in reserved}
+    # Booting nodes that nothing is planned for, as after a restart, are left to the packer.
+    idle = sorted(cluster.arriving.keys() - cluster.reserved.keys() - set(result.placed.values()))
+    result.placed |= into_free_room(cluster, in_order(pod for pod in waiting if pod.key not in reserved), avoid=idle)
+    # These keep their room from being removed, but nothing is bought for them until the scheduler gives up.
+    others = into_free_room(cluster, in_order(p for p in (*untried, *movers) if p.key not in reserved), avoid=idle)
+
+    homeless = in_order(pod for pod in waiting if pod.key not in result.placed)
+    stopped, abandoned = _why_stopped(cluster), cluster.state.history.abandoned_pods
+    refused = {pod.key: reason for pod in homeless if (reason := stopped or abandoned.get(pod.key))}
+    if deserving := [pod for pod in homeless if pod.key not in refused]:
+        result.placed |= _by_priority(cluster, deserving, expanders, idle)
+        with cluster.failing_zones_too():
+            left = [pod for pod in deserving if pod.key not in result.placed]
+            if left and any(state.shunned for state in cluster.state.groups.values()):
+                result.placed |= _by_priority(cluster, left, expanders, [])
+            result.unschedulable |= why_unplaced(cluster, [pod for pod in left if pod.key not in result.placed])
+    result.placed |= into_free_room(cluster, [pod for pod in homeless if pod.key in refused])
+    result.unschedulable |= {key: Unschedulable(reason) for key, reason in refused.items() if key not in result.placed}
+    if cluster.settings.steer and expanders[0] is CHEAPEST:
+        result.spare_source = spare_for(cluster, result.placed)
+    if result.spare_source and cluster.state.history.steering:
+        result.spare = cluster.buy(result.spare_source)
+    if not stopped:
+        result.for_min_size = _reach_min_sizes(cluster)
+    result.expecting = {*result.placed.values(), *reserved.values(), *others.values(), *cluster.reserved}
+    return result
+
+
+def _sort_out(cluster: PlannedCluster, result: ScaleUp) -> tuple[list[Pod], list[Pod]]:
+    """The pods to find capacity for, and those that the scheduler has not tried yet."""
+    layout, waiting, untried = cluster.layout, list[Pod](), list[Pod]()
+    for key, pod in sorted(cluster.observed.unbound.items()):
+        if pod.deleted is not None or pod.rules.daemon:
+            continue
+        row = layout.rows.get(pod.nominated_node or "")
+        if reason := _why_ignored(cluster, pod):
+            result.unschedulable[key] = Unschedulable(reason)
+        elif row is not None and _nomination_holds(cluster, pod, row):
+            layout.place(pod, row)
+            result.placed[key] = row
+        else:
+            (waiting if pod.unschedulable else untried).append(pod)
+    return waiting, untried
+
+
+def _nomination_holds(cluster: PlannedCluster, pod: Pod, row: int) -> bool:
+    """A pod that has preempted others fits once they are gone. Any other must fit as things stand."""
+    layout = cluster.layout
+    if layout.closed[row]:
+        return False
+    return layout.has_room(pod, row) or cluster.observed.load(layout.nodes[row].name).has_terminating
+
+
+def _why_ignored(cluster: PlannedCluster, pod: Pod) -> str | None:
+    settings = cluster.settings
+    delay = max(settings.new_pod_scale_up_delay, pod.rules.scale_up_delay)
+    if pod.gated:
+        return "has scheduling gates, so the scheduler has not tried it"
+    if pod.shape.priority < settings.expendable_pods_priority_cutoff:
+        return (
+            f"is expendable: its priority of {pod.shape.priority} is below {settings.expendable_pods_priority_cutoff}"
+        )
+    if delay and cluster.state.history.timers and cluster.state.clock.before(pod.created + delay):
+        return f"is younger than its scale-up delay of {format_duration(delay)}"
+    return None
+
+
+def _lift_movers(cluster: PlannedCluster) -> list[Pod]:
+    movers = []
+    for name, state in cluster.state.states.items():
+        for pod in cluster.observed.load(name).pods if state is NodeState.LEAVING else ():
+            if must_move(pod, cluster.settings):
+                cluster.layout.lift(pod, cluster.layout.rows[name])
+                movers.append(cluster.stand_in(pod))
+    return movers
+
+
+def _honour_reservations(cluster: PlannedCluster, pods: dict[str, Pod]) -> Placed:
+    """A tight packing cannot be found again pod by pod, so what was planned stands for as long as it fits."""
+    planned = Placed()
+    for row, name in cluster.reserved.items():
+        reservation = cluster.state.history.reservations[name]
+        planned |= dict.fromkeys((*reservation.pods, *(mover.key for mover in reservation.movers)), row)
+    # Where a place has gone, the replica left out must be one that still runs, or a node would be bought for nothing.
+    keys = sorted((key for key in planned if key in pods), key=lambda key: key not in cluster.observed.unbound)
+    return as_planned(cluster, ((pods[key], planned[key]) for key in keys))
+
+
+def _why_stopped(cluster: PlannedCluster) -> str | None:
+    counts = cluster.state.counts
+    if (problem := cluster.state.history.listing_problem) and not cluster.state.groups:
+        return f"gets no node, since the node groups could not be listed: {problem}"
+    if not cluster.settings.scale_up_from_zero and not counts.ready:
+        return "gets no node while the cluster has no ready node, since --scale-up-from-zero is false"
+    return None
+
+
+def _by_priority(cluster: PlannedCluster, pods: list[Pod], expanders: Sequence[Expander], idle: list[int]) -> Placed:
+    """All at once is cheapest. Only if that serves a pod before a more important one do priorities go in turn."""
+    mark = cluster.layout.mark()
+    placed = _onto_idle_or_new(cluster, pods, expanders, idle)
+    lowest_served = min((pod.shape.priority for pod in pods if pod.key in placed), default=pods[0].shape.priority)
+    passed_over = [pod for pod in pods if pod.key not in placed and pod.shape.priority > lowest_served]
+    if not passed_over:
+        return placed
+    rows = [source.row for source in cluster.sources if not source.group.barred] + idle
+    if not idle and not any(cluster.layout.would_fit(pod, spread=False)[rows].any() for pod in passed_over):
+        return placed
+    cluster.layout.revert(mark)
+    placed = Placed()
+    for _, tier in groupby(pods, key=lambda pod: pod.shape.priority):
+        placed |= place(cluster, list(tier), expanders, [row for row in idle if row not in placed.values()])
+    return placed
+
+
+def _onto_idle_or_new(
+    cluster: PlannedCluster, pods: list[Pod], expanders: Sequence[Expander], idle: list[int]
+) -> Placed:
+    layout = cluster.layout
+    mark = layout.mark()
+    placed = place(cluster, pods, expanders, idle)
+    if not (idle and cluster.purchases()):
+        return placed
+    # The last leader may have bought the idle nodes for these very pods, in a packing that was just missed.
+    # The same pods give the same packing, so planning as it did finds it again.
+    layout.revert(mark)
+    for row in idle:
+        layout.set_present(row, False)
+    as_before, bought = place(cluster, pods, expanders), cluster.purchases()
+    layout.revert(mark)
+    spare = {name: [row for row in idle if cluster.arriving[row].name == name] for name in cluster.state.groups}
+    wanted = Counter(source.group.name for source in bought.values())
+    certain = all(source.zone_is_certain for source in bought.values())
+    if len(as_before) < len(placed) or not certain or any(len(spare[name]) < n for name, n in wanted.items()):
+        return place(cluster, pods, expanders, idle)
+    stands_for = {row: spare[source.group.name].pop() for row, source in bought.items()}
+    placed = {key: stands_for.get(row, row) for key, row in as_before.items()}
+    for pod in pods:
+        if pod.key in placed:
+            layout.place(pod, placed[pod.key])
+    return placed
+
+
+def _reach_min_sizes(cluster: PlannedCluster) -> set[int]:
+    bought = set()
+    if cluster.settings.enforce_node_group_min_size:
+        planned = Counter(source.group.name for source in cluster.purchases().values())
+        for source in cluster.sources:
+            listed = source.group.group.listed
+            while listed.target + planned[listed.name] < listed.min_size and cluster.obstacles()[source] is None:
+                bought.add(cluster.buy(source))
+                planned[listed.name] += 1
+    return bought

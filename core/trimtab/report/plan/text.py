@@ -1,0 +1,246 @@
+"""A plan for people: the money first, then what changes, what stands in the way, and what was assumed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from trimtab.model.cluster.nodes import ZONE
+from trimtab.model.plan import NewNode, Removal
+from trimtab.model.quantity import total
+from trimtab.model.wording import (
+    cleanup_in_words,
+    counted,
+    headline,
+    hourly,
+    monthly,
+    removal_in_words,
+    sentence,
+    size,
+    some_of,
+)
+from trimtab.report.assumptions import list_assumptions
+from trimtab.report.page import Cell, Page
+from trimtab.report.plan.blockers import blockers, ordinary_stays
+from trimtab.report.plan.findings import Addition, Findings, GroupChange
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+# Rows in a section, so that 5,000 nodes take little more room than 5.
+_MOST = 10
+
+
+def plan_text(findings: Findings, page: Page) -> str:
+    page.heading(f"Plan: {headline(findings.plan)}.")
+    _costs(findings, page)
+    if findings.addition:
+        _addition(findings, findings.addition, page)
+    _launches(findings, page)
+    _steps(findings, page)
+    _cleanups(findings, page)
+    _pending(findings, page)
+    _blockers(findings, page)
+    _stays(findings, page)
+    _groups(findings, page)
+    _budgets(findings, page)
+    list_assumptions(findings.assumptions, page)
+    return str(page)
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], K]) -> list[tuple[K, list[T]]]:
+    """Largest first, and otherwise in the order given."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return sorted(groups.items(), key=lambda group: -len(group[1]))
+
+
+def _change(dollars_an_hour: float) -> Cell:
+    return monthly(dollars_an_hour, signed=True), "green" if dollars_an_hour < 0 else ""
+
+
+def _costs(findings: Findings, page: Page) -> None:
+    plan = findings.plan
+    if not findings.groups:
+        page.line("No node is in a group that could be scaled, so there is no cost to show.")
+        return
+    before, after, bound = plan.cost_before, plan.cost_after, plan.lower_bound
+    nodes = sum(change.before for change in findings.groups.values())
+    share = f" ({after / before - 1:+.1%})" if before else ""
+    change = f"{monthly(after - before, signed=True)} a month{share}" if round(after - before, 6) else "no change"
+    rows: list[list[Cell]] = [
+        ["", ("nodes", "dim"), ("an hour", "dim"), ("a month", "dim"), ""],
+        ["Now", f"{nodes:,}", hourly(before), monthly(before), ""],
+        [
+            "After",
+            f"{nodes + len(plan.add) - len(plan.remove):,}",
+            hourly(after),
+            (monthly(after), "bold"),
+            (change, "bold green" if after < before - 1e-6 else "bold"),
+        ],
+    ]
+    if bound:
+        rows.append(["Lower bound", "", hourly(bound), monthly(bound), ("no packing of these pods costs less", "dim")])
+    page.blank()
+    page.table(rows, right=(1, 2, 3))
+
+
+def _addition(findings: Findings, addition: Addition, page: Page) -> None:
+    everyone = [pod for pods in addition.pods.values() for pod in pods]
+    page.heading(f"The manifests: {findings.addition_headline}")
+    page.line(f"{counted(len(everyone), 'new pod')}, asking for {size(total(pod.shape.requests for pod in everyone))}.")
+    page.line(f"Without them: {headline(addition.baseline)}.")
+    rows: list[list[Cell]] = []
+    for workload, pods in addition.pods.items():
+        stuck = sum(pod.key in findings.plan.unschedulable for pod in pods)
+        asked = size(total(pod.shape.requests for pod in pods)) if pods else ""
+        rows.append([workload, counted(len(pods), "pod"), (f"{stuck:,} with no place", "yellow") if stuck else asked])
+    rows.sort(key=lambda row: isinstance(row[2], str))
+    page.table(rows[: 2 * _MOST], right=(1,))
+    page.left_out(len(rows) - 2 * _MOST, "workloads")
+
+
+def _new_nodes(findings: Findings, nodes: Sequence[NewNode], page: Page) -> None:
+    pods_on = dict(_grouped(findings.plan.placements.values(), str))
+    rows: list[list[Cell]] = []
+    for group, alike in sorted(_grouped(nodes, lambda new: new.group), key=lambda g: -len(g[1]) * g[1][0].hourly_price):
+        pods = sum(len(pods_on.get(new.name, ())) for new in alike)
+        zones = sorted({new.node.labels.get(ZONE, "") for new in alike} - {""})
+        what = findings.groups[group].group.instance_type or size(alike[0].node.allocatable)
+        where = f" in {some_of(zones)}" if zones else ""
+        why = "its minimum size" if alike[0].reason == "MinSize" and not pods else counted(pods, "pod")
+        price = sum(new.hourly_price for new in alike)
+        rows.append([(f"+ {len(alike):,}", "green"), group, _change(price), f"{what}{where}, for {why}"])
+    page.table(rows[:_MOST], right=(2,))
+    page.left_out(len(rows) - _MOST, "groups")
+
+
+def _old_nodes(removals: Sequence[Removal], page: Page) -> None:
+    rows: list[list[Cell]] = [
+        [("-", "red"), removal.name, _change(-removal.hourly_price), removal_in_words(removal)]
+        for removal in removals[:_MOST]
+    ]
+    page.table(rows, right=(2,))
+    page.left_out(len(removals) - _MOST, "nodes")
+
+
+def _launches(findings: Findings, page: Page) -> None:
+    if launches := findings.plan.launches:
+        price = sum(new.hourly_price for new in launches)
+        page.heading(f"Add {counted(len(launches), 'node')}: {monthly(price, signed=True)} a month")
+        _new_nodes(findings, launches, page)
+
+
+def _steps(findings: Findings, page: Page) -> None:
+    steps = findings.plan.steps
+    if removals := [removal for step in steps if not step.add for removal in step.remove]:
+        saving = sum(removal.hourly_price for removal in removals)
+        page.heading(f"Remove {counted(len(removals), 'node')}: {monthly(-saving, signed=True)} a month")
+        _old_nodes(removals, page)
+    if swaps := [step for step in steps if step.add]:
+        old, new = [r for step in swaps for r in step.remove], [node for step in swaps for node in step.add]
+        change = sum(node.hourly_price for node in new) - sum(removal.hourly_price for removal in old)
+        page.heading(f"Replace {counted(len(old), 'node')} with {len(new):,}: {monthly(change, signed=True)} a month")
+        _new_nodes(findings, new, page)
+        _old_nodes(old, page)
+
+
+def _cleanups(findings: Findings, page: Page) -> None:
+    if cleanups := findings.cleanups:
+        page.heading("Capacity that has no node")
+        for cleanup in cleanups:
+            page.line(f"{cleanup.group}: {cleanup_in_words(cleanup)}", hang=2)
+
+
+def _pending(findings: Findings, page: Page) -> None:
+    plan = findings.plan
+    new = {node.name for node in plan.add}
+    if settled := sum(node not in new for node in plan.pending_placements.values()):
+        page.heading(f"No new node is needed for {counted(settled, 'pending pod')}")
+        page.line("There is room on nodes that are running or starting.")
+    if not plan.unschedulable:
+        return
+    page.heading(f"No place for {counted(len(plan.unschedulable), 'pod')}", "bold yellow")
+    reasons = _grouped(sorted(plan.unschedulable), lambda key: plan.unschedulable[key].message)
+    for message, pods in reasons[:_MOST]:
+        page.line((some_of(pods, 2), "yellow"), hang=2)
+        page.line(message, indent=6)
+    page.left_out(len(reasons) - _MOST, "reasons")
+
+
+def _blockers(findings: Findings, page: Page) -> None:
+    found = blockers(findings.plan)
+    if not found:
+        return
+    page.heading("What stands in the way of saving more")
+    for blocker in found[:_MOST]:
+        keeps = f"keeps {counted(len(blocker.nodes), 'node')}, {monthly(blocker.hourly_cost)} a month"
+        page.line((f"{sentence(blocker.subject, stop='')} {keeps}", "yellow"), hang=2)
+        page.line((f"{some_of(blocker.nodes, 1)}: {blocker.message}", "dim"), indent=6)
+        if blocker.fix:
+            page.line(f"Fix: {blocker.fix}", indent=6)
+    page.left_out(len(found) - _MOST, "blockers")
+    plan = findings.plan
+    if plan.lower_bound is not None and sum(b.hourly_cost for b in found) > (gap := plan.cost_after - plan.lower_bound):
+        page.line((f"That is what the nodes cost. At most {monthly(max(gap, 0))} a month of it can be saved.", "dim"))
+
+
+def _stays(findings: Findings, page: Page) -> None:
+    plan = findings.plan
+    stays = ordinary_stays(plan)
+    if not stays:
+        return
+    page.heading("Other nodes that stay" if blockers(plan) else "Nodes that stay")
+    page.table(([f"{len(nodes):,}", words, (some_of(nodes, 1), "dim")] for words, nodes in stays.items()), right=(0,))
+    if findings.could_consolidate:
+        page.line("--consolidate would also try them on fewer or cheaper nodes.")
+    page.line(("`trimtab explain node/NAME` gives the reason for any one.", "dim"))
+
+
+def _groups(findings: Findings, page: Page) -> None:
+    in_use = [change for change in findings.groups.values() if change.before or change.after]
+    if not in_use:
+        return
+    idle = len(findings.groups) - len(in_use)
+    page.heading("Groups" + (f" (and {idle:,} with no nodes)" if idle else ""))
+    header: list[Cell] = [(title, "dim") for title in ("", "nodes", "each, an hour", "a month", "")]
+    page.table([header, *map(_group_row, in_use[:_MOST])], right=(1, 2, 3))
+    page.left_out(len(in_use) - _MOST, "groups")
+    for what, source_of in (("Sizes", _size_source), ("Prices", _price_source)):
+        sources = _grouped(in_use, source_of)
+        for source, changes in sources[:3]:
+            which = f" of {some_of([change.group.name for change in changes], 1)}" if len(sources) > 1 else ""
+            page.line((f"{what}{which} come from {source}.", "dim"), hang=2)
+        page.left_out(len(sources) - 3, f"sources of {what.lower()}")
+
+
+def _size_source(change: GroupChange) -> str:
+    source = change.status.size_source
+    # Each group names a node of its own, which in a summary is one source.
+    return (
+        "running nodes" if source.rpartition(" ")[2] in change.status.nodes else source or "nowhere: they are unknown"
+    )
+
+
+def _price_source(change: GroupChange) -> str:
+    return change.status.price_source or "an estimate by size"
+
+
+def _group_row(change: GroupChange) -> list[Cell]:
+    nodes = f"{change.before:,}" + (f" -> {change.after:,}" if change.added or change.removed else "")
+    status = change.status
+    return [
+        change.group.name,
+        nodes,
+        hourly(status.hourly_price),
+        monthly(status.cost_after),
+        change.group.instance_type,
+    ]
+
+
+def _budgets(findings: Findings, page: Page) -> None:
+    if lines := findings.budget_lines:
+        page.heading("Disruption budgets")
+        for line in lines[:_MOST]:
+            page.line(line, hang=2)
+        page.left_out(len(lines) - _MOST, "budgets")

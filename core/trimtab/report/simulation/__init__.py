@@ -1,0 +1,1 @@
+"""Simulated runs as text, JSON and HTML."""

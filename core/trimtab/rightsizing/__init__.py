@@ -1,0 +1,1 @@
+"""Requests from usage, and HPAs from ScalingPolicy objects."""

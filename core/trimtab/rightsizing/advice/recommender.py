@@ -1,0 +1,168 @@
+"""Advice for whole workloads: a strategy's estimates, within policies, HPAs and the size of nodes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
+from operator import attrgetter
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trimtab.model.quantity import CPU, MEMORY, Resources, describe
+from trimtab.model.times import format_duration, format_time
+from trimtab.rightsizing.advice.limits import rounded_down
+from trimtab.rightsizing.index import WorkloadIndex
+from trimtab.rightsizing.objects import RESOURCES, Advice, ContainerPolicy, RequestBounds, SizedContainer, SizedPod, Vpa
+from trimtab.rightsizing.usage.histogram import DAY, MEMORY_BUCKETS
+from trimtab.rightsizing.usage.history import UsageHistory
+from trimtab.rightsizing.usage.strategies import Strategy, estimate_rows
+
+# None stands for a pod that does not exist yet.
+OffersTo: TypeAlias = Callable[[SizedPod | None], Iterable[Resources]]
+
+_NO_ADVICE = Advice()
+
+
+class Note(StrEnum):
+    """What a reader of the advice should know. The values are condition types."""
+
+    LITTLE_HISTORY = "LowConfidence"
+    LEFT_TO_HPA = "LeftToHPA"
+    CAPPED = "CappedToNodeSize"
+    KILLED = "OutOfMemory"
+
+
+class Recommendation(Struct, gc=False):
+    vpa: Vpa
+    # By container. Empty if there is no sample yet, or nothing that may be changed.
+    advice: dict[str, Advice]
+    notes: dict[Note, str]
+    has_pods: bool
+
+
+def recommend(
+    vpas: Sequence[Vpa],
+    history: UsageHistory,
+    inventory: WorkloadIndex,
+    offers: OffersTo,
+    strategy: Strategy,
+    now: float,
+    min_history: float = DAY,
+) -> Iterator[Recommendation]:
+    """One for each VPA, in order."""
+    pods = [inventory.active_pods(vpa.target) for vpa in vpas]
+    chosen = [_rows_to_advise(vpa, history, active) for vpa, active in zip(vpas, pods, strict=True)]
+    rows = np.array([row for by_name in chosen for row in by_name.values()], np.int64)
+    sharing = np.array([len(by_name) for by_name in chosen for _ in by_name], np.int64)
+    estimates = iter(estimate_rows(history, rows, sharing, strategy, now))
+    facts = history.facts.records
+    spans = (facts["last"] - facts["first"]).tolist()
+    killed = ((facts["too_little"] > 0) & (now - facts["too_little_at"] < history.window)).tolist()
+
+    for vpa, active, by_name in zip(vpas, pods, chosen, strict=True):
+        result = Recommendation(vpa, {}, {}, bool(active))
+        held = inventory.hpa_held(vpa.target)
+        for name, row in by_name.items():
+            (cpu, memory), policy = next(estimates).tolist(), vpa.policy(name)
+            advice = Advice(_bounds(cpu, CPU, policy, name, held), _bounds(memory, MEMORY, policy, name, held))
+            if advice.cpu or advice.memory:
+                result.advice[name] = advice
+            if killed[row]:
+                _add_note(result, Note.KILLED, _kill_note(name, history, row, now))
+        for (container, resource), hpa in held.items():
+            whose = f"container {container}'s" if container else "its"
+            _add_note(result, Note.LEFT_TO_HPA, f"HPA {hpa} scales on {whose} {resource} request, which is left alone.")
+        if by_name and (span := min([spans[row] for row in by_name.values()])) < min_history:
+            # In whole hours, so that a status is not rewritten every minute for this alone.
+            known = format_duration(span // 3600 * 3600) if span >= 3600 else "under 1h"
+            _add_note(
+                result, Note.LITTLE_HISTORY, f"It has {known} of history, and needs {format_duration(min_history)}."
+            )
+        if result.advice:
+            _cap_to_nodes(result, active, offers)
+        yield result
+
+
+def is_held(held: Mapping[tuple[str, str], str], container: str, resource: str) -> bool:
+    return ("", resource) in held or (container, resource) in held
+
+
+def _rows_to_advise(vpa: Vpa, history: UsageHistory, pods: Sequence[SizedPod]) -> Mapping[str, int]:
+    """A container that has been taken out of the template gets no advice. With no pod to go by, every one does."""
+    running = {container.name for pod in pods for container in pod.containers}
+    rows = history.rows(vpa.target)
+    if not vpa.policies and rows.keys() == running:
+        return rows
+    return {name: row for name, row in rows.items() if (name in running or not pods) and vpa.policy(name).resources}
+
+
+def _bounds(
+    estimate: list[int], resource: str, policy: ContainerPolicy, container: str, held: Mapping[tuple[str, str], str]
+) -> RequestBounds | None:
+    lower, target, upper = estimate
+    if not target or resource not in policy.resources or (held and is_held(held, container, resource)):
+        return None
+    if policy.min_allowed or policy.max_allowed:
+        lower, target, upper = (policy.allowed(resource, amount) for amount in estimate)
+    return RequestBounds(lower, target, upper, estimate[1])
+
+
+def _add_note(result: Recommendation, note: Note, text: str) -> None:
+    result.notes[note] = f"{result.notes[note]} {text}" if note in result.notes else text
+
+
+def _kill_note(container: str, history: UsageHistory, row: int, now: float) -> str:
+    facts = history.facts.records[row]
+    at, when = describe(MEMORY, facts["too_little"]), format_time(facts["kills_counted_until"])
+    killed = f"Container {container} ran out at {at}, last at {when}."
+    if not facts["samples"]:
+        return f"{killed} It has never lasted long enough to be sampled."
+    typical = MEMORY_BUCKETS.percentiles(history.usage(np.array([row]), now).memory, 0.5)[0][0]
+    return f"{killed} Half of its replicas' daily peaks are within {describe(MEMORY, typical)}."
+
+
+def _cap_to_nodes(result: Recommendation, pods: Sequence[SizedPod], offers_to: OffersTo) -> None:
+    """Shrink the advice for all containers alike, until the pod fits the offer that needs the least shrinking."""
+    # With no pod too: VPA's webhook gives this advice to a CronJob's next one.
+    newest = max(pods, key=attrgetter("created"), default=None)
+    pod = newest or SizedPod(name="", uid="", containers=tuple(map(SizedContainer, result.advice)))
+    advised = {CPU: 0, MEMORY: 0}
+    fixed = {CPU: pod.overhead.get(CPU, 0), MEMORY: pod.overhead.get(MEMORY, 0)}
+    for container in pod.containers:
+        advice = result.advice.get(container.name, _NO_ADVICE)
+        for resource, bounds in ((CPU, advice.cpu), (MEMORY, advice.memory)):
+            if bounds:
+                advised[resource] += bounds.target
+            else:
+                fixed[resource] += container.requests.get(resource, 0)
+    cpu, memory = advised[CPU] + fixed[CPU], advised[MEMORY] + fixed[MEMORY]
+    offers: dict[tuple[int, int], Resources] = {}
+    # Each replica's own node counts, since each is resized where it runs.
+    for replica in pods or (None,):
+        for offer in offers_to(replica):
+            if offer[CPU] >= cpu and offer[MEMORY] >= memory:
+                return
+            offers[offer[CPU], offer[MEMORY]] = offer
+
+    def share(offer: Resources, resource: str) -> float:
+        left = offer[resource] - fixed[resource]
+        return min(left / advised[resource], 1) if advised[resource] else float(left >= 0)
+
+    # Memory comes first: too little of it kills, while too little CPU only slows.
+    usable = [offer for offer in offers.values() if all(share(offer, resource) > 0 for resource in RESOURCES)]
+    best = max(usable, key=lambda offer: (share(offer, MEMORY), share(offer, CPU)), default=None)
+    for resource in RESOURCES:
+        if best and share(best, resource) < 1:
+            _shrink(result, resource, best[resource] - fixed[resource], advised[resource])
+            wanted, offered = (describe(resource, n) for n in (advised[resource] + fixed[resource], best[resource]))
+            _add_note(result, Note.CAPPED, f"A pod needs {wanted}, but the best node for it offers {offered}.")
+
+
+def _shrink(result: Recommendation, resource: str, available: int, advised: int) -> None:
+    for name, advice in result.advice.items():
+        if bounds := advice.by_resource().get(resource):
+            most = max(rounded_down(resource, bounds.target * available // advised), 1)
+            result.advice[name] = replace(
+                advice, **{resource: RequestBounds(min(bounds.lower, most), most, most, bounds.uncapped)}
+            )

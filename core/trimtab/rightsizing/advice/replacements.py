@@ -1,0 +1,77 @@
+"""Checks that an eviction did some good. A webhook can hold its Lease and still time out on every pod."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trimtab.rightsizing.objects import Ref, SizedContainer, SizedPod
+from trimtab.rightsizing.usage.histogram import DAY, HOUR
+
+_WAIT = HOUR
+_FIRST_BACKOFF = HOUR
+_MAX_BACKOFF = DAY
+
+
+@dataclass(frozen=True)
+class _Expected:
+    evicted: SizedPod
+    containers: Sequence[SizedContainer]
+    known_uids: frozenset[str]
+    since: float
+
+    def met_by(self, pod: SizedPod) -> bool:
+        """Whether it is near the size that was meant. The advice may have moved a little in the meantime."""
+        got = {container.name: container.requests for container in pod.containers}
+        return all(
+            abs(got[new.name].get(resource, 0) - amount)
+            <= max(abs(amount - old.requests.get(resource, 0)) / 2, amount / 20)
+            for old, new in zip(self.evicted.containers, self.containers, strict=True)
+            for resource, amount in new.requests.items()
+            if new.name in got and amount != old.requests.get(resource, 0)
+        )
+
+
+@dataclass(frozen=True)
+class _Backoff:
+    length: float
+    until: float
+
+
+class Replacements:
+    def __init__(self) -> None:
+        self._expected: dict[Ref, _Expected] = {}
+        self._backoffs: dict[Ref, _Backoff] = {}
+
+    def expect(
+        self,
+        workload: Ref,
+        evicted: SizedPod,
+        containers: Sequence[SizedContainer],
+        pods: Sequence[SizedPod],
+        now: float,
+    ) -> None:
+        self._expected[workload] = _Expected(evicted, containers, frozenset(pod.uid for pod in pods), now)
+
+    def awaited(self, workload: Ref) -> bool:
+        return workload in self._expected
+
+    def backed_off_until(self, workload: Ref, now: float) -> float | None:
+        backoff = self._backoffs.get(workload)
+        return backoff.until if backoff and now < backoff.until else None
+
+    def check(self, workload: Ref, pods: Sequence[SizedPod], now: float) -> None:
+        """Call it before resizing any of `pods`, which would hide the size that they were created at."""
+        expected = self._expected.get(workload)
+        if expected is None:
+            return
+        new = [pod for pod in pods if pod.uid not in expected.known_uids]
+        if not new and now - expected.since < _WAIT:
+            return
+        del self._expected[workload]
+        earlier = self._backoffs.pop(workload, None)
+        if not new or not all(map(expected.met_by, new)):
+            length = min(2 * earlier.length, _MAX_BACKOFF) if earlier else _FIRST_BACKOFF
+            self._backoffs[workload] = _Backoff(length, now + length)
+
+    def forget_old(self, now: float) -> None:
+        self._expected = {ref: kept for ref, kept in self._expected.items() if now - kept.since < DAY}
+        self._backoffs = {ref: kept for ref, kept in self._backoffs.items() if now - kept.until < DAY}

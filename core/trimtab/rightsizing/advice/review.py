@@ -1,0 +1,175 @@
+"""What advice would change, for `trimtab recommend`: in each running pod, and in the template of those to come."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from trimtab.model.frozen import EMPTY
+from trimtab.model.quantity import MEMORY, Resources
+from trimtab.rightsizing.advice.admission import QuotaRoom, with_defaults
+from trimtab.rightsizing.advice.limits import rounded_up
+from trimtab.rightsizing.advice.recommender import Note, Recommendation, recommend
+from trimtab.rightsizing.advice.sizing import Sizing, resized
+from trimtab.rightsizing.advice.updates import Resize, why_unresizable
+from trimtab.rightsizing.index import WorkloadIndex
+from trimtab.rightsizing.objects import SIZED_APART, Advice, Ref, SizedPod, Vpa
+from trimtab.rightsizing.usage.backtest import Trace
+from trimtab.rightsizing.usage.history import UsageHistory
+from trimtab.rightsizing.usage.strategies import Strategy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Line:
+    """One container."""
+
+    series: str
+    pods: int
+    current: Resources
+    # As near to the advice as is safe and admitted.
+    advised: Resources
+    current_limits: Resources = EMPTY
+    advised_limits: Resources = EMPTY
+    advice: Advice
+    history_seconds: float
+    last_sample: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Review:
+    workload: Ref
+    lines: list[Line]
+    notes: list[str]
+    # With too little history, there are lines to read, but only more memory after a kill is applied.
+    enough_history: bool
+    resizes: list[Resize] = field(default_factory=list)
+    template: Resize | None = None
+
+
+def vpas_for_all(inventory: WorkloadIndex) -> list[Vpa]:
+    """For each workload, its oldest VPA, for the sake of its policies; or else one that allows any size."""
+    newest_first = sorted(inventory.vpas, key=lambda vpa: (vpa.created, vpa.name), reverse=True)
+    existing = {vpa.target: vpa for vpa in newest_first if not inventory.why_unsupported(vpa)}
+
+    def workload(lineage: list[Ref]) -> Ref:
+        targeted = [ref for ref in lineage if ref in existing]
+        named = [ref for ref in lineage if ref.kind in SIZED_APART]
+        return (targeted or named or lineage)[-1]
+
+    workloads = sorted(set(map(workload, inventory.lineages())))
+    return [existing.get(ref) or Vpa(name=ref.name, target=ref) for ref in workloads]
+
+
+def reviews(
+    results: Iterable[Recommendation],
+    history: UsageHistory,
+    inventory: WorkloadIndex,
+    templates: Mapping[Ref, SizedPod],
+) -> Iterator[Review]:
+    room = QuotaRoom(inventory)
+    for result in results:
+        if history.rows(result.vpa.target) and (review := _review(result, history, inventory, templates, room)):
+            yield review
+
+
+def _review(
+    result: Recommendation,
+    history: UsageHistory,
+    inventory: WorkloadIndex,
+    templates: Mapping[Ref, SizedPod],
+    room: QuotaRoom,
+) -> Review | None:
+    vpa, workload = result.vpa, result.vpa.target
+    pods = sorted(inventory.active_pods(workload), key=attrgetter("created", "name"))
+    operator = next(iter(inventory.lineage(workload)[1:]), None)
+    template = None if operator else templates.get(workload)
+    template = template and with_defaults(template, inventory.limit_range(vpa.namespace))
+    shown = pods[-1] if pods else template
+    if shown is None:
+        return None
+    enough, peaks = Note.LITTLE_HISTORY not in result.notes, history.peaks(workload)
+    targets = {name: advice.target for name, advice in result.advice.items()}
+    admission = room.for_template(workload, template or shown)
+
+    def change(pod: SizedPod) -> Resize | None:
+        wanted = targets if enough else _after_kills(result, pod, history)
+        containers = resized(pod, wanted, vpa, admission, peaks).containers
+        return Resize(pod, containers) if wanted and not why_unresizable(pod, containers) else None
+
+    sizing, patch = resized(shown, targets, vpa, admission, peaks), change(template) if template else None
+    resizes = list(filter(None, map(change, pods)))
+    if applied := patch or next(reversed(resizes), None):
+        room.take_for_template(workload, applied.pod, applied.containers)
+    lines = list(_lines(result, shown, sizing, len(pods), history))
+    notes = [*result.notes.values(), *_why_held(sizing, lines)]
+    if why := why_unresizable(shown, sizing.containers):
+        notes.append(f"It is left as it is: {why}.")
+    if resizes and not template:
+        why = f"{operator} manages it" if operator else "its pod template is not known"
+        notes.append(f"There is no patch, since {why}.")
+    return Review(workload=workload, lines=lines, notes=notes, enough_history=enough, resizes=resizes, template=patch)
+
+
+def _after_kills(result: Recommendation, pod: SizedPod, history: UsageHistory) -> dict[str, Resources]:
+    """More memory for those that ran out of it. One that dies as it starts would never gather enough history."""
+    rows, too_little = history.rows(result.vpa.target), history.facts.records["too_little"]
+    advised = ((c, result.advice[c.name].target.get(MEMORY, 0)) for c in pod.containers if c.name in result.advice)
+    return {c.name: {MEMORY: n} for c, n in advised if too_little[rows[c.name]] and n > c.requests.get(MEMORY, 0)}
+
+
+def _lines(result: Recommendation, pod: SizedPod, sizing: Sizing, pods: int, history: UsageHistory) -> Iterator[Line]:
+    workload = result.vpa.target
+    for old, new in zip(pod.containers, sizing.containers, strict=True):
+        if (row := history.rows(workload).get(old.name)) is not None:
+            advice, facts = result.advice.get(old.name, Advice()), history.facts.records[row]
+            yield Line(
+                series=f"{workload.path}/{old.name}",
+                pods=pods,
+                current=old.requests,
+                advised={resource: new.requests.get(resource, 0) for resource in advice.target},
+                current_limits=old.limits,
+                advised_limits={resource: n for resource, n in new.limits.items() if resource in advice.target},
+                advice=advice,
+                history_seconds=float(facts["last"] - facts["first"]),
+                last_sample=float(facts["last"] or facts["kills_counted_until"]),
+            )
+
+
+def _why_held(sizing: Sizing, lines: Iterable[Line]) -> Iterator[str]:
+    if sizing.held_by:
+        yield f"Its size is held to what {sizing.held_by} allows."
+    with_heap = {(container.name, MEMORY) for container in sizing.containers if container.heap}
+    for line in lines:
+        name = line.series.rpartition("/")[2]
+        for resource, target in line.advice.target.items():
+            kept = not target <= line.advised[resource] <= rounded_up(resource, target)
+            if (why := sizing.floors.get((name, resource))) and (kept or (name, resource) in with_heap):
+                yield f"Container {name}'s {resource} limit goes no lower, since {why}."
+            elif kept and not sizing.held_by:
+                yield f"Container {name}'s limit or a LimitRange keeps its {resource} from what usage suggests."
+
+
+def series_reviews(
+    traces: Mapping[str, Trace], requests: Mapping[str, Resources], strategy: Strategy, min_history: float
+) -> list[Review]:
+    """For usage that belongs to no known workload. Each series is a pod of one container."""
+    history = UsageHistory()
+    vpas = [Vpa(name=name, target=Ref("", "", name)) for name in traces]
+    for vpa in vpas:
+        traces[vpa.name].replay(history, history.row(vpa.target, ""))
+    now = max(float(trace.times[-1]) for trace in traces.values())
+    found = []
+    for result in recommend(vpas, history, WorkloadIndex(()), lambda _: (), strategy, now, min_history):
+        name, advice = result.vpa.name, result.advice[""]
+        first, last = traces[name].times[[0, -1]].tolist()
+        line = Line(
+            series=name,
+            pods=1,
+            current=requests[name],
+            advised={resource: rounded_up(resource, amount) for resource, amount in advice.target.items()},
+            advice=advice,
+            history_seconds=last - first,
+            last_sample=last,
+        )
+        notes = list(result.notes.values())
+        found.append(Review(workload=result.vpa.target, lines=[line], notes=notes, enough_history=not notes))
+    return found

@@ -1,0 +1,67 @@
+"""VPA's admission webhook gives each new pod the advice in a status, and scales its limits in proportion."""
+
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from trimtab.rightsizing.advice.admission import QuotaRoom, with_defaults
+from trimtab.rightsizing.advice.floors import limit_floor
+from trimtab.rightsizing.advice.limits import proportional_limit
+from trimtab.rightsizing.advice.recommender import Note, Recommendation
+from trimtab.rightsizing.advice.sizing import resized
+from trimtab.rightsizing.index import WorkloadIndex
+from trimtab.rightsizing.objects import Advice, RequestBounds, SizedPod, Vpa
+from trimtab.rightsizing.usage.history import Peak, Peaks
+
+
+def made_safe_for_webhook(
+    result: Recommendation, inventory: WorkloadIndex, peaks: Peaks, room: QuotaRoom
+) -> Recommendation:
+    """With targets that give a new pod safe limits and an admitted size, and that shrink nothing on little history."""
+    vpa = result.vpa
+    template = _next_pod(vpa, inventory)
+    if vpa.mode == "Off" or template is None:
+        return result
+    unsure = Note.LITTLE_HISTORY in result.notes
+    targets = {
+        c.name: {r: max(n, c.requests.get(r, 0)) if unsure else n for r, n in result.advice[c.name].target.items()}
+        for c in template.containers
+        if c.name in result.advice and not c.sidecar
+    }
+    sizing = resized(template, targets, vpa, room.for_template(vpa.target, template), peaks, by_webhook=True)
+    room.take_for_template(vpa.target, template, sizing.containers)
+    advice = dict(result.advice)
+    for container in sizing.containers:
+        if container.name in targets:
+            advised = advice[container.name].by_resource().items()
+            sizes = container.requests
+            advice[container.name] = Advice(**{r: _around(bounds, sizes[r]) for r, bounds in advised if r in sizes})
+    return replace(result, advice={name: each for name, each in advice.items() if each.target})
+
+
+def would_starve(pod: SizedPod, vpa: Vpa, inventory: WorkloadIndex, peaks: Peaks) -> bool:
+    """Whether the pod's replacement would get a limit below its floor. The advice may be another recommender's."""
+    for container in (_template(vpa, inventory) or pod).containers:
+        if container.name not in vpa.advice or container.skipped_by_webhook or vpa.policy(container.name).requests_only:
+            continue
+        for resource, target in vpa.advice[container.name].target.items():
+            request, limit = container.requests.get(resource, 0), container.limits.get(resource, 0)
+            if scaled := proportional_limit(limit=limit, request=request, recommended=target):
+                floor = limit_floor(container, resource, peaks.get((container.name, resource), Peak()))
+                if scaled < floor.amount:
+                    return True
+    return False
+
+
+def _template(vpa: Vpa, inventory: WorkloadIndex) -> SizedPod | None:
+    known = inventory.workloads.get(vpa.target)
+    return with_defaults(known.template, inventory.limit_range(vpa.namespace)) if known and known.template else None
+
+
+def _next_pod(vpa: Vpa, inventory: WorkloadIndex) -> SizedPod | None:
+    """A custom resource's template is unknown, and its newest pod is the likeliest to resemble the next."""
+    return _template(vpa, inventory) or max(inventory.pods(vpa.target), key=attrgetter("created"), default=None)
+
+
+def _around(bounds: RequestBounds, target: int) -> RequestBounds:
+    return RequestBounds(min(bounds.lower, target), target, max(bounds.upper, target), bounds.uncapped)

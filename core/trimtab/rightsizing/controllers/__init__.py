@@ -1,0 +1,1 @@
+"""The controllers that `trimtab run` starts beside the node autoscaler."""

@@ -1,0 +1,153 @@
+"""Carries out resizes and evictions, and reports those that cannot be made."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+import structlog
+
+from trimtab.kube.api.client import Client, Json
+from trimtab.model.errors import KubeError
+from trimtab.model.times import format_time
+from trimtab.rightsizing.advice.updates import APPLYING_MODES, Evict, Leave, Resize, Situation, Updater
+from trimtab.rightsizing.objects import SizedContainer, SizedPod, Vpa
+from trimtab.rightsizing.sources.access import Complaints, MissingRuleError, needing
+from trimtab.rightsizing.sources.amounts import quantity
+from trimtab.rightsizing.sources.kinds import VPA_API, Resource
+from trimtab.rightsizing.sources.metrics_api import EVENTS
+
+log = structlog.get_logger()
+
+_PODS, _RESIZE, _EVICTION = (Resource("v1", plural) for plural in ("pods", "pods/resize", "pods/eviction"))
+_LEASES = Resource("coordination.k8s.io/v1", "leases")
+_WEBHOOK_LEASE = "vpa-admission-controller"
+_WEBHOOK_STALE_AFTER = 60
+# Invalid, over a quota, or sent to a server that is too old to resize.
+_REFUSALS = (400, 403, 404, 405, 422)
+# The causes of a 403 that are about the pod's node. A replacement may do better on another.
+_NODE_CAUSES = frozenset({"NodeCapacity", "UnsupportedPlatform"})
+
+
+def webhook_is_live(client: Client, namespace: str, now: float) -> bool:
+    try:
+        with needing(_LEASES, "get"):
+            renewed = client.get(_LEASES.path(namespace, _WEBHOOK_LEASE)).get("spec", {}).get("renewTime")
+    except KubeError as error:
+        if error.status == 404:
+            return False
+        raise
+    return bool(renewed) and now - datetime.fromisoformat(renewed).timestamp() <= _WEBHOOK_STALE_AFTER
+
+
+def lowering_limits_needs_restart(client: Client) -> bool:
+    # Managed clusters write the minor version as "33+".
+    return str(client.get("/version").get("minor")).rstrip("+") == "33"
+
+
+class Applier:
+    def __init__(self, client: Client, complaints: Complaints, *, dry_run: bool) -> None:
+        self._client, self._complaints, self._dry_run = client, complaints, dry_run
+        self.updater = Updater()
+
+    def apply(self, vpa: Vpa, situation: Situation) -> None:
+        left: dict[str, list[str]] = defaultdict(list)
+        for update in self.updater.decide(vpa, situation):
+            if isinstance(update, Leave):
+                left[update.why].append(update.pod.name)
+            elif self._dry_run:
+                action = "resize" if isinstance(update, Resize) else "evict"
+                if self._complaints.is_new((action, update.pod.uid)):
+                    change = _in_words(update.pod, update.containers)
+                    log.info(f"Would {action} a pod", pod=update.pod.key, change=change)
+            else:
+                with self._complaints.outliving("A pod could not be updated", pod=update.pod.key):
+                    if isinstance(update, Resize):
+                        self._resize(update, vpa, situation)
+                    else:
+                        self._evict(update, vpa, situation)
+        for why, names in left.items():
+            if self._complaints.is_new((vpa.key, why)):
+                pods = f"Pod {names[0]}" if len(names) == 1 else f"Pod {names[0]}, like {len(names) - 1} more,"
+                log.warning("Pods stay at their size", vpa=vpa.key, pods=len(names), why=why)
+                self._event(vpa, "Warning", "NotResized", f"{pods} stays at its size: {why}.", situation.now)
+
+    def report_overruled(self, vpa: Vpa, by: Vpa, now: float) -> None:
+        why = f"its pods follow VPA {by.name}, on {by.target}. Delete one of the two, or set its updateMode to Off"
+        if vpa.mode in APPLYING_MODES and self._complaints.is_new((vpa.key, why)):
+            log.warning("A VPA is not applied", vpa=vpa.key, why=why)
+            self._event(vpa, "Warning", "NotResized", f"This VPA is not applied: {why}.", now)
+
+    def _resize(self, resize: Resize, vpa: Vpa, situation: Situation) -> None:
+        pod = resize.pod
+        with needing(_PODS, "get"):
+            fresh = self._client.get(_PODS.path(pod.namespace, pod.name))
+        if fresh["metadata"]["uid"] != pod.uid:
+            return
+        try:
+            with needing(_RESIZE, "patch"):
+                self._client.write("PATCH", _RESIZE.path(pod.namespace, pod.name), _resize_patch(fresh, resize))
+        except KubeError as error:
+            if error.status in _REFUSALS and not isinstance(error, MissingRuleError):
+                why = str(error).partition(": ")[2]
+                forbidden = error.status == 403 and _NODE_CAUSES.isdisjoint(error.causes)
+                self.updater.refused(pod, why, situation.now, forbidden=forbidden)
+            raise
+        self.updater.resized(pod, situation.now)
+        change = _in_words(pod, resize.containers)
+        log.info("Resized a pod", pod=pod.key, change=change)
+        self._event(vpa, "Normal", "Resized", f"Resized pod {pod.name}: {change}.", situation.now)
+
+    def _evict(self, eviction: Evict, vpa: Vpa, situation: Situation) -> None:
+        pod = eviction.pod
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        with needing(_EVICTION, "create"):
+            # One attempt: a 429 is a PodDisruptionBudget's answer, and the next pass asks again.
+            self._client.send("POST", _EVICTION.path(pod.namespace, pod.name), body)
+        self.updater.evicted(vpa, eviction, situation.inventory, situation.now)
+        log.info("Evicted a pod to resize it", pod=pod.key, why=eviction.why)
+        self._event(vpa, "Normal", "EvictedPod", f"Evicted pod {pod.name}, because {eviction.why}.", situation.now)
+
+    def _event(self, vpa: Vpa, severity: str, reason: str, message: str, now: float) -> None:
+        if self._dry_run:
+            return
+        identity = {"namespace": vpa.namespace, "name": vpa.name, "uid": vpa.uid}
+        event = {
+            "metadata": {"generateName": f"{vpa.name}-"},
+            "involvedObject": {"apiVersion": VPA_API, "kind": "VerticalPodAutoscaler", **identity},
+            "type": severity,
+            "reason": reason,
+            "message": message[:1024],
+            "source": {"component": "trimtab"},
+            "count": 1,
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), format_time(now)),
+        }
+        with self._complaints.outliving("An event could not be recorded"), needing(EVENTS, "create"):
+            self._client.write("POST", EVENTS.path(vpa.namespace), event)
+
+
+def _resize_patch(fresh: Json, resize: Resize) -> Json:
+    """A merge patch replaces lists whole, so it repeats every container, and holds only for the version just read."""
+    spec = {field: fresh["spec"][field] for field in ("containers", "initContainers") if field in fresh["spec"]}
+    by_name = {each["name"]: each for containers in spec.values() for each in containers}
+    for old, new in zip(resize.pod.containers, resize.containers, strict=True):
+        for resource, request in new.requests.items():
+            if resize.controls(old.name, resource) and (request != old.requests.get(resource) or old.awaits(resource)):
+                resources = by_name[old.name].setdefault("resources", {})
+                resources.setdefault("requests", {})[resource] = quantity(resource, request)
+                if resource in new.limits and not resize.controlled[old.name].requests_only:
+                    resources.setdefault("limits", {})[resource] = quantity(resource, new.limits[resource])
+    return {"metadata": {"resourceVersion": fresh["metadata"]["resourceVersion"]}, "spec": spec}
+
+
+def _in_words(pod: SizedPod, containers: Sequence[SizedContainer]) -> str:
+    return ", ".join(
+        f"{old.name} {resource} from {quantity(resource, before)} to {quantity(resource, amount)}"
+        for old, new in zip(pod.containers, containers, strict=True)
+        for resource, amount in new.requests.items()
+        if amount != (before := old.requests.get(resource, 0))
+    )

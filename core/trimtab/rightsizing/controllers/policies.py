@@ -1,0 +1,155 @@
+"""Keeps an HPA for each ScalingPolicy."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import structlog
+
+from trimtab.kube.api.client import Client, Json
+from trimtab.kube.api.collection import Collection
+from trimtab.model.errors import KubeError
+from trimtab.model.times import format_time
+from trimtab.rightsizing.hpa import API_VERSION, PolicyError, hpa_for, target_of
+from trimtab.rightsizing.objects import Ref
+from trimtab.rightsizing.sources.access import Complaints, hpa_version, listing, needing
+from trimtab.rightsizing.sources.kinds import Resource, hpas
+
+log = structlog.get_logger()
+
+_POLICIES, _STATUS = Resource(API_VERSION, "scalingpolicies"), Resource(API_VERSION, "scalingpolicies/status")
+_RETRY_AFTER = 30
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    reason: str
+    message: str
+
+
+@dataclass(frozen=True)
+class _Write:
+    """The server adds defaults to a spec, so an HPA is compared with what the server made of the last write."""
+
+    generation: int
+    stored_spec: Json | None
+    outcome: _Outcome
+    at: float
+
+
+_READY = _Outcome("Reconciled", "The HPA of the same name follows this policy.")
+
+
+class PolicyController:
+    """Blocks, and is used from one thread. `on_change` is called, from any, when another pass is needed."""
+
+    def __init__(self, client: Client, on_change: Callable[[], None], *, dry_run: bool) -> None:
+        self._client, self._on_change, self._dry_run = client, on_change, dry_run
+        self._complaints = Complaints()
+        self._writes: dict[str, _Write] = {}
+
+    def run(self) -> None:
+        with listing(_POLICIES):
+            policies = [p for p in self._watches[0].items() if "deletionTimestamp" not in p["metadata"]]
+        with listing(self._hpas):
+            existing = self._watches[1].items()
+        by_name = {_key(hpa): hpa for hpa in existing}
+        by_target: dict[Ref, list[Json]] = {}
+        for hpa in existing:
+            by_target.setdefault(target_of(hpa), []).append(hpa)
+        uids = {policy["metadata"]["uid"] for policy in policies}
+        self._writes = {uid: write for uid, write in self._writes.items() if uid in uids}
+        # Of two policies for one workload, the older gets its HPA.
+        for policy in sorted(policies, key=lambda policy: (policy["metadata"]["creationTimestamp"], _key(policy))):
+            with self._complaints.outliving("A ScalingPolicy could not be followed", policy=_key(policy)):
+                if outcome := self._reconcile(policy, by_name.get(_key(policy)), by_target):
+                    self._report(policy, outcome)
+
+    @cached_property
+    def _hpas(self) -> Resource:
+        return hpas(hpa_version(self._client))
+
+    @cached_property
+    def _watches(self) -> Sequence[Collection]:
+        return [self._client.watch(resource.path(), self._on_change) for resource in (_POLICIES, self._hpas)]
+
+    def _reconcile(self, policy: Json, current: Json | None, by_target: dict[Ref, list[Json]]) -> _Outcome | None:
+        """None if the caches are behind, in which case another pass is on its way."""
+        try:
+            wanted = hpa_for(policy, self._hpas.api_version)
+        except PolicyError as error:
+            return _Outcome("InvalidSpec", str(error))
+        if conflict := _conflict(wanted, current, by_target):
+            return _Outcome("Conflict", conflict)
+        by_target.setdefault(target_of(wanted), []).append(wanted)
+
+        metadata = policy["metadata"]
+        last = self._writes.get(metadata["uid"])
+        if last and last.generation == metadata["generation"]:
+            in_step = current is not None and current["spec"] == last.stored_spec
+            if in_step or (last.stored_spec is None and time.monotonic() - last.at < _RETRY_AFTER):
+                return last.outcome
+        try:
+            stored, outcome = self._write(wanted, current), _READY
+        except KubeError as error:
+            if error.status == 409:
+                return None
+            stored, outcome = None, _Outcome("WriteFailed", str(error))
+        self._writes[metadata["uid"]] = _Write(metadata["generation"], stored, outcome, time.monotonic())
+        return outcome
+
+    def _write(self, wanted: Json, current: Json | None) -> Json | None:
+        namespace, name = wanted["metadata"]["namespace"], wanted["metadata"]["name"]
+        if self._dry_run:
+            if self._complaints.is_new(str(wanted)):
+                log.info("Would keep an HPA", hpa=_key(wanted), spec=wanted["spec"])
+            return None
+        with needing(self._hpas, "update" if current else "create"):
+            if current:
+                # It carries the version that was seen to be ours, so it cannot land on someone else's.
+                stored = self._client.write("PUT", self._hpas.path(namespace, name), current | {"spec": wanted["spec"]})
+            else:
+                stored = self._client.write("POST", self._hpas.path(namespace), wanted)
+        spec: Json = stored["spec"]
+        if not current or spec != current["spec"]:
+            log.info("Updated an HPA" if current else "Created an HPA", hpa=_key(wanted))
+        return spec
+
+    def _report(self, policy: Json, outcome: _Outcome) -> None:
+        metadata = policy["metadata"]
+        if outcome != _READY and self._complaints.is_new((metadata["uid"], outcome)):
+            log.warning("A ScalingPolicy is not in force", policy=_key(policy), why=outcome.message)
+        ready = {
+            "type": "Ready",
+            "status": str(outcome == _READY),
+            "reason": outcome.reason,
+            "message": outcome.message,
+            "observedGeneration": metadata["generation"],
+        }
+        old: Json = next(iter(policy.get("status", {}).get("conditions", ())), {})
+        if self._dry_run or ready.items() <= old.items():
+            return
+        since = old.get("lastTransitionTime") if old.get("status") == ready["status"] else None
+        ready["lastTransitionTime"] = since or format_time(time.time())
+        status = {"observedGeneration": metadata["generation"], "conditions": [ready]}
+        with needing(_STATUS, "patch"):
+            self._client.write("PATCH", _STATUS.path(metadata["namespace"], metadata["name"]), {"status": status})
+
+
+def _conflict(wanted: Json, current: Json | None, by_target: Mapping[Ref, Sequence[Json]]) -> str | None:
+    name, uid = wanted["metadata"]["name"], wanted["metadata"]["ownerReferences"][0]["uid"]
+    owners = current["metadata"].get("ownerReferences", ()) if current else ()
+    if current and not any(owner["uid"] == uid and owner.get("controller") for owner in owners):
+        return f"HPA {name} exists and is not this policy's. Delete it, or rename the policy."
+    target = target_of(wanted)
+    # An HPA that came later does not stop ours from being put right.
+    if current and target_of(current) == target:
+        return None
+    if rivals := [hpa["metadata"]["name"] for hpa in by_target.get(target, ())]:
+        return f"HPA {rivals[0]} already scales {target}, and two would fight. Delete it, or this policy."
+    return None
+
+
+def _key(obj: Json) -> str:
+    return f"{obj['metadata']['namespace']}/{obj['metadata']['name']}"

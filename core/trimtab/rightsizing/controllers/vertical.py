@@ -1,0 +1,254 @@
+"""One pass over the VerticalPodAutoscalers: learn, advise, apply, save."""
+
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import structlog
+
+from trimtab.kube.api.client import Client
+from trimtab.model.cluster.view import Cluster
+from trimtab.model.errors import KubeError
+from trimtab.model.plan import Plan
+from trimtab.model.snapshot import Snapshot
+from trimtab.rightsizing.advice.admission import QuotaRoom
+from trimtab.rightsizing.advice.offers import Offers
+from trimtab.rightsizing.advice.precedence import followed
+from trimtab.rightsizing.advice.recommender import OffersTo, Recommendation, recommend
+from trimtab.rightsizing.advice.updates import Situation
+from trimtab.rightsizing.advice.webhook import made_safe_for_webhook
+from trimtab.rightsizing.controllers.applying import Applier, lowering_limits_needs_restart, webhook_is_live
+from trimtab.rightsizing.controllers.settings import RightsizingSettings
+from trimtab.rightsizing.controllers.status import status_patch, with_status
+from trimtab.rightsizing.index import WorkloadIndex, WorkloadObject
+from trimtab.rightsizing.objects import Ref, Vpa
+from trimtab.rightsizing.sources import metrics_api as usage
+from trimtab.rightsizing.sources.access import Complaints, hpa_version, needing, read_metrics
+from trimtab.rightsizing.sources.amounts import quantities
+from trimtab.rightsizing.sources.caches import WatchedKind
+from trimtab.rightsizing.sources.checkpoints import Checkpoints
+from trimtab.rightsizing.sources.kinds import QUOTAS, VPA_API, Resource, kinds
+from trimtab.rightsizing.sources.owners import Controllers
+from trimtab.rightsizing.usage.garbage import collect_garbage
+from trimtab.rightsizing.usage.history import UsageHistory
+
+log = structlog.get_logger()
+
+T = TypeVar("T")
+
+_STATUS = Resource(VPA_API, "verticalpodautoscalers/status")
+_FINAL_SAVE_SECONDS = 3
+
+
+class VerticalController:
+    """Blocks, and is used from one thread. `should_stop` cuts a pass short."""
+
+    def __init__(
+        self, client: Client, settings: RightsizingSettings, should_stop: Callable[[], bool], *, dry_run: bool
+    ) -> None:
+        self._client, self._settings, self._should_stop, self._dry_run = client, settings, should_stop, dry_run
+        self._complaints = Complaints()
+        self._history = UsageHistory(settings.window)
+        self._checkpoints = Checkpoints(client, self._history)
+        self._applier = Applier(client, self._complaints, dry_run=dry_run)
+        self._vpas: list[Vpa] = []
+        self._backfilled: set[Ref] = set()
+        self._published_at: dict[str, float] = {}
+
+    def run(self, snapshot: Snapshot, plan: Plan, now: float, *, paused: bool = False) -> None:
+        """Raises KubeError, with nothing written, if it cannot see every object that a decision depends on."""
+        inventory, webhook_live = self._inventory(), self._webhook_is_live(now)
+        offers = Offers(snapshot.cluster, plan)
+        ours = [vpa for vpa in inventory.vpas if vpa.recommender == self._settings.recommender_name]
+        self._vpas = [vpa for vpa in ours if not inventory.why_unsupported(vpa)]
+        workloads = list(dict.fromkeys(vpa.target for vpa in self._vpas))
+        controllers = Controllers(self._client, inventory, self._vpas, self._complaints)
+
+        orphans = self._restore(now) if self._settings.recommender else []
+        orphans += self._collect_garbage(inventory, controllers, now)
+        unready = self._learn(workloads, inventory, now)
+        published = {}
+        if self._settings.recommender:
+            ready = [vpa for vpa in ours if vpa.target not in unready]
+            advised = self._advise(ready, inventory, controllers, offers.to, now, for_webhook=webhook_live is not False)
+            published = self._publish(advised, now)
+        if self._settings.updater and not paused:
+            self._apply(published, self._situation(inventory, snapshot, offers, now, webhook_live=bool(webhook_live)))
+        if self._settings.recommender and not self._dry_run:
+            self._save(orphans, now)
+
+    def finish(self, now: float) -> None:
+        """Save as much as there is time for, so that the next leader goes on from here."""
+        if self._settings.recommender and not self._dry_run:
+            deadline = time.monotonic() + _FINAL_SAVE_SECONDS
+            for vpa, container in self._checkpoints.due(self._vpas, now, period=0):
+                if time.monotonic() < deadline:
+                    self._checkpoints.save(vpa, container, now)
+
+    @cached_property
+    def _caches(self) -> dict[str, WatchedKind[WorkloadObject]]:
+        return {k.name: WatchedKind(self._client, k.resource, k.decode) for k in kinds(hpa_version(self._client))}
+
+    @cached_property
+    def _quotas(self) -> WatchedKind[WorkloadObject]:
+        return WatchedKind(self._client, QUOTAS.resource, QUOTAS.decode)
+
+    @cached_property
+    def _evictions(self) -> WatchedKind[usage.MemoryEviction]:
+        return WatchedKind(self._client, usage.EVENTS, usage.decode_eviction, usage.EVICTION_EVENTS)
+
+    def _inventory(self) -> WorkloadIndex:
+        objects, quotas = [obj for cache in self._caches.values() for obj in cache.values()], None
+        with self._complaints.outliving("ResourceQuotas cannot be read, so no new pod is given a larger size"):
+            quotas = self._quotas.values()
+        return WorkloadIndex([*objects, *(quotas or ())], quotas_known=quotas is not None)
+
+    def _webhook_is_live(self, now: float) -> bool | None:
+        """None if that cannot be told."""
+        with self._complaints.outliving(
+            "VPA's webhook cannot be checked, so advice allows for it and no pod is evicted"
+        ):
+            return webhook_is_live(self._client, self._settings.vpa_namespace, now)
+        return None
+
+    def _restore(self, now: float) -> list[tuple[str, str]]:
+        try:
+            return self._checkpoints.load(self._vpas, self._caches["VerticalPodAutoscaler"], now)
+        except KubeError as error:
+            # After any other failure there may be history, which advice made without it would overwrite.
+            if error.status != 404:
+                raise
+            return []
+
+    def _collect_garbage(self, inventory: WorkloadIndex, controllers: Controllers, now: float) -> list[tuple[str, str]]:
+        """Returns the namespaces and names of the checkpoints that go with it."""
+        dropped: dict[Ref, list[str]] = {}
+        for workload, container in collect_garbage(self._history, inventory, controllers.exists, now):
+            dropped.setdefault(workload, []).append(container)
+        return [
+            (vpa.namespace, f"{vpa.name}-{name}")
+            for vpa in self._vpas
+            for name in dropped.get(vpa.target, ())
+            if not self._checkpoints.is_spared(vpa, name)
+        ]
+
+    def _learn(self, workloads: Sequence[Ref], inventory: WorkloadIndex, now: float) -> set[Ref]:
+        """Returns the workloads whose status should be left as it is, because their history has yet to be read."""
+        unready = self._backfill(workloads, inventory, now) if self._settings.recommender else set()
+        evictions = []
+        with self._complaints.outliving("Evictions for memory cannot be seen"):
+            evictions = self._evictions.values()
+        with self._complaints.outliving("Usage cannot be sampled"):
+            self._history.record(usage.samples(read_metrics(self._client), workloads, inventory))
+        self._history.record_kills(list(usage.kills(workloads, inventory, evictions)), now)
+        return unready
+
+    def _backfill(self, workloads: Sequence[Ref], inventory: WorkloadIndex, now: float) -> set[Ref]:
+        """Fill the window from Prometheus, up to each workload's first sample. Returns those that wait their turn."""
+        prometheus, history = self._settings.prometheus, self._history
+        if prometheus is None:
+            return set()
+        self._backfilled.intersection_update(workloads)
+        waiting = [ref for ref in workloads if ref not in self._backfilled]
+        with self._complaints.outliving("History cannot be loaded"):
+            for ref in self._while_time_lasts(_shuffled(waiting)):
+                if (until := history.first_sample(ref) or now) > now - history.window:
+                    prometheus.load(history, ref, inventory.pods(ref), now - history.window, until - 1)
+                self._backfilled.add(ref)
+            return set(waiting) - self._backfilled
+        return set()
+
+    def _advise(
+        self,
+        vpas: Sequence[Vpa],
+        inventory: WorkloadIndex,
+        controllers: Controllers,
+        offers: OffersTo,
+        now: float,
+        *,
+        for_webhook: bool,
+    ) -> Iterator[Vpa]:
+        """Those whose status should change, with the new one. The longest unwritten come first."""
+        vpas = sorted(vpas, key=lambda vpa: self._published_at.get(vpa.uid, 0))
+        self._published_at = {vpa.uid: self._published_at[vpa.uid] for vpa in vpas if vpa.uid in self._published_at}
+        room = QuotaRoom(inventory)
+        for result in recommend(vpas, self._history, inventory, offers, self._settings.strategy, now):
+            vpa, problem = result.vpa, inventory.why_unsupported(result.vpa)
+            if not problem and not result.has_pods and controllers.exists(vpa.target) is False:
+                problem = f"{vpa.target} does not exist. Create it, or correct spec.targetRef."
+            if problem:
+                result = Recommendation(vpa, {}, {}, result.has_pods)
+            elif result.has_pods and vpa.advice and not self._history.rows(vpa.target):
+                # Advice that was there before we came is better than none, for as long as we have no sample.
+                continue
+            elif for_webhook:
+                result = made_safe_for_webhook(result, inventory, self._history.peaks(vpa.target), room)
+            if changed := with_status(result, problem, now):
+                yield changed
+
+    def _publish(self, vpas: Iterable[Vpa], now: float) -> dict[str, Vpa]:
+        published = {}
+        for vpa in self._while_time_lasts(vpas):
+            self._published_at[vpa.uid] = now
+            with self._complaints.outliving("A recommendation could not be published", vpa=vpa.key):
+                targets = {name: quantities(advice.target) for name, advice in vpa.advice.items()}
+                if not self._dry_run:
+                    with needing(_STATUS, "patch"):
+                        self._client.write("PATCH", _STATUS.path(vpa.namespace, vpa.name), status_patch(vpa))
+                elif self._complaints.is_new((vpa.key, str(targets))):
+                    log.info("Would recommend", vpa=vpa.key, targets=targets)
+                published[vpa.key] = vpa
+        return published
+
+    def _situation(
+        self, inventory: WorkloadIndex, snapshot: Snapshot, offers: Offers, now: float, *, webhook_live: bool
+    ) -> Situation:
+        needs_restart = True
+        with self._complaints.outliving("The version of Kubernetes is unknown, so memory limits may stay as they are"):
+            needs_restart = lowering_limits_needs_restart(self._client)
+        return Situation(
+            inventory=inventory,
+            history=self._history,
+            offers=offers.to_replacement,
+            webhook_live=webhook_live,
+            now=now,
+            # Whatever stops removals, such as budgets that cannot be read, stops restarts too.
+            cluster=Cluster() if snapshot.history.removals_stopped else snapshot.cluster,
+            lowering_limits_needs_restart=needs_restart,
+        )
+
+    def _apply(self, published: Mapping[str, Vpa], situation: Situation) -> None:
+        ours = [
+            pair for pair in followed(situation.inventory) if pair[0].recommender == self._settings.recommender_name
+        ]
+        self._applier.updater.forget_old(situation.now)
+        for vpa, leader in self._while_time_lasts(_shuffled(ours)):
+            if vpa is leader:
+                self._applier.apply(published.get(vpa.key, vpa), situation)
+            else:
+                self._applier.report_overruled(vpa, leader, situation.now)
+
+    def _save(self, orphans: Sequence[tuple[str, str]], now: float) -> None:
+        for namespace, name in self._while_time_lasts(orphans):
+            with self._complaints.outliving("A checkpoint could not be deleted", name=f"{namespace}/{name}"):
+                self._checkpoints.delete(namespace, name)
+        for vpa, container in self._while_time_lasts(self._checkpoints.due(self._vpas, now)):
+            with self._complaints.outliving("History could not be saved", vpa=vpa.key):
+                self._checkpoints.save(vpa, container, now)
+
+    def _while_time_lasts(self, work: Iterable[T]) -> Iterator[T]:
+        """Each stage gets a quarter of the interval, so that a backlog of writes never holds up sampling."""
+        deadline = time.monotonic() + max(self._settings.interval / 4, 2)
+        for item in work:
+            if self._should_stop():
+                return
+            yield item
+            if time.monotonic() > deadline:
+                return
+
+
+def _shuffled(work: Sequence[T]) -> list[T]:
+    """So that the same ones are not left out each time that a stage ends early."""
+    return random.sample(work, len(work))

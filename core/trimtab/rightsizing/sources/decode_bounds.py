@@ -1,0 +1,103 @@
+"""LimitRanges and ResourceQuotas, as far as they bound CPU and memory."""
+
+from collections.abc import Iterable
+
+from msgspec import field
+
+from trimtab.kube.decode.amounts import resources, thousandths
+from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.quantity import Resources
+from trimtab.rightsizing.objects import RESOURCES, LimitRange, Quota, Scope
+from trimtab.rightsizing.sources.amounts import amounts
+from trimtab.rightsizing.sources.decode_pod import OwnedMetadata
+
+
+class _Limit(Wire):
+    type: str = ""
+    min: Quantities = {}
+    max: Quantities = {}
+    default: Quantities = {}
+    default_request: Quantities = {}
+    max_limit_request_ratio: Quantities = {}
+
+
+class _LimitRangeSpec(Wire):
+    limits: list[_Limit] = []
+
+
+class _LimitRange(Wire):
+    metadata: OwnedMetadata
+    spec: _LimitRangeSpec = field(default_factory=_LimitRangeSpec)
+
+
+class _ScopeExpression(Wire):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class _ScopeSelector(Wire):
+    match_expressions: list[_ScopeExpression] = []
+
+
+class _QuotaSpec(Wire):
+    hard: Quantities = {}
+    scopes: list[str] = []
+    scope_selector: _ScopeSelector = field(default_factory=_ScopeSelector)
+
+
+class _QuotaStatus(Wire):
+    used: Quantities = {}
+
+
+class _Quota(Wire):
+    metadata: OwnedMetadata
+    spec: _QuotaSpec = field(default_factory=_QuotaSpec)
+    status: _QuotaStatus = field(default_factory=_QuotaStatus)
+
+
+_read_limit_range, _read_quota = Reader(_LimitRange), Reader(_Quota)
+
+
+def decode_limit_range(raw: RawJson) -> LimitRange:
+    given, path = _read_limit_range(raw), "$.spec.limits[]"
+    by_type = {limit.type: limit for limit in given.spec.limits}
+    container, pod = by_type.get("Container", _Limit()), by_type.get("Pod", _Limit())
+    # The API server fills the defaults in like this. Manifests have not been through it.
+    default_limit = container.max | container.default
+    default_request = container.min | default_limit | container.default_request
+    return LimitRange(
+        namespace=given.metadata.namespace,
+        container_min=amounts(container.min, f"{path}.min"),
+        container_max=amounts(container.max, f"{path}.max"),
+        container_ratio=thousandths(container.max_limit_request_ratio, f"{path}.maxLimitRequestRatio"),
+        default_limit=amounts(default_limit, f"{path}.default"),
+        default_request=amounts(default_request, f"{path}.defaultRequest"),
+        pod_min=amounts(pod.min, f"{path}.min"),
+        pod_max=amounts(pod.max, f"{path}.max"),
+        pod_ratio=thousandths(pod.max_limit_request_ratio, f"{path}.maxLimitRequestRatio"),
+    )
+
+
+def decode_quota(raw: RawJson) -> Quota:
+    given = _read_quota(raw)
+    selected = (Scope(e.scope_name, e.operator, e.values) for e in given.spec.scope_selector.match_expressions)
+    return Quota(
+        namespace=given.metadata.namespace,
+        name=given.metadata.name,
+        hard=_quota_amounts(given.spec.hard, "$.spec.hard"),
+        used=_quota_amounts(given.status.used, "$.status.used"),
+        scopes=(*map(Scope, given.spec.scopes), *selected),
+    )
+
+
+def _quota_amounts(given: Quantities, path: str) -> Resources:
+    """`cpu` is another name for `requests.cpu`, and a quota may have both."""
+
+    def stated(resource: str, keys: Iterable[str]) -> list[int]:
+        return [resources({resource: given[key]}, path)[resource] for key in keys if key in given]
+
+    found = {f"requests.{r}": stated(r, (r, f"requests.{r}")) for r in RESOURCES}
+    found |= {f"limits.{r}": stated(r, [f"limits.{r}"]) for r in RESOURCES}
+    return FrozenMap({key: min(values) for key, values in found.items() if values})

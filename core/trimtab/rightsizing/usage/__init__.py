@@ -1,0 +1,1 @@
+"""What containers have used, and the estimates made from it. Pure."""

@@ -1,0 +1,1 @@
+"""A cloud and its machines, simulated."""

@@ -1,0 +1,1 @@
+"""Kubernetes' control plane and kubelets, simulated."""

@@ -1,1 +1,0 @@
-"""Pure right-sizing: usage histograms, recommendations and HPA specs."""
