@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.parsing import HEADER, parse
 from tests.support.waiting import eventually
-from trimtab.cli.reloading import ConfigReloader
+from trimtab.config.reloading import ConfigReloader
 from trimtab.model.errors import InputError
 from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reason
 from trimtab.model.settings import Settings

@@ -5,7 +5,7 @@ import pytest
 from tests.support.parsing import parse
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.cli.commands.registry import COMMANDS
-from trimtab.cli.options import parse_options
+from trimtab.cli.parsing import parse_options
 from trimtab.control.loop_events import RemovalEnded
 from trimtab.model.cluster.pods import PodRules
 from trimtab.simulation.journal import Verb

@@ -3,7 +3,7 @@
 import shlex
 
 from trimtab.cli.commands.registry import COMMANDS
-from trimtab.cli.options import parse_options
+from trimtab.cli.parsing import parse_options
 from trimtab.plugin import Flag, ProviderFactory, hookimpl
 from trimtab.plugin.manager import Plugins
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from trimtab.cli.deciding import terminal_page
-from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
 from trimtab.config.flag import COUNT, FLAG_WORDS, FlagSpec, one_of
+from trimtab.config.options import Options
 from trimtab.model.errors import InputError
 from trimtab.model.snapshot import Snapshot
 from trimtab.report.simulation.comparison import Comparison, Run, letter

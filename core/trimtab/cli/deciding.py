@@ -7,10 +7,10 @@ import sys
 from msgspec.structs import replace
 
 from trimtab.cli import inputs
-from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
 from trimtab.config.flag import PATH, FlagSpec
 from trimtab.config.flags import NAME
+from trimtab.config.options import Options
 from trimtab.config.unmatched_globs import unmatched_globs
 from trimtab.inputs.files.sources import STDIN
 from trimtab.inputs.manifests.reading import read_manifests

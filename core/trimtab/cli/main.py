@@ -73,7 +73,7 @@ def _run(command: Command, words: Sequence[str], drop_in: bool) -> int:
     import structlog
 
     from trimtab.cli.logs import configure_logging
-    from trimtab.cli.options import parse_options, sections_of
+    from trimtab.cli.parsing import parse_options, sections_of
     from trimtab.plugin.manager import Plugins
 
     # Loading plugins and the config may log, before the flags that shape the logs are known.

@@ -5,10 +5,10 @@ from itertools import groupby
 
 from trimtab.cli.commands.registry import COMMANDS
 from trimtab.cli.help import remarks, shown_default, spelling
-from trimtab.cli.options import provider_sections
 from trimtab.config.flag import FlagSpec, Section
 from trimtab.config.flags import DROP_IN_DEFAULTS, SHARED
 from trimtab.config.foreign_flags import IGNORED, REFUSED
+from trimtab.config.options import provider_sections
 from trimtab.plugin.manager import Plugins
 
 _OPENING = """\

@@ -1,7 +1,6 @@
 """Advice for every workload of a cluster, live or dumped."""
 
 from trimtab.cli import rightsizing
-from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
 from trimtab.cli.recommend_sources import (
     FULL_DUMP_COMMAND,
@@ -10,6 +9,7 @@ from trimtab.cli.recommend_sources import (
     survey_cluster,
     survey_files,
 )
+from trimtab.config.options import Options
 from trimtab.inputs.dumps.gaps import DUMP_COMMAND
 from trimtab.model.errors import InputError, TrimtabError
 from trimtab.model.wording import some_of

@@ -7,12 +7,13 @@ from functools import partial
 from typing import TypeVar
 
 from trimtab.cli import inputs
-from trimtab.cli.connect import connected
-from trimtab.cli.options import Options
+from trimtab.config.options import Options
+from trimtab.control.reading import connected
 from trimtab.inputs.dumps.capture import capture_in
 from trimtab.inputs.dumps.dump import Dump, field_error
 from trimtab.inputs.dumps.gaps import DUMP_COMMAND
 from trimtab.inputs.files.objects import FileObject
+from trimtab.inputs.observation import Observation, observed
 from trimtab.kube.api.client import Client
 from trimtab.kube.decode.wire import RawJson
 from trimtab.model.errors import InputError, KubeError
@@ -35,7 +36,7 @@ FULL_DUMP_COMMAND = DUMP_COMMAND.replace("jobs,", "jobs,deploy,cj,hpa,quota,")
 
 @dataclass
 class Survey:
-    seen: inputs.Observation
+    seen: Observation
     objects: list[WorkloadObject] = field(default_factory=list)
     templates: dict[Ref, SizedPod] = field(default_factory=dict)
     saved: list[checkpoints.Stored] = field(default_factory=list)
@@ -77,7 +78,7 @@ def survey_files(options: Options) -> Survey:
 
 def survey_cluster(options: Options) -> Survey:
     with connected(options) as reading:
-        survey, client = Survey(inputs.observed(reading.snapshot(), options)), reading.client
+        survey, client = Survey(observed(reading.snapshot(), options["now"])), reading.client
         for kind in kinds(hpa_version(client)):
             for raw in _items(client, kind):
                 survey.add(kind, raw)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trimtab.cli.options import Options
 from trimtab.config.flag import PATH, SWITCH, FlagSpec, FlagType, duration, one_of, text
+from trimtab.config.options import Options
 from trimtab.control.ports import LeasePort
 from trimtab.model.errors import InputError
 from trimtab.model.times import format_duration

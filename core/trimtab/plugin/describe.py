@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from trimtab.model.catalog import InstanceType
 from trimtab.model.cluster.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
 from trimtab.model.frozen import EMPTY, FrozenMap
-from trimtab.model.groups import Group, NodeGroup
-from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
+from trimtab.model.groups import Group, NodeGroup, NodeTemplate
+from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended, is_gpu
 from trimtab.model.settings import Settings
 from trimtab.plugin.manager import PluginError, Plugins
 from trimtab.plugin.pricing import Pricing
@@ -24,6 +24,36 @@ def describe(group: NodeGroup, plugins: Plugins, settings: Settings) -> Group:
         return _Description(group, plugins, settings).group()
     except PluginError as error:
         return Group(listed=replace(group, unknown=group.unknown or str(error)), estimate=Node(name=""))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DescribedType:
+    listed: InstanceType
+    # Allocatable.
+    cpu: int
+    memory: int
+    pods: int
+    gpus: int
+    overhead: float
+    # After discounts.
+    price: float | None
+
+
+def describe_type(listed: InstanceType, plugins: Plugins, settings: Settings) -> DescribedType:
+    """As a group of it would be described, so that `trimtab catalog` and a plan cannot disagree."""
+    template = NodeTemplate(instance_type=listed)
+    nameless = NodeGroup(name="", provider="", min_size=0, max_size=0, target=0, template=template)
+    group = describe(nameless, plugins, settings)
+    allocatable, stated = group.estimate.allocatable, settings.vm_memory_overhead
+    return DescribedType(
+        listed=listed,
+        cpu=allocatable.get(CPU, 0),
+        memory=allocatable.get(MEMORY, 0),
+        pods=allocatable.get(PODS, 0),
+        gpus=sum(amount for name, amount in allocatable.items() if is_gpu(name)),
+        overhead=listed.memory_overhead if stated is None else stated,
+        price=None if group.hourly_price is None else round(group.hourly_price, 8),
+    )
 
 
 def parse_memory_overhead(text: str) -> float:

@@ -7,8 +7,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.builders import NOW, group, pod, snapshot
 from tests.support.parsing import parse
-from trimtab.cli.outputs import Outputs
-from trimtab.cli.reloading import ConfigReloader
+from trimtab.config.reloading import ConfigReloader
+from trimtab.control.outputs.serving import Outputs
 from trimtab.model.plan import BudgetStatus, Cause, GroupStatus, Kept, NodeCounts, Plan, Removal, Step, Unschedulable
 from trimtab.model.policy import Reason
 from trimtab.model.snapshot import Backoff

@@ -1,20 +1,12 @@
 """`trimtab cleanup`: lift the marks of a trimtab that is gone and has no successor."""
 
-import time
 from contextlib import closing
 from dataclasses import replace
 
-import structlog
-
-from trimtab.cli.options import Options
 from trimtab.config.flags import CLUSTER, CONTROLLER
-from trimtab.kube.api.client import Client, connect
-from trimtab.kube.api.leaders import Leaders
-from trimtab.kube.live import marks_by_node, replace_marks
-from trimtab.model.cluster import marks
-from trimtab.model.cluster.nodes import Marks
-
-log = structlog.get_logger()
+from trimtab.config.options import Options
+from trimtab.control.cleanup import clean_up
+from trimtab.kube.api.client import connect
 
 _HELP = {"kubeconfig": "The cluster's kubeconfig. Without it, the pod's service account is used."}
 FLAGS = tuple(
@@ -23,42 +15,8 @@ FLAGS = tuple(
     if flag.name in ("kubeconfig", "leader-elect-resource-name")
 )
 
-# A leader that has lost its rights lapses in 15 s. One that is being stopped has a minute.
-_PATIENCE = 75
-
 
 def main(options: Options) -> int:
     with closing(connect(options["kubeconfig"] or None)) as client:
-        leaders = Leaders(client, options["leader-elect-resource-name"])
-        deadline = time.monotonic() + _PATIENCE
-        while any(map(_is_marked, marks_by_node(client).values())):
-            if not any(leader.is_trimtab for leader in leaders.now()):
-                break
-            if time.monotonic() >= deadline:
-                log.info("A trimtab is still at work, and sees to its own marks")
-                return 0
-            time.sleep(2)
-        # Read before the Leases, so that no mark of a leader that starts now is among them.
-        found, at_work = marks_by_node(client), leaders.now()
-        if not any(leader.is_trimtab for leader in at_work):
-            for name, old in found.items():
-                _lift(client, name, old, soft_taint=not at_work)
+        clean_up(client, options["leader-elect-resource-name"])
     return 0
-
-
-def _is_marked(found: Marks) -> bool:
-    return marks.shows_work(found) or marks.has_taint(found, marks.DELETION_CANDIDATE)
-
-
-def _lift(client: Client, name: str, old: Marks, *, soft_taint: bool) -> None:
-    """The soft taint is Cluster Autoscaler's too, so it stays if that is at work."""
-
-    def lifted(current: Marks) -> Marks:
-        if any(current.annotations.get(key) != old.annotations.get(key) for key in (marks.HOLD, marks.REMOVAL)):
-            return current
-        return marks.undone(marks.untainted(current, marks.DELETION_CANDIDATE) if soft_taint else current)
-
-    if lifted(old) != old and replace_marks(client, name, lifted):
-        log.info("Lifted marks", node=name)
-    if marks.is_drained(old):
-        log.warning("A drained node keeps its marks, since its instance may be terminating", node=name)

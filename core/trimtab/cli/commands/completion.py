@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from trimtab.cli.commands.registry import COMMANDS
-from trimtab.cli.options import Options, sections_of
+from trimtab.cli.parsing import sections_of
 from trimtab.config.flag import PATH, FlagSpec
 from trimtab.config.foreign_flags import IGNORED, REFUSED
+from trimtab.config.options import Options
 from trimtab.model.errors import InputError
 
 FLAGS: tuple[FlagSpec, ...] = ()

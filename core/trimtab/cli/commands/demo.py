@@ -1,7 +1,7 @@
 """`trimtab demo`: a day of load on a made-up cluster, through the real loop."""
 
 from trimtab.cli import comparing
-from trimtab.cli.options import Options
+from trimtab.config.options import Options
 from trimtab.report.simulation.comparison import Comparison
 from trimtab.simulation.demo import DAY, STORY, shop
 from trimtab.simulation.world import EPOCH

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from difflib import get_close_matches
 
 from trimtab.cli import deciding
-from trimtab.cli.options import Options
 from trimtab.config.flag import did_you_mean
+from trimtab.config.options import Options
 from trimtab.model.errors import InputError
 from trimtab.model.wording import some_of
 from trimtab.report.plan.explanations import explain_group, explain_node, explain_pod

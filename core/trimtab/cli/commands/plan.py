@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from trimtab.cli import deciding
-from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
 from trimtab.config.flag import FlagSpec, one_of
+from trimtab.config.options import Options
 from trimtab.planning.lower_bound import with_lower_bound
 from trimtab.report.plan.html import plan_html
 from trimtab.report.plan.json import plan_json

@@ -1,7 +1,7 @@
 """`trimtab plugins`: what is installed, and which hooks each implements."""
 
-from trimtab.cli.options import Options
 from trimtab.config.flag import FlagSpec
+from trimtab.config.options import Options
 from trimtab.plugin.loading import Plugin
 from trimtab.plugin.manager import Plugins
 from trimtab.report.page import Page

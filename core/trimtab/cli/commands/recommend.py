@@ -8,9 +8,9 @@ import structlog
 from trimtab.cli import inputs, rightsizing
 from trimtab.cli.deciding import terminal_page
 from trimtab.cli.kubernetes_yaml import yaml_documents
-from trimtab.cli.options import Options
 from trimtab.cli.progress import progress
 from trimtab.config.flag import DURATION, PATH, SWITCH, FlagSpec, one_of
+from trimtab.config.options import Options
 from trimtab.inputs.files.sources import STDIN
 from trimtab.model.errors import InputError
 from trimtab.model.quantity import MIB

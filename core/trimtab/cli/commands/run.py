@@ -10,12 +10,12 @@ import structlog
 
 from trimtab import __version__
 from trimtab.cli import rightsizing
-from trimtab.cli.connect import Connections, lease_settings
-from trimtab.cli.options import Options
-from trimtab.cli.outputs import Outputs
-from trimtab.cli.reloading import ConfigReloader
+from trimtab.config.options import Options
+from trimtab.config.reloading import ConfigReloader
+from trimtab.control.connections import Connections, lease_settings
 from trimtab.control.loop import Autoscaler
 from trimtab.control.outputs.log import LogObserver
+from trimtab.control.outputs.serving import Outputs
 from trimtab.control.rivals import Rivals
 from trimtab.control.runtime import ThreadRuntime
 from trimtab.kube.api.lease import Lease, UnelectedLease

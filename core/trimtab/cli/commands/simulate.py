@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from trimtab.cli import comparing, inputs
-from trimtab.cli.options import Options
 from trimtab.config.flag import PATH, FlagSpec
+from trimtab.config.options import Options
 from trimtab.config.unmatched_globs import unmatched_globs
 from trimtab.inputs.dumps.gaps import DUMP_COMMAND, PODS_LEFT_OUT
 from trimtab.inputs.dumps.revisions import without_old_revisions

@@ -7,8 +7,8 @@ from typing import Self
 
 import structlog
 
-from trimtab.cli.options import Options
 from trimtab.config.flags import SETTING_FLAGS
+from trimtab.config.options import Options
 from trimtab.model.errors import TrimtabError
 from trimtab.model.settings import Settings
 

@@ -1,15 +1,14 @@
 """What a command was asked to do. A flag beats the environment, which beats the config file."""
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
-from trimtab.cli.commands.registry import Command
 from trimtab.config.file import Config, load_config
 from trimtab.config.flag import SWITCH, TEXT, VARIABLE_PREFIX, FlagSpec, Section, did_you_mean
-from trimtab.config.flags import CLUSTER, DECISION, DROP_IN_DEFAULTS, SETTING_FLAGS, SHARED
+from trimtab.config.flags import DECISION, DROP_IN_DEFAULTS, SETTING_FLAGS, SHARED
 from trimtab.config.foreign_flags import IGNORED, REFUSED
 from trimtab.config.words import Vocabulary
 from trimtab.model.errors import InputError
@@ -25,7 +24,6 @@ _SHARED_FLAGS = {flag.name: flag for section in SHARED for flag in section.flags
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    command: Command
     # The words that are not flags.
     arguments: tuple[str, ...] = ()
     # Whether it was started as `cluster-autoscaler`.
@@ -155,56 +153,7 @@ def provider_sections(plugins: Plugins) -> list[Section]:
     ]
 
 
-def sections_of(command: Command, load_plugins: Callable[[], Plugins]) -> list[Section]:
-    """Every flag that a command takes, in order of precedence."""
-    shared = [section for section in command.shared if section not in (IGNORED, REFUSED)]
-    providers = provider_sections(load_plugins()) if CLUSTER in shared else []
-    return [Section("Flags", command.own_flags), *shared, *providers, *command.shared[len(shared) :]]
-
-
 def _config_flags(plugins: Plugins) -> Iterator[FlagSpec]:
     """One file serves every command, so it may set any shared flag. But it cannot turn a run into a mere check."""
     for section in (*SHARED, *provider_sections(plugins)):
         yield from (flag for flag in section.flags if flag.name not in ("config", "check"))
-
-
-def _from_environment(flags: Sequence[FlagSpec], environment: Mapping[str, str]) -> dict[str, Any]:
-    values = {}
-    for flag in flags:
-        # Templates often leave a variable set but empty.
-        if variable := next((name for name in flag.all_variables if environment.get(name, "").strip()), None):
-            typed = environment[variable].strip()
-            lines = tuple(flag.read(line, variable) for line in (typed.splitlines() if flag.repeats else [typed]))
-            values[flag.name] = lines if flag.repeats else lines[0]
-    return values
-
-
-def parse_options(
-    command: Command,
-    words: Sequence[str],
-    environment: Mapping[str, str],
-    *,
-    drop_in: bool = False,
-    load_plugins: Callable[[], Plugins] = Plugins.load,
-) -> Options:
-    """Raises InputError."""
-    load_plugins = cache(load_plugins)
-    vocabulary = Vocabulary(flag for section in sections_of(command, load_plugins) for flag in section.flags)
-    typed, arguments = vocabulary.split(words)
-    # Cluster Autoscaler ignores stray words, and so reads `--scale-down-enabled false` as true.
-    if arguments and not command.arguments and not drop_in:
-        raise InputError(
-            f"unexpected argument {arguments[0]!r}. A switch takes its value after =, as in --steer=false, "
-            "and a flag that takes several values is repeated for each."
-        )
-    untyped = [flag for name, flag in vocabulary.flags.items() if name not in typed]
-    return Options(
-        command=command,
-        arguments=arguments,
-        drop_in=drop_in,
-        config=Config(),
-        vocabulary=vocabulary,
-        given=_from_environment(untyped, environment) | typed,
-        variables=tuple(name for name in environment if name.startswith(VARIABLE_PREFIX)),
-        load_plugins=load_plugins,
-    ).reloaded()

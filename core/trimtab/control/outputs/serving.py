@@ -5,8 +5,8 @@ from typing import Self
 
 import structlog
 
-from trimtab.cli.options import Options
-from trimtab.cli.reloading import ConfigReloader
+from trimtab.config.options import Options
+from trimtab.config.reloading import ConfigReloader
 from trimtab.control.outputs.event_sink import EventSink, Subject
 from trimtab.control.outputs.events import Events
 from trimtab.control.outputs.health import Liveness

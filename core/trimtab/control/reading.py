@@ -1,0 +1,138 @@
+"""A live cluster, for the commands that only look at it."""
+
+import dataclasses
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+
+import structlog
+from msgspec.structs import replace
+
+from trimtab.config.options import Options
+from trimtab.control.connections import Connections
+from trimtab.control.context import why_paused
+from trimtab.control.state.group_cache import NO_GROUPS
+from trimtab.control.state.misses import minding_misses
+from trimtab.control.state.store import read_state
+from trimtab.control.state.stored_nodes import read_nodes
+from trimtab.inputs.dumps.dump import Dump
+from trimtab.inputs.files.objects import FileObject, listed_object
+from trimtab.inputs.observation import recognised_groups
+from trimtab.kube.api.lease import LeaseSettings
+from trimtab.kube.api.resources import GUARD_KINDS, REQUIRED_KINDS, api_resources
+from trimtab.kube.informers.cache import Cache
+from trimtab.model.cluster.pods import PodShape
+from trimtab.model.cluster.view import Cluster
+from trimtab.model.errors import KubeError, ProviderError
+from trimtab.model.groups import Group, NodeGroup
+from trimtab.model.snapshot import History, Snapshot
+from trimtab.plugin.describe import describe
+from trimtab.plugin.guards import blamed_on, in_background
+
+log = structlog.get_logger()
+
+_PROVIDER_SECONDS = 120
+
+
+class ClusterReader:
+    def __init__(self, options: Options, connections: Connections) -> None:
+        self._options = options
+        self._connections = connections
+        self.client = connections.workload
+
+    def snapshot(self, coming: Sequence[PodShape] = ()) -> Snapshot:
+        """`coming` are pods to be added."""
+        cache = Cache(self.client, self._options.settings.namespace)
+        cache.wait_until_synced()
+        groups = self._groups(cache.view(), coming)
+        return Snapshot(groups=groups, cluster=cache.view(), history=History(removals_stopped=cache.blind_spot()))
+
+    def dump(self) -> tuple[Dump, Snapshot]:
+        """As `snapshot`, but the objects are kept as JSON too, which takes many times the memory."""
+        objects: list[FileObject] = []
+        listed_kinds = set()
+        for resource in api_resources(self._options.settings.namespace):
+            try:
+                objects += self._listed(resource.api_version, resource.kind, resource.path, resource.params)
+                listed_kinds.add(resource.kind)
+            except KubeError as error:
+                if error.status not in (403, 404) or resource.kind in REQUIRED_KINDS:
+                    raise
+        dump = Dump(objects, listed_kinds)
+        blind = next((f"{kind}s could not be read" for kind in GUARD_KINDS if kind not in listed_kinds), None)
+        cluster = dump.cluster()
+        return dump, Snapshot(cluster=cluster, groups=self._groups(cluster), history=History(removals_stopped=blind))
+
+    def objects(self, api_version: str, kind: str) -> list[FileObject]:
+        """Those of one kind. None, with a warning, if the user may not list them."""
+        path = f"/{'api' if api_version == 'v1' else 'apis'}/{api_version}/{kind.lower()}s"
+        try:
+            return self._listed(api_version, kind, path)
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            log.warning(f"Going on without {kind}s: {error}")
+            return []
+
+    def with_history(self, snapshot: Snapshot) -> Snapshot:
+        """Adds what a running controller has left on its Lease, so that a live plan agrees with it."""
+        namespace, name = self._options.settings.namespace, self._options["leader-elect-resource-name"]
+        try:
+            lease = self.client.get(LeaseSettings(namespace=namespace, name=name).path)
+        except KubeError as error:
+            if error.status == 404:
+                return snapshot
+            if error.status != 403:
+                raise
+            assumed = f"reading the Lease {namespace}/{name} is forbidden: assumed no pause, backoff or recent removal"
+            return replace(snapshot, assumptions=(*snapshot.assumptions, assumed))
+        annotations = lease["metadata"].get("annotations") or {}
+        state = read_state(annotations)
+        history = History(
+            backoffs=state.backoffs,
+            learned_sizes=state.learned_sizes,
+            learned_nodes=read_nodes(annotations),
+            disruptions=tuple(state.disruptions),
+            joined_groups=state.joined_groups,
+            requests=state.requests,
+            removals_stopped=why_paused(annotations) or snapshot.history.removals_stopped,
+        )
+        groups = tuple(
+            dataclasses.replace(group, listed=minding_misses(group.listed, state.missed_removals, time.time()))
+            for group in snapshot.groups
+        )
+        return replace(snapshot, groups=groups, history=history)
+
+    def _listed(
+        self, api_version: str, kind: str, path: str, params: Mapping[str, str] | None = None
+    ) -> list[FileObject]:
+        return [listed_object("the cluster", api_version, kind, raw) for raw in self.client.items(path, params)]
+
+    def _groups(self, cluster: Cluster, coming: Sequence[PodShape] = ()) -> tuple[Group, ...]:
+        plugins = self._options.plugins
+        if self._options["cloud-provider"]:
+            listed = self._from_provider()
+        else:
+            listed = recognised_groups(Dump(self._listed("v1", "Node", "/api/v1/nodes")), cluster, plugins, coming)
+        return tuple(describe(group, plugins, self._options.settings) for group in listed)
+
+    def _from_provider(self) -> Sequence[NodeGroup]:
+        name = self._options.provider.name
+
+        def ask() -> Sequence[NodeGroup]:
+            with blamed_on(name):
+                return self._connections.provider(lambda: "this command only reads").groups()
+
+        try:
+            listed = in_background(ask).result(_PROVIDER_SECONDS)
+        except TimeoutError:
+            raise ProviderError(f"the provider {name} listed no groups within {_PROVIDER_SECONDS} s") from None
+        if not listed:
+            log.warning("Going on without groups", why=NO_GROUPS)
+        return listed
+
+
+@contextmanager
+def connected(options: Options) -> Iterator[ClusterReader]:
+    with closing(Connections(options, read_only=True)) as connections:
+        yield ClusterReader(options, connections)
