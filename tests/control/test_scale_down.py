@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.builders import pod
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
+from trimtab.control.disruption.removing import Phase
 from trimtab.control.loop_events import RemovalEnded
 from trimtab.model.cluster.marks import REMOVAL, SCALE_DOWN_DISABLED, TO_BE_DELETED, is_drained
 from trimtab.model.cluster.nodes import HOSTNAME, Taint
@@ -54,6 +55,7 @@ def test_pitfall_9_a_pod_that_binds_unseen_just_before_the_taint_saves_its_node(
     assert sim.store.current(job) == job
     assert sim.churn() == sim.marked() == sim.cordoned() == []
     assert ["job-0" in ended.error for ended in sim.seen(RemovalEnded)] == [True]
+    assert sim.seen(RemovalEnded)[0].phase is Phase.VALIDATING
 
 
 @pytest.mark.parametrize("policies", [(), (CONSOLIDATING,)], ids=["thresholds", "consolidation"])

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import math
-from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from trimtab.control.context import LeaseLostError, LoopContext
 from trimtab.control.disruption.janitor import Janitor
 from trimtab.control.disruption.removing import Remover
+from trimtab.control.disruption.replacing import Replacer
 from trimtab.control.disruption.searching import Searcher
 from trimtab.control.loop_events import Trouble
 from trimtab.control.pacing import Pacer
@@ -61,10 +61,9 @@ class Autoscaler:
         self._launcher = Launcher(context, group_cache, store)
         self._arrivals = Arrivals(context, group_cache, self._launcher)
         self._steering = Steering(context, self._arrivals)
-        self._remover = Remover(
-            context, group_cache, store, self._launcher, self._arrivals, self._memory, self._snapshot
-        )
-        self._janitor = Janitor(context, group_cache, self._steering, self._remover, self._memory)
+        replacer = Replacer(context, group_cache, self._memory, self._launcher, self._arrivals)
+        self._remover = Remover(context, group_cache, store, self._memory, replacer, self._snapshot)
+        self._janitor = Janitor(context, group_cache, self._steering, self._remover)
         self._searcher = Searcher(context, self._memory, self._remover, expanders)
         self._pacer = Pacer()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -190,14 +189,9 @@ class Autoscaler:
             context.urgent = True
             return
         self._arrivals.adopt(snapshot, plan)
-        pods: dict[str, list[Pod]] = defaultdict(list)
-        for new in plan.launches:
-            reserved = plan.reservations[new.name].pods if new.name in plan.reservations else ()
-            pods[new.group] += (snapshot.cluster.unbound[key] for key in reserved)
-        reasons = {new.group: new.reason for new in reversed(plan.launches)}
-        for group, count in Counter(new.group for new in plan.launches).items():
-            self._launcher.launch(group, count, reasons[group], pods[group])
-            self._memory.note_purchase_for(pods[group])
+        pods = _pods_bought_for(snapshot, plan)
+        self._launcher.launch(plan.launches, pods)
+        self._memory.note_purchase_for([pod for each in pods.values() for pod in each])
         for cleanup in plan.cleanups:
             self._launcher.clean_up(cleanup)
         # A search that is running finds these steps too.
@@ -213,3 +207,9 @@ class Autoscaler:
             await self._store.save()
         except KubeError as error:
             self._context.report(Trouble(source="apiCallError", message=f"could not store state on the Lease: {error}"))
+
+
+def _pods_bought_for(snapshot: Snapshot, plan: Plan) -> dict[str, list[Pod]]:
+    """By the planned name of each node that the plan launches."""
+    reserved = (new.name for new in plan.launches if new.name in plan.reservations)
+    return {name: [snapshot.cluster.unbound[key] for key in plan.reservations[name].pods] for name in reserved}

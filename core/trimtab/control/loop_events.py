@@ -53,6 +53,8 @@ class RemovalEnded:
     """With an error, the node stays and its marks are lifted."""
 
     removal: Removal
+    # The last that it reached.
+    phase: str = ""
     error: str | None = None
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from trimtab.clusterstate.membership import members
 from trimtab.control.context import LoopContext
@@ -79,38 +80,28 @@ class Evictor:
         return "a PodDisruptionBudget forbids it" if answer is Eviction.BLOCKED else None
 
 
+@dataclass
 class Drain:
-    """`known` are the uids of the pods that the removal was checked against."""
+    """Its public methods are phases of a removal, which `removing` puts in order."""
 
-    def __init__(
-        self, context: LoopContext, group_cache: GroupCache, evictor: Evictor, removal: Removal, known: Collection[str]
-    ) -> None:
-        self._context, self._group_cache, self._evictor, self._removal, self._known = (
-            context,
-            group_cache,
-            evictor,
-            removal,
-            known,
-        )
-        self._name = removal.name
-        self._force_at = math.inf if removal.force_after is None else context.now() + removal.force_after
+    _context: LoopContext
+    _group_cache: GroupCache
+    _evictor: Evictor
+    _removal: Removal
+    # The uids of the pods that the removal was checked against.
+    _known: Collection[str]
+
+    def __post_init__(self) -> None:
+        self.name = self._removal.name
+        force_after = self._removal.force_after
+        self._force_at = math.inf if force_after is None else self._context.now() + force_after
         self._asked: set[str] = set()
 
-    async def run(self) -> None:
-        await self._evict_all()
-        await self._evict_daemons()
-        await self._context.until(self._is_undelayed, self._context.settings.node_deletion_delay_timeout)
-        # The cache may be behind, and this is the last moment at which that would do no harm.
-        if left := self._occupants(await self._context.runtime.call(self._context.cluster.pods_on, self._name)):
-            raise FailedError(f"pod {left[0].key} is still on it")
-        await self._context.edit(self._name, marks.drained)
-        await self._terminate()
-
-    async def _evict_all(self) -> None:
+    async def evict_pods(self) -> None:
         context, settings = self._context, self._context.settings
         deadline = context.now() + settings.max_pod_eviction_time
         while pods := self._occupants(self._cached()):
-            if stopped := why_it_stays(context, self._name):
+            if stopped := why_it_stays(context, self.name):
                 raise CalledOffError(stopped)
             # A pod that tolerates every taint can come back for ever.
             if stranger := next((pod for pod in pods if pod.uid not in self._known and pod.deleted is None), None):
@@ -143,7 +134,7 @@ class Drain:
             self._asked.add(pod.uid)
         return refusal
 
-    async def _evict_daemons(self) -> None:
+    async def evict_daemons(self) -> None:
         """So that they can shut down cleanly. One that refuses, or outlasts its grace, does not keep the node."""
         settings = self._context.settings
         default = (
@@ -159,9 +150,22 @@ class Drain:
         seconds = max(_DAEMON_SECONDS, min(max(own, default=0), self._force_at - self._context.now()))
         await self._context.until(lambda: going.isdisjoint(pod.uid for pod in self._cached()), seconds)
 
-    async def _terminate(self) -> None:
+    async def wait_out_delays(self) -> None:
+        def is_undelayed() -> bool:
+            node = self._context.cluster.view().nodes.get(self.name)
+            return not (node and any(key.startswith(marks.DELAY_DELETION_PREFIX) for key in node.annotations))
+
+        await self._context.until(is_undelayed, self._context.settings.node_deletion_delay_timeout)
+
+    async def commit(self) -> None:
+        # The cache may be behind, and this is the last moment at which that would do no harm.
+        if left := self._occupants(await self._context.runtime.call(self._context.cluster.pods_on, self.name)):
+            raise FailedError(f"pod {left[0].key} is still on it")
+        await self._context.edit(self.name, marks.drained)
+
+    async def terminate(self) -> None:
         context, group_cache = self._context, self._group_cache
-        member = members(group_cache.groups(), context.cluster.view().nodes).get(self._name)
+        member = members(group_cache.groups(), context.cluster.view().nodes).get(self.name)
         if member is None:
             raise CalledOffError("it is no longer a node of its group")
         group, instance = member.group.name, member.instance.id
@@ -183,10 +187,10 @@ class Drain:
     def _veto(self) -> str | None:
         left = self._occupants(self._cached())
         arrived = next((pod for pod in left if pod.uid not in self._known), None)
-        return f"pod {arrived.key} has arrived on it" if arrived else why_it_stays(self._context, self._name)
+        return f"pod {arrived.key} has arrived on it" if arrived else why_it_stays(self._context, self.name)
 
     def _cached(self) -> Sequence[Pod]:
-        return self._context.cluster.view().load(self._name).pods
+        return self._context.cluster.view().load(self.name).pods
 
     def _occupants(self, pods: Sequence[Pod]) -> list[Pod]:
         now = self._context.now()
@@ -196,7 +200,3 @@ class Drain:
             if not (pod.rules.daemon or pod.rules.mirror or is_long_terminating(pod, now))
             and not (pod.deleted is not None and now >= self._force_at)
         ]
-
-    def _is_undelayed(self) -> bool:
-        node = self._context.cluster.view().nodes.get(self._name)
-        return not (node and any(key.startswith(marks.DELAY_DELETION_PREFIX) for key in node.annotations))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from trimtab.clusterstate.membership import Member, members
 from trimtab.control.context import LoopContext
@@ -9,29 +10,24 @@ from trimtab.control.disruption.removing import Remover
 from trimtab.control.loop_events import MarksLifted
 from trimtab.control.provisioning.steering import Steering
 from trimtab.control.state.group_cache import GroupCache
-from trimtab.control.state.timers import TimerTracker
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.nodes import Marks, Node
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.groups import InstanceState
-from trimtab.model.plan import Plan, Removal, Step
-from trimtab.model.policy import Reason
+from trimtab.model.plan import Plan
 
 _RETRY_SECONDS = 5
 _OURS = (marks.TO_BE_DELETED, marks.RESERVED)
 
 
+@dataclass
 class Janitor:
-    def __init__(
-        self, context: LoopContext, group_cache: GroupCache, steering: Steering, remover: Remover, memory: TimerTracker
-    ) -> None:
-        self._context, self._group_cache, self._steering, self._remover, self._memory = (
-            context,
-            group_cache,
-            steering,
-            remover,
-            memory,
-        )
+    _context: LoopContext
+    _group_cache: GroupCache
+    _steering: Steering
+    _remover: Remover
+
+    def __post_init__(self) -> None:
         self._nodes: object = None
         self._marked: list[Node] = []
         self._busy: set[str] = set()
@@ -48,7 +44,7 @@ class Janitor:
             removal = marks.record_in(node.marks, marks.REMOVAL)
             member = found.get(name)
             if removal and marks.is_drained(node.marks) and name not in self._remover.departing:
-                self._resume(node, member, removal)
+                self._remover.resume(name, member, removal)
             elif self._lifted(name, member)(node.marks) != node.marks:
                 self._edit(name, self._lifted(name, member), announce=marks.has_taint(node.marks, marks.TO_BE_DELETED))
 
@@ -94,15 +90,6 @@ class Janitor:
             return current
 
         return lift
-
-    def _resume(self, node: Node, member: Member | None, record: marks.Record) -> None:
-        """The instance may have been half told to terminate. Removal is idempotent, so finishing is the safe way."""
-        if member is None or member.instance.state is InstanceState.DELETING or member.group.listed.unknown:
-            return
-        if self._context.now() >= self._memory.retry_at(node.name) and not self._context.removals_stopped():
-            reason = next((reason for reason in Reason if reason == record.reason), Reason.EMPTY)
-            removal = Removal(name=node.name, group=member.group.name, reason=reason, detail="it was drained already")
-            self._remover.start([Step(remove=(removal,))], resumed=True)
 
     def _edit(self, name: str, edit: Callable[[Marks], Marks], *, announce: bool = False) -> None:
         async def work() -> None:

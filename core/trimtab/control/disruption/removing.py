@@ -1,28 +1,32 @@
-"""Carries out steps of a plan: replacements first, a fresh check, then the drains. On failure, it is undone."""
+"""A removal from start to end: its phases, their order, and what becomes of a node when one of them fails.
+
+To add a phase, name it in `Phase`, and give it a line in `_shared_phases` or `_own_phases`. A phase ends a removal by
+raising one of the errors of `draining`.
+"""
 
 import asyncio
 import contextlib
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from functools import partial
 
-from trimtab.clusterstate.membership import members
-from trimtab.clusterstate.readiness import NodeState, state_of
+from trimtab.clusterstate.membership import Member
 from trimtab.control.context import LoopContext
 from trimtab.control.disruption.draining import CalledOffError, Drain, Evictor, FailedError, UnsettledError
 from trimtab.control.disruption.moving import Mover
+from trimtab.control.disruption.replacing import Replacer
 from trimtab.control.loop_events import RemovalEnded, RemovalStarted
-from trimtab.control.provisioning.arrivals import Arrivals
-from trimtab.control.provisioning.launching import Launcher
 from trimtab.control.state.group_cache import GroupCache
 from trimtab.control.state.store import StateStore
 from trimtab.control.state.timers import TimerTracker
 from trimtab.model.cluster import marks
-from trimtab.model.cluster.nodes import ZONE
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.errors import KubeError
-from trimtab.model.plan import Step
+from trimtab.model.groups import InstanceState
+from trimtab.model.plan import Removal, Step
 from trimtab.model.policy import Reason
-from trimtab.model.snapshot import Disruption, Reservation, Snapshot
+from trimtab.model.snapshot import Disruption, Snapshot
 from trimtab.planning.disruption.validation import recheck
 from trimtab.planning.drainability.blockers import must_move
 
@@ -31,20 +35,44 @@ _MOST_STEERED_DESTINATIONS = 200
 _CONCURRENT_CALLS = 16
 
 
+class Phase(StrEnum):
+    """Two of these leave a record on the node, from which the next leader knows whether to undo or to finish."""
+
+    # The disruption is stored on the Lease, where rate budgets count it.
+    RECORDING = auto()
+    # New nodes become ready, and the moves are checked against them.
+    REPLACING = auto()
+    # The node gets its taint and its record. From here on, the janitor undoes a removal that was cut short.
+    TAINTING = auto()
+    # The node's pods are read afresh, and must all still have somewhere to go.
+    VALIDATING = auto()
+    # Where moves are steered, pods are evicted for one destination at a time.
+    MOVING = auto()
+    EVICTING = auto()
+    EVICTING_DAEMONS = auto()
+    # Other controllers may hold the node for a while, by an annotation.
+    DELAYING = auto()
+    # The record comes to say `drained`. From here on, a removal that was cut short is resumed.
+    COMMITTING = auto()
+    TERMINATING = auto()
+
+
+_Phases = Mapping[Phase, Callable[[], Awaitable[object]]]
+
+
+@dataclass
 class Remover:
-    def __init__(
-        self,
-        context: LoopContext,
-        group_cache: GroupCache,
-        store: StateStore,
-        launcher: Launcher,
-        arrivals: Arrivals,
-        memory: TimerTracker,
-        snapshot: Callable[[], Snapshot],
-    ) -> None:
-        self.context, self.group_cache, self.store, self.launcher = context, group_cache, store, launcher
-        self.arrivals, self.memory, self.snapshot = arrivals, memory, snapshot
-        self.evictor = Evictor(context)
+    """Starts removals, and holds what they share."""
+
+    context: LoopContext
+    group_cache: GroupCache
+    store: StateStore
+    timers: TimerTracker
+    replacer: Replacer
+    snapshot: Callable[[], Snapshot]
+
+    def __post_init__(self) -> None:
+        self.evictor = Evictor(self.context)
         self.turns = asyncio.Semaphore(_CONCURRENT_CALLS)
         self.departing: dict[str, Reason] = {}
         # Nodes whose soft taints are a mover's to lift. The janitor lifts any other.
@@ -62,87 +90,105 @@ class Remover:
         merged = Step(remove=tuple(removals), add=tuple(node for step in steps for node in step.add), moves=moves)
         self.context.spawn(_Operation(self, merged, steered=steered, resumed=resumed).run())
 
+    def resume(self, name: str, member: Member | None, record: marks.Record) -> None:
+        """A drained node's instance may have been told to terminate. Removal is idempotent, so finishing is safe."""
+        if member is None or member.instance.state is InstanceState.DELETING or member.group.listed.unknown:
+            return
+        if self.context.now() >= self.timers.retry_at(name) and not self.context.removals_stopped():
+            reason = next((reason for reason in Reason if reason == record.reason), Reason.EMPTY)
+            removal = Removal(name=name, group=member.group.name, reason=reason, detail="it was drained already")
+            self.start([Step(remove=(removal,))], resumed=True)
+
+    def overtook(self, snapshot: Snapshot) -> bool:
+        """Whether removals have started since the snapshot, so that its plan's budgets and limits are out of date."""
+        return not self.departing.keys() <= snapshot.history.departing.keys()
+
 
 class _Operation:
+    """Nodes that were planned together. They go through the first phases together, and the rest each at its pace."""
+
     def __init__(self, remover: Remover, step: Step, *, steered: bool, resumed: bool) -> None:
-        self._remover, self._context, self._step, self._steered = remover, remover.context, step, steered
+        self._remover = remover
+        self._context = remover.context
+        self._steered = steered
+        self._resumed = resumed
         self._going = {removal.name: removal for removal in step.remove}
+        self._phase: dict[str, Phase] = {}
         self._moves: Mapping[str, str] = step.moves
-        self._resumed, self._replaced = resumed, False
+        # By node, as last validated.
+        self._pods: dict[str, Sequence[Pod]] = {}
         self._mover = Mover(remover.context, remover.evictor, remover.reserved, self._replan)
-        self._reservations = self._reserve()
+        self._reservations = remover.replacer.reserve(step)
+        self._replacements = {new.name: self._reservations[new.name] for new in step.add}
+        self._replaced = False
+
+    def _shared_phases(self) -> _Phases:
+        return {
+            Phase.RECORDING: self._remover.store.save,
+            Phase.REPLACING: self._replace,
+            Phase.TAINTING: self._taint_all,
+            Phase.VALIDATING: self._validate,
+        }
+
+    def _own_phases(self, drain: Drain) -> _Phases:
+        return {
+            Phase.MOVING: partial(self._wait_for_mover, drain.name),
+            Phase.EVICTING: drain.evict_pods,
+            Phase.EVICTING_DAEMONS: drain.evict_daemons,
+            Phase.DELAYING: drain.wait_out_delays,
+            Phase.COMMITTING: drain.commit,
+            Phase.TERMINATING: drain.terminate,
+        }
 
     async def run(self) -> None:
         try:
-            await self._remover.store.save()
-            if self._step.add:
-                await self._replacements()
-                self._replaced = True
-                await self._check({name: self._context.cluster.view().load(name).pods for name in self._going})
-            await asyncio.gather(*map(self._taint, list(self._going)))
-            await asyncio.sleep(self._context.settings.node_delete_delay_after_taint)
-            pods = dict(zip(self._going, await asyncio.gather(*map(self._read, self._going)), strict=True))
-            await self._check(pods)
-            await self._empty(pods)
+            for phase, carry_out in self._shared_phases().items():
+                self._phase = dict.fromkeys(self._going, phase)
+                await carry_out()
+            await self._drain_all()
         except (CalledOffError, KubeError) as error:
             await asyncio.gather(*(self._end(name, error) for name in list(self._going)))
         finally:
             for name in self._going:
                 del self._remover.departing[name]
-            for key in self._reservations.values():
-                self._remover.arrivals.by_key.pop(key, None)
+            self._remover.replacer.release(self._reservations)
             self._context.wake(urgent=True)
 
-    def _reserve(self) -> dict[str, str]:
-        """Keeps the room that the pods will need, and asks for the replacements. Returns keys by planned name."""
-        remover, step = self._remover, self._step
-        movers: dict[str, list[Pod]] = defaultdict(list)
-        for pod in (pod for removal in step.remove for pod in removal.pods if pod.key in step.moves):
-            movers[step.moves[pod.key]].append(pod)
-        wanted = {
-            new.name: Reservation(
-                group=new.group, zone=new.node.labels.get(ZONE, ""), movers=tuple(movers.pop(new.name, ()))
-            )
-            for new in step.add
-        }
-        wanted |= {name: Reservation(group="", node=name, movers=tuple(pods)) for name, pods in movers.items()}
-        keys = {name: remover.arrivals.add(reservation, replaces=True) for name, reservation in wanted.items()}
-        for (group, reason), count in Counter((new.group, new.reason) for new in step.add).items():
-            remover.launcher.launch(group, count, reason)
-        return keys
+    async def _drain_all(self) -> None:
+        remover, drains = self._remover, []
+        if self._steered and len(set(self._moves.values())) <= _MOST_STEERED_DESTINATIONS:
+            self._mover.load([pod for name in self._going for pod in self._pods[name]], self._moves)
+        for name, removal in self._going.items():
+            known = {pod.uid for pod in self._pods[name]}
+            drains.append(Drain(self._context, remover.group_cache, remover.evictor, removal, known))
+            remover.timers.note_moves(removal)
+        # One drain's fault must not cut the others short, so it is raised only once all have ended.
+        for outcome in await asyncio.gather(self._mover.run(), *map(self._drain, drains), return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
 
-    async def _replacements(self) -> None:
-        context, by_key = self._context, self._remover.arrivals.by_key
-        keys = {new.name: self._reservations[new.name] for new in self._step.add}
+    async def _drain(self, drain: Drain) -> None:
+        try:
+            for phase, carry_out in self._own_phases(drain).items():
+                # Planning the moves again may have ended it.
+                if drain.name in self._going:
+                    self._phase[drain.name] = phase
+                    await carry_out()
+        except (CalledOffError, UnsettledError, KubeError) as error:
+            await self._end(drain.name, error)
+        else:
+            await self._end(drain.name, None)
 
-        def nodes() -> dict[str, str]:
-            """The replacements that are usable, by planned name."""
-            view, found = context.cluster.view(), {}
-            for planned, key in keys.items():
-                if key not in by_key:
-                    raise CalledOffError("a replacement did not come")
-                if node := view.nodes.get(by_key[key].reservation.node or ""):
-                    found[planned] = node
-            known = members(self._remover.group_cache.groups(), {node.name: node for node in found.values()})
-            if drifted := next((name for name, member in known.items() if member.instance.drift), None):
-                self._remover.memory.rest_consolidation(f"the replacement {drifted} was drifted from the start")
-                raise CalledOffError("its replacement has drifted")
-            return {
-                planned: node.name
-                for planned, node in found.items()
-                if state_of(node, known.get(node.name), context.settings, context.now()) is NodeState.READY
-                and not node.cordoned
-            }
+    async def _replace(self) -> None:
+        if self._replacements:
+            real_names = await self._remover.replacer.wait_for(self._replacements)
+            self._moves = {key: real_names.get(node, node) for key, node in self._moves.items()}
+            self._replaced = True
+            await self._recheck({name: self._cached(name) for name in self._going})
 
-        settings = context.settings
-        deadline = context.now() + settings.max_node_provision_time + settings.max_node_startup_time
-        while len(usable := nodes()) < len(keys):
-            if reason := context.removals_stopped() or (
-                context.now() >= deadline and "its replacements did not come in time"
-            ):
-                raise CalledOffError(reason)
-            await context.change(context.now() + settings.scan_interval)
-        self._moves = {key: usable.get(node, node) for key, node in self._moves.items()}
+    async def _taint_all(self) -> None:
+        await asyncio.gather(*map(self._taint, list(self._going)))
+        await asyncio.sleep(self._context.settings.node_delete_delay_after_taint)
 
     async def _taint(self, name: str) -> None:
         context, reason = self._context, self._going[name].reason
@@ -153,74 +199,60 @@ class _Operation:
         except KubeError as error:
             await self._end(name, FailedError(f"it could not be tainted: {error}"))
 
-    async def _read(self, name: str) -> Sequence[Pod]:
-        async with self._remover.turns:
-            return await self._context.runtime.call(self._context.cluster.pods_on, name)
+    async def _validate(self) -> None:
+        async def read(name: str) -> None:
+            async with self._remover.turns:
+                self._pods[name] = await self._context.runtime.call(self._context.cluster.pods_on, name)
 
-    async def _check(self, pods: Mapping[str, Sequence[Pod]]) -> None:
+        await asyncio.gather(*map(read, self._going))
+        await self._recheck({name: self._pods[name] for name in self._going})
+
+    async def _wait_for_mover(self, name: str) -> None:
+        while not self._mover.is_done_with(name):
+            await self._context.change()
+
+    async def _replan(self, moves: Mapping[str, str]) -> Mapping[str, str]:
+        self._moves = moves
+        unfinished = [name for name in self._going if not self._mover.is_done_with(name)]
+        with contextlib.suppress(CalledOffError):
+            await self._recheck({name: self._cached(name) for name in unfinished})
+        return self._moves
+
+    async def _recheck(self, pods: Mapping[str, Sequence[Pod]]) -> None:
+        """Mends the moves of these nodes' pods, and ends the removal of any node that may no longer go."""
         context = self._context
         if stopped := context.removals_stopped():
             raise CalledOffError(stopped)
-        removals = [removal for name, removal in self._going.items() if name in pods]
+        removals = [self._going[name] for name in pods]
         arguments = self._remover.snapshot(), context.settings, context.now(), removals, pods, self._moves
         self._moves, objections = await context.runtime.call(recheck, *arguments)
         await asyncio.gather(*(self._end(name, CalledOffError(why)) for name, why in objections.items()))
 
-    async def _empty(self, pods: Mapping[str, Sequence[Pod]]) -> None:
-        context, remover, mover = self._context, self._remover, self._mover
-        if self._steered and len({*self._moves.values()}) <= _MOST_STEERED_DESTINATIONS:
-            mover.load([pod for name in self._going for pod in pods[name]], self._moves)
-        drains = {
-            name: Drain(context, remover.group_cache, remover.evictor, removal, {pod.uid for pod in pods[name]})
-            for name, removal in self._going.items()
-        }
-        for removal in self._going.values():
-            remover.memory.note_moves(removal)
-        # One drain's fault must not cut the others short, so it is raised only once all have ended.
-        work = [mover.run(), *(self._finish(name, drain) for name, drain in drains.items())]
-        for outcome in await asyncio.gather(*work, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-
-    async def _replan(self, moves: Mapping[str, str]) -> Mapping[str, str]:
-        view, self._moves = self._context.cluster.view(), moves
-        with contextlib.suppress(CalledOffError):
-            await self._check(
-                {name: view.load(name).pods for name in self._going if not self._mover.is_done_with(name)}
-            )
-        return self._moves
-
-    async def _finish(self, name: str, drain: Drain) -> None:
-        while not self._mover.is_done_with(name):
-            await self._context.change()
-        try:
-            if name in self._going:
-                await drain.run()
-        except (CalledOffError, UnsettledError, KubeError) as error:
-            await self._end(name, error)
-        else:
-            await self._end(name, None)
-
-    def _may_stay(self, name: str, error: Exception) -> bool:
-        """A removal that is resumed may already have told the instance to terminate, so it is not lightly undone."""
-        if isinstance(error, UnsettledError):
-            return False
-        memory = self._remover.memory
-        occupied = any(must_move(pod, self._context.settings) for pod in self._context.cluster.view().load(name).pods)
-        return not self._resumed or occupied or isinstance(error, FailedError) or memory.is_long_called_off(name)
-
     async def _end(self, name: str, error: Exception | None) -> None:
-        removal = self._going.pop(name, None)
+        removal, timers = self._going.pop(name, None), self._remover.timers
         if removal is None:
             return
+        phase = self._phase.pop(name)
         try:
-            if error and self._may_stay(name, error):
+            if error and self._returns_to_service(name, error):
                 await self._context.try_edit(name, marks.staying)
         finally:
             del self._remover.departing[name]
         called_off = type(error) is CalledOffError
-        self._remover.memory.note_removal(removal, failed=error is not None and not called_off, called_off=called_off)
+        timers.note_removal(removal, failed=error is not None and not called_off, called_off=called_off)
         if error and self._replaced:
-            self._remover.memory.rest_consolidation(f"node {name} stayed although its replacement had come: {error}")
-        self._context.report(RemovalEnded(removal=removal, error=str(error) if error else None))
+            timers.rest_consolidation(f"node {name} stayed although its replacement had come: {error}")
+        self._context.report(RemovalEnded(removal=removal, phase=phase, error=str(error) if error else None))
         self._context.wake(urgent=True)
+
+    def _returns_to_service(self, name: str, error: Exception) -> bool:
+        """A removal that is resumed may already have told the instance to terminate, so it is not lightly undone."""
+        if isinstance(error, UnsettledError):
+            return False
+        if isinstance(error, FailedError) or not self._resumed:
+            return True
+        occupied = any(must_move(pod, self._context.settings) for pod in self._cached(name))
+        return occupied or self._remover.timers.is_long_called_off(name)
+
+    def _cached(self, name: str) -> Sequence[Pod]:
+        return self._context.cluster.view().load(name).pods

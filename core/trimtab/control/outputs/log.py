@@ -77,10 +77,10 @@ def _about_a_node(event: happenings.LoopEvent) -> None:
         case happenings.RemovalStarted(removal=removal):
             details = {"reason": str(removal.reason), "why": removal.detail, "pods": len(removal.pods)}
             log.info("Removing a node", node=removal.name, hourly_saving=round(removal.hourly_saving, 4), **details)
-        case happenings.RemovalEnded(removal=removal, error=error):
-            (log.warning if error else log.info)(
-                "A node stays" if error else "Removed a node", node=removal.name, **_error(error)
-            )
+        case happenings.RemovalEnded(removal=removal, error=None):
+            log.info("Removed a node", node=removal.name)
+        case happenings.RemovalEnded(removal=removal, phase=phase, error=error):
+            log.warning("A node stays", node=removal.name, phase=str(phase), error=error)
         case happenings.Evicted(pod=pod, error=error):
             headline = "Could not evict a pod" if error else "Evicted a pod"
             (log.warning if error else log.info)(headline, pod=pod.key, node=pod.node, **_error(error))

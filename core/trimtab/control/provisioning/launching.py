@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -13,7 +14,8 @@ from trimtab.control.state.group_cache import GroupCache
 from trimtab.control.state.store import StateStore, next_backoff
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.errors import KubeError, ProviderError
-from trimtab.model.plan import Cleanup
+from trimtab.model.frozen import EMPTY
+from trimtab.model.plan import Cleanup, NewNode
 from trimtab.model.snapshot import Request
 
 # After so many launches in a row whose instances never joined, the group rests until failures are forgotten.
@@ -29,8 +31,18 @@ class Launcher:
         self._clean_again_at: dict[str, float] = {}
         self._give_up_again_at: dict[str, float] = {}
 
-    def launch(self, group: str, count: int, reason: str, pods: Sequence[Pod] = ()) -> None:
-        """The nodes count as capacity from this moment, although the provider is asked in the background."""
+    def launch(self, nodes: Sequence[NewNode], pods: Mapping[str, Sequence[Pod]] = EMPTY) -> None:
+        """The nodes count as capacity from this moment, although the provider is asked in the background.
+
+        `pods` are the pending pods that each node is for, by its planned name.
+        """
+        by_group: dict[str, list[NewNode]] = defaultdict(list)
+        for node in nodes:
+            by_group[node.group].append(node)
+        for group, new in by_group.items():
+            self._launch(group, len(new), new[0].reason, [pod for node in new for pod in pods.get(node.name, ())])
+
+    def _launch(self, group: str, count: int, reason: str, pods: Sequence[Pod]) -> None:
         state, now = self._store.state, self._context.now()
         state.launching_since[group] = now
         if pods:
@@ -74,8 +86,8 @@ class Launcher:
             self._context.spawn(self._clean(cleanup))
 
     async def _grow(self, name: str, count: int, reason: str, pods: tuple[Pod, ...]) -> None:
-        # The target itself records the launch. The ledger adds its deadline, which is no reason to wait, and for a
-        # group that has had no node here the only proof that the instances are ours, which is.
+        # The target itself records the launch, so there is no need to wait for the stored state. The exception is a
+        # group that has had no node here: the stored request is then the only proof that its instances are ours.
         tried = asyncio.Event()
         self._context.spawn(self._save(tried))
         if name in self._store.state.requests:
