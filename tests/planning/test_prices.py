@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support import objects
-from trimtab_aws.catalog import built_in_types
+from trimtab_aws.catalog.ec2 import built_in_types
 
 TYPE = "node.kubernetes.io/instance-type"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"

@@ -1,4 +1,4 @@
-"""Fit the curves in trimtab_aws/overhead.py to measured nodes, and cross-validate them by instance family."""
+"""Fit the curves in trimtab_aws/catalog/overhead.py to measured nodes, and cross-validate them by instance family."""
 
 import argparse
 import csv
@@ -9,15 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab_aws import catalog
-from trimtab_aws.overhead import Curve, estimate, platform_of, smallness
+from trimtab_aws.catalog import ec2
+from trimtab_aws.catalog.overhead import Curve, estimate, platform_of, smallness
 
 # Promising too much memory launches a node in vain; promising too little only wastes some. So fit a high quantile.
 QUANTILE = 0.99
 FLAT_OVERHEAD = 0.075
 
 
-class Sample(NamedTuple):
+class MeasuredType(NamedTuple):
     instance_type: str
     # What the firmware leaves of the advertised memory.
     memory_mib: int
@@ -28,15 +28,15 @@ class Sample(NamedTuple):
         return self.instance_type.partition(".")[0]
 
 
-class Score(NamedTuple):
+class FitScore(NamedTuple):
     overstated_types: int
     # As a share of the observed memory. An overstated type counts as zero.
     mean_understatement: float
 
 
-def read_samples(path: Path) -> list[Sample]:
+def read_samples(path: Path) -> list[MeasuredType]:
     """The smallest node seen of each EC2 type."""
-    types = {facts.name: facts for facts in catalog.read()}
+    types = {facts.name: facts for facts in ec2.read()}
     smallest: dict[str, float] = {}
     with path.open(encoding="utf-8-sig", newline="") as file:
         rows = csv.DictReader(file)
@@ -46,18 +46,18 @@ def read_samples(path: Path) -> list[Sample]:
                 raise ValueError(f"line {rows.line_num}: give the columns type and observed_ki, like m5.large,7910360")
             smallest[name] = min(smallest.get(name, math.inf), int(kib) / 1024)
     return [
-        Sample(name, types[name].memory_mib - types[name].firmware_mib, observed)
+        MeasuredType(name, types[name].memory_mib - types[name].firmware_mib, observed)
         for name, observed in smallest.items()
         if name in types
     ]
 
 
-def fit(samples: Sequence[Sample]) -> dict[str, Curve]:
+def fit(samples: Sequence[MeasuredType]) -> dict[str, Curve]:
     platforms = sorted({platform_of(sample.instance_type) for sample in samples})
     return {name: _fit_curve([s for s in samples if platform_of(s.instance_type) == name]) for name in platforms}
 
 
-def _fit_curve(samples: Sequence[Sample]) -> Curve:
+def _fit_curve(samples: Sequence[MeasuredType]) -> Curve:
     """Quantile regression. For each `extra` on a grid, the best `floor` is a quantile of what it leaves over."""
     lost = np.array([1 - sample.observed_mib / sample.memory_mib for sample in samples])
     extras = np.arange(0, 0.4, 0.004)
@@ -68,7 +68,7 @@ def _fit_curve(samples: Sequence[Sample]) -> Curve:
     return Curve(floor=math.ceil(floors[best] * 10_000) / 10_000, extra=round(float(extras[best]), 3))
 
 
-def cross_validate(samples: Sequence[Sample]) -> dict[Sample, float]:
+def cross_validate(samples: Sequence[MeasuredType]) -> dict[MeasuredType, float]:
     """Each type's overhead, estimated by curves that were fitted without its family, where there are any."""
     families = {sample.family for sample in samples}
     without = {family: fit([sample for sample in samples if sample.family != family]) for family in families}
@@ -79,9 +79,9 @@ def cross_validate(samples: Sequence[Sample]) -> dict[Sample, float]:
     }
 
 
-def score(overheads: Mapping[Sample, float]) -> Score:
+def score(overheads: Mapping[MeasuredType, float]) -> FitScore:
     ratios = [(s.memory_mib - math.ceil(s.memory_mib * share)) / s.observed_mib for s, share in overheads.items()]
-    return Score(sum(ratio > 1 for ratio in ratios), sum(max(1 - ratio, 0) for ratio in ratios) / len(ratios))
+    return FitScore(sum(ratio > 1 for ratio in ratios), sum(max(1 - ratio, 0) for ratio in ratios) / len(ratios))
 
 
 def main() -> None:

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from trimtab.plugin import InputError, ProviderError
-from trimtab_aws import catalog
-from trimtab_aws.api import AwsApi
-from trimtab_aws.instance_types import TypeFacts, facts_from_api
-from trimtab_aws.prices import on_demand_prices
+from trimtab_aws.api.client import AwsApi
+from trimtab_aws.catalog import ec2
+from trimtab_aws.catalog.instance_types import TypeFacts, facts_from_api
+from trimtab_aws.groups.prices import on_demand_prices
 
 
 def fetch(region: str, others: list[str]) -> list[TypeFacts]:
@@ -31,16 +31,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--region", default="us-east-1", help="the region whose types and prices to list")
     parser.add_argument("--also", nargs="*", default=[], metavar="REGION", help="add these regions' types, unpriced")
-    parser.add_argument("--output", type=Path, default=catalog.BUILT_IN)
+    parser.add_argument("--output", type=Path, default=ec2.BUILT_IN)
     arguments = parser.parse_args()
     try:
         types = fetch(arguments.region, arguments.also)
     except (InputError, ProviderError) as error:
         sys.exit(f"{arguments.output} was left as it is: {error}")
     today = datetime.now(UTC).date().isoformat()
-    catalog.write(
-        arguments.output, types, date=today, region=arguments.region, credit="the EC2 and AWS Price List APIs"
-    )
+    ec2.write(arguments.output, types, date=today, region=arguments.region, credit="the EC2 and AWS Price List APIs")
     print(f"Wrote {len(types)} types to {arguments.output}")
 
 

@@ -11,22 +11,22 @@ from typing import Annotated
 
 import msgspec
 
-from trimtab_aws import catalog, spot
+from trimtab_aws.catalog import ec2, spot
 
 
-class Advice(msgspec.Struct):
+class SpotAdvice(msgspec.Struct):
     percent_saved: Annotated[int, msgspec.Meta(ge=0, lt=100)] = msgspec.field(name="s")
 
 
 class AdvisorData(msgspec.Struct):
     # By region, operating system and type.
-    spot_advisor: dict[str, dict[str, dict[str, Advice]]]
+    spot_advisor: dict[str, dict[str, dict[str, SpotAdvice]]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path, help="spot-advisor-data.json")
-    parser.add_argument("--region", default=catalog.priced_region(), help="default: that of the on-demand prices")
+    parser.add_argument("--region", default=ec2.priced_region(), help="default: that of the on-demand prices")
     parser.add_argument("--output", type=Path, default=spot.BUILT_IN)
     arguments = parser.parse_args()
     unchanged = f"{arguments.output} was left as it is: {arguments.file}"

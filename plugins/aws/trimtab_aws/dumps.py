@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimtab.plugin import Instance, NodeGroup, NodeTemplate, Taint
-from trimtab_aws import catalog, keys
+from trimtab_aws import keys
+from trimtab_aws.catalog import ec2
 
 _GROUP_LABELS = (keys.EKS_NODEGROUP, keys.EKSCTL_NODEGROUP, "kops.k8s.io/instancegroup")
 _POOL_LABELS = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
@@ -86,7 +87,7 @@ def _group(name: str, nodes: Sequence[_Node]) -> NodeGroup:
         f"a dump does not show the bounds of AWS groups: each may shrink to 0 or grow by {_ROOM_TO_GROW} nodes, "
         "in the zones where it has nodes now"
     ]
-    if (region := nodes[0].label(*_REGION_LABELS)) != (priced := catalog.priced_region()):
+    if (region := nodes[0].label(*_REGION_LABELS)) != (priced := ec2.priced_region()):
         assumptions.append(f"AWS nodes in {region or 'an unknown region'} cost what they would in {priced}")
     if len(types) > 1:
         assumptions.append(f"group {name}: it mixes instance types; its next node is taken to be {usual_type}")

@@ -16,10 +16,11 @@ from trimtab.plugin import (
     ProviderFactory,
     hookimpl,
 )
-from trimtab_aws import catalog, keys, spot
+from trimtab_aws import keys
+from trimtab_aws.catalog import ec2, spot
 from trimtab_aws.discovery import parse_discovery
 from trimtab_aws.dumps import groups_from_nodes
-from trimtab_aws.tags import read_tags
+from trimtab_aws.templates.tags import read_tags
 
 _STATIC_LIST = Flag(
     name="aws-use-static-instance-list",
@@ -36,7 +37,7 @@ def _check(config: ProviderConfig) -> None:
 
 def _connect(context: ProviderContext) -> Provider:
     _check(context.config)
-    from trimtab_aws.api import AwsApi
+    from trimtab_aws.api.client import AwsApi
     from trimtab_aws.provider import AwsProvider
 
     return AwsProvider(
@@ -64,7 +65,7 @@ def trimtab_providers() -> Sequence[ProviderFactory]:
 
 @hookimpl
 def trimtab_instance_catalog() -> Catalog:
-    return Catalog(name=keys.PROVIDER, source=f"{catalog.source()}; {spot.source()}", load=catalog.built_in_types)
+    return Catalog(name=keys.PROVIDER, source=f"{ec2.source()}; {spot.source()}", load=ec2.built_in_types)
 
 
 @hookimpl

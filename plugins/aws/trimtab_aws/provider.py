@@ -8,13 +8,14 @@ from concurrent.futures import wait
 import structlog
 
 from trimtab.plugin import GoneError, NodeGroup, ProviderError, ThrottledError
-from trimtab_aws import keys, restrictions
-from trimtab_aws.api import AwsApi, AwsTimeoutError
-from trimtab_aws.asg import Asg, AsgInstance
+from trimtab_aws import keys
+from trimtab_aws.api.asg import Asg, AsgInstance
+from trimtab_aws.api.client import AwsApi, AwsTimeoutError
+from trimtab_aws.api.lookups import Background
 from trimtab_aws.discovery import Discovery
-from trimtab_aws.inventory import AsgCache
-from trimtab_aws.lookups import Background
-from trimtab_aws.node_groups import NodeGroups
+from trimtab_aws.groups import restrictions
+from trimtab_aws.groups.cache import AsgCache
+from trimtab_aws.groups.node_groups import NodeGroups
 
 log = structlog.get_logger()
 
@@ -37,7 +38,7 @@ class AwsProvider:
         self._named = discovery.named
         self._clock = clock
         self._background = Background(clock=clock, changed=changed)
-        self._inventory = AsgCache(api, discovery, clock)
+        self._cache = AsgCache(api, discovery, clock)
         self._node_groups = NodeGroups(api, self._background, discovery.named, static_types=static_types)
         self._patience = _FIRST_PATIENCE_SECONDS
         self._listing = threading.Lock()
@@ -46,14 +47,14 @@ class AwsProvider:
 
     def groups(self) -> Sequence[NodeGroup]:
         with self._listing:
-            self._inventory.refresh()
+            self._cache.refresh()
             deadline = time.monotonic() + self._patience
             self._patience = _PATIENCE_SECONDS
             for lookups in self._background.kinds:
                 lookups.renew()
             # One answer can raise the next question: a template names an image, which decides the types.
             while True:
-                groups = self._node_groups.build(self._inventory.groups())
+                groups = self._node_groups.build(self._cache.groups())
                 started, self._background.started = self._background.started, []
                 if not started or time.monotonic() >= deadline:
                     return groups + self._missing(groups)
@@ -72,7 +73,7 @@ class AwsProvider:
 
     def remove(self, group: NodeGroup, instance_id: str) -> None:
         try:
-            _, asg = self._inventory.reread(group.name)
+            _, asg = self._cache.reread(group.name)
         except GoneError:
             # Its instances went with it.
             return
@@ -85,30 +86,30 @@ class AwsProvider:
         self._terminate(asg, member)
 
     def give_up(self, group: NodeGroup, count: int) -> None:
-        shown, asg = self._inventory.reread(group.name)
+        shown, asg = self._cache.reread(group.name)
         # Counted from the listed target, so that a repeat lowers nothing more.
         target = max(group.target - count, asg.target - count, asg.nodes)
         desired = max(asg.desired_for(target), asg.minimum)
         if target >= asg.target or desired >= asg.desired:
             return
         if reason := restrictions.why_not_lower_target(asg):
-            self._inventory.no_longer_wanting(asg.name, asg.target - target)
+            self._cache.no_longer_wanting(asg.name, asg.target - target)
             raise ProviderError(f"{asg.name} keeps its unfilled capacity for now: {reason}")
         if shown.desired != asg.desired:
             raise _unsettled(asg)
         self._set_desired(asg, desired)
 
     def _grow_to(self, name: str, target: int) -> None:
-        shown, asg = self._inventory.reread(name)
+        shown, asg = self._cache.reread(name)
         if asg.target >= target:
             return
         _refuse(f"{name} cannot grow", restrictions.why_not_grow(asg))
         desired = asg.desired_for(target)
-        with self._inventory.writes(name) as writes:
+        with self._cache.writes(name) as writes:
             # A higher figure may be stale, or may be someone else's. Writing over it could terminate a busy node.
             if max([shown.desired, *writes.maybe_desired]) > desired:
                 raise _unsettled(asg)
-        self._inventory.asking_for_capacity(name)
+        self._cache.asking_for_capacity(name)
         self._set_desired(asg, desired)
 
     def _set_desired(self, asg: Asg, desired: int) -> None:
@@ -116,14 +117,14 @@ class AwsProvider:
         try:
             self._api.write("autoscaling:SetDesiredCapacity", **request)
         except AwsTimeoutError:
-            with self._inventory.writes(asg.name) as writes:
+            with self._cache.writes(asg.name) as writes:
                 writes.maybe_desired[desired] = self._clock()
             raise
-        with self._inventory.writes(asg.name) as writes:
+        with self._cache.writes(asg.name) as writes:
             writes.resized(asg.desired, desired, self._clock())
 
     def _terminate(self, asg: Asg, member: AsgInstance) -> None:
-        with self._inventory.writes(asg.name) as writes:
+        with self._cache.writes(asg.name) as writes:
             if member.id in writes.maybe_terminated:
                 raise _unsettled(asg)
         # Lowering the capacity for an instance that is already beyond it would leave AWS another one to choose.
@@ -134,12 +135,12 @@ class AwsProvider:
         try:
             self._api.write("autoscaling:TerminateInstanceInAutoScalingGroup", **request)
         except AwsTimeoutError:
-            with self._inventory.writes(asg.name) as writes:
+            with self._cache.writes(asg.name) as writes:
                 writes.maybe_terminated[member.id] = self._clock()
             raise
         except GoneError:
             desired = asg.desired
-        with self._inventory.writes(asg.name) as writes:
+        with self._cache.writes(asg.name) as writes:
             writes.terminated[member.id] = self._clock()
             writes.resized(asg.desired, desired, self._clock())
 

@@ -8,12 +8,8 @@ import structlog
 from msgspec import structs
 
 from trimtab.plugin import NodeGroup
-from trimtab_clusterapi.environment import DEFAULT_GROUP, Environment
-from trimtab_clusterapi.family import Family, families
-from trimtab_clusterapi.home import judge
-from trimtab_clusterapi.keys import Keys
-from trimtab_clusterapi.listing import node_group, unknown_group
-from trimtab_clusterapi.schema import (
+from trimtab_clusterapi.api.family import Family, families
+from trimtab_clusterapi.api.schema import (
     DEPLOYMENT,
     MACHINE,
     POOL,
@@ -26,6 +22,10 @@ from trimtab_clusterapi.schema import (
     Scalable,
     parse,
 )
+from trimtab_clusterapi.environment import DEFAULT_GROUP, Environment
+from trimtab_clusterapi.groups.node_groups import node_group, unknown_group
+from trimtab_clusterapi.groups.workload_cluster import judge
+from trimtab_clusterapi.keys import Keys
 
 log = structlog.get_logger()
 P = TypeVar("P", bound=Part)
@@ -57,12 +57,12 @@ class _Dump:
         nodes = self._objects.get("Node", ())
         machines = _with_their_nodes(self._read(api_group, MACHINE, Machine), nodes, self._keys)
         groups = list(self._groups(families(scalables, machines, self._keys), machines))
-        verdict = judge(nodes, machines, self._keys)
-        for cluster in sorted(filter(verdict.is_foreign, {group.cluster for group in groups})):
+        match = judge(nodes, machines, self._keys)
+        for cluster in sorted(filter(match.is_foreign, {group.cluster for group in groups})):
             log.warning(
                 "Left another cluster's node groups alone", error=f"the input's nodes are not those of {cluster}"
             )
-        return verdict.applied(groups)
+        return match.applied(groups)
 
     def _groups(self, found: list[Family], machines: list[Machine]) -> Iterator[NodeGroup]:
         # In a cluster that nothing scales yet, the question is what an autoscaler would do.

@@ -15,17 +15,17 @@ from trimtab.plugin import (
     ProviderFactory,
     hookimpl,
 )
-from trimtab_clusterapi.annotated import GroupAnnotations
+from trimtab_clusterapi.api.client import Management
+from trimtab_clusterapi.api.schema import Json
+from trimtab_clusterapi.discovery import AutoDiscovery
 from trimtab_clusterapi.dumps import groups_in
 from trimtab_clusterapi.environment import Environment
-from trimtab_clusterapi.home import Home
-from trimtab_clusterapi.inventory import NodeGroupCache
+from trimtab_clusterapi.groups.cache import NodeGroupCache
+from trimtab_clusterapi.groups.node_groups import PROVIDER
+from trimtab_clusterapi.groups.workload_cluster import WorkloadCluster
 from trimtab_clusterapi.keys import GPU_LABEL
-from trimtab_clusterapi.listing import PROVIDER
-from trimtab_clusterapi.management import Management
 from trimtab_clusterapi.provider import ClusterApi
-from trimtab_clusterapi.schema import Json
-from trimtab_clusterapi.scope import Scope
+from trimtab_clusterapi.templates.annotations import GroupAnnotations
 
 log = structlog.get_logger()
 
@@ -82,16 +82,16 @@ def trimtab_groups_from_objects(objects: Mapping[str, Sequence[Json]]) -> list[N
 
 def _check(config: ProviderConfig) -> None:
     Environment.read()
-    Scope(config.node_group_auto_discovery)
+    AutoDiscovery(config.node_group_auto_discovery)
 
 
 def _connect(context: ProviderContext) -> Provider:
     config, environment = context.config, Environment.read()
-    scope = Scope(config.node_group_auto_discovery)
+    discovery = AutoDiscovery(config.node_group_auto_discovery)
     # Whoever gives it expects it to narrow the search.
     if config.nodes:
         log.warning("--nodes has no effect with Cluster API. Choose groups with --node-group-auto-discovery.")
     fallback = "" if config.flags.get(_AUTHORITATIVE.name) else config.kubeconfig
     management = Management(context.kubernetes(config.cloud_config or fallback or None), environment)
-    home = Home(context.kubernetes(config.kubeconfig or None), environment.keys)
-    return ClusterApi(management, NodeGroupCache(management, scope, home, environment, context.changed))
+    workload = WorkloadCluster(context.kubernetes(config.kubeconfig or None), environment.keys)
+    return ClusterApi(management, NodeGroupCache(management, discovery, workload, environment, context.changed))

@@ -13,13 +13,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from trimtab.plugin import GoneError, NodeGroup, ProviderError, ThrottledError
-from trimtab_clusterapi import marks
-from trimtab_clusterapi.annotated import GroupAnnotations
-from trimtab_clusterapi.decrement import Decrement
-from trimtab_clusterapi.family import Family
-from trimtab_clusterapi.inventory import NodeGroupCache
-from trimtab_clusterapi.management import Management, UnansweredError
-from trimtab_clusterapi.schema import POOL, Machine
+from trimtab_clusterapi.api import marks
+from trimtab_clusterapi.api.client import Management, UnansweredError
+from trimtab_clusterapi.api.decrement import Decrement
+from trimtab_clusterapi.api.family import Family
+from trimtab_clusterapi.api.schema import POOL, Machine
+from trimtab_clusterapi.groups.cache import NodeGroupCache
+from trimtab_clusterapi.templates.annotations import GroupAnnotations
 
 # How long a call waits for a controller or a watch, before it asks to be tried again.
 PATIENCE_SECONDS = 5.0
@@ -28,9 +28,9 @@ HEAD_START_SECONDS = 0.5
 
 
 class ClusterApi:
-    def __init__(self, management: Management, inventory: NodeGroupCache) -> None:
+    def __init__(self, management: Management, cache: NodeGroupCache) -> None:
         self._management = management
-        self._inventory = inventory
+        self._cache = cache
         # Groups whose replicas we may or may not have changed. A watch that lags cannot tell us which.
         self._in_doubt: set[str] = set()
 
@@ -38,11 +38,11 @@ class ClusterApi:
         for name in self._in_doubt.copy():
             with suppress(ProviderError):
                 with suppress(GoneError):
-                    self._inventory.remember(name, self._management.read_head(name).head)
+                    self._cache.remember(name, self._management.read_head(name).head)
                 self._in_doubt.discard(name)
         return [
             replace(group, unknown="a write of its replicas got no answer") if group.name in self._in_doubt else group
-            for group in self._inventory.groups()
+            for group in self._cache.groups()
         ]
 
     def grow(self, group: NodeGroup, by: int) -> None:
@@ -50,7 +50,7 @@ class ClusterApi:
         # Raising the replicas before a removal is acted on would keep the drained Machine and launch nothing.
         watched = self._await(group.name, lambda f: len(f.staying) == len(f.live), "an earlier removal")
         family = self._management.read_head(group.name)
-        self._inventory.remember(family.name, family.head)
+        self._cache.remember(family.name, family.head)
         if family.replicas >= wanted:
             return
         _refuse(family, "grow", family.paused)
@@ -65,7 +65,7 @@ class ClusterApi:
     def remove(self, group: NodeGroup, instance_id: str) -> None:
         _, namespace, _ = group.name.split("/")
         name = instance_id.removeprefix(f"{namespace}/")
-        self._inventory.wait_until(group.name, lambda f: f.settled or name not in f.staying, PATIENCE_SECONDS)
+        self._cache.wait_until(group.name, lambda f: f.settled or name not in f.staying, PATIENCE_SECONDS)
         family = self._management.read(group.name)
         if family.passed_over:
             self._tidy(group.name)
@@ -99,7 +99,7 @@ class ClusterApi:
 
     def _to_remove(self, family: Family, name: str) -> Machine | None:
         """The Machine, if lowering the replicas is both needed and safe. None if it is gone or going."""
-        self._inventory.remember(family.name, family.head)
+        self._cache.remember(family.name, family.head)
         if name not in family.staying and name not in family.without_machines:
             return None
         if name in family.passed_over:
@@ -128,7 +128,7 @@ class ClusterApi:
             return machine.name not in now.staying or next(seen) >= (generation or 0)
 
         self._await(family.name, is_shown, f"the mark on {machine.name}")
-        watched = self._inventory.wait_until(family.name, is_confirmed, PATIENCE_SECONDS)
+        watched = self._cache.wait_until(family.name, is_confirmed, PATIENCE_SECONDS)
         # A Machine that failed to launch may never be reconciled, but even unmarked it goes before a healthy node.
         if not is_confirmed(watched) and (machine.status.node_ref.name or _endangered(watched)):
             raise ThrottledError(f"Cluster API has yet to confirm the mark on {machine.name}; are its controllers up?")
@@ -144,13 +144,13 @@ class ClusterApi:
 
     def _set_replicas(self, family: Family, replicas: int) -> None:
         try:
-            self._inventory.remember(family.name, self._management.set_replicas(family, replicas))
+            self._cache.remember(family.name, self._management.set_replicas(family, replicas))
         except UnansweredError:
             self._in_doubt.add(family.name)
             raise
 
     def _await(self, group_name: str, holds: Callable[[Family], bool], what: str) -> Family:
-        watched = self._inventory.wait_until(group_name, holds, PATIENCE_SECONDS)
+        watched = self._cache.wait_until(group_name, holds, PATIENCE_SECONDS)
         if not holds(watched):
             raise ThrottledError(f"{what} in {group_name} has yet to take effect")
         return watched

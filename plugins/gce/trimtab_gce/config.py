@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from trimtab.plugin import Flag, InputError, ProviderConfig, parse_duration
-from trimtab_gce.refs import Mig
+from trimtab_gce.api.refs import Mig
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from functools import cache, partial
 from importlib.metadata import distributions
 
 from trimtab.plugin import InputError, Provider, ProviderConfig, ProviderContext
+from trimtab_gce.api.refs import last_part
 from trimtab_gce.config import HOME_ADVICE, GceConfig, parse_config
-from trimtab_gce.refs import last_part
 
 _METADATA_SERVER = "http://metadata.google.internal/computeMetadata/v1"
 
@@ -21,7 +21,8 @@ def check(config: ProviderConfig) -> None:
 
 def connect(context: ProviderContext) -> Provider:
     check(context.config)
-    from trimtab_gce.api import ComputeApi
+    from trimtab_gce.api.client import ComputeApi
+    from trimtab_gce.api.credentials import credentials
     from trimtab_gce.provider import GceProvider
 
     config = parse_config(context.config)
@@ -31,24 +32,9 @@ def connect(context: ProviderContext) -> Provider:
             project=config.project or _ask_metadata_server("project/project-id", config),
             zone=config.zone or last_part(_ask_metadata_server("instance/zone", config)),
         )
-    api_for = cache(partial(ComputeApi, config=config, credentials=credentials(anonymous=bool(config.endpoint))))
+    identity = credentials(anonymous=bool(config.endpoint))
+    api_for = cache(partial(ComputeApi, credentials=identity, endpoint=config.endpoint, timeout=config.timeout))
     return GceProvider(config, api_for, context.changed)
-
-
-def credentials(*, anonymous: bool) -> object:
-    """Google's application default credentials. An emulator is never shown them."""
-    from google.auth import default
-    from google.auth.credentials import AnonymousCredentials
-    from google.auth.exceptions import GoogleAuthError
-
-    if anonymous:
-        return AnonymousCredentials()
-    try:
-        return default(scopes=["https://www.googleapis.com/auth/cloud-platform"])[0]
-    except GoogleAuthError as error:
-        raise InputError(
-            f"No Google credentials: {error} Run with a service account, or set GOOGLE_APPLICATION_CREDENTIALS."
-        ) from error
 
 
 def _ask_metadata_server(path: str, config: GceConfig) -> str:

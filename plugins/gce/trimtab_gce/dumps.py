@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from trimtab.plugin import Instance, InstanceType, NodeGroup, NodeTemplate, Taint
-from trimtab_gce import names
+from trimtab_gce import keys
+from trimtab_gce.api.refs import region_of
 from trimtab_gce.catalog import machines
 from trimtab_gce.catalog.facts import gpu_model_of, shipped
-from trimtab_gce.refs import region_of
 
 Json = dict[str, Any]
 
@@ -30,8 +30,8 @@ def node_pools(nodes: Iterable[Json]) -> list[NodeGroup]:
     members: dict[tuple[str, str], list[Json]] = defaultdict(list)
     for node in nodes:
         labels = _labels(node)
-        if pool := labels.get(names.NODE_POOL):
-            zone = labels.get(names.ZONE) or labels.get("failure-domain.beta.kubernetes.io/zone", "")
+        if pool := labels.get(keys.NODE_POOL):
+            zone = labels.get(keys.ZONE) or labels.get("failure-domain.beta.kubernetes.io/zone", "")
             members[pool, zone].append(node)
     return [_group(pool, zone, found) for (pool, zone), found in sorted(members.items())]
 
@@ -47,7 +47,7 @@ def _group(pool: str, zone: str, nodes: list[Json]) -> NodeGroup:
     newest = max(nodes, key=lambda node: (str(node["metadata"].get("creationTimestamp")), node["metadata"]["name"]))
     return NodeGroup(
         name=name,
-        provider=names.PROVIDER,
+        provider=keys.PROVIDER,
         min_size=0,
         max_size=max(_ASSUMED_MAX_SIZE, len(nodes)),
         target=len(nodes),
@@ -74,20 +74,20 @@ def _template(node: Json, zone: str) -> NodeTemplate:
             if not taint["key"].startswith(_PASSING_TAINTS)
         ),
         zones=(zone,) if zone else (),
-        spot=names.marks_spot(labels),
+        spot=keys.marks_spot(labels),
     )
 
 
 def _instance_type(labels: Mapping[str, str], capacity: Json, zone: str) -> str | InstanceType | None:
-    name = labels.get(names.INSTANCE_TYPE) or labels.get("beta.kubernetes.io/instance-type")
+    name = labels.get(keys.INSTANCE_TYPE) or labels.get("beta.kubernetes.io/instance-type")
     if not name or not (machine := machines.known(name)):
         return name
-    gpus = str(capacity.get(names.GPU_RESOURCE, ""))
+    gpus = str(capacity.get(keys.GPU_RESOURCE, ""))
     # A type's own GPUs are in its price, however many slices of them the node advertises.
     if not machine.gpu_model and gpus.isdecimal():
-        model = gpu_model_of(labels.get(names.ACCELERATOR, ""))
+        model = gpu_model_of(labels.get(keys.ACCELERATOR, ""))
         machine = machines.with_gpus(machine, int(gpus), model)
-    return machines.name_or_type(name, machine, spot_in=zone if names.marks_spot(labels) else "")
+    return machines.name_or_type(name, machine, spot_in=zone if keys.marks_spot(labels) else "")
 
 
 def _labels(node: Json) -> Mapping[str, str]:

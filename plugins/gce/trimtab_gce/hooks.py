@@ -4,24 +4,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimtab.plugin import Catalog, GroupOptions, NodeGroup, ProviderFactory, hookimpl
-from trimtab_gce import names, options
+from trimtab_gce import keys
 from trimtab_gce.catalog.machines import catalog
 from trimtab_gce.config import FLAGS
 from trimtab_gce.connect import check, connect
 from trimtab_gce.dumps import node_pools
+from trimtab_gce.templates import options
 
 
 @hookimpl
 def trimtab_providers() -> Sequence[ProviderFactory]:
     return [
         ProviderFactory(
-            name=names.PROVIDER,
+            name=keys.PROVIDER,
             connect=connect,
             check=check,
             flags=FLAGS,
-            gpu_label=names.ACCELERATOR,
-            gpu_label_waivers=(*names.DRA_GPUS, names.NO_DEVICE_PLUGIN),
-            spot_labels=names.SPOT_LABELS,
+            gpu_label=keys.ACCELERATOR,
+            gpu_label_waivers=(*keys.DRA_GPUS, keys.NO_DEVICE_PLUGIN),
+            spot_labels=keys.SPOT_LABELS,
         )
     ]
 
@@ -33,7 +34,7 @@ def trimtab_instance_catalog() -> Catalog:
 
 @hookimpl
 def trimtab_balancing_ignored_labels() -> Sequence[str]:
-    return [names.DISK_ZONE]
+    return [keys.DISK_ZONE]
 
 
 @hookimpl

@@ -12,12 +12,12 @@ from dataclasses import replace
 from functools import partial
 
 from trimtab.plugin import Instance, InstanceState, NodeGroup, ProviderError, ThrottledError
-from trimtab_gce import members
-from trimtab_gce.api import MAX_INSTANCES_PER_WRITE, ComputeApi, UnfinishedError
+from trimtab_gce.api.client import MAX_INSTANCES_PER_WRITE, ComputeApi, UnfinishedError
+from trimtab_gce.api.refs import Location, Mig, Vm, last_part
+from trimtab_gce.api.resources import ManagedInstance, Manager
 from trimtab_gce.config import GceConfig
-from trimtab_gce.inventory import MigCache
-from trimtab_gce.refs import Location, Mig, Vm, last_part
-from trimtab_gce.resources import ManagedInstance, Manager
+from trimtab_gce.groups import members
+from trimtab_gce.groups.cache import MigCache
 
 
 class GceProvider:
@@ -25,10 +25,10 @@ class GceProvider:
         self, config: GceConfig, api_for: Callable[[Location], ComputeApi], changed: Callable[[], None]
     ) -> None:
         self._api_for = api_for
-        self._inventory = MigCache(config, api_for, changed)
+        self._cache = MigCache(config, api_for, changed)
 
     def groups(self) -> Sequence[NodeGroup]:
-        return self._inventory.groups()
+        return self._cache.groups()
 
     def grow(self, group: NodeGroup, by: int) -> None:
         with self._editing(group) as edit:
@@ -39,7 +39,7 @@ class GceProvider:
             with self._editing(group) as edit:
                 edit.delete([vm for vm, _ in edit.staying() if vm.provider_id == instance_id])
         except UnfinishedError:
-            self._inventory.doubt(Mig.parse(group.name), instance_id)
+            self._cache.doubt(Mig.parse(group.name), instance_id)
             raise
 
     def give_up(self, group: NodeGroup, count: int) -> None:
@@ -65,7 +65,7 @@ class GceProvider:
         try:
             yield edit
         finally:
-            self._inventory.record(mig, target=edit.target, instances=edit.instances)
+            self._cache.record(mig, target=edit.target, instances=edit.instances)
 
 
 class _Edit:

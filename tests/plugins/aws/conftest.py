@@ -6,7 +6,7 @@ from tests.plugins.aws.cloud import ENABLED, Cloud
 from tests.plugins.aws.lookups import await_lookups
 from tests.plugins.aws.server import Server
 from trimtab.plugin import ProviderConfig
-from trimtab_aws.api import AwsApi
+from trimtab_aws.api.client import AwsApi
 from trimtab_aws.discovery import parse_discovery
 from trimtab_aws.provider import AwsProvider
 

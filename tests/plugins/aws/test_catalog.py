@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 
 from tests.plugins.aws.cloud import PRICE_POLICY, described_type
-from trimtab_aws import catalog, overhead
-from trimtab_aws.instance_types import TypeFacts
+from trimtab_aws.catalog import ec2, overhead
+from trimtab_aws.catalog.instance_types import TypeFacts
 
 MIB = 2**20
 SCRIPTS = Path(__file__).resolve().parents[3] / "plugins" / "aws" / "scripts"
 
 
 def size(name):
-    allocatable = catalog.built_in_types()[name].allocatable(0.075)
+    allocatable = ec2.built_in_types()[name].allocatable(0.075)
     return allocatable["cpu"], allocatable["memory"] // MIB, allocatable["pods"]
 
 
@@ -46,14 +46,14 @@ def test_allocatable_equals_karpenters_for_every_type_with_eni_limits(shared):
 
 
 def test_gpus_are_offered_under_their_makers_name():
-    types = catalog.built_in_types()
+    types = ec2.built_in_types()
     sizes = ("xlarge", "2xlarge", "4xlarge", "8xlarge", "12xlarge", "16xlarge", "24xlarge", "48xlarge")
     assert [types[f"g5.{each}"].resources["nvidia.com/gpu"] for each in sizes] == [1, 1, 1, 1, 4, 1, 4, 8]
     assert types["g4ad.xlarge"].resources["amd.com/gpu"] == 1
 
 
 def test_every_estimated_overhead_is_plausible():
-    assert all(0.015 < each.memory_overhead < 0.4 for each in catalog.built_in_types().values())
+    assert all(0.015 < each.memory_overhead < 0.4 for each in ec2.built_in_types().values())
 
 
 def test_the_shipped_model_is_the_fitted_one_and_beats_a_flat_overhead_on_unseen_families(shared):
@@ -113,13 +113,13 @@ def test_refreshing_writes_what_the_api_says_with_todays_date(cloud, refresh):
 
     output = refresh()
 
-    assert catalog.read(output) == [
+    assert ec2.read(output) == [
         TypeFacts("free.x", "amd64", 1, 1024, 3, 10),
         TypeFacts("m9g.metal", "arm64", 64, 4096, 3, 10, hourly_price=3.25),
         TypeFacts("p9.big", "amd64", 96, 65536, 2, 10, 8, "nvidia", "z-1", 12.5),
     ]
     days.add(datetime.now(UTC).date())
-    assert any(catalog.source(output).endswith(f"as of {day}; on-demand Linux prices in eu-west-1") for day in days)
+    assert any(ec2.source(output).endswith(f"as of {day}; on-demand Linux prices in eu-west-1") for day in days)
 
 
 def test_a_refresh_that_fails_writes_nothing(cloud, refresh, tmp_path):

@@ -11,8 +11,8 @@ from tests.plugins.aws.cloud import ENABLED, PRICE_POLICY, STOCKOUT, refuse
 from tests.plugins.aws.lookups import await_lookups
 from tests.support.waiting import eventually
 from trimtab.plugin import DeniedError, InputError, InstanceState, ThrottledError
-from trimtab_aws.activities import classify
-from trimtab_aws.api import AwsApi
+from trimtab_aws.api.client import AwsApi
+from trimtab_aws.groups.activities import classify
 
 LIST = "DescribeAutoScalingGroups"
 VERSIONS = "DescribeLaunchTemplateVersions"

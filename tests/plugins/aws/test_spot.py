@@ -13,7 +13,8 @@ from trimtab.model.settings import Settings
 from trimtab.plugin import InstanceType
 from trimtab.plugin.describe import describe
 from trimtab.plugin.manager import Plugins
-from trimtab_aws import catalog, hooks, spot
+from trimtab_aws import hooks
+from trimtab_aws.catalog import ec2, spot
 
 SCRIPT = Path(__file__).resolve().parents[3] / "plugins/aws/scripts/refresh_ec2_spot.py"
 
@@ -21,7 +22,7 @@ SCRIPT = Path(__file__).resolve().parents[3] / "plugins/aws/scripts/refresh_ec2_
 def test_under_cluster_autoscalers_policy_spot_is_estimated_and_said_to_be(cloud, listed):
     cloud.add_group("web", data={"InstanceMarketOptions": {"MarketType": "spot"}})
     group = describe(listed(), Plugins([hooks]), Settings())
-    assert group.hourly_price < 0.6 * catalog.built_in_types()[group.instance_type].hourly_price
+    assert group.hourly_price < 0.6 * ec2.built_in_types()[group.instance_type].hourly_price
     assert group.price_basis is PriceBasis.SPOT
     assert any("estimated" in each for each in group.listed.assumptions)
 
@@ -31,7 +32,7 @@ def test_the_estimates_are_the_published_ones(shared):
         rows = [row for row in csv.DictReader(file) if row["estimated_spot_usd_per_hour"]]
     assert len(rows) > 800
     for row in rows:
-        price = catalog.built_in_types()[row["name"]].spot_hourly_price
+        price = ec2.built_in_types()[row["name"]].spot_hourly_price
         assert price == pytest.approx(float(row["estimated_spot_usd_per_hour"]), abs=1e-4)
 
 

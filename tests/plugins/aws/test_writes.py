@@ -9,7 +9,7 @@ from tests.plugins.aws.server import HangUpError
 from tests.support.waiting import eventually
 from trimtab.plugin import DeniedError, GoneError, InstanceState, ProviderError, ThrottledError
 from trimtab.testing import ProviderContract
-from trimtab_aws.writes import SETTLING_SECONDS
+from trimtab_aws.groups.writes import SETTLING_SECONDS
 
 TERMINATE = "TerminateInstanceInAutoScalingGroup"
 

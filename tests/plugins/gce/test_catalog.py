@@ -9,7 +9,7 @@ from tests.plugins.gce.server import RefusalError
 from trimtab_gce.catalog import facts, refresh
 from trimtab_gce.catalog.facts import CustomRate, GpuRate, MachineFacts
 from trimtab_gce.catalog.machines import catalog
-from trimtab_gce.overhead import GIB, MIB, Image, boot_disk_capacity, memory_overhead
+from trimtab_gce.catalog.overhead import GIB, MIB, Image, boot_disk_capacity, memory_overhead
 
 
 def test_the_catalog_says_where_and_when_it_is_from():

@@ -10,11 +10,11 @@ from trimtab.plugin import GroupOptions, NodeGroup, Taint
 from trimtab.plugin.describe import describe
 from trimtab.plugin.manager import Plugins
 from trimtab_gce import hooks
+from trimtab_gce.api.failures import launch_failure
+from trimtab_gce.api.resources import InstanceTemplate, ManagedInstance
 from trimtab_gce.catalog.facts import shipped
 from trimtab_gce.catalog.machines import known
-from trimtab_gce.failures import launch_failure
-from trimtab_gce.resources import InstanceTemplate, ManagedInstance
-from trimtab_gce.template import blueprint
+from trimtab_gce.templates.node import mig_template
 
 MIB, GIB = 2**20, 2**30
 BOOT_DISK = 101136648372
@@ -23,7 +23,7 @@ SSD = {"type": "SCRATCH", "initializeParams": {"diskType": "local-ssd"}}
 
 def group_of(machine_type="e2-standard-4", **template):
     decoded = msgspec.convert(instance_template("t", machine_type, **template), InstanceTemplate, strict=False)
-    made = blueprint(decoded, {}, {machine_type: known(machine_type)}, (A,))
+    made = mig_template(decoded, {}, {machine_type: known(machine_type)}, (A,))
     sizes = {"min_size": 0, "max_size": 1, "target": 0}
     listed = NodeGroup(name="g", provider="gce", template=made.node, metadata=made.metadata, **sizes)
     return describe(listed, Plugins([hooks]), Settings())

@@ -8,11 +8,11 @@ from statistics import median
 from msgspec.structs import replace
 
 from trimtab.plugin import Catalog, InstanceType
+from trimtab_gce.api.refs import region_of
+from trimtab_gce.api.resources import MachineType
 from trimtab_gce.catalog.facts import GpuRate, MachineFacts, family_of, gpu_model_of, shipped, shipped_origin
-from trimtab_gce.names import GPU_RESOURCE
-from trimtab_gce.overhead import DEFAULT_MEMORY_EVICTION, MIB, Image, memory_overhead
-from trimtab_gce.refs import region_of
-from trimtab_gce.resources import MachineType
+from trimtab_gce.catalog.overhead import DEFAULT_MEMORY_EVICTION, MIB, Image, memory_overhead
+from trimtab_gce.keys import GPU_RESOURCE
 
 _CUSTOM = re.compile(r"(?:[a-z][a-z0-9]*-)?custom-([1-9][0-9]{0,3}|micro|small|medium)-([1-9][0-9]{0,8})(?:-[a-z]+)?")
 # Shared-core types show two CPUs, and are billed for this many.

@@ -12,11 +12,11 @@ from google.auth.exceptions import GoogleAuthError
 from google.auth.transport.requests import AuthorizedSession
 
 from trimtab.plugin import InputError
+from trimtab_gce.api.credentials import credentials
+from trimtab_gce.api.resources import MachineType
 from trimtab_gce.catalog import facts, machines
 from trimtab_gce.catalog.facts import Facts, MachineFacts
 from trimtab_gce.catalog.skus import Rates, Sku
-from trimtab_gce.connect import credentials
-from trimtab_gce.resources import MachineType
 
 _COMPUTE_ENGINE_SERVICE = "6F81-5844-456A"
 

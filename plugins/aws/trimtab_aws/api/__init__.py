@@ -1,0 +1,1 @@
+"""Calls to AWS, and Auto Scaling groups as it describes them."""

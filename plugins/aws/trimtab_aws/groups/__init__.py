@@ -1,0 +1,1 @@
+"""Keeps the Auto Scaling groups current, and presents them as node groups."""

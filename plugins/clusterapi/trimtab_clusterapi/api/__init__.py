@@ -1,0 +1,1 @@
+"""Calls to the management cluster, and Cluster API's objects as it holds them."""

@@ -1,0 +1,1 @@
+"""Keeps Cluster API's objects current, and presents them as node groups."""

@@ -1,0 +1,1 @@
+"""Calls to Compute Engine, and its resources as it describes them."""

@@ -1,0 +1,1 @@
+"""Keeps the managed instance groups current, and presents them as node groups."""

@@ -1,0 +1,1 @@
+"""The node that a MIG would launch next, from its instance template."""
