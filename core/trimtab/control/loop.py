@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from itertools import chain
 
 from trimtab.control.context import LeaseLostError, LoopContext
 from trimtab.control.disruption.janitor import Janitor
 from trimtab.control.disruption.removing import Remover
 from trimtab.control.disruption.replacing import Replacer
 from trimtab.control.disruption.searching import Searcher
-from trimtab.control.loop_events import Trouble
 from trimtab.control.pacing import Pacer
 from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime
 from trimtab.control.provisioning.arrivals import Arrivals
@@ -53,22 +52,29 @@ class Autoscaler:
         observers: Sequence[Observer],
         dry_run: bool = False,
     ) -> None:
+        self._expanders = expanders
+        self._dry_run = dry_run
         self._context = context = LoopContext(cluster, lease, runtime, settings, observers)
-        self._expanders, self._dry_run = expanders, dry_run
+        self._pacer = Pacer(context)
+
+        # What it knows.
         self._store = store = StateStore(context)
         self._group_cache = group_cache = GroupCache(context, provider, describe, Misses(context, store))
-        self._memory = TimerTracker(context, store)
+        self._timers = timers = TimerTracker(context, store)
+
+        # What adds nodes.
         self._launcher = Launcher(context, group_cache, store)
         self._arrivals = Arrivals(context, group_cache, self._launcher)
         self._steering = Steering(context, self._arrivals)
-        replacer = Replacer(context, group_cache, self._memory, self._launcher, self._arrivals)
-        self._remover = Remover(context, group_cache, store, self._memory, replacer, self._snapshot)
+
+        # What removes them.
+        replacer = Replacer(context, group_cache, timers, self._launcher, self._arrivals)
+        self._remover = Remover(context, group_cache, store, timers, replacer, self._snapshot)
         self._janitor = Janitor(context, group_cache, self._steering, self._remover)
-        self._searcher = Searcher(context, self._memory, self._remover, expanders)
-        self._pacer = Pacer()
+        self._searcher = Searcher(self._remover, expanders)
+
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._change_noted = self._deciding = self._stopping = False
-        self._next_scan = 0.0
+        self._change_noted = self._stopping = False
 
     async def run(self) -> None:
         context, self._loop = self._context, asyncio.get_running_loop()
@@ -78,17 +84,13 @@ class Autoscaler:
             while not self._stopping:
                 if not (self._dry_run or context.lease.held()):
                     raise LeaseLostError
-                await context.change(self._tick())
+                await context.change(min(self._tick(), context.now() + context.settings.scan_interval))
                 await asyncio.sleep(0)
         finally:
             self._loop = None
             context.cancel_work()
         if not self._dry_run:
-            with contextlib.suppress(TimeoutError, LeaseLostError, KubeError):
-                async with asyncio.timeout(_SHUTDOWN_SECONDS):
-                    await context.settle(_SHUTDOWN_SECONDS / 2)
-                    await self._janitor.lift_all()
-                    await self._store.save()
+            await self._shut_down()
 
     def stop(self) -> None:
         """Have `run` undo the work in progress and return."""
@@ -100,47 +102,66 @@ class Autoscaler:
         if loop := self._loop:
             loop.call_soon_threadsafe(self._group_cache.want_listing)
 
-    def _cluster_changed(self) -> None:
-        if (loop := self._loop) and not self._change_noted:
-            self._change_noted = True
-            loop.call_soon_threadsafe(loop.call_later, _TICK_SECONDS, self._take_in_change)
-
-    def _take_in_change(self) -> None:
-        self._change_noted = False
-        self._context.wake()
-
     def _tick(self) -> float:
         """The quick work that follows any change. Returns when to look again, should nothing change."""
-        context = self._context
-        view, now = context.cluster.view(), context.now()
-        self._memory.watch(view)
-        self._pacer.watch(view, now)
-        wake_at = now + context.settings.scan_interval
+        view, wake_at = self._context.cluster.view(), math.inf
+        self._timers.watch(view)
+        self._pacer.watch(view)
         if not self._group_cache.has_listed:
             return wake_at
         if not self._dry_run:
             self._arrivals.follow(view)
-            wake_at = min(wake_at, self._steering.step(view))
+            wake_at = self._steering.step(view)
             self._janitor.sweep(view)
-        if self._deciding:
+        if self._pacer.deciding:
             return wake_at
-        settling = self._steering.settling
-        # A scan gives way to a batch that is still filling, and for a while to a release.
-        scan = math.inf if self._pacer.batching else self._next_scan + settling * context.settings.scan_interval
-        due = min(self._pacer.due(urgent=context.urgent, settling=settling), scan)
-        if now < due:
+        due = self._pacer.due(settling=self._steering.settling)
+        if self._context.now() < due:
             return min(wake_at, due, self._searcher.step())
-        self._deciding, context.urgent = True, False
-        self._pacer.starting()
-        context.spawn(self._decide())
+        self._pacer.begin()
+        self._context.spawn(self._decide())
         return wake_at
+
+    async def _decide(self) -> None:
+        began = self._context.now()
+        try:
+            snapshot = self._snapshot()
+            plan = await self._plan(snapshot, began)
+            self._tell_observers(snapshot, plan, began)
+            self._timers.note_plan(plan)
+            self._store.nodes = learn_nodes(self._store.nodes, snapshot, plan)
+            if not self._dry_run:
+                self._act(snapshot, plan)
+        except Exception:
+            # Or the same fault would repeat at full speed.
+            await asyncio.sleep(self._context.settings.scan_interval)
+            raise
+        finally:
+            self._pacer.end()
+
+    def _act(self, snapshot: Snapshot, plan: Plan) -> None:
+        if self._remover.overtook(snapshot):
+            self._context.urgent = True
+            return
+        pods = _pods_bought_for(snapshot, plan)
+        self._arrivals.adopt(snapshot, plan, chain(*pods.values()))
+        self._launcher.launch(plan.launches, pods)
+        self._timers.note_purchase_for(chain(*pods.values()))
+        for cleanup in plan.cleanups:
+            self._launcher.clean_up(cleanup)
+        # A search that is running finds these steps too.
+        if plan.steps and not self._searcher.running:
+            self._remover.start(plan.steps)
+        self._searcher.note_plan(plan)
+        self._janitor.sync_soft_taints(plan)
+        self._store.save_soon()
 
     def _snapshot(self) -> Snapshot:
         view, groups, state = self._context.cluster.view(), self._group_cache.groups(), self._store.state
-        self._memory.watch(view)
-        self._memory.match(groups, view.nodes)
+        self._timers.watch(view)
+        self._timers.match(groups, view.nodes)
         history = History(
-            timers=self._memory.timers(),
+            timers=self._timers.timers(),
             backoffs=dict(state.backoffs),
             learned_sizes=dict(state.learned_sizes),
             learned_nodes=self._store.nodes,
@@ -153,60 +174,41 @@ class Autoscaler:
             removals_stopped=self._context.removals_stopped(),
             listing_problem=self._group_cache.problem,
             steering=self._steering.is_on,
-            consolidation_stopped=self._memory.consolidation_stopped(),
+            consolidation_stopped=self._timers.consolidation_stopped(),
         )
         return Snapshot(cluster=view, groups=groups, history=history)
 
-    async def _decide(self) -> None:
-        context = self._context
-        settings, now = context.settings, context.now()
-        try:
-            snapshot = self._snapshot()
-            plan = self._pacer.stands(snapshot, settings, now)
-            if plan is None:
-                # A dry run has no scale-up to keep quick, so it shows the whole plan.
-                plan = await context.runtime.call(
-                    partial(decide, search=self._dry_run), snapshot, settings, now, self._expanders
-                )
-                self._pacer.decided(snapshot, settings, plan, context.now())
-            for observer in context.observers:
-                observer.decided(snapshot, self._searcher.completed(plan), context.now() - now)
-            self._memory.note_plan(plan)
-            self._store.nodes = learn_nodes(self._store.nodes, snapshot, plan)
-            if not self._dry_run:
-                self._act(snapshot, plan)
-        except Exception:
-            await asyncio.sleep(settings.scan_interval)  # Or the same fault would repeat at full speed.
-            raise
-        finally:
-            self._deciding, self._next_scan = False, context.now() + settings.scan_interval
-            context.wake()
+    async def _plan(self, snapshot: Snapshot, now: float) -> Plan:
+        settings = self._context.settings
+        plan = self._pacer.stands(snapshot, settings, now)
+        if plan is None:
+            # A dry run has no scale-up to keep quick, so it shows the whole plan.
+            plan = await self._context.runtime.call(
+                decide, snapshot, settings, now, self._expanders, search=self._dry_run
+            )
+            self._pacer.decided(snapshot, settings, plan)
+        return plan
 
-    def _act(self, snapshot: Snapshot, plan: Plan) -> None:
-        context = self._context
-        if self._remover.departing.keys() - snapshot.history.departing.keys():
-            # A search has started removals meanwhile, so this plan's budgets and limits are out of date.
-            context.urgent = True
-            return
-        self._arrivals.adopt(snapshot, plan)
-        pods = _pods_bought_for(snapshot, plan)
-        self._launcher.launch(plan.launches, pods)
-        self._memory.note_purchase_for([pod for each in pods.values() for pod in each])
-        for cleanup in plan.cleanups:
-            self._launcher.clean_up(cleanup)
-        # A search that is running finds these steps too.
-        if plan.steps and not self._searcher.running:
-            self._remover.start(plan.steps)
-        self._searcher.note_plan(plan)
-        self._janitor.sync_soft_taints(context.cluster.view(), plan)
-        if self._store.unsaved:
-            context.spawn(self._save())
+    def _tell_observers(self, snapshot: Snapshot, plan: Plan, began: float) -> None:
+        completed = self._searcher.completed(plan)
+        for observer in self._context.observers:
+            observer.decided(snapshot, completed, self._context.now() - began)
 
-    async def _save(self) -> None:
-        try:
-            await self._store.save()
-        except KubeError as error:
-            self._context.report(Trouble(source="apiCallError", message=f"could not store state on the Lease: {error}"))
+    async def _shut_down(self) -> None:
+        with contextlib.suppress(TimeoutError, LeaseLostError, KubeError):
+            async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                await self._context.settle(_SHUTDOWN_SECONDS / 2)
+                await self._janitor.lift_all()
+                await self._store.save()
+
+    def _cluster_changed(self) -> None:
+        if (loop := self._loop) and not self._change_noted:
+            self._change_noted = True
+            loop.call_soon_threadsafe(loop.call_later, _TICK_SECONDS, self._take_in_change)
+
+    def _take_in_change(self) -> None:
+        self._change_noted = False
+        self._context.wake()
 
 
 def _pods_bought_for(snapshot: Snapshot, plan: Plan) -> dict[str, list[Pod]]:

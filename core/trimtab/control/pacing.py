@@ -1,7 +1,6 @@
 """When to decide: soon after a pod turns unschedulable, at each scan if anything changed, and otherwise never."""
 
-import math
-
+from trimtab.control.context import LoopContext
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
@@ -13,33 +12,45 @@ _BATCH_LONGEST = 5.0
 
 
 class Pacer:
-    def __init__(self) -> None:
+    def __init__(self, context: LoopContext) -> None:
+        self._context = context
+        self.deciding = False
         self._last: tuple[Snapshot, Settings, Plan] | None = None
-        self._rested_at = 0.0
+        self._rested_at = self._next_scan = 0.0
         self._seen: set[str] = set()
         self._unbound: object = None
+        # When its first and its latest pod came.
         self._batch: tuple[float, float] | None = None
 
-    def watch(self, view: Cluster, now: float) -> None:
+    def watch(self, view: Cluster) -> None:
         if view.unbound is not self._unbound:
-            self._unbound = view.unbound
+            self._unbound, now = view.unbound, self._context.now()
             waiting = {pod.uid for pod in view.unbound.values() if pod.unschedulable and not pod.rules.daemon}
             if waiting - self._seen:
                 self._batch = self._batch[0] if self._batch else now, now
             self._seen = waiting
 
-    def due(self, *, urgent: bool, settling: bool) -> float:
-        """When the next decision is due, scans aside."""
+    def due(self, *, settling: bool) -> float:
+        """When to decide next. A scan gives way to a batch that is still filling, and for a while to a release."""
         if self._last is None:
             return 0
         if self._batch:
             first, latest = self._batch
             return max(min(latest + _BATCH_QUIET, first + _BATCH_LONGEST), self._rested_at)
-        return math.inf if settling else max(0 if urgent else self._last[2].valid_until, self._rested_at)
+        if settling:
+            return self._next_scan + self._context.settings.scan_interval
+        outdated_at = 0 if self._context.urgent else self._last[2].valid_until
+        return min(max(outdated_at, self._rested_at), self._next_scan)
 
-    @property
-    def batching(self) -> bool:
-        return self._batch is not None
+    def begin(self) -> None:
+        self.deciding = True
+        self._batch = None
+        self._context.urgent = False
+
+    def end(self) -> None:
+        self.deciding = False
+        self._next_scan = self._context.now() + self._context.settings.scan_interval
+        self._context.wake()
 
     def stands(self, snapshot: Snapshot, settings: Settings, now: float) -> Plan | None:
         """The last plan, if deciding again would only repeat it."""
@@ -49,10 +60,7 @@ class Pacer:
         same = old.cluster is snapshot.cluster and old.groups is snapshot.groups and old_settings is settings
         return plan if same and old.history == snapshot.history and now < plan.valid_until else None
 
-    def starting(self) -> None:
-        self._batch = None
-
-    def decided(self, snapshot: Snapshot, settings: Settings, plan: Plan, now: float) -> None:
-        self._last = snapshot, settings, plan
+    def decided(self, snapshot: Snapshot, settings: Settings, plan: Plan) -> None:
+        self._last, now = (snapshot, settings, plan), self._context.now()
         # However busy the cluster, the loop gets time for its other work.
         self._rested_at = now + min(max(now - plan.now, 0.2), 1)

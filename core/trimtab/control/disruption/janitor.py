@@ -48,7 +48,8 @@ class Janitor:
             elif self._lifted(name, member)(node.marks) != node.marks:
                 self._edit(name, self._lifted(name, member), announce=marks.has_taint(node.marks, marks.TO_BE_DELETED))
 
-    def sync_soft_taints(self, view: Cluster, plan: Plan) -> None:
+    def sync_soft_taints(self, plan: Plan) -> None:
+        view = self._context.cluster.view()
         most, now = self._context.settings.max_bulk_soft_taint_count, self._context.now()
         tainted = {name for name in plan.node_prices if (n := view.nodes.get(name)) and n.taints and _is_candidate(n)}
         settled = self._busy | self._remover.departing.keys() | {n.name for n in self._marked}

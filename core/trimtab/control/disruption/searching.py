@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from trimtab.control.context import LoopContext
 from trimtab.control.disruption.removing import Remover
-from trimtab.control.state.timers import TimerTracker
 from trimtab.model.expanders import Expander
 from trimtab.model.plan import Cause, Kept, Plan
 from trimtab.planning.decide import decide
@@ -20,10 +18,10 @@ _REST_FACTOR = 9
 
 
 class Searcher:
-    def __init__(
-        self, context: LoopContext, memory: TimerTracker, remover: Remover, expanders: Sequence[Expander]
-    ) -> None:
-        self._context, self._memory, self._remover, self._expanders = context, memory, remover, expanders
+    def __init__(self, remover: Remover, expanders: Sequence[Expander]) -> None:
+        self._remover = remover
+        self._context = remover.context
+        self._expanders = expanders
         self._wanted_since: float | None = None
         self._considered: Plan | None = None
         self.running = False
@@ -54,7 +52,8 @@ class Searcher:
         if self._wanted_since is None or self.running:
             return math.inf
         lull = min([_LULL_SECONDS, *(policy.consolidate_after for policy in self._context.settings.policies)])
-        due = max(min(self._memory.last_pod_change + lull, self._wanted_since + _LONGEST_WAIT), self._rested_at)
+        quiet_at = self._remover.timers.last_pod_change + lull
+        due = max(min(quiet_at, self._wanted_since + _LONGEST_WAIT), self._rested_at)
         if self._context.now() < due:
             return due
         self._wanted_since, self.running = None, True
@@ -67,8 +66,8 @@ class Searcher:
             snapshot = self._remover.snapshot()
             plan = await context.runtime.call(decide, snapshot, context.settings, began, self._expanders)
             self._reasons = dict(plan.kept)
-            overtaken = self._remover.departing.keys() - snapshot.history.departing.keys()
-            if overtaken or (launches != self._launches and any(step.add for step in plan.steps)):
+            limits_used = launches != self._launches and any(step.add for step in plan.steps)
+            if limits_used or self._remover.overtook(snapshot):
                 self._wanted_since = began
             elif plan.steps:
                 self._remover.start(plan.steps, steered=context.settings.steer)

@@ -65,7 +65,7 @@ class Arrivals:
         self.by_key[key] = Arrival(reservation, replaces, claimed_at=self._context.now())
         return key
 
-    def adopt(self, snapshot: Snapshot, plan: Plan) -> None:
+    def adopt(self, snapshot: Snapshot, plan: Plan, bought_for: Iterable[Pod]) -> None:
         """Take over a plan's reservations. Nodes may have registered or been released since its snapshot."""
         for key, old in snapshot.history.reservations.items():
             arrival = self.by_key.get(key)
@@ -75,9 +75,8 @@ class Arrivals:
                 self._purchases.subtract(
                     snapshot.cluster.unbound[p].uid for p in old.pods if p in snapshot.cluster.unbound
                 )
-        for new in plan.launches:
-            for key in plan.reservations[new.name].pods if new.name in plan.reservations else ():
-                self._note_purchase(snapshot.cluster.unbound[key].uid)
+        for pod in bought_for:
+            self._note_purchase(pod.uid)
         taken = {arrival.reservation.node for arrival in self.by_key.values()} - {None}
         for key, planned in plan.reservations.items():
             node = None if planned.node in taken else planned.node

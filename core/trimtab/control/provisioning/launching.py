@@ -13,7 +13,7 @@ from trimtab.control.loop_events import GiveUpFailed, ScaledUp, ScaleUpFailed, U
 from trimtab.control.state.group_cache import GroupCache
 from trimtab.control.state.store import StateStore, next_backoff
 from trimtab.model.cluster.pods import Pod
-from trimtab.model.errors import KubeError, ProviderError
+from trimtab.model.errors import ProviderError
 from trimtab.model.frozen import EMPTY
 from trimtab.model.plan import Cleanup, NewNode
 from trimtab.model.snapshot import Request
@@ -112,8 +112,7 @@ class Launcher:
         )
 
     async def _save(self, tried: asyncio.Event) -> None:
-        with contextlib.suppress(KubeError):
-            await self._store.save()
+        await self._store.try_save()
         tried.set()
 
     async def _clean(self, cleanup: Cleanup) -> None:

@@ -7,7 +7,9 @@ import msgspec
 import structlog
 
 from trimtab.control.context import LoopContext
+from trimtab.control.loop_events import Trouble
 from trimtab.control.state.stored_nodes import NODES, packed, read_nodes
+from trimtab.model.errors import KubeError
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Request
 from trimtab.model.stored import salvage
@@ -68,11 +70,17 @@ class StateStore:
         self.nodes = self._saved_nodes = read_nodes(context.lease.annotations())
         self._saving = asyncio.Lock()
 
-    @property
-    def unsaved(self) -> bool:
+    def save_soon(self) -> None:
         if self._saving.locked():
-            return False
-        return self.nodes != self._saved_nodes or msgspec.json.encode(self.state) != self._saved
+            return
+        if self.nodes != self._saved_nodes or msgspec.json.encode(self.state) != self._saved:
+            self._context.spawn(self.try_save())
+
+    async def try_save(self) -> None:
+        try:
+            await self.save()
+        except KubeError as error:
+            self._context.report(Trouble(source="apiCallError", message=f"could not store state on the Lease: {error}"))
 
     async def save(self) -> None:
         """Raises KubeError."""

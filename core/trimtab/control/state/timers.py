@@ -1,6 +1,6 @@
 """What the loop learns by watching: when things were first seen or last happened."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from trimtab.clusterstate.membership import members
 from trimtab.control.context import LoopContext
@@ -135,7 +135,7 @@ class TimerTracker:
         for pod in removal.pods if removal.reason is Reason.UNDERUTILIZED else ():
             self._moved_until[pod.namespace, pod.rules.owner] = self._context.now() + _REGRET_SECONDS
 
-    def note_purchase_for(self, pods: Sequence[Pod]) -> None:
+    def note_purchase_for(self, pods: Iterable[Pod]) -> None:
         if regretted := next((p for p in pods if (p.namespace, p.rules.owner) in self._moved_until), None):
             self.rest_consolidation(f"after the last moves, pod {regretted.key} needed a new node")
 
