@@ -73,6 +73,8 @@ class OptionsRecord(_Record, kw_only=True):
 
 
 class GroupRecord(_Record, kw_only=True):
+    """Tags stay behind, since anything may be in them. What they meant is in the size, price and options."""
+
     name: str
     provider: str = ""
     cluster: str = ""
