@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator
 
-from trimtab.config.flag import SWITCH, TEXT, FlagSpec, FlagType, Section, number
+from trimtab.config.flag import SWITCH, TEXT, FlagSpec, Section, number
 
 
 def _flags(why: str, *, switches: str = "", others: str = "") -> Iterator[FlagSpec]:
     yield from (FlagSpec(name, why, SWITCH) for name in switches.split())
     yield from (FlagSpec(name, why) for name in others.split())
-
-
-def _only(name: str, kind: FlagType, harmless: object, why: str) -> FlagSpec:
-    return FlagSpec(name, why, kind, harmless)
 
 
 _LOGGING = "Logs go to standard error, shaped by -v and --logging-format."
@@ -22,8 +18,8 @@ _SIMILARITY = "The tolerances for similar groups are fixed; --balancing-label co
 IGNORED = Section(
     "Accepted with a warning",
     (
-        _only("logtostderr", SWITCH, True, _LOGGING),
-        _only("stderrthreshold", TEXT, "info", _LOGGING),
+        FlagSpec("logtostderr", _LOGGING, SWITCH, True),
+        FlagSpec("stderrthreshold", _LOGGING, TEXT, "info"),
         *_flags(
             _LOGGING,
             switches="""alsologtostderr add-dir-header one-output skip-headers skip-log-headers
@@ -87,27 +83,29 @@ IGNORED = Section(
 REFUSED = Section(
     "Refused",
     (
-        _only("kubernetes", TEXT, "", "Name the API server in a file given to --kubeconfig."),
-        _only("gpu-total", TEXT, "", "Limit GPUs by the maximum sizes of their groups."),
-        _only("allowed-scheduler-names", TEXT, "", "Only the default scheduler is modelled."),
-        _only("bypassed-scheduler-names", TEXT, "", "Only the default scheduler is modelled."),
-        _only("scheduler-config-file", TEXT, "", "Only the scheduler's default filters are modelled."),
-        _only("feature-gates", TEXT, "", "Only the scheduler's default filters are modelled."),
-        _only("drain-priority-config", TEXT, "", "Drains are not staged by priority."),
-        _only("startup-taint-prefix", TEXT, "", "Name each taint with --startup-taint."),
-        _only("force-delete-unregistered-nodes", SWITCH, False, "A group is never taken below its minimum."),
-        _only("force-delete-failed-nodes", SWITCH, False, "A group is never taken below its minimum."),
-        _only("dynamic-node-delete-delay-after-taint-enabled", SWITCH, False, "Set --node-delete-delay-after-taint."),
-        _only("memory-difference-ratio", number(), 0.015, _SIMILARITY),
-        _only("max-free-difference-ratio", number(), 0.05, _SIMILARITY),
-        _only("max-allocatable-difference-ratio", number(), 0.05, _SIMILARITY),
-        _only("grpc-expander-url", TEXT, "", "Write the expander as a plugin."),
-        _only("enable-proactive-scaleup", SWITCH, False, "Only pods that exist get nodes."),
-        _only("enable-provisioning-requests", SWITCH, False, _NO_REQUESTS),
-        _only("capacity-buffer-controller-enabled", SWITCH, False, _NO_REQUESTS),
-        _only("capacity-buffer-pod-injection-enabled", SWITCH, False, _NO_REQUESTS),
-        _only("capacity-quotas-enabled", SWITCH, False, "Use --max-nodes-total, --cores-total and --memory-total."),
-        _only("node-autoprovisioning-enabled", SWITCH, False, "Only groups that exist are scaled."),
-        _only("leader-elect-resource-lock", TEXT, "leases", "The lock is always a Lease."),
+        FlagSpec("kubernetes", "Name the API server in a file given to --kubeconfig.", TEXT, ""),
+        FlagSpec("gpu-total", "Limit GPUs by the maximum sizes of their groups.", TEXT, ""),
+        FlagSpec("allowed-scheduler-names", "Only the default scheduler is modelled.", TEXT, ""),
+        FlagSpec("bypassed-scheduler-names", "Only the default scheduler is modelled.", TEXT, ""),
+        FlagSpec("scheduler-config-file", "Only the scheduler's default filters are modelled.", TEXT, ""),
+        FlagSpec("feature-gates", "Only the scheduler's default filters are modelled.", TEXT, ""),
+        FlagSpec("drain-priority-config", "Drains are not staged by priority.", TEXT, ""),
+        FlagSpec("startup-taint-prefix", "Name each taint with --startup-taint.", TEXT, ""),
+        FlagSpec("force-delete-unregistered-nodes", "A group is never taken below its minimum.", SWITCH, False),
+        FlagSpec("force-delete-failed-nodes", "A group is never taken below its minimum.", SWITCH, False),
+        FlagSpec(
+            "dynamic-node-delete-delay-after-taint-enabled", "Set --node-delete-delay-after-taint.", SWITCH, False
+        ),
+        FlagSpec("memory-difference-ratio", _SIMILARITY, number(), 0.015),
+        FlagSpec("max-free-difference-ratio", _SIMILARITY, number(), 0.05),
+        FlagSpec("max-allocatable-difference-ratio", _SIMILARITY, number(), 0.05),
+        FlagSpec("grpc-expander-url", "Write the expander as a plugin.", TEXT, ""),
+        FlagSpec("enable-proactive-scaleup", "Only pods that exist get nodes.", SWITCH, False),
+        FlagSpec("enable-provisioning-requests", _NO_REQUESTS, SWITCH, False),
+        FlagSpec("capacity-buffer-controller-enabled", _NO_REQUESTS, SWITCH, False),
+        FlagSpec("capacity-buffer-pod-injection-enabled", _NO_REQUESTS, SWITCH, False),
+        FlagSpec("capacity-quotas-enabled", "Use --max-nodes-total, --cores-total and --memory-total.", SWITCH, False),
+        FlagSpec("node-autoprovisioning-enabled", "Only groups that exist are scaled.", SWITCH, False),
+        FlagSpec("leader-elect-resource-lock", "The lock is always a Lease.", TEXT, "leases"),
     ),
 )

@@ -4,23 +4,22 @@ Cluster Autoscaler's role may update but not patch. So every write sends a whole
 read at, and the server refuses it if anyone else has written since.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import msgspec
 
 from trimtab.kube.api.client import Client, Json
-from trimtab.kube.api.pacing import backoff
+from trimtab.kube.api.pacing import backoff, retried
 from trimtab.kube.api.resources import UNFINISHED
 from trimtab.kube.decode import Decoder, nodes
-from trimtab.kube.decode.unreadable import unreadable_pod
+from trimtab.kube.decode.pods import unreadable_pod
 from trimtab.kube.informers.cache import Cache
 from trimtab.model.cluster.eviction import Eviction
 from trimtab.model.cluster.nodes import Marks, Node, Taint
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
-from trimtab.model.errors import KubeError
+from trimtab.model.errors import KubeError, ignoring
 
 T = TypeVar("T")
 
@@ -58,11 +57,8 @@ class LiveCluster:
             return self._cache.nodes.learn(self._client.write_raw("PUT", path, whole))
 
         known = self._cache.nodes.get(name)
-        try:
+        with ignoring(404):
             return _despite_conflicts(attempt)
-        except KubeError as error:
-            if error.status != 404:
-                raise
         if known:
             self._cache.nodes.forget(known)
         return None
@@ -112,21 +108,15 @@ class LiveCluster:
             whole["status"]["nominatedNodeName"] = node
             self._client.write_raw("PUT", f"{_path(pod)}/status", whole)
 
-        try:
+        with ignoring(404):
             _despite_conflicts(attempt)
-        except KubeError as error:
-            if error.status != 404:
-                raise
 
     def _reread(self, pod: Pod) -> Json | None:
         """None if the pod is gone, or another has taken its name."""
-        try:
+        with ignoring(404):
             whole = self._client.get(_path(pod))
-        except KubeError as error:
-            if error.status != 404:
-                raise
-            return None
-        return whole if whole["metadata"]["uid"] == pod.uid else None
+            return whole if whole["metadata"]["uid"] == pod.uid else None
+        return None
 
 
 def marks_by_node(client: Client) -> dict[str, Marks]:
@@ -146,12 +136,9 @@ def replace_marks(client: Client, name: str, edit: Callable[[Marks], Marks]) -> 
             client.write_raw("PUT", path, whole)
         return new != old
 
-    try:
+    with ignoring(404):
         return _despite_conflicts(attempt)
-    except KubeError as error:
-        if error.status != 404:
-            raise
-        return False
+    return False
 
 
 def _decode_node(raw: bytes | msgspec.Raw) -> Node:
@@ -159,15 +146,7 @@ def _decode_node(raw: bytes | msgspec.Raw) -> Node:
 
 
 def _despite_conflicts(attempt: Callable[[], T]) -> T:
-    delays = backoff(0.005, 0.5)
-    for _ in range(_CONFLICT_ATTEMPTS - 1):
-        try:
-            return attempt()
-        except KubeError as error:
-            if error.status != 409:
-                raise
-        time.sleep(next(delays))
-    return attempt()
+    return retried(attempt, (409,), _CONFLICT_ATTEMPTS, backoff(0.005, 0.5))
 
 
 def _writable(raw: bytes) -> Json:

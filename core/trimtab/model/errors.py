@@ -1,5 +1,8 @@
 """Errors that reach the user as one message, with no traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class TrimtabError(Exception):
     """A failure that the message explains in full. Exit status 1."""
@@ -17,6 +20,16 @@ class KubeError(TrimtabError):
         self.status = status
         # The types of the causes in the refusal's details, such as NodeCapacity.
         self.causes = causes
+
+
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Leaves the block quietly if the API server answers with one of these."""
+    try:
+        yield
+    except KubeError as error:
+        if error.status not in statuses:
+            raise
 
 
 class ProviderError(TrimtabError):

@@ -186,7 +186,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     counts: NodeCounts = NodeCounts()
     healthy: bool = True
     in_cooldown: bool = False
-    # Filled in by `planning.bound.with_lower_bound`, which a decision does not wait for.
+    # Filled in by `planning.lower_bound.with_lower_bound`, which a decision does not wait for.
     lower_bound: float | None = None
     assumptions: tuple[str, ...] = ()
     # The earliest time at which the same snapshot could give another plan.

@@ -89,4 +89,8 @@ class Settings:
     discounts: tuple[Discount, ...] = ()
 
     def policy_for(self, group: str) -> Policy | None:
-        return next((p for p in self.policies if any(fnmatchcase(group, glob) for glob in p.groups)), None)
+        return next((p for p in self.policies if matches_any(group, p.groups)), None)
+
+
+def matches_any(name: str, globs: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)

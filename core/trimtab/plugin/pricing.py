@@ -1,14 +1,13 @@
 """What a group's nodes cost, by what its owner, its provider and the catalogs say, and how sure that is."""
 
 from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from trimtab.model.catalog import InstanceType
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import NodeGroup, PriceBasis
 from trimtab.model.quantity import is_gpu
-from trimtab.model.settings import Discount
+from trimtab.model.settings import Discount, matches_any
 from trimtab.plugin.manager import Plugins
 
 
@@ -90,7 +89,7 @@ class Pricing:
 
     def _discounted(self, type_name: str, price: Price) -> Price:
         for discount in self._discounts:
-            applies = _matches(self._group.name, discount.groups) and _matches(type_name, discount.instance_types)
+            applies = matches_any(self._group.name, discount.groups) and matches_any(type_name, discount.instance_types)
             if applies and price.hourly is not None:
                 source = f"{price.source}, less a discount of {discount.share * 100:g}%"
                 return price._replace(hourly=price.hourly * (1 - discount.share), source=source)
@@ -99,7 +98,3 @@ class Pricing:
 
 def _gpus(machine: InstanceType) -> int:
     return sum(amount for name, amount in machine.resources.items() if is_gpu(name))
-
-
-def _matches(name: str, globs: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs)

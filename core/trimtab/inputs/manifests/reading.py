@@ -22,6 +22,7 @@ from trimtab.model.cluster.index import ClusterObject
 from trimtab.model.cluster.objects import Claim
 from trimtab.model.cluster.pods import Owner
 from trimtab.model.errors import InputError
+from trimtab.model.wording import some_of
 
 T = TypeVar("T")
 
@@ -163,8 +164,7 @@ def _uncounted(dump: Dump, workloads: list[ManifestWorkload], scaled: Iterable[s
     if recipes := dump.built_in("Kustomization"):
         yield f"{recipes[0].source} is not applied: to count what it changes, give --add the output of kustomize build"
     if absent := sorted(set(scaled) - {workload.title for workload in workloads}):
-        others = f" and {len(absent) - 1} more" if len(absent) > 1 else ""
-        yield f"an HPA counts only if --add has its workload too, and it lacks {absent[0]}{others}"
+        yield f"an HPA counts only if --add has its workload too, and it lacks {some_of(absent, 1)}"
     if custom:
         yield f"pods that operators would create for custom resources are not counted: {', '.join(sorted(custom))}"
     if any(workload.source.kind in ("Job", "CronJob") for workload in workloads):

@@ -13,11 +13,12 @@ from trimtab.inputs.manifests.reading import Manifests
 from trimtab.inputs.manifests.rollout import Rollout
 from trimtab.inputs.manifests.workloads import ManifestWorkload, makers
 from trimtab.kube.decode import Decoder
-from trimtab.model.cluster.index import ClusterIndex, ClusterObject
+from trimtab.model.cluster.index import ClusterIndex, ClusterObject, contents_of
 from trimtab.model.cluster.objects import Claim, Controller, StorageClass
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import InputError
+from trimtab.model.wording import some_of
 from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.node_filter import why_unsuited
 
@@ -53,9 +54,9 @@ def apply_manifests(cluster: Cluster, consulted: Sequence[FileObject], manifests
 
 def _unsized(rollouts: list[Rollout]) -> Iterator[str]:
     if free := [each.workload.title for each in rollouts if not each.shape.requests]:
-        others = f" and {len(free) - 1} more request" if len(free) > 1 else " requests"
+        subject = f"{some_of(free, 1)} {'request' if len(free) > 1 else 'requests'}"
         yield (
-            f"{free[0]}{others} no resources, and so will cost more than this shows if the pods are busy, or if a "
+            f"{subject} no resources, and so will cost more than this shows if the pods are busy, or if a "
             "LimitRange that is not in sight sizes them"
         )
 
@@ -80,7 +81,7 @@ class _Application:
         # By the kind and name of whatever may stand for them in a manifest, and then by namespace.
         self._running: dict[tuple[str, str], dict[str, list[Pod]]] = defaultdict(dict)
         self.assumptions: list[str] = []
-        for obj in _contents(cluster):
+        for obj in contents_of(cluster):
             self._index.put(obj)
             if isinstance(obj, Pod) and obj.deleted is None:
                 for key in (("Pod", obj.name), *(makers(obj.rules.owner, obj.shape.labels) if obj.rules.owner else ())):
@@ -194,22 +195,3 @@ class _Application:
                 replace(known or StorageClass(name="", provisioner=name), name=name, waits_for_consumer=True)
             )
         self._index.put(replace(claim, storage_class=name, volume="", bound=False))
-
-
-def _contents(cluster: Cluster) -> Iterator[ClusterObject]:
-    yield from cluster.pods()
-    for objects in (
-        cluster.nodes,
-        cluster.namespaces,
-        cluster.controllers,
-        cluster.disruption_budgets,
-        cluster.config_maps,
-        cluster.claims,
-        cluster.volumes,
-        cluster.storage_classes,
-        cluster.csi_nodes,
-        cluster.csi_drivers,
-        cluster.storage_capacities,
-        cluster.attachments,
-    ):
-        yield from objects.values()

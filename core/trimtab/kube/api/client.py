@@ -8,7 +8,7 @@ import msgspec
 
 from trimtab.kube.api.collection import Collection
 from trimtab.kube.api.listing import pages
-from trimtab.kube.api.pacing import RateLimit, backoff
+from trimtab.kube.api.pacing import RateLimit, backoff, retried
 from trimtab.kube.api.transport import Transport
 from trimtab.kube.api.watch import Feed, Sink
 from trimtab.model.errors import KubeError
@@ -51,7 +51,7 @@ class Client:
         return _parsed(self.read(path, params), path)
 
     def read(self, path: str, params: Mapping[str, str] | None = None) -> bytes:
-        return self._retried(lambda: self.send("GET", path, params=params), _PASSING_FAILURES)
+        return retried(lambda: self.send("GET", path, params=params), _PASSING_FAILURES, _ATTEMPTS, backoff(0.25, 2))
 
     def items(self, path: str, params: Mapping[str, str] | None = None) -> Iterator[msgspec.Raw]:
         """A collection's objects, fetched a page at a time. Each is a view of its page: copy one to keep it."""
@@ -63,7 +63,7 @@ class Client:
 
     def write_raw(self, method: str, path: str, body: object) -> bytes:
         # Only a 429 proves that nothing happened. After any other failure, the caller must look before it repeats.
-        return self._retried(lambda: self.send(method, path, body), (429,))
+        return retried(lambda: self.send(method, path, body), (429,), _ATTEMPTS, backoff(0.25, 2))
 
     def send(
         self,
@@ -101,17 +101,6 @@ class Client:
         for feed in self._feeds:
             feed.join(max(deadline - time.monotonic(), 0))
         self._transport.close()
-
-    def _retried(self, attempt: Callable[[], bytes], statuses: tuple[int, ...]) -> bytes:
-        delays = backoff(0.25, 2)
-        for _ in range(_ATTEMPTS - 1):
-            try:
-                return attempt()
-            except KubeError as error:
-                if error.status not in statuses:
-                    raise
-            time.sleep(next(delays))
-        return attempt()
 
 
 def _parsed(raw: bytes, path: str) -> Json:

@@ -3,7 +3,12 @@
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from trimtab.model.errors import ignoring
+
+T = TypeVar("T")
 
 
 class RateLimit:
@@ -32,3 +37,11 @@ def backoff(first: float, longest: float) -> Iterator[float]:
     while True:
         yield random.uniform(ceiling / 2, ceiling)
         ceiling = min(ceiling * 2, longest)
+
+
+def retried(attempt: Callable[[], T], statuses: tuple[int, ...], attempts: int, delays: Iterator[float]) -> T:
+    for _ in range(attempts - 1):
+        with ignoring(*statuses):
+            return attempt()
+        time.sleep(next(delays))
+    return attempt()

@@ -3,16 +3,17 @@
 from operator import attrgetter
 
 import msgspec
+from msgspec import field
 from msgspec.structs import replace
 
 from trimtab.kube.decode.interning import InternTable, shared
 from trimtab.kube.decode.pod_schema import Container, PodAnnotations, PodObject, PodSpec, PodStatus, PodTemplate
 from trimtab.kube.decode.requests import Grants, container_requests
-from trimtab.kube.decode.rules import pod_rules
-from trimtab.kube.decode.shapes import daemon_tolerations, pod_shape
-from trimtab.kube.decode.wire import seconds
+from trimtab.kube.decode.shapes import daemon_tolerations, pod_rules, pod_shape
+from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire, seconds
 from trimtab.model.cluster.pods import Containers, Owner, Pod, PodRules, PodShape
 from trimtab.model.cluster.selectors import Labels
+from trimtab.model.frozen import FrozenMap
 
 _fingerprint = msgspec.msgpack.Encoder().encode
 _NO_GRANTS = Grants()
@@ -133,3 +134,26 @@ def _volumes(spec: PodSpec, pod_name: str) -> tuple[tuple[str, ...], tuple[str, 
         elif volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory"):
             local += (volume.name,)
     return claims + ephemeral, ephemeral, local
+
+
+class _Placement(Wire):
+    node_name: str = ""
+
+
+class _Outline(Wire):
+    metadata: Metadata
+    spec: _Placement = field(default_factory=_Placement)
+
+
+_read_outline = Reader(_Outline)
+
+
+def unreadable_pod(raw: RawJson, error: ValueError) -> Pod:
+    """Stands in for a pod that cannot be decoded. Being unmodelled, it keeps a node that might otherwise look empty."""
+    # Only fields that the API server has validated.
+    source = _read_outline(raw)
+    metadata, node = source.metadata, source.spec.node_name
+    shape = PodShape(
+        namespace=metadata.namespace, labels=FrozenMap(metadata.labels), unmodelled=f"cannot be read: {error}"
+    )
+    return Pod(name=metadata.name, shape=shape, uid=metadata.uid, node=node or None, running=bool(node))

@@ -1,15 +1,18 @@
-"""From a pod's spec to all that the scheduler's filters read."""
+"""What replicas share: the shape that the scheduler's filters read, and the rules for evicting them."""
 
+import math
+import re
 from collections.abc import Iterable
 
 from trimtab.kube.decode.interning import shared
-from trimtab.kube.decode.pod_schema import Affinity, PodAffinity, PodSpec
+from trimtab.kube.decode.pod_schema import Affinity, PodAffinity, PodAnnotations, PodSpec
 from trimtab.kube.decode.requests import Grants, is_sidecar, pod_requests
 from trimtab.kube.decode.selectors import node_terms, selector
 from trimtab.model.cluster.nodes import CORDON_TAINT
-from trimtab.model.cluster.pods import HostPort, PodShape, PodTerm, Spread, Toleration
+from trimtab.model.cluster.pods import HostPort, Owner, PodRules, PodShape, PodTerm, Spread, Toleration
 from trimtab.model.cluster.selectors import Labels, Requirement
 from trimtab.model.frozen import FrozenMap
+from trimtab.model.times import parse_duration
 
 # Admission turns a class into a number, so templates have only the name. These two are the same in every cluster.
 _BUILT_IN_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -23,6 +26,7 @@ _DAEMON_TOLERATIONS = (
     Toleration(CORDON_TAINT, "Exists", effect="NoSchedule"),
 )
 _NO_NETWORK_YET = Toleration("node.kubernetes.io/network-unavailable", "Exists", effect="NoSchedule")
+_INT32 = re.compile(r"[+-]?[0-9]{1,10}")
 
 
 def pod_shape(namespace: str, labels: Labels, spec: PodSpec, grants: Grants, admitted: bool) -> PodShape:
@@ -105,3 +109,33 @@ def _unmodelled(spec: PodSpec) -> str | None:
     if spec.resource_claims:
         return "has DRA resource claims"
     return f"sets {' and '.join(spec.unread)}" if spec.unread else None
+
+
+def pod_rules(owner: Owner | None, annotations: PodAnnotations, local_volumes: tuple[str, ...], grace: int) -> PodRules:
+    """Anyone can write anything in an annotation, so a malformed one counts as absent, as it does for its inventors."""
+    safe_volumes = annotations.safe_volumes.split(",")
+    safe_to_evict = annotations.safe_to_evict
+    return PodRules(
+        owner=owner,
+        daemon=annotations.daemon == "true" or (owner is not None and owner.kind == "DaemonSet"),
+        mirror=annotations.mirror is not None,
+        safe_to_evict=safe_to_evict if safe_to_evict in ("true", "false", "on-completion") else None,
+        do_not_disrupt=math.inf if annotations.do_not_disrupt == "true" else _duration(annotations.do_not_disrupt),
+        local_volumes=tuple(name for name in local_volumes if name not in safe_volumes),
+        evict_daemon=None if annotations.evict_daemon is None else annotations.evict_daemon == "true",
+        scale_up_delay=_duration(annotations.scale_up_delay),
+        deletion_cost=_integer(annotations.deletion_cost),
+        grace_seconds=grace,
+        index_failures=_integer(annotations.index_failures),
+    )
+
+
+def _integer(text: str) -> int:
+    return int(text) if _INT32.fullmatch(text) else 0
+
+
+def _duration(text: str) -> float:
+    try:
+        return max(parse_duration(text), 0.0) if text else 0.0
+    except ValueError:
+        return 0.0

@@ -1,7 +1,7 @@
 """Keeps a cluster's indexes up to date one object at a time, and hands out immutable views of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from msgspec.structs import replace
@@ -59,6 +59,12 @@ def cluster_of(contents: Iterable[ClusterObject], unseen_kinds: Iterable[str] = 
     for obj in contents:
         index.put(obj)
     return replace(index.view(), unseen_kinds=frozenset(unseen_kinds))
+
+
+def contents_of(cluster: Cluster) -> Iterator[ClusterObject]:
+    yield from cluster.pods()
+    for field in _FIELDS.values():
+        yield from getattr(cluster, field).values()
 
 
 class ClusterIndex:

@@ -46,7 +46,7 @@ def blockers(plan: Plan) -> list[Blocker]:
     nodes_by_obstacle: dict[tuple[Cause, str], list[str]] = defaultdict(list)
     reasons = {name: _NO_PODS if kept.message == PODS_LEFT_OUT else kept for name, kept in plan.kept.items()}
     for name, kept in sorted(reasons.items()):
-        if _is_blocker(kept):
+        if kept.cause not in _ORDINARY:
             nodes_by_obstacle[kept.cause, kept.subject or kept.message].append(name)
     found = [
         Blocker(
@@ -62,14 +62,10 @@ def blockers(plan: Plan) -> list[Blocker]:
     return sorted(found, key=lambda blocker: (-round(blocker.hourly_cost, 9), -len(blocker.nodes), blocker.nodes))
 
 
-def _is_blocker(kept: Kept) -> bool:
-    return kept.cause not in _ORDINARY
-
-
 def ordinary_stays(plan: Plan) -> dict[str, list[str]]:
     """The other nodes that stay, by words that complete "they are ..."."""
     stays: dict[str, list[str]] = {words: [] for words in _ORDINARY.values()}
     for name, kept in sorted(plan.kept.items()):
-        if not _is_blocker(kept):
+        if kept.cause in _ORDINARY:
             stays[_ORDINARY[kept.cause]].append(name)
     return {words: nodes for words, nodes in stays.items() if nodes}

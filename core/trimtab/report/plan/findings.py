@@ -9,6 +9,7 @@ from trimtab.model.plan import Cause, Cleanup, GroupStatus, Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.model.wording import budget_in_words, counted, monthly, some_of
+from trimtab.report.plan.blockers import Blocker, blockers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +66,14 @@ class Findings:
         ]
         changes.sort(key=lambda change: (-max(change.status.cost_before, change.status.cost_after), change.group.name))
         return {change.group.name: change for change in changes}
+
+    @property
+    def groups_in_use(self) -> list[GroupChange]:
+        return [change for change in self.groups.values() if change.before or change.after]
+
+    @cached_property
+    def blockers(self) -> list[Blocker]:
+        return blockers(self.plan)
 
     @property
     def addition_headline(self) -> str:

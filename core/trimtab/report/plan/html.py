@@ -2,11 +2,10 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.resources import files
 from typing import Any
 
-import jinja2
 from markupsafe import Markup
 
 from trimtab.model import wording
@@ -14,23 +13,15 @@ from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.quantity import CPU, MEMORY, MIB
 from trimtab.model.times import format_time
-from trimtab.report.plan.blockers import blockers
 from trimtab.report.plan.findings import Findings
 from trimtab.report.text_safety import printable
+from trimtab.report.web import rendered
 
 _ASSETS = files("trimtab.report") / "assets"
 
 
 def plan_html(findings: Findings) -> str:
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {
+    filters: dict[str, Callable[..., str]] = {
         "cleanup": wording.cleanup_in_words,
         "counted": wording.counted,
         "headline": wording.headline,
@@ -40,18 +31,18 @@ def plan_html(findings: Findings) -> str:
         "time": format_time,
     }
     script = _asset("plan.js")
-    page = environment.from_string(_asset("plan.html.j2")).render(
+    return rendered(
+        "plan.html.j2",
+        filters,
         findings=findings,
         plan=findings.plan,
-        groups=[change for change in findings.groups.values() if change.before or change.after],
-        blockers=blockers(findings.plan),
+        groups=findings.groups_in_use,
+        blockers=findings.blockers,
         data=_data(findings),
         style=Markup(_asset("plan.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    # In ASCII the page survives whatever encoding a shell's `>` gives it.
-    return page.encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _asset(name: str) -> str:
@@ -83,7 +74,7 @@ def _data(findings: Findings) -> dict[str, Any]:
 
 def _nodes(findings: Findings) -> Iterator[tuple[str, dict[str, Any]]]:
     plan = findings.plan
-    rank = {name: number for number, blocker in enumerate(blockers(plan), 1) for name in blocker.nodes}
+    rank = {name: number for number, blocker in enumerate(findings.blockers, 1) for name in blocker.nodes}
 
     def entry(node: Node, fate: str, why: str, price: float | None) -> tuple[str, dict[str, Any]]:
         return node.name, {

@@ -9,7 +9,7 @@ from trimtab.model.cluster.nodes import ZONE
 from trimtab.model.plan import BudgetStatus, Cleanup, NewNode, Removal
 from trimtab.model.quantity import CPU, MEMORY, MIB, total
 from trimtab.model.times import format_time
-from trimtab.report.plan.blockers import Blocker, blockers
+from trimtab.report.plan.blockers import Blocker
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
 
 VERSION = 1
@@ -34,7 +34,7 @@ def plan_json(findings: Findings) -> str:
             for name, kept in sorted(plan.kept.items())
             if (cost := kept.disruption_cost) is not None
         ],
-        "blockers": [_blocker(blocker) for blocker in blockers(plan)],
+        "blockers": [_blocker(blocker) for blocker in findings.blockers],
         "budgets": [_budget(budget) for budget in plan.budgets],
         "groups": [_group(change) for _, change in sorted(findings.groups.items())],
         "hourlyCost": {

@@ -20,7 +20,7 @@ from trimtab.model.wording import (
 )
 from trimtab.report.assumptions import list_assumptions
 from trimtab.report.page import Cell, Page
-from trimtab.report.plan.blockers import blockers, ordinary_stays
+from trimtab.report.plan.blockers import ordinary_stays
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
 
 T = TypeVar("T")
@@ -169,7 +169,7 @@ def _pending(findings: Findings, page: Page) -> None:
 
 
 def _blockers(findings: Findings, page: Page) -> None:
-    found = blockers(findings.plan)
+    found = findings.blockers
     if not found:
         return
     page.heading("What stands in the way of saving more")
@@ -186,11 +186,10 @@ def _blockers(findings: Findings, page: Page) -> None:
 
 
 def _stays(findings: Findings, page: Page) -> None:
-    plan = findings.plan
-    stays = ordinary_stays(plan)
+    stays = ordinary_stays(findings.plan)
     if not stays:
         return
-    page.heading("Other nodes that stay" if blockers(plan) else "Nodes that stay")
+    page.heading("Other nodes that stay" if findings.blockers else "Nodes that stay")
     page.table(([f"{len(nodes):,}", words, (some_of(nodes, 1), "dim")] for words, nodes in stays.items()), right=(0,))
     if findings.could_consolidate:
         page.line("--consolidate would also try them on fewer or cheaper nodes.")
@@ -198,7 +197,7 @@ def _stays(findings: Findings, page: Page) -> None:
 
 
 def _groups(findings: Findings, page: Page) -> None:
-    in_use = [change for change in findings.groups.values() if change.before or change.after]
+    in_use = findings.groups_in_use
     if not in_use:
         return
     idle = len(findings.groups) - len(in_use)

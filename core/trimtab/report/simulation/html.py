@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from trimtab.report.simulation.comparison import (
     COST,
     EVICTIONS,
@@ -16,7 +14,7 @@ from trimtab.report.simulation.comparison import (
     elapsed,
     letter,
 )
-from trimtab.report.text_safety import printable
+from trimtab.report.web import rendered
 
 _WIDTH, _HEIGHT = 1000, 100
 
@@ -31,15 +29,9 @@ class _Chart:
 
 
 def simulation_html(comparison: Comparison) -> str:
-    environment = Environment(
-        loader=PackageLoader("trimtab.report", "assets"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: printable(value) if isinstance(value, str) else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("simulation.html.j2").render(
+    return rendered(
+        "simulation.html.j2",
+        {},
         comparison=comparison,
         charts=[_chart(plot, comparison) for plot in (LOAD, COST, NODES, WAITING, EVICTIONS)],
         times=[elapsed(comparison.seconds * quarter / 4) for quarter in range(5)],
