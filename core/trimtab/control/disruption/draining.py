@@ -12,7 +12,7 @@ from trimtab.control.state.group_cache import GroupCache, NoAnswerError
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.eviction import Eviction
 from trimtab.model.cluster.pods import Pod
-from trimtab.model.errors import KubeError, ProviderError
+from trimtab.model.errors import GoneError, KubeError, ProviderError, ThrottledError
 from trimtab.model.groups import InstanceState
 from trimtab.model.plan import Removal
 from trimtab.model.settings import Settings
@@ -24,6 +24,8 @@ _DAEMON_SECONDS = 30
 # However short its grace, a pod may take this long to go: a kubelet can be slow to unmount its volumes.
 _LEAST_STOP_SECONDS = 1200
 _CONCURRENT_EVICTIONS = 16
+# The nodes of a group that was deleted are gone after this long.
+_VANISHING_SECONDS = 900
 
 
 class CalledOffError(Exception):
@@ -32,6 +34,10 @@ class CalledOffError(Exception):
 
 class FailedError(CalledOffError):
     """The node stays, because something went wrong."""
+
+
+class PostponedError(CalledOffError):
+    """The provider is busy. The node stays drained for the next try, so that its pods are not evicted twice."""
 
 
 class UnsettledError(Exception):
@@ -173,6 +179,12 @@ class Drain:
             await group_cache.remove(group, instance, self._veto)
         except NoAnswerError as error:
             raise UnsettledError(str(error)) from error
+        except ThrottledError as error:
+            raise PostponedError(f"its provider is busy: {error}") from error
+        except GoneError as error:
+            # Either the instance goes with its group, or the group has only ceased to be managed.
+            if not await context.until(lambda: self.name not in context.cluster.view().nodes, _VANISHING_SECONDS):
+                raise FailedError(f"it runs on, in no managed group: {error}") from error
         except ProviderError as error:
             # A call can fail after it has taken effect. Pods must not come back to a machine that is terminating.
             listed = group_cache.listed(group) if await group_cache.relist(group) else None

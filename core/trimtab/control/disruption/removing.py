@@ -13,7 +13,14 @@ from functools import partial
 
 from trimtab.clusterstate.membership import Member
 from trimtab.control.context import LoopContext
-from trimtab.control.disruption.draining import CalledOffError, Drain, Evictor, FailedError, UnsettledError
+from trimtab.control.disruption.draining import (
+    CalledOffError,
+    Drain,
+    Evictor,
+    FailedError,
+    PostponedError,
+    UnsettledError,
+)
 from trimtab.control.disruption.moving import Mover
 from trimtab.control.disruption.replacing import Replacer
 from trimtab.control.loop_events import RemovalEnded, RemovalStarted
@@ -234,22 +241,24 @@ class _Operation:
             return
         phase = self._phase.pop(name)
         try:
-            if error and self._returns_to_service(name, error):
+            returns = error is not None and self._returns_to_service(name, error)
+            if returns:
                 await self._context.try_edit(name, marks.staying)
         finally:
             del self._remover.departing[name]
-        called_off = type(error) is CalledOffError
+        postponed = isinstance(error, PostponedError) and not returns
+        called_off = postponed or type(error) is CalledOffError
         timers.note_removal(removal, failed=error is not None and not called_off, called_off=called_off)
-        if error and self._replaced:
+        if error and self._replaced and not postponed:
             timers.rest_consolidation(f"node {name} stayed although its replacement had come: {error}")
         self._context.report(RemovalEnded(removal=removal, phase=phase, error=str(error) if error else None))
         self._context.wake(urgent=True)
 
     def _returns_to_service(self, name: str, error: Exception) -> bool:
-        """A removal that is resumed may already have told the instance to terminate, so it is not lightly undone."""
+        """A drained node is not lightly put back: an earlier try may have told its instance to terminate."""
         if isinstance(error, UnsettledError):
             return False
-        if isinstance(error, FailedError) or not self._resumed:
+        if isinstance(error, FailedError) or not (self._resumed or isinstance(error, PostponedError)):
             return True
         occupied = any(must_move(pod, self._context.settings) for pod in self._cached(name))
         return occupied or self._remover.timers.is_long_called_off(name)

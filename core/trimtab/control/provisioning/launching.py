@@ -13,7 +13,7 @@ from trimtab.control.loop_events import GiveUpFailed, ScaledUp, ScaleUpFailed, U
 from trimtab.control.state.group_cache import GroupCache
 from trimtab.control.state.store import StateStore, next_backoff
 from trimtab.model.cluster.pods import Pod
-from trimtab.model.errors import ProviderError
+from trimtab.model.errors import GoneError, NoCapacityError, ProviderError, ThrottledError
 from trimtab.model.frozen import EMPTY
 from trimtab.model.plan import Cleanup, NewNode
 from trimtab.model.snapshot import Request
@@ -22,6 +22,8 @@ from trimtab.model.snapshot import Request
 _STRIKES = 3
 _CLEANUP_RETRY_SECONDS = 60
 _PROOF_SECONDS = 5
+# Throttling says nothing against a group. It rests only so that pods which have waited can get nodes elsewhere.
+_THROTTLED_SECONDS = 30
 
 
 class Launcher:
@@ -54,12 +56,16 @@ class Launcher:
         self._group_cache.expect_growth(group, count)
         self._context.spawn(self._grow(group, count, reason, tuple(pods)))
 
-    def back_off(self, group: str, message: str, code: str, *, never_joined: bool = False) -> None:
+    def back_off(
+        self, group: str, message: str, code: str, *, never_joined: bool = False, throttled: bool = False
+    ) -> None:
         state, settings, now = self._store.state, self._context.settings, self._context.now()
         last = state.backoffs.get(group)
         if last and now < last.until:
             return
         backoff = next_backoff(last, now, settings, message, code)
+        if throttled:
+            backoff = replace(backoff, until=min(backoff.until, now + _THROTTLED_SECONDS))
         if never_joined:
             strikes = state.strikes[group] = state.strikes.get(group, 0) + 1
             if strikes >= _STRIKES:
@@ -96,7 +102,10 @@ class Launcher:
         try:
             group = await self._group_cache.grow(name, count)
         except ProviderError as error:
-            self.back_off(name, str(error), error.code or "cloudProviderError")
+            # A group that is gone is in no further plan, and one that is made under its name starts afresh.
+            if not isinstance(error, GoneError):
+                code = error.code or ("OutOfResource" if isinstance(error, NoCapacityError) else "cloudProviderError")
+                self.back_off(name, str(error), code, throttled=isinstance(error, ThrottledError))
             self._context.wake(urgent=True)
             return
         new_target = group.target + count
@@ -137,7 +146,8 @@ class Launcher:
 
         error = None
         try:
-            await self._group_cache.remove(group, instance, veto)
+            with contextlib.suppress(GoneError):
+                await self._group_cache.remove(group, instance, veto)
         except ProviderError as failure:
             error = str(failure)
         self._context.report(UnregisteredRemoved(group=group, instance=instance, error=error))
@@ -145,7 +155,8 @@ class Launcher:
 
     async def _give_up(self, cleanup: Cleanup) -> bool:
         try:
-            await self._group_cache.give_up(cleanup.group, cleanup.unfilled)
+            with contextlib.suppress(GoneError):
+                await self._group_cache.give_up(cleanup.group, cleanup.unfilled)
         except ProviderError as error:
             self._context.report(GiveUpFailed(group=cleanup.group, error=str(error)))
             return False

@@ -1,7 +1,6 @@
 """The provider, kept at arm's length: it may be slow, hang, raise or talk nonsense, and the loop goes on."""
 
 import asyncio
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +9,7 @@ from trimtab.control.context import LeaseLostError, LoopContext
 from trimtab.control.loop_events import Trouble
 from trimtab.control.state.describing import Descriptions
 from trimtab.control.state.misses import Misses
-from trimtab.model.errors import GoneError, ProviderError, ThrottledError
+from trimtab.model.errors import DeniedError, GoneError, ProviderError, ThrottledError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup, NodeTemplate
 from trimtab.plugin.provider import Provider
 
@@ -126,9 +125,11 @@ class GroupCache:
                 await self.relist(name)
             try:
                 group = await self._write(name, call, objection)
-            except ProviderError:
+            except ProviderError as error:
                 if asked:
                     self._misses.note_attempt(asked[-1], instance_id, accepted=False)
+                if isinstance(error, DeniedError):
+                    self._misses.note_denial(name, error)
                 raise
             self._misses.note_attempt(group, instance_id, accepted=True)
         if any(i.id == instance_id and i.state is not InstanceState.DELETING for i in group.instances):
@@ -141,17 +142,26 @@ class GroupCache:
     async def _write(
         self, name: str, call: Callable[[NodeGroup], None], veto: Callable[[], str | None] = lambda: None
     ) -> NodeGroup:
-        """Raises ProviderError, whatever the provider raised."""
-        for pause in (*_THROTTLED_PAUSES, math.inf):
+        """Raises ProviderError, whatever the provider raised. It is a GoneError only if a listing bears that out."""
+        pauses = list(_THROTTLED_PAUSES)
+        while True:
             try:
                 async with self._locks[name]:
                     return await self._write_once(name, call, veto)
             except ThrottledError:
-                if pause == math.inf:
+                if not pauses:
                     raise
-            await asyncio.sleep(pause)
-            await self.relist(name)
-        raise AssertionError
+                await asyncio.sleep(pauses.pop(0))
+                await self.relist(name)
+            except GoneError as error:
+                await self.relist(name)
+                if name in self._listed:
+                    raise ProviderError(str(error), code=error.code) from error
+                raise
+            except DeniedError as error:
+                message = f"group {name} cannot be changed until trimtab is granted what it lacks: {error}"
+                self._context.report(Trouble(source="cloudProviderError", message=message))
+                raise
 
     async def _write_once(
         self, name: str, call: Callable[[NodeGroup], None], veto: Callable[[], str | None]

@@ -1,10 +1,11 @@
-"""Notices a provider that was told to remove an instance and took another, or none, so that it is not told again."""
+"""Notices a provider that was told to remove an instance and took another or none, so that it is not told again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from trimtab.control.context import LoopContext
 from trimtab.control.state.store import Miss, StateStore
+from trimtab.model.errors import DeniedError
 from trimtab.model.groups import InstanceState, NodeGroup
 from trimtab.model.times import format_time
 
@@ -23,6 +24,8 @@ class Misses:
         # By group and instance, until a listing shows what came of them.
         self._attempts: dict[str, dict[str, _Attempt]] = {}
         self._worked_at: dict[str, float] = {}
+        # By group: until when, and why.
+        self._denials: dict[str, tuple[float, str]] = {}
 
     def is_on_trial(self, group: str) -> bool:
         """The first removal of a batch must be seen to work before the others follow."""
@@ -30,6 +33,11 @@ class Misses:
 
     def note_attempt(self, before: NodeGroup, instance: str, *, accepted: bool) -> None:
         self._attempts.setdefault(before.name, {})[instance] = _Attempt(before, accepted)
+
+    def note_denial(self, group: str, error: DeniedError) -> None:
+        """The next removal would be denied too, after its node had been drained for nothing."""
+        until = self._context.now() + self._context.settings.max_node_group_backoff_duration
+        self._denials[group] = until, f"a removal was denied, and the next try is at {format_time(until)}: {error}"
 
     def reviewed(self, group: NodeGroup) -> NodeGroup:
         """Takes a listing that began after the last write to the group."""
@@ -48,7 +56,8 @@ class Misses:
                 known = misses.get(group.name, Miss(instances=(), until=rest))
                 until = None if took_another else known.until
                 misses[group.name] = Miss(instances=(*known.instances, instance), until=until)
-        return minding_misses(group, misses, now)
+        denied_until, why = self._denials.get(group.name, (0, ""))
+        return _only_growing(group, why) if now < denied_until else minding_misses(group, misses, now)
 
 
 def minding_misses(group: NodeGroup, misses: Mapping[str, Miss], now: float) -> NodeGroup:
@@ -59,7 +68,10 @@ def minding_misses(group: NodeGroup, misses: Mapping[str, Miss], now: float) -> 
         outcome = "took another. Mend the provider, and then finish the removal by hand"
     else:
         outcome = f"did nothing. The next try is at {format_time(miss.until)}"
-    why = f"its provider was told to remove {', '.join(miss.instances)}, and {outcome}"
+    return _only_growing(group, f"its provider was told to remove {', '.join(miss.instances)}, and {outcome}")
+
+
+def _only_growing(group: NodeGroup, why: str) -> NodeGroup:
     return replace(group, cannot_shrink=why, assumptions=(*group.assumptions, f"group {group.name} only grows: {why}"))
 
 

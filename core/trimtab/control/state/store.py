@@ -57,7 +57,7 @@ def next_backoff(last: Backoff | None, now: float, settings: Settings, message: 
     """Twice as long as the last, unless that was long ago."""
     seconds = settings.initial_node_group_backoff_duration
     if last and now < last.failed_at + settings.node_group_backoff_reset_timeout:
-        seconds = min(2 * (last.until - last.failed_at), settings.max_node_group_backoff_duration)
+        seconds = min(max(2 * (last.until - last.failed_at), seconds), settings.max_node_group_backoff_duration)
     return Backoff(until=now + seconds, failed_at=now, message=message[:300], code=code[:60])
 
 
