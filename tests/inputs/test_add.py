@@ -101,6 +101,16 @@ def test_a_priority_class_can_make_pods_expendable(add):
     assert add(workload("Deployment", template=template), spare)["add"] == []
 
 
+@pytest.mark.parametrize(("policy", "new_nodes"), [("PreemptLowerPriority", 0), ("Never", 1)])
+@pytest.mark.parametrize("named", ["patient", ""])
+def test_pods_whose_priority_class_never_preempts_need_room_of_their_own(add, policy, new_nodes, named):
+    cluster = [*group("small", ["a"]), *replicas("filler", ["a"], cpu="3", priority=-100)]
+    template = objects.pod_template("app", cpu="3", priorityClassName=named)
+    patient = objects.resource("scheduling.k8s.io/v1", "PriorityClass", "patient")
+    patient |= {"value": 100, "preemptionPolicy": policy, "globalDefault": not named}
+    assert len(add(workload("Deployment", template=template), patient, cluster=cluster)["add"]) == new_nodes
+
+
 def test_custom_resources_are_said_not_to_count(add):
     made = add(workload("Deployment"), objects.resource("db.example/v1", "Database", "orders"))
     assert any(each.endswith("not counted: Database") for each in made["assumptions"])

@@ -14,10 +14,10 @@ from trimtab.inputs.files.sources import source_name
 from trimtab.inputs.manifests.autoscalers import AUTOSCALER, HpaBounds, autoscaler_of, autoscalers_by_target
 from trimtab.inputs.manifests.limit_ranges import LIMIT_RANGE
 from trimtab.inputs.manifests.stray_keys import stray_keys
-from trimtab.inputs.manifests.workloads import WORKLOAD_KINDS, ManifestWorkload, makers, workload_in
+from trimtab.inputs.manifests.workloads import WORKLOAD_KINDS, ManifestWorkload, PriorityClass, makers, workload_in
 from trimtab.kube.decode import Decoder
 from trimtab.kube.decode.pod_schema import OwnerReference
-from trimtab.kube.decode.wire import Int32, Reader, Wire
+from trimtab.kube.decode.wire import Reader, Wire
 from trimtab.model.cluster.index import ClusterObject
 from trimtab.model.cluster.objects import Claim
 from trimtab.model.cluster.pods import Owner
@@ -42,13 +42,8 @@ class _Object(Wire):
     metadata: _Metadata = field(default_factory=_Metadata)
 
 
-class _PriorityClass(Wire):
-    value: Int32
-    global_default: bool = False
-
-
 _read_object = Reader(_Object)
-_read_priority_class = Reader(_PriorityClass)
+_read_priority_class = Reader(PriorityClass)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,14 +138,14 @@ def _makers_of(obj: FileObject) -> Iterator[tuple[str, str]]:
             yield from makers(Owner(reference.kind, reference.name), metadata.labels)
 
 
-def _priorities(dump: Dump) -> dict[str, int]:
+def _priorities(dump: Dump) -> dict[str, PriorityClass]:
     """By class, with the default under no name."""
-    values: dict[str, int] = {}
+    classes: dict[str, PriorityClass] = {}
     for obj in dump.built_in("PriorityClass"):
         with blaming(obj):
             priority = _read_priority_class(obj.raw)
-        values |= dict.fromkeys([obj.name, ""] if priority.global_default else [obj.name], priority.value)
-    return values
+        classes |= dict.fromkeys([obj.name, ""] if priority.global_default else [obj.name], priority)
+    return classes
 
 
 def _supporting(dump: Dump, namespace: str, decoder: Decoder) -> Iterator[ClusterObject]:

@@ -49,6 +49,12 @@ class _Workload(Wire):
     spec: _Spec = field(default_factory=_Spec)
 
 
+class PriorityClass(Wire):
+    value: Int32
+    global_default: bool = False
+    preemption_policy: str = ""
+
+
 class _ClaimTemplate(Wire):
     metadata: Json | None = None
 
@@ -124,7 +130,9 @@ def makers(owner: Owner, labels: Mapping[str, object]) -> Iterator[tuple[str, st
         yield "CronJob", parent
 
 
-def workload_in(obj: FileObject, namespace: str, decoder: Decoder, priorities: Mapping[str, int]) -> ManifestWorkload:
+def workload_in(
+    obj: FileObject, namespace: str, decoder: Decoder, priorities: Mapping[str, PriorityClass]
+) -> ManifestWorkload:
     """`namespace` is for an object that names none. Raises InputError."""
     if not obj.name:
         raise InputError(f"{obj.where}: has no metadata.name. Give it one.")
@@ -135,8 +143,8 @@ def workload_in(obj: FileObject, namespace: str, decoder: Decoder, priorities: M
     pod_spec = spec.template.get("spec") or {}
     if not pod_spec.get("containers"):
         raise InputError(f"{obj.where}: {path}spec.containers is missing or empty. Check the indentation above it.")
-    if pod_spec.get("priority") is None:
-        shape = replace(shape, priority=priorities.get(pod_spec.get("priorityClassName") or "", shape.priority))
+    if pod_spec.get("priority") is None and (given := priorities.get(pod_spec.get("priorityClassName") or "")):
+        shape = replace(shape, priority=given.value, preempts=shape.preempts and given.preemption_policy != "Never")
     if spec.replicas is not None and spec.replicas < 0:
         raise InputError(f"{obj.where}: it asks for {spec.replicas} pods. Write 0 or more.")
     claim_templates = spec.volume_claim_templates if obj.kind == "StatefulSet" else ()
