@@ -181,5 +181,5 @@ def test_a_file_that_is_still_being_written_is_not_read(mount):
 
 def test_a_reload_changes_neither_given_flags_nor_those_read_once(mount):
     reloader = ConfigReloader(parse(f"--config={mount.file} --max-nodes-total=5"))
-    mount.update("flags: {max-nodes-total: 9, namespace: other, min-replica-count: 2}")
+    mount.update("flags: {max-nodes-total: 9, namespace: other, cluster-name: other, min-replica-count: 2}")
     assert settle(reloader) == Settings(max_nodes_total=5, min_replica_count=2)

@@ -15,8 +15,9 @@ from trimtab.model.settings import Settings
 log = structlog.get_logger()
 
 _POLL_SECONDS = 1.0
-# The Lease, the watches and the expanders are set up once.
-_LIVE_FLAGS = {flag.name for flag in SETTING_FLAGS} - {"namespace", "expander"} | {"consolidate"}
+# The provider, the Lease, the watches and the expanders are set up once.
+_READ_ONCE = {"cluster-name", "namespace", "expander"}
+_LIVE_FLAGS = {flag.name for flag in SETTING_FLAGS} - _READ_ONCE | {"consolidate"}
 
 
 class ConfigReloader:
@@ -80,7 +81,7 @@ class ConfigReloader:
         if self._fingerprint() != self._read or (self._good and fresh.config == self._last_good):
             return
         self._good, self._last_good = True, fresh.config
-        settings = replace(fresh.settings, namespace=self._settings.namespace, expander=self._settings.expander)
+        settings = replace(fresh.settings, **{name.replace("-", "_"): self._options[name] for name in _READ_ONCE})
         if settings != self._settings:
             self._settings = settings
         log.info("The config file was reloaded", file=str(self._path))
