@@ -89,6 +89,8 @@ def test_with_no_flags_the_settings_are_the_defaults():
 def test_every_setting_has_a_flag_or_a_section_in_the_config():
     set_by_flags = {flag.name.replace("-", "_") for flag in SETTING_FLAGS}
     assert {field.name for field in fields(Settings)} - set_by_flags == {
+        # Set by the name that the program is started under.
+        "drop_in",
         "policies",
         "discounts",
         "scale_down_delay_after_add_is_set",
@@ -107,7 +109,7 @@ def test_no_two_flags_share_a_name():
 def test_started_as_cluster_autoscaler_it_keeps_those_defaults():
     options = parse("--scale-down-enabled false", drop_in=True)
     assert options.settings == Settings(
-        expander=("least-waste",), steer=False, max_graceful_termination_sec=600, scale_down_enabled=True
+        drop_in=True, expander=("least-waste",), steer=False, max_graceful_termination_sec=600, scale_down_enabled=True
     )
     assert options["cloud-provider"] == "gce"
     assert "Ignoring 'false'" in next(options.warnings())
