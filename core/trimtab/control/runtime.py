@@ -1,11 +1,11 @@
 """Real time, and real threads."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import ParamSpec, TypeVar
+
+from trimtab.plugin.guards import in_background
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -18,14 +18,4 @@ class ThreadRuntime:
         return time.time()
 
     async def call(self, blocking: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        future: Future[T] = Future()
-
-        def work() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(blocking(*args, **kwargs))
-                except Exception as error:
-                    future.set_exception(error)
-
-        threading.Thread(target=work, daemon=True).start()
-        return await asyncio.wrap_future(future)
+        return await asyncio.wrap_future(in_background(lambda: blocking(*args, **kwargs)))

@@ -12,6 +12,10 @@ class InputError(TrimtabError):
     """Bad flags, config or files. The message names the file, object, field and fix. Exit status 2."""
 
 
+class PluginError(TrimtabError):
+    """A plugin raised, or returned something other than its hook promises."""
+
+
 class KubeError(TrimtabError):
     """The API server refused a request with `status`, or did not answer (`status` is 0)."""
 

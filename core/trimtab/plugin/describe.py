@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 from trimtab.model.catalog import InstanceType
 from trimtab.model.cluster.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
+from trimtab.model.errors import PluginError
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import Group, NodeGroup, NodeTemplate
 from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended, is_gpu
 from trimtab.model.settings import Settings
-from trimtab.plugin.manager import PluginError, Plugins
+from trimtab.plugin.manager import Plugins
 from trimtab.plugin.pricing import Pricing
 
 PRICE_KEY = "trimtab.dev/hourly-price"

@@ -1,17 +1,23 @@
 """Keeps a plugin's faults, and its writes, within bounds."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
-from trimtab.model.errors import ProviderError, TrimtabError
+from trimtab.model.errors import PluginError, ProviderError, TrimtabError
+from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
 from trimtab.model.groups import NodeGroup
-from trimtab.plugin.manager import PluginError
 from trimtab.plugin.provider import Provider
 
 T = TypeVar("T")
+
+# Far more than choosing among a few hundred options takes, even on a busy core.
+EXPANDER_SECONDS = 5.0
+# So that one which is always late does not cost every decision the wait.
+EXPANDER_REST_SECONDS = 300.0
 
 
 def in_background(call: Callable[[], T]) -> Future[T]:
@@ -62,3 +68,21 @@ class GuardedProvider:
         if reason := self._guard():
             raise ProviderError(f"the provider was not called, because {reason}")
         return self._provider
+
+
+class GuardedExpander:
+    """Turns a hang into an error, for which planning passes an expander over."""
+
+    def __init__(self, expander: Expander) -> None:
+        self._expander = expander
+        self._late: Future[list[ExpansionOption]] | None = None
+        self._rests_until = 0.0
+
+    def choose(self, options: Sequence[ExpansionOption], context: ExpansionContext) -> Sequence[ExpansionOption]:
+        # A thread cannot be ended, so none is added to one that still hangs.
+        if self._late is None or (self._late.done() and time.monotonic() >= self._rests_until):
+            answer = in_background(lambda: list(self._expander.choose(options, context)))
+            if wait([answer], EXPANDER_SECONDS).done:
+                return answer.result()
+            self._late, self._rests_until = answer, time.monotonic() + EXPANDER_REST_SECONDS
+        raise TimeoutError(f"it gave no answer within {EXPANDER_SECONDS:g} s")

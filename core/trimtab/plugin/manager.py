@@ -8,17 +8,15 @@ from typing import Any
 import structlog
 
 from trimtab.model.catalog import Catalog, InstanceType
-from trimtab.model.errors import InputError, TrimtabError
+from trimtab.model.errors import InputError, PluginError, TrimtabError
 from trimtab.model.expanders import Expander
 from trimtab.model.groups import GroupOptions, Instance, InstanceState, NodeGroup
+from trimtab.plugin import expanders as built_in_expanders
+from trimtab.plugin.guards import GuardedExpander
 from trimtab.plugin.loading import HOOKS, Plugin, installed, manager_for, suggest
 from trimtab.plugin.provider import Json, ProviderFactory
 
 log = structlog.get_logger()
-
-
-class PluginError(TrimtabError):
-    """A plugin raised, or returned something other than its hook promises."""
 
 
 class Plugins:
@@ -116,7 +114,12 @@ class Plugins:
 
     @cached_property
     def _expanders(self) -> dict[str, tuple[Plugin, Expander]]:
-        return self._named("trimtab_expanders", Expander, "expander")
+        table = self._named("trimtab_expanders", Expander, "expander")
+        for name, (plugin, expander) in table.items():
+            # The built-in ones cannot hang, and planning knows `cheapest` by its function.
+            if plugin.holder is not built_in_expanders:
+                table[name] = plugin, replace(expander, choose=GuardedExpander(expander).choose)
+        return table
 
     @cached_property
     def _catalogs(self) -> dict[str, tuple[Plugin, Catalog]]:
