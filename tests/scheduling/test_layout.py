@@ -45,19 +45,30 @@ def test_changes_and_their_undoing_agree_with_starting_afresh(seed):
     # Half of the layouts have built their lazy indexes before they change.
     if seed % 2:
         verdicts(layout, judged)
-    mark = layout.mark()
-    layout.add_node(late, its_pods)
-    objects += [late, *its_pods]
-    for each in placed:
-        row = dice.randrange(len(layout.nodes))
-        layout.place(each, row)
-        objects.append(replace(each, node=layout.nodes[row].name))
-    for each in dice.sample([obj for obj in objects if isinstance(obj, Pod) and obj.node], 3):
-        layout.lift(each, layout.rows[each.node])
-        objects.remove(each)
-    assert verdicts(layout, judged) == verdicts(Layout(cluster_of(objects)), judged)
-    layout.revert(mark)
+    with layout.trial():
+        layout.add_node(late, its_pods)
+        objects += [late, *its_pods]
+        for each in placed:
+            row = dice.randrange(len(layout.nodes))
+            layout.place(each, row)
+            objects.append(replace(each, node=layout.nodes[row].name))
+        for each in dice.sample([obj for obj in objects if isinstance(obj, Pod) and obj.node], 3):
+            layout.lift(each, layout.rows[each.node])
+            objects.remove(each)
+        assert verdicts(layout, judged) == verdicts(Layout(cluster_of(objects)), judged)
     assert verdicts(layout, judged) == before
+
+
+def test_a_committed_trial_stays_until_the_one_around_it_is_undone():
+    layout = layout_of()
+    with layout.trial():
+        with layout.trial() as inner:
+            layout.close(0)
+            inner.commit()
+        with layout.outside_trials():
+            layout.close(1)
+        assert layout.closed[:2].tolist() == [True, True]
+    assert layout.closed[:2].tolist() == [False, True]
 
 
 @pytest.mark.parametrize(("honor_taints", "expected"), [(False, ""), (True, "a1 a2")])

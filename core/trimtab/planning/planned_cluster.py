@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,7 +19,7 @@ from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, tier_of
 from trimtab.planning.stand_ins import StandIns
 from trimtab.scheduling.daemons import Daemons
-from trimtab.scheduling.layout import Layout
+from trimtab.scheduling.layout import Layout, Trial
 from trimtab.scheduling.table import Mask
 
 
@@ -73,16 +73,14 @@ class PlannedCluster:
     @cached_property
     def sources(self) -> list[Offering]:
         """For every group whose nodes' size is known, whether or not it may grow."""
-        mark = self.layout.mark()
-        sources = [
-            Offering(state, self._add(state, zone, _unborn(state, zone), present=False), zone, len(zones) == 1)
-            for state in self.state.groups.values()
-            if (zones := _zones(state))
-            for zone in zones
-        ]
         # They are built on first use, which may be inside a trial, and must keep their daemons when it is undone.
-        self.layout.make_lasting(mark)
-        return sources
+        with self.layout.outside_trials():
+            return [
+                Offering(state, self._add(state, zone, _unborn(state, zone), present=False), zone, len(zones) == 1)
+                for state in self.state.groups.values()
+                if (zones := _zones(state))
+                for zone in zones
+            ]
 
     @cached_property
     def priorities(self) -> str | None:
@@ -103,6 +101,10 @@ class PlannedCluster:
         return [*limits, Limit("--max-nodes-total", None, settings.max_nodes_total)][
             : 2 + bool(settings.max_nodes_total)
         ]
+
+    def trial(self) -> AbstractContextManager[Trial]:
+        """Placements, removals and purchases in the block are undone at its end, unless the trial is committed."""
+        return self.layout.trial()
 
     def buy(self, source: Offering) -> int:
         # No real node's name has a plus sign. The plan gives new nodes their final names.

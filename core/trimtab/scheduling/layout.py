@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,13 @@ from trimtab.scheduling.sharing import Sharing
 from trimtab.scheduling.table import Integers, Mask, NodeTable, Verdict
 from trimtab.scheduling.topology import Topology
 from trimtab.scheduling.volumes import Volumes
+
+
+class Trial:
+    committed = False
+
+    def commit(self) -> None:
+        self.committed = True
 
 
 class Layout:
@@ -132,18 +140,25 @@ class Layout:
     def close(self, row: int) -> None:
         self._flag("closed", row, True)
 
-    def mark(self) -> int:
-        """A point to `revert` to."""
-        return len(self._undo)
+    @contextmanager
+    def trial(self) -> Iterator[Trial]:
+        """All that changes in the block is undone at its end, unless the trial is committed.
 
-    def revert(self, mark: int) -> None:
-        """Undo all since the mark. Rows that were added stay, empty and absent."""
-        while len(self._undo) > mark:
-            self._undo.pop()()
+        Trials nest, and undoing one undoes those within it. Rows that were added stay, empty and absent.
+        """
+        trial, start = Trial(), len(self._undo)
+        try:
+            yield trial
+        finally:
+            while not trial.committed and len(self._undo) > start:
+                self._undo.pop()()
 
-    def make_lasting(self, mark: int) -> None:
-        """Put all since the mark beyond the reach of `revert`."""
-        del self._undo[mark:]
+    @contextmanager
+    def outside_trials(self) -> Iterator[None]:
+        """What changes in the block stays, even if a trial around it is undone."""
+        start = len(self._undo)
+        yield
+        del self._undo[start:]
 
     def _met_by(self, pod: Pod) -> "Layout":
         if pod.shape.preempts or self._crowded is None:

@@ -105,9 +105,8 @@ class Mover:
         held_back = False
         for destination in sorted(wanted.keys() & layout.rows.keys(), key=lambda name: (-wanted[name].total(), name)):
             if wanted[destination].total() > len(best[1]):
-                mark = layout.mark()
-                batch, waits = _batch(layout, blockers, layout.rows[destination], wanted[destination], alike)
-                layout.revert(mark)
+                with layout.trial():
+                    batch, waits = _batch(layout, blockers, layout.rows[destination], wanted[destination], alike)
                 best, held_back = max(best, (destination, batch), key=lambda each: len(each[1])), held_back or waits
         return *best, held_back
 
@@ -163,14 +162,13 @@ def _batch(
             # Evicted together, pods from several domains would each change where the others may go.
             if taken and _domains(pod, layout) != _domains(taken[0], layout):
                 continue
-            mark = layout.mark()
-            layout.lift(pod, layout.rows[pod.node or ""])
-            if layout.fits(pod)[row]:
-                layout.place(pod, row)
-                taken.append(pod)
-                drawn.update(budget.key for budget in budgets)
-            else:
-                layout.revert(mark)
+            with layout.trial() as trial:
+                layout.lift(pod, layout.rows[pod.node or ""])
+                if layout.fits(pod)[row]:
+                    layout.place(pod, row)
+                    taken.append(pod)
+                    drawn.update(budget.key for budget in budgets)
+                    trial.commit()
         batch += taken
     return batch, held_back
 

@@ -110,18 +110,18 @@ class Removals:
         if candidate.row in self.receiving:
             self.keep([candidate], RECEIVING)
             return None
-        mark = layout.mark()
-        # Closed, not gone: while it drains it is still a topology domain, and with no pods it may be the emptiest.
-        layout.close(candidate.row)
-        # A pod with affinity may fit only once the pod that it follows has a place.
-        for pod in sorted(self.lift([candidate]), key=lambda pod: bool(pod.shape.affinity)):
-            rows = np.flatnonzero((layout.would_fit(pod) & layout.present)[: len(preference)])
-            if not len(rows):
-                layout.revert(mark)
-                self.keep([candidate], Kept(Cause.NO_PLACE, f"pod {pod.key} fits on no other node"))
-                return None
-            moves[pod.key] = int(rows[preference[rows].argmax()])
-            layout.place(pod, moves[pod.key])
+        with self.cluster.trial() as trial:
+            # Closed, not gone: while it drains it is still a topology domain, and with no pods it may be the emptiest.
+            layout.close(candidate.row)
+            # A pod with affinity may fit only once the pod that it follows has a place.
+            for pod in sorted(self.lift([candidate]), key=lambda pod: bool(pod.shape.affinity)):
+                rows = np.flatnonzero((layout.would_fit(pod) & layout.present)[: len(preference)])
+                if not len(rows):
+                    self.keep([candidate], Kept(Cause.NO_PLACE, f"pod {pod.key} fits on no other node"))
+                    return None
+                moves[pod.key] = int(rows[preference[rows].argmax()])
+                layout.place(pod, moves[pod.key])
+            trial.commit()
         return moves
 
     def preference(self, worst_first: Sequence[Candidate]) -> Floats:

@@ -41,9 +41,10 @@ def renew(removals: Removals, candidates: Sequence[Candidate], expanders: Sequen
 def _replace(removals: Removals, chosen: list[Candidate], expanders: Sequence[Expander]) -> list[Candidate]:
     """Commits the change, or returns the nodes that prevent it."""
     cluster = removals.cluster
-    mark, before = cluster.layout.mark(), set(cluster.purchases())
-    stuck = _keep_min_sizes(removals, chosen)
-    if not stuck:
+    before = set(cluster.purchases())
+    with cluster.trial() as trial:
+        if stuck := _keep_min_sizes(removals, chosen):
+            return stuck
         pods = removals.lift(chosen)
         moves = into_free_room(cluster, pods, avoid=cluster.arriving.keys() | before)
         moves |= place(cluster, [pod for pod in pods if pod.key not in moves], expanders)
@@ -53,10 +54,9 @@ def _replace(removals: Removals, chosen: list[Candidate], expanders: Sequence[Ex
                 message = f"it is {candidate.reason.lower()}, but pod {key} has nowhere to go: {reasons[key].message}"
                 removals.keep([candidate], Kept(Cause.NO_PLACE, message))
                 stuck.append(candidate)
-    if stuck:
-        cluster.layout.revert(mark)
-    else:
-        removals.commit(Change(chosen, moves, [row for row in cluster.purchases() if row not in before]))
+        if not stuck:
+            trial.commit()
+            removals.commit(Change(chosen, moves, [row for row in cluster.purchases() if row not in before]))
     return stuck
 
 

@@ -52,9 +52,8 @@ def recheck(
         cluster.layout.close(row)
     while True:
         going = [removal.name for removal in removals if removal.name not in objections]
-        mark = cluster.layout.mark()
-        found = _place(cluster, going, pods, moves)
-        cluster.layout.revert(mark)
+        with cluster.trial():
+            found = _place(cluster, going, pods, moves)
         homeless = (
             (name, p.key) for name in going for p in pods[name] if must_move(p, settings) and p.key not in found
         )

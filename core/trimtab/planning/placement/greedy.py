@@ -48,14 +48,13 @@ def into_free_room(cluster: PlannedCluster, pods: Iterable[Pod], avoid: Iterable
 def fit_if_spread(cluster: PlannedCluster, placed: Placed) -> bool:
     """Whether these pods would still all fit if the smallest came first, and each took the roomiest node."""
     layout = cluster.layout
-    mark = layout.mark()
     rows = sorted(row for row in set(placed.values()) if not layout.closed[row])
     pods = in_order(pod for row in rows for pod in layout.pods_on(row) if pod.key in placed)
-    for pod in pods:
-        layout.lift(pod, placed[pod.key])
-    while pods and len(rows := np.flatnonzero(layout.would_fit(pods[-1]) & layout.present).tolist()):
-        layout.place(pods.pop(), rows[layout.free(CPU)[rows].argmax()])
-    layout.revert(mark)
+    with cluster.trial():
+        for pod in pods:
+            layout.lift(pod, placed[pod.key])
+        while pods and len(rows := np.flatnonzero(layout.would_fit(pods[-1]) & layout.present).tolist()):
+            layout.place(pods.pop(), rows[layout.free(CPU)[rows].argmax()])
     return not pods
 
 
@@ -154,11 +153,12 @@ def _one_pass(cluster: PlannedCluster, pods: Sequence[Pod], sources: Sequence[Of
         row = _tightest(cluster, fits & layout.present)
         suitable = [source for source in sources if fits[source.row]] if row is None else []
         if suitable and (source := _best_buy(cluster, suitable, wanted, _with_followers(cluster, pod, shapes))):
-            mark, row = layout.mark(), cluster.buy(source)
-            # The new node is a topology domain too, which can change the answer.
-            if not layout.would_fit(pod)[row]:
-                layout.revert(mark)
-                row = None
+            with cluster.trial() as trial:
+                new = cluster.buy(source)
+                # The new node is a topology domain too, which can change the answer.
+                if layout.would_fit(pod)[new]:
+                    trial.commit()
+                    row = new
         if row is None:
             failed.add((pod.shape, pod.claims))
             continue
@@ -218,17 +218,16 @@ def _cheaper(cluster: PlannedCluster, current: Offering, pods: list[Pod]) -> lis
 
 def _trade(cluster: PlannedCluster, row: int, source: Offering, pods: list[Pod]) -> int | None:
     layout = cluster.layout
-    mark = layout.mark()
-    for pod in pods:
-        layout.lift(pod, row)
-    layout.set_present(row, False)
-    if cluster.obstacles()[source] is None:
+    with cluster.trial() as trial:
+        for pod in pods:
+            layout.lift(pod, row)
+        layout.set_present(row, False)
+        if cluster.obstacles()[source]:
+            return None
         new = cluster.buy(source)
         for pod in sorted(pods, key=lambda pod: bool(pod.shape.affinity)):
             if not layout.would_fit(pod)[new]:
-                break
+                return None
             layout.place(pod, new)
-        else:
-            return new
-    layout.revert(mark)
-    return None
+        trial.commit()
+        return new

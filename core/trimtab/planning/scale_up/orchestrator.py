@@ -137,16 +137,14 @@ def _why_stopped(cluster: PlannedCluster) -> str | None:
 
 def _by_priority(cluster: PlannedCluster, pods: list[Pod], expanders: Sequence[Expander], idle: list[int]) -> Placed:
     """All at once is cheapest. Only if that serves a pod before a more important one do priorities go in turn."""
-    mark = cluster.layout.mark()
-    placed = _onto_idle_or_new(cluster, pods, expanders, idle)
-    lowest_served = min((pod.shape.priority for pod in pods if pod.key in placed), default=pods[0].shape.priority)
-    passed_over = [pod for pod in pods if pod.key not in placed and pod.shape.priority > lowest_served]
-    if not passed_over:
-        return placed
-    rows = [source.row for source in cluster.sources if not source.group.barred] + idle
-    if not idle and not any(cluster.layout.would_fit(pod, spread=False)[rows].any() for pod in passed_over):
-        return placed
-    cluster.layout.revert(mark)
+    with cluster.trial() as trial:
+        placed = _onto_idle_or_new(cluster, pods, expanders, idle)
+        lowest_served = min((pod.shape.priority for pod in pods if pod.key in placed), default=pods[0].shape.priority)
+        passed_over = [pod for pod in pods if pod.key not in placed and pod.shape.priority > lowest_served]
+        rows = [source.row for source in cluster.sources if not source.group.barred]
+        if not any(idle or cluster.layout.would_fit(pod, spread=False)[rows].any() for pod in passed_over):
+            trial.commit()
+            return placed
     placed = Placed()
     for _, tier in groupby(pods, key=lambda pod: pod.shape.priority):
         placed |= place(cluster, list(tier), expanders, [row for row in idle if row not in placed.values()])
@@ -157,17 +155,17 @@ def _onto_idle_or_new(
     cluster: PlannedCluster, pods: list[Pod], expanders: Sequence[Expander], idle: list[int]
 ) -> Placed:
     layout = cluster.layout
-    mark = layout.mark()
-    placed = place(cluster, pods, expanders, idle)
-    if not (idle and cluster.purchases()):
-        return placed
+    with cluster.trial() as trial:
+        placed = place(cluster, pods, expanders, idle)
+        if not (idle and cluster.purchases()):
+            trial.commit()
+            return placed
     # The last leader may have bought the idle nodes for these very pods, in a packing that was just missed.
     # The same pods give the same packing, so planning as it did finds it again.
-    layout.revert(mark)
-    for row in idle:
-        layout.set_present(row, False)
-    as_before, bought = place(cluster, pods, expanders), cluster.purchases()
-    layout.revert(mark)
+    with cluster.trial():
+        for row in idle:
+            layout.set_present(row, False)
+        as_before, bought = place(cluster, pods, expanders), cluster.purchases()
     spare = {name: [row for row in idle if cluster.arriving[row].name == name] for name in cluster.state.groups}
     wanted = Counter(source.group.name for source in bought.values())
     certain = all(source.zone_is_certain for source in bought.values())

@@ -124,13 +124,11 @@ class _Cycle:
         return rows if len(rows) <= enough else np.roll(rows, self._random.randrange(len(rows)))[:enough]
 
     def _fits_beside_nominees(self, pod: Pod, row: int) -> bool:
-        mark = self._layout.mark()
-        for rival in self._nominees.get(row, {}).values():
-            if rival.shape.priority >= pod.shape.priority:
-                self._layout.place(rival, row)
-        fits = bool(self._layout.fits(pod)[row])
-        self._layout.revert(mark)
-        return fits
+        with self._layout.trial():
+            for rival in self._nominees.get(row, {}).values():
+                if rival.shape.priority >= pod.shape.priority:
+                    self._layout.place(rival, row)
+            return bool(self._layout.fits(pod)[row])
 
     def _siblings_of(self, shape: PodShape) -> Integers:
         if shape not in self._siblings:
@@ -171,15 +169,14 @@ class _Cycle:
 
     def _victims(self, pod: Pod, row: int) -> list[Pod]:
         """Takes off every pod of lower priority, and puts back, highest first, those that leave room."""
-        mark = self._layout.mark()
-        lower = sorted(self._below(pod, row), key=lambda other: -other.shape.priority)
-        for other in lower:
-            self._layout.lift(other, row)
-        victims = []
-        for other in lower if self._fits_beside_nominees(pod, row) else ():
-            self._layout.place(other, row)
-            if not self._fits_beside_nominees(pod, row):
+        with self._layout.trial():
+            lower = sorted(self._below(pod, row), key=lambda other: -other.shape.priority)
+            for other in lower:
                 self._layout.lift(other, row)
-                victims.append(other)
-        self._layout.revert(mark)
+            victims = []
+            for other in lower if self._fits_beside_nominees(pod, row) else ():
+                self._layout.place(other, row)
+                if not self._fits_beside_nominees(pod, row):
+                    self._layout.lift(other, row)
+                    victims.append(other)
         return victims

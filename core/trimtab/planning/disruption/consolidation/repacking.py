@@ -44,15 +44,15 @@ def rearrange(removals: Removals, candidates: Sequence[Candidate]) -> Change | N
 def _traded(removals: Removals, trade: Trade) -> Change | None:
     cluster = removals.cluster
     for _ in range(_ATTEMPTS):
-        mark = cluster.layout.mark()
-        change, stuck = _attempt(removals, trade)
-        purchases = cluster.purchases()
-        bought = [purchases[row] for row in change.bought]
-        saving = sum(c.price for c in change.leaving) - sum(dearest(source.group) for source in bought)
-        pays = saving > max(sum(required_saving(c, cluster) for c in change.leaving), 1e-6)
-        if not stuck and pays and trade.allows(change.leaving, bought, cluster):
-            return change
-        cluster.layout.revert(mark)
+        with cluster.trial() as trial:
+            change, stuck = _attempt(removals, trade)
+            purchases = cluster.purchases()
+            bought = [purchases[row] for row in change.bought]
+            saving = sum(c.price for c in change.leaving) - sum(dearest(source.group) for source in bought)
+            pays = saving > max(sum(required_saving(c, cluster) for c in change.leaving), 1e-6)
+            if not stuck and pays and trade.allows(change.leaving, bought, cluster):
+                trial.commit()
+                return change
         trade = trade._replace(candidates=[c for c in trade.candidates if c not in stuck])
         if not stuck or not trade.candidates:
             break

@@ -48,23 +48,24 @@ class Consolidator:
         any(map(self._try, islice(_neighbourhoods(rest), _MOST_TRIES)))
 
     def _toward_resting_state(self, ordered: list[Candidate]) -> None:
-        layout, removals = self._cluster.layout, self._removals
-        mark = layout.mark()
-        whole = rearrange(removals, ordered)
-        if whole and len(removals.affordable(whole.leaving)) == len(whole.leaving) and self._stays_balanced(whole):
-            removals.commit(whole)
-            return
-        layout.revert(mark)
+        cluster, removals = self._cluster, self._removals
+        with cluster.trial() as trial:
+            whole = rearrange(removals, ordered)
+            if whole and len(removals.affordable(whole.leaving)) == len(whole.leaving) and self._stays_balanced(whole):
+                trial.commit()
+                removals.commit(whole)
+                return
         # Take the part that the budgets allow, moving pods only to nodes that belong to the resting state.
         remaining = doomed = list(whole.leaving) if whole else []
         for _ in range(_MOST_TRIES):
             part = removals.affordable(remaining)
-            for candidate in doomed:
-                if candidate not in part:
-                    layout.close(candidate.row)
-            if self._try(part):
-                return
-            layout.revert(mark)
+            with cluster.trial() as trial:
+                for candidate in doomed:
+                    if candidate not in part:
+                        cluster.layout.close(candidate.row)
+                if self._try(part):
+                    trial.commit()
+                    return
             removals.keep(part, _NO_SAVING)
             remaining = [candidate for candidate in remaining if candidate not in part]
         self._delete(doomed + [candidate for candidate in ordered if candidate not in doomed])
@@ -78,13 +79,12 @@ class Consolidator:
                     self._cluster.layout.close(row)
 
     def _try(self, candidates: list[Candidate]) -> bool:
-        mark = self._cluster.layout.mark()
-        change = rearrange(self._removals, candidates) if candidates else None
-        if change and self._stays_balanced(change) and self._will_land(change):
-            self._removals.commit(change)
-            return True
-        self._cluster.layout.revert(mark)
-        return False
+        with self._cluster.trial() as trial:
+            change = rearrange(self._removals, candidates) if candidates else None
+            if change and self._stays_balanced(change) and self._will_land(change):
+                trial.commit()
+                self._removals.commit(change)
+        return trial.committed
 
     def _delete(self, ordered: list[Candidate]) -> list[Candidate]:
         """Remove nodes whose pods fit on better ones. Returns those that might still be replaced."""
@@ -98,11 +98,12 @@ class Consolidator:
             worthwhile = required_saving(candidate, self._cluster) < candidate.price
             if worthwhile and self._stays_balanced(Change([candidate])):
                 tried += len(candidate.movers)
-                mark, moves = self._cluster.layout.mark(), removals.empty_out(candidate, preference)
-                if moves is not None and self._will_land(Change([candidate], moves)):
-                    removals.commit(Change([candidate], moves))
-                    continue
-                self._cluster.layout.revert(mark)
+                with self._cluster.trial() as trial:
+                    moves = removals.empty_out(candidate, preference)
+                    if moves is not None and self._will_land(Change([candidate], moves)):
+                        trial.commit()
+                        removals.commit(Change([candidate], moves))
+                        continue
                 if removals.kept[candidate.name].cause is Cause.NO_PLACE:
                     removals.keep([candidate], _NO_SAVING)
             rest.append(candidate)
