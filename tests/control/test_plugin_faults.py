@@ -51,7 +51,7 @@ def test_finding_no_groups_is_reported_until_there_is_one(sim):
     assert "found no node groups" in sim.seen(Trouble)[0].message
     sim.group()
     sim.run(MINUTE)
-    sim.happenings.clear()
+    sim.events.clear()
     sim.run(MINUTE)
     assert sim.seen(Trouble) == []
 

@@ -32,7 +32,7 @@ class Simulation(World):
         self.process = None
         self.processes = {}
         self.plan = None
-        self.happenings = []
+        self.events = []
         self.safety = Safety(self)
 
     def group(self, name="workers", traits=None, **fields):
@@ -65,10 +65,10 @@ class Simulation(World):
 
     def on_event(self, event):
         assert not (isinstance(event, Trouble) and event.source == "internalError"), event.message
-        self.happenings.append(event)
+        self.events.append(event)
 
     def seen(self, kind):
-        return [event for event in self.happenings if isinstance(event, kind)]
+        return [event for event in self.events if isinstance(event, kind)]
 
     def sizes(self):
         """Machines by group."""

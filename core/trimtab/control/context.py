@@ -1,7 +1,6 @@
 """What every part of the loop shares: the ports, a way to wait for change, and the one door for writes."""
 
 import asyncio
-import contextlib
 import math
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -114,12 +113,13 @@ class LoopContext:
             return False
         return True
 
-    def spawn(self, work: Coroutine[Any, Any, object]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[None]:
         """Run in the background. A failure is reported and ends only that work."""
         task = asyncio.create_task(self._outlive(work))
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
         task.add_done_callback(lambda _: work.close())
+        return task
 
     def cancel_work(self) -> None:
         for task in self._tasks:
@@ -140,5 +140,5 @@ class LoopContext:
 
     def _written(self, task: asyncio.Task[Any]) -> None:
         del self._writes[task]
-        with contextlib.suppress(asyncio.CancelledError):
+        if not task.cancelled():
             task.exception()  # Its caller may be gone, and asyncio complains of a failure that nobody has seen.

@@ -1,15 +1,17 @@
 """What the loop reports as it acts. Logs, events, metrics and the simulator's tallies are all made from these."""
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from msgspec import Struct
 
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Removal
 from trimtab.model.times import format_time
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScaledUp:
+class LoopEvent(Struct, frozen=True):
+    """Every observer is given each of these."""
+
+
+class ScaledUp(LoopEvent, frozen=True):
     group: str
     old_target: int
     new_target: int
@@ -19,38 +21,33 @@ class ScaledUp:
     pods: tuple[Pod, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScaleUpFailed:
+class ScaleUpFailed(LoopEvent, frozen=True):
     """The group is now backed off."""
 
     group: str
     message: str
-    # "timeout", "cloudProviderError", or the provider's own code.
+    # "timeout", "OutOfResource", "cloudProviderError", or the provider's own code.
     code: str
     until: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class UnregisteredRemoved:
+class UnregisteredRemoved(LoopEvent, frozen=True):
     group: str
     instance: str
     error: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class GiveUpFailed:
+class GiveUpFailed(LoopEvent, frozen=True):
     group: str
     error: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class RemovalStarted:
+class RemovalStarted(LoopEvent, frozen=True):
     removal: Removal
 
 
-@dataclass(frozen=True, kw_only=True)
-class RemovalEnded:
-    """With an error, the node stays and its marks are lifted."""
+class RemovalEnded(LoopEvent, frozen=True):
+    """With an error, the node stays, at least for now."""
 
     removal: Removal
     # The last that it reached.
@@ -58,14 +55,12 @@ class RemovalEnded:
     error: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Evicted:
+class Evicted(LoopEvent, frozen=True):
     pod: Pod
     error: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Steered:
+class Steered(LoopEvent, frozen=True):
     """Of the pods nominated to a node, how many the scheduler bound there, and how many it did not."""
 
     node: str
@@ -73,8 +68,7 @@ class Steered:
     misses: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class SteeringStopped:
+class SteeringStopped(LoopEvent, frozen=True):
     """So few nominated pods went to their nodes that steering rests."""
 
     followed: int
@@ -87,31 +81,14 @@ class SteeringStopped:
         return f"steering is off until {format_time(self.until)}: {share}. Pods still get nodes"
 
 
-@dataclass(frozen=True, kw_only=True)
-class MarksLifted:
+class MarksLifted(LoopEvent, frozen=True):
     """A taint or cordon that an earlier leader left behind has been removed."""
 
     node: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Trouble:
+class Trouble(LoopEvent, frozen=True):
     """A failure that the loop outlives. `source` is "cloudProviderError", "apiCallError" or "internalError"."""
 
     source: str
     message: str
-
-
-LoopEvent: TypeAlias = (
-    ScaledUp
-    | ScaleUpFailed
-    | UnregisteredRemoved
-    | GiveUpFailed
-    | RemovalStarted
-    | RemovalEnded
-    | Evicted
-    | Steered
-    | SteeringStopped
-    | MarksLifted
-    | Trouble
-)

@@ -69,9 +69,11 @@ class LeasePort(Protocol):
 
 
 class Observer(Protocol):
-    """Told of everything, on the loop's thread, so it must not block."""
+    """Told of everything, on the loop's thread, so it must not block. A subclass overrides what it needs."""
 
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         """Called at least once a scan interval, with the same plan again if it still stands."""
+        return
 
-    def on_event(self, event: LoopEvent) -> None: ...
+    def on_event(self, event: LoopEvent) -> None:
+        return

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import structlog
 
-from trimtab.control.loop_events import LoopEvent
+from trimtab.control.ports import Observer
 from trimtab.kube.api.client import Client
 from trimtab.kube.api.leaders import Leader, Leaders
 from trimtab.kube.api.lease import LeaseSettings
@@ -24,7 +24,7 @@ _LISTING_SECONDS = 60
 _REFUSED_SECONDS = 600
 
 
-class Rivals:
+class Rivals(Observer):
     """Another autoscaler is a rival unless its status shows that it has only other groups, as of another cluster."""
 
     def __init__(self, client: Client, lease: LeaseSettings, groups: Callable[[], Sequence[NodeGroup]]) -> None:
@@ -36,9 +36,6 @@ class Rivals:
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         """From now on the loop says which groups are ours, and it alone calls the provider."""
         self._ours, self._list_at = set(plan.groups), float("inf")
-
-    def on_event(self, event: LoopEvent) -> None:
-        pass
 
     def wait_until_none(self) -> None:
         told = None

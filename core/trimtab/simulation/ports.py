@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from typing import ParamSpec, TypeVar
@@ -66,13 +67,13 @@ class VirtualRuntime:
         self._clock.after(self._delay(), lambda: answer.cancel() if self.killed or answer.done() else reply())
 
 
+@dataclass
 class VirtualCluster:
-    def __init__(self, api: SimulatedApiServer, store: Store, budgets: DisruptionController, record: Record) -> None:
-        self._api = api
-        self._store = store
-        self._budgets = budgets
-        self._record = record
-        self._subscribers: list[Callable[[], None]] = []
+    _api: SimulatedApiServer
+    _store: Store
+    _budgets: DisruptionController
+    _record: Record
+    _subscribers: list[Callable[[], None]] = field(default_factory=list)
 
     def view(self) -> Cluster:
         return self._api.cached()
@@ -120,11 +121,11 @@ class VirtualCluster:
                 self._store.update_pod(pod, nominated_node=node)
 
 
+@dataclass
 class VirtualLease:
-    def __init__(self, api: SimulatedApiServer, record: Record) -> None:
-        self._api = api
-        self._record = record
-        self.lost_at: float | None = None
+    _api: SimulatedApiServer
+    _record: Record
+    lost_at: float | None = None
 
     def held(self) -> bool:
         return self.lost_at is None
@@ -140,10 +141,10 @@ class VirtualLease:
             self._api.lease_annotations[key] = value
 
 
+@dataclass
 class RecordedProvider:
-    def __init__(self, provider: Provider, record: Record) -> None:
-        self._provider = provider
-        self._record = record
+    _provider: Provider
+    _record: Record
 
     def groups(self) -> Sequence[NodeGroup]:
         return self._provider.groups()

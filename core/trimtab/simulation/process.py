@@ -16,7 +16,7 @@ from trimtab.simulation.ports import RecordedProvider, VirtualCluster, VirtualLe
 from trimtab.simulation.world import World
 
 
-class Process:
+class Process(Observer):
     """Starts at once, as the leader. `settings` may be replaced while it runs, as by a reload."""
 
     def __init__(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trimtab.control.loop_events import Evicted, LoopEvent, RemovalEnded, Trouble
+from trimtab.control.ports import Observer
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
@@ -69,7 +70,7 @@ class Outcome:
         return self.waits[math.ceil(len(self.waits) * percent / 100) - 1] if self.waits else 0.0
 
 
-class Tally:
+class Tally(Observer):
     """Money and waiting are read from the world; evictions and reasons from the controller, as its observer."""
 
     def __init__(self, world: World) -> None:

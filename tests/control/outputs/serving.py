@@ -54,8 +54,8 @@ class Serving:
         for observer in self.observers:
             observer.decided(snapshot, plan, 0.02)
 
-    def tell(self, *happenings):
-        for event in happenings:
+    def tell(self, *events):
+        for event in events:
             for observer in self.observers:
                 observer.on_event(event)
 

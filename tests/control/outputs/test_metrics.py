@@ -9,7 +9,7 @@ from tests.support.builders import NOW, group, pod, snapshot
 from tests.support.parsing import parse
 from tests.support.programs import system_program
 from tests.support.waiting import consistently, eventually
-from trimtab.control import loop_events as happenings
+from trimtab.control import loop_events
 from trimtab.control.outputs.lower_bound import LowerBound
 from trimtab.model.errors import TrimtabError
 from trimtab.model.settings import Settings
@@ -66,15 +66,15 @@ def busy():
         outputs.lead(None)
         outputs.decide()
         outputs.tell(
-            happenings.ScaledUp(group="web", old_target=1, new_target=3, max_size=9, reason="PendingPods"),
-            happenings.ScaledUp(group="gpus", old_target=0, new_target=1, max_size=4, reason="PendingPods"),
-            happenings.ScaleUpFailed(group="web", message="late", code="timeout", until=NOW),
-            happenings.RemovalEnded(removal=REMOVAL),
-            happenings.RemovalEnded(removal=REMOVAL, error="blocked"),
-            happenings.Evicted(pod=pod(), error="blocked"),
-            happenings.Steered(node="n1", hits=7, misses=2),
-            happenings.UnregisteredRemoved(group="web", instance="i-9"),
-            happenings.Trouble(source="apiCallError", message="no answer"),
+            loop_events.ScaledUp(group="web", old_target=1, new_target=3, max_size=9, reason="PendingPods"),
+            loop_events.ScaledUp(group="gpus", old_target=0, new_target=1, max_size=4, reason="PendingPods"),
+            loop_events.ScaleUpFailed(group="web", message="late", code="timeout", until=NOW),
+            loop_events.RemovalEnded(removal=REMOVAL),
+            loop_events.RemovalEnded(removal=REMOVAL, error="blocked"),
+            loop_events.Evicted(pod=pod(), error="blocked"),
+            loop_events.Steered(node="n1", hits=7, misses=2),
+            loop_events.UnregisteredRemoved(group="web", instance="i-9"),
+            loop_events.Trouble(source="apiCallError", message="no answer"),
         )
         outputs.decide()
         yield outputs

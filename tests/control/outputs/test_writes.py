@@ -11,7 +11,7 @@ from tests.control.outputs.serving import PLAN, REMOVAL, serving
 from tests.support.builders import NOW, pod, pods, snapshot
 from tests.support.objects import rule
 from tests.support.waiting import consistently, eventually
-from trimtab.control import loop_events as happenings
+from trimtab.control import loop_events
 from trimtab.control.outputs import event_sink, status
 from trimtab.kube.api.client import connect
 from trimtab.model.cluster.objects import ConfigMap
@@ -48,7 +48,7 @@ def events_in(api):
 
 
 def scaled_up(pods=()):
-    return happenings.ScaledUp(
+    return loop_events.ScaledUp(
         group="web", old_target=1, new_target=3, max_size=9, reason="PendingPods", pods=tuple(pods)
     )
 
@@ -120,11 +120,11 @@ def test_events_have_cluster_autoscalers_reasons(api, client, monkeypatch):
         outputs.decide()
         outputs.tell(
             scaled_up([pod("lost-0", namespace="deleted"), pod("web-0")]),
-            happenings.ScaleUpFailed(group="web", message="late", code="timeout", until=NOW),
-            happenings.RemovalStarted(removal=REMOVAL),
-            happenings.Evicted(pod=pod("db-0")),
-            happenings.RemovalEnded(removal=REMOVAL, error="blocked"),
-            happenings.MarksLifted(node="n1"),
+            loop_events.ScaleUpFailed(group="web", message="late", code="timeout", until=NOW),
+            loop_events.RemovalStarted(removal=REMOVAL),
+            loop_events.Evicted(pod=pod("db-0")),
+            loop_events.RemovalEnded(removal=REMOVAL, error="blocked"),
+            loop_events.MarksLifted(node="n1"),
         )
         eventually(lambda: len(events_in(api)) >= len(expected))
         assert api.find(STATUS) is None
@@ -178,7 +178,7 @@ def test_a_burst_of_pod_events_holds_up_no_other(api, client):
         outputs.lead(client)
         outputs.tell(scaled_up(pods(2000)))
         eventually(lambda: len(events_in(api)) > 1)
-        outputs.tell(happenings.MarksLifted(node="n1"))
+        outputs.tell(loop_events.MarksLifted(node="n1"))
         eventually(lambda: any(event["reason"] == "ClusterAutoscalerCleanup" for event in events_in(api)))
     assert len(events_in(api)) < 200
 

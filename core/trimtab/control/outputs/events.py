@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from trimtab.control import loop_events as happenings
+from trimtab.control import loop_events
 from trimtab.control.outputs.event_sink import Event, EventSink, Subject
+from trimtab.control.ports import Observer
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan, Removal
@@ -12,7 +13,7 @@ from trimtab.model.snapshot import Snapshot
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, parse_priorities
 
 
-class Events:
+class Events(Observer):
     """Those about the cluster as a whole go on `status`, the status ConfigMap."""
 
     def __init__(self, sink: EventSink, status: Subject, settings: Callable[[], Settings]) -> None:
@@ -26,33 +27,33 @@ class Events:
         if plan.unschedulable or not plan.healthy:
             self._sink.send_when_idle(self._standing_events())
 
-    def on_event(self, event: happenings.LoopEvent) -> None:
+    def on_event(self, event: loop_events.LoopEvent) -> None:
         match event:
-            case happenings.ScaledUp():
+            case loop_events.ScaledUp():
                 self._scaled_up(event)
-            case happenings.ScaleUpFailed(group=group, code=code, message=message):
+            case loop_events.ScaleUpFailed(group=group, code=code, message=message):
                 reason = {"timeout": "ScaleUpTimedOut", "cloudProviderError": "FailedToScaleUpGroup"}.get(code)
                 self._warn(reason or "ScaleUpFailed", f"Scale-up failed for group {group}: {message}")
-            case happenings.GiveUpFailed(group=group, error=error):
+            case loop_events.GiveUpFailed(group=group, error=error):
                 self._warn("FailedToRevertScaleUp", f"Failed to revert the scale-up of group {group}: {error}")
-            case happenings.UnregisteredRemoved(instance=instance, error=None):
+            case loop_events.UnregisteredRemoved(instance=instance, error=None):
                 self._sink.send(Event(self._status, "DeleteUnregistered", f"Removed unregistered node {instance}"))
-            case happenings.UnregisteredRemoved(instance=instance, error=error):
+            case loop_events.UnregisteredRemoved(instance=instance, error=error):
                 self._warn("DeleteUnregisteredFailed", f"Failed to remove node {instance}: {error}")
-            case happenings.RemovalStarted(removal=removal):
+            case loop_events.RemovalStarted(removal=removal):
                 self._removal_started(removal)
-            case happenings.RemovalEnded(removal=removal, error=error) if error:
+            case loop_events.RemovalEnded(removal=removal, error=error) if error:
                 message = f"failed to remove the node: {error}"
                 self._sink.send(Event(self._node(removal.name), "ScaleDownFailed", message, warning=True))
-            case happenings.Evicted():
+            case loop_events.Evicted():
                 self._sink.send_later([_eviction(event)])
-            case happenings.SteeringStopped(message=message):
+            case loop_events.SteeringStopped(message=message):
                 self._warn("SteeringStopped", message)
-            case happenings.MarksLifted(node=node):
+            case loop_events.MarksLifted(node=node):
                 message = "lifted the marks that an earlier autoscaler left on the node"
                 self._sink.send(Event(self._node(node), "ClusterAutoscalerCleanup", message))
 
-    def _scaled_up(self, up: happenings.ScaledUp) -> None:
+    def _scaled_up(self, up: loop_events.ScaledUp) -> None:
         sizes = f"size set to {up.new_target} instead of {up.old_target} (max: {up.max_size})"
         self._sink.send(Event(self._status, "ScaledUpGroup", f"Scale-up: group {up.group} {sizes}"))
         message = f"pod triggered scale-up: [{{{up.group} {up.old_target}->{up.new_target} (max: {up.max_size})}}]"
@@ -108,7 +109,7 @@ class Events:
         return Subject("Node", name, uid=node.uid if node else "")
 
 
-def _eviction(evicted: happenings.Evicted) -> Event:
+def _eviction(evicted: loop_events.Evicted) -> Event:
     if evicted.error:
         message = f"failed to delete pod for ScaleDown: {evicted.error}"
         return Event(_pod(evicted.pod), "ScaleDownFailed", message, warning=True)

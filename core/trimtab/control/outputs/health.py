@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from trimtab.control.loop_events import LoopEvent, Trouble
+from trimtab.control.ports import Observer
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
 from trimtab.model.times import format_duration
 
 
 @dataclass(kw_only=True)
-class Liveness:
+class Liveness(Observer):
     """Healthy until `start`, since a standby has no loop."""
 
     max_inactivity: float

@@ -4,7 +4,8 @@ from collections import Counter
 
 import structlog
 
-from trimtab.control import loop_events as happenings
+from trimtab.control import loop_events
+from trimtab.control.ports import Observer
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
 from trimtab.model.times import format_time
@@ -15,7 +16,7 @@ _MOST_PODS_NAMED = 20
 _MOST_REMEMBERED = 1000
 
 
-class LogObserver:
+class LogObserver(Observer):
     """Says each thing once, when it becomes true."""
 
     def __init__(self) -> None:
@@ -45,22 +46,22 @@ class LogObserver:
             seconds=round(seconds, 3),
         )
 
-    def on_event(self, event: happenings.LoopEvent) -> None:
+    def on_event(self, event: loop_events.LoopEvent) -> None:
         match event:
-            case happenings.ScaledUp(group=group, old_target=old, new_target=new, reason=reason, pods=pods):
+            case loop_events.ScaledUp(group=group, old_target=old, new_target=new, reason=reason, pods=pods):
                 log.info("Grew a group", group=group, old_target=old, new_target=new, reason=reason, pods=len(pods))
-            case happenings.ScaleUpFailed(group=group, message=message, code=code, until=until):
+            case loop_events.ScaleUpFailed(group=group, message=message, code=code, until=until):
                 log.warning("Backed off a group", group=group, why=message, code=code, until=format_time(until))
-            case happenings.UnregisteredRemoved(group=group, instance=instance, error=error):
-                headline = (
-                    "Could not remove an instance that has no node" if error else "Removed an instance that has no node"
-                )
-                log.warning(headline, group=group, instance=instance, **_error(error))
-            case happenings.GiveUpFailed(group=group, error=error):
+            case loop_events.UnregisteredRemoved(group=group, instance=instance, error=None):
+                log.warning("Removed an instance that has no node", group=group, instance=instance)
+            case loop_events.UnregisteredRemoved(group=group, instance=instance, error=error):
+                about = {"group": group, "instance": instance}
+                log.warning("Could not remove an instance that has no node", **about, error=error)
+            case loop_events.GiveUpFailed(group=group, error=error):
                 log.warning("Left a group's unfilled target as it is", group=group, error=error)
-            case happenings.SteeringStopped(message=message):
+            case loop_events.SteeringStopped(message=message):
                 log.warning("Nominations are not being followed", effect=message)
-            case happenings.Trouble(source=source, message=message):
+            case loop_events.Trouble(source=source, message=message):
                 self._trouble(source, message)
             case _:
                 _about_a_node(event)
@@ -72,23 +73,20 @@ class LogObserver:
         self._troubles = {message} if len(self._troubles) > _MOST_REMEMBERED else self._troubles | {message}
 
 
-def _about_a_node(event: happenings.LoopEvent) -> None:
+def _about_a_node(event: loop_events.LoopEvent) -> None:
     match event:
-        case happenings.RemovalStarted(removal=removal):
+        case loop_events.RemovalStarted(removal=removal):
             details = {"reason": str(removal.reason), "why": removal.detail, "pods": len(removal.pods)}
             log.info("Removing a node", node=removal.name, hourly_saving=round(removal.hourly_saving, 4), **details)
-        case happenings.RemovalEnded(removal=removal, error=None):
+        case loop_events.RemovalEnded(removal=removal, error=None):
             log.info("Removed a node", node=removal.name)
-        case happenings.RemovalEnded(removal=removal, phase=phase, error=error):
+        case loop_events.RemovalEnded(removal=removal, phase=phase, error=error):
             log.warning("A node stays", node=removal.name, phase=str(phase), error=error)
-        case happenings.Evicted(pod=pod, error=error):
-            headline = "Could not evict a pod" if error else "Evicted a pod"
-            (log.warning if error else log.info)(headline, pod=pod.key, node=pod.node, **_error(error))
-        case happenings.Steered(node=node, hits=hits, misses=misses):
+        case loop_events.Evicted(pod=pod, error=None):
+            log.info("Evicted a pod", pod=pod.key, node=pod.node)
+        case loop_events.Evicted(pod=pod, error=error):
+            log.warning("Could not evict a pod", pod=pod.key, node=pod.node, error=error)
+        case loop_events.Steered(node=node, hits=hits, misses=misses):
             (log.info if misses else log.debug)("Steered pods to a node", node=node, hits=hits, misses=misses)
-        case happenings.MarksLifted(node=node):
+        case loop_events.MarksLifted(node=node):
             log.info("Lifted the taint of a removal that was left unfinished", node=node)
-
-
-def _error(error: str | None) -> dict[str, str]:
-    return {"error": error} if error else {}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import structlog
 
-from trimtab.control.loop_events import LoopEvent
+from trimtab.control.ports import Observer
 from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
@@ -17,7 +17,7 @@ _FIRST_AFTER = 60
 _INTERVAL = 300
 
 
-class LowerBound:
+class LowerBound(Observer):
     def __init__(self, settings: Callable[[], Settings], clock: Callable[[], float] = time.monotonic) -> None:
         self.value: float | None = None
         self._settings = settings
@@ -37,9 +37,6 @@ class LowerBound:
         self._due, self._proven_for = now + _INTERVAL, plan.now
         self._thread = threading.Thread(target=self._prove, args=(snapshot, plan), name="lower-bound", daemon=True)
         self._thread.start()
-
-    def on_event(self, event: LoopEvent) -> None:
-        pass
 
     def _prove(self, snapshot: Snapshot, plan: Plan) -> None:
         # Imported here because start-up should not wait for the solver.

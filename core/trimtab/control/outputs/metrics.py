@@ -9,9 +9,10 @@ from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.metrics_core import Metric
 
 from trimtab import __version__
-from trimtab.control import loop_events as happenings
+from trimtab.control import loop_events
 from trimtab.control.outputs.gauges import CA, cluster_gauges, gauge, group_gauges, hourly_saving, plan_gauges
 from trimtab.control.outputs.lower_bound import LowerBound
+from trimtab.control.ports import Observer
 from trimtab.model.plan import Cause, Plan
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import is_gpu
@@ -24,7 +25,7 @@ _LIMITS = {"--cores-total": "CpuResourceLimit", "--memory-total": "MemoryResourc
 _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 60)
 
 
-class Metrics:
+class Metrics(Observer):
     def __init__(
         self,
         *,
@@ -72,26 +73,26 @@ class Metrics:
         if previous and self._dry_run:
             self._forgone.inc(hourly_saving(previous[1]) * max(now - previous[2], 0) / 3600)
 
-    def on_event(self, event: happenings.LoopEvent) -> None:
+    def on_event(self, event: loop_events.LoopEvent) -> None:
         match event:
-            case happenings.ScaledUp(group=group, old_target=old, new_target=new):
+            case loop_events.ScaledUp(group=group, old_target=old, new_target=new):
                 self._added.labels(*self._gpu_of(group)).inc(max(new - old, 0))
-            case happenings.ScaleUpFailed(group=group, code=code):
+            case loop_events.ScaleUpFailed(group=group, code=code):
                 self._failed_up.labels(code or "cloudProviderError", *self._gpu_of(group)).inc()
-            case happenings.RemovalEnded(removal=removal, error=None):
+            case loop_events.RemovalEnded(removal=removal, error=None):
                 self._removed.labels(removal.reason.lower(), *self._gpu_of(removal.group)).inc()
-            case happenings.RemovalEnded():
+            case loop_events.RemovalEnded():
                 self._failed_down.inc()
-            case happenings.Evicted(error=error):
+            case loop_events.Evicted(error=error):
                 self._evicted.labels("failed" if error else "succeeded").inc()
-            case happenings.Steered(hits=hits, misses=misses):
+            case loop_events.Steered(hits=hits, misses=misses):
                 self._steered.labels("hit").inc(hits)
                 self._steered.labels("miss").inc(misses)
-            case happenings.UnregisteredRemoved(error=None):
+            case loop_events.UnregisteredRemoved(error=None):
                 self._unregistered_removed += 1
-            case happenings.UnregisteredRemoved() | happenings.GiveUpFailed():
+            case loop_events.UnregisteredRemoved() | loop_events.GiveUpFailed():
                 self._errors.labels("cloudProviderError").inc()
-            case happenings.Trouble(source=source):
+            case loop_events.Trouble(source=source):
                 self._errors.labels(source).inc()
 
     def collect(self) -> Iterator[Metric]:

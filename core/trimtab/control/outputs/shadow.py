@@ -4,7 +4,7 @@ from collections import Counter
 
 import structlog
 
-from trimtab.control.loop_events import LoopEvent
+from trimtab.control.ports import Observer
 from trimtab.model.cluster.marks import shows_work
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
@@ -12,7 +12,7 @@ from trimtab.model.snapshot import Snapshot
 log = structlog.get_logger()
 
 
-class ShadowLog:
+class ShadowLog(Observer):
     def __init__(self) -> None:
         self._additions = Counter[tuple[str, str]]()
         self._removals: set[str] = set()
@@ -60,6 +60,3 @@ class ShadowLog:
                 fix="unless another trimtab is acting here, run `trimtab cleanup`",
             )
         self._marked = set(marked)
-
-    def on_event(self, event: LoopEvent) -> None:
-        pass

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import yaml
 
-from trimtab.control.loop_events import LoopEvent
 from trimtab.control.outputs.writer import Writer
+from trimtab.control.ports import Observer
 from trimtab.model.errors import KubeError
 from trimtab.model.groups import NodeGroup
 from trimtab.model.plan import GroupStatus, NodeCounts, Plan
@@ -24,7 +24,7 @@ _HEARTBEAT = 60
 _LONGEST_MESSAGE = 500
 
 
-class StatusConfigMap:
+class StatusConfigMap(Observer):
     def __init__(self, client: KubeClient, namespace: str, name: str) -> None:
         self._client = client
         self._name = name
@@ -40,9 +40,6 @@ class StatusConfigMap:
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         self._latest = snapshot, plan, time.time()
         self._writer.wake()
-
-    def on_event(self, event: LoopEvent) -> None:
-        pass
 
     def close(self, *, delete: bool) -> None:
         self._writer.stop(self._delete if delete else None, timeout=2)

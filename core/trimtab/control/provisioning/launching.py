@@ -94,11 +94,9 @@ class Launcher:
     async def _grow(self, name: str, count: int, reason: str, pods: tuple[Pod, ...]) -> None:
         # The target itself records the launch, so there is no need to wait for the stored state. The exception is a
         # group that has had no node here: the stored request is then the only proof that its instances are ours.
-        tried = asyncio.Event()
-        self._context.spawn(self._save(tried))
+        saving = self._context.spawn(self._store.try_save())
         if name in self._store.state.requests:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(tried.wait(), _PROOF_SECONDS)
+            await asyncio.wait([saving], timeout=_PROOF_SECONDS)
         try:
             group = await self._group_cache.grow(name, count)
         except ProviderError as error:
@@ -119,10 +117,6 @@ class Launcher:
                 pods=pods,
             )
         )
-
-    async def _save(self, tried: asyncio.Event) -> None:
-        await self._store.try_save()
-        tried.set()
 
     async def _clean(self, cleanup: Cleanup) -> None:
         try:

@@ -49,14 +49,12 @@ class Descriptions:
             current = known and known.settings is self._context.settings and known.source == listed
             if not current and listed.name not in self._asking:
                 self._asking.add(listed.name)
-                ended = asyncio.get_running_loop().create_future()
-                self._context.spawn(self._ask(listed, ended))
-                await asyncio.wait([ended], timeout=_WAIT_SECONDS)
+                await asyncio.wait([self._context.spawn(self._ask(listed))], timeout=_WAIT_SECONDS)
 
     def keep_only(self, names: Collection[str]) -> None:
         self._known = {name: known for name, known in self._known.items() if name in names}
 
-    async def _ask(self, listed: NodeGroup, ended: asyncio.Future[None]) -> None:
+    async def _ask(self, listed: NodeGroup) -> None:
         settings = self._context.settings
 
         def store(group: Group) -> None:
@@ -70,7 +68,6 @@ class Descriptions:
         finally:
             overdue.cancel()
             self._asking.discard(listed.name)
-            ended.set_result(None)
 
 
 def _undescribed(listed: NodeGroup, why: str) -> Group:

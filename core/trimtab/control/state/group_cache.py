@@ -1,6 +1,7 @@
 """The provider, kept at arm's length: it may be slow, hang, raise or talk nonsense, and the loop goes on."""
 
 import asyncio
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -77,11 +78,9 @@ class GroupCache:
             await asyncio.sleep(
                 pause or min(0.1 + 4 * (self._context.now() - began), self._context.settings.scan_interval)
             )
-            waiting = asyncio.ensure_future(self._wanted.wait())
-            try:
-                await asyncio.wait([waiting], timeout=self._context.settings.scan_interval)
-            finally:
-                waiting.cancel()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._context.settings.scan_interval):
+                    await self._wanted.wait()
 
     async def relist(self, name: str) -> bool:
         """Wait until the group has been listed afresh, or is found gone. Returns whether that happened in time."""

@@ -41,7 +41,6 @@ class SimulatedWorkload:
 class _State:
     workload: SimulatedWorkload
     replicas: int
-    shape: PodShape
     pods: dict[str, Pod] = field(default_factory=dict)
     claims_by_name: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
@@ -64,17 +63,12 @@ class Workloads:
 
     def add(self, workload: SimulatedWorkload) -> SimulatedWorkload:
         """Pods that are stored next, with it as their owner, are adopted."""
-        self._states[workload.key] = _State(workload, workload.replicas, workload.shape)
+        self._states[workload.key] = _State(workload, workload.replicas)
         self._publish(self._states[workload.key])
         return workload
 
     def scale(self, workload: SimulatedWorkload, replicas: int) -> None:
         self._states[workload.key].replicas = replicas
-        self._publish(self._states[workload.key])
-
-    def set_template(self, workload: SimulatedWorkload, shape: PodShape) -> None:
-        """Only pods created from now on get the new shape."""
-        self._states[workload.key].shape = shape
         self._publish(self._states[workload.key])
 
     def replicas(self, workload: SimulatedWorkload) -> int:
@@ -93,7 +87,7 @@ class Workloads:
         return self._states.get(f"{owner.kind}/{pod.namespace}/{owner.name}") if owner else None
 
     def _publish(self, state: _State) -> None:
-        kind, name, shape = state.workload.kind, state.workload.name, state.shape
+        kind, name, shape = state.workload.kind, state.workload.name, state.workload.shape
         self._store.put(
             Controller(kind=kind, namespace=shape.namespace, name=name, replicas=state.replicas, template=shape)
         )
@@ -136,7 +130,7 @@ class Workloads:
         pod = Pod(
             name=name,
             uid=f"pod-{serial}",
-            shape=state.shape,
+            shape=workload.shape,
             rules=replace(workload.rules, owner=Owner(workload.kind, workload.name)),
             claims=state.claims_by_name.get(name, workload.claims),
             created=self._clock.now(),
