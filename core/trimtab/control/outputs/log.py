@@ -1,5 +1,6 @@
 """Decisions and their outcomes, as log lines."""
 
+import time
 from collections import Counter
 
 import structlog
@@ -13,7 +14,8 @@ from trimtab.model.times import format_time
 log = structlog.get_logger()
 
 _MOST_PODS_NAMED = 20
-_MOST_REMEMBERED = 1000
+# Alerts send people to the log, so a failure that goes on or comes back is warned of again.
+_REMINDER_SECONDS = 600
 
 
 class LogObserver(Observer):
@@ -23,6 +25,7 @@ class LogObserver(Observer):
         self._assumptions: set[str] = set()
         self._unschedulable: set[str] = set()
         self._troubles: set[str] = set()
+        self._remind_at = 0.0
         self._decided_at: float | None = None
 
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
@@ -67,10 +70,12 @@ class LogObserver(Observer):
                 _about_a_node(event)
 
     def _trouble(self, source: str, message: str) -> None:
-        (log.debug if message in self._troubles else log.warning)(
-            "Carrying on after a failure", source=source, error=message
-        )
-        self._troubles = {message} if len(self._troubles) > _MOST_REMEMBERED else self._troubles | {message}
+        if time.monotonic() >= self._remind_at:
+            self._troubles.clear()
+            self._remind_at = time.monotonic() + _REMINDER_SECONDS
+        say = log.debug if message in self._troubles else log.warning
+        say("Carrying on after a failure", source=source, error=message)
+        self._troubles.add(message)
 
 
 def _about_a_node(event: loop_events.LoopEvent) -> None:
