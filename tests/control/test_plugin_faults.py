@@ -35,6 +35,25 @@ def test_a_hook_that_hangs_makes_only_its_own_group_unknown(sim):
     assert sim.launched() == {"other": 1}
 
 
+def test_hooks_that_hang_for_many_groups_do_not_add_up_to_a_delay_for_the_rest(sim):
+    for number in range(60):
+        sim.group(f"hanging-{number}")
+    sim.group("other")
+    describe = sim.describe
+
+    def hanging(listed):
+        if listed.name != "other":
+            raise Stall(60 * MINUTE)
+        return describe(listed)
+
+    sim.describe = hanging
+    sim.start()
+    del sim.describe
+    sim.deploy(cpu=3)
+    sim.run(20)
+    assert sim.launched() == {"other": 1}
+
+
 def test_a_group_whose_hook_is_merely_slow_grows_and_shrinks(sim):
     sim.group()
     start_with_slow_hooks(sim, "workers", 20)

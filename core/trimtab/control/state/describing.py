@@ -44,12 +44,18 @@ class Descriptions:
         return replace(known.group, listed=replace(known.group.listed, **changes))
 
     async def refresh(self, groups: Iterable[NodeGroup]) -> None:
+        """One group at a time. Once a hook is slow, the rest are asked together, or the waits would add up."""
+        unanswered: set[asyncio.Task[None]] = set()
         for listed in groups:
             known = self._known.get(listed.name)
             current = known and known.settings is self._context.settings and known.source == listed
             if not current and listed.name not in self._asking:
                 self._asking.add(listed.name)
-                await asyncio.wait([self._context.spawn(self._ask(listed))], timeout=_WAIT_SECONDS)
+                unanswered.add(self._context.spawn(self._ask(listed)))
+                if len(unanswered) == 1:
+                    _, unanswered = await asyncio.wait(unanswered, timeout=_WAIT_SECONDS)
+        if len(unanswered) > 1:
+            await asyncio.wait(unanswered, timeout=_WAIT_SECONDS)
 
     def keep_only(self, names: Collection[str]) -> None:
         self._known = {name: known for name, known in self._known.items() if name in names}
