@@ -3,11 +3,19 @@
 import json
 import shlex
 import subprocess
+from types import SimpleNamespace
 
-from tests.support import objects
+from tests.support import builders, objects
 from tests.support.dumps import autoscaler, said
 from tests.support.programs import conda_program
+from trimtab.control.state.stored_nodes import packed
 from trimtab.inputs.dumps.gaps import DUMP_COMMAND
+from trimtab.model.settings import Settings
+from trimtab.planning.decide import decide
+from trimtab.planning.expanders import CHEAPEST
+from trimtab.plugin import ProviderFactory, hookimpl, manager
+from trimtab.plugin.loading import installed
+from trimtab.testing import FakeProvider
 
 
 def test_the_cluster_its_capture_and_kubectls_dumps_give_one_plan(api_server, trimtab, plan, tmp_path):
@@ -79,3 +87,23 @@ def test_a_live_plan_knows_hpas_pools_and_idle_policies(api_server, trimtab, wri
     assert {"default/job-1", "default/job-2", "default/job-3"} <= made["placements"].keys()
     assert said(made, "'nowhere' of disruption[0] matches no group")
     assert planned("no-hpas", ["", "policy"])["added"]["pods"] == {"Deployment default/job": ["default/job-1"]}
+
+
+def test_a_live_plan_and_its_capture_know_what_was_learned_of_an_empty_groups_nodes(
+    api_server, trimtab, plan, monkeypatch
+):
+    last = builders.node("last", labels={"team": "db"})
+    earlier = builders.snapshot([builders.group("db", nodes=["last"])], last)
+    learned = decide(earlier, Settings(), builders.NOW, [CHEAPEST]).groups["db"].learned
+    racks = ProviderFactory(name="racks", connect=lambda _: FakeProvider([builders.listed("db")]))
+    holder = SimpleNamespace(trimtab_providers=hookimpl(lambda: [racks]))
+    monkeypatch.setattr(manager, "installed", lambda: [*installed(), holder])
+    api_server.api.create(objects.pod("picky", nodeSelector={"team": "db"}))
+    kubeconfig = api_server.user("learner", [objects.rule("*", "*", "get list watch")])
+    flags = ["--kubeconfig", kubeconfig, "--cloud-provider=racks", "--namespace=default"]
+    assert "default/picky" in json.loads(trimtab("plan", "-ojson", *flags))["unschedulable"]
+
+    stored = {"namespace": "default", "annotations": {"trimtab.dev/learned-nodes": packed({"db": learned})}}
+    api_server.api.create(objects.resource("coordination.k8s.io/v1", "Lease", "cluster-autoscaler", {}, **stored))
+    for made in (json.loads(trimtab("plan", "-ojson", *flags)), plan(trimtab("capture", *flags))):
+        assert made["placements"]["default/picky"] in {new["name"] for new in made["add"] if new["group"] == "db"}
