@@ -13,7 +13,7 @@ import pytest
 from tests.support.faults import Storm
 from tests.support.safety import BrokenRuleError
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
-from trimtab.clusterstate import state as fleet
+from trimtab.clusterstate import state as cluster_state
 from trimtab.clusterstate.ownership import Ownership
 from trimtab.clusterstate.state import ClusterState
 from trimtab.control.disruption.draining import Drain
@@ -25,8 +25,8 @@ from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Marks
 from trimtab.model.cluster.pods import PodTerm, Spread
 from trimtab.model.cluster.selectors import Selector
 from trimtab.model.policy import Budget, NodeCount
-from trimtab.planning import decide
 from trimtab.planning.disruption import budgets
+from trimtab.planning.disruption import orchestrator as disruption
 from trimtab.planning.disruption.limits import DisruptionLimits
 from trimtab.planning.drainability.blockers import Blockers
 from trimtab.planning.planned_cluster import PlannedCluster
@@ -120,7 +120,7 @@ def stops_for_one_bad_group(patch):
 
 
 def takes_every_group_for_its_own(patch):
-    patch.setattr(fleet, "ownerships", lambda *_: defaultdict(lambda: Ownership(proved=True)))
+    patch.setattr(cluster_state, "ownerships", lambda *_: defaultdict(lambda: Ownership(proved=True)))
 
 
 def trusts_every_removal(patch):
@@ -128,11 +128,11 @@ def trusts_every_removal(patch):
 
 
 def stops_for_a_failed_zone(patch):
-    patch.setattr(scale_up, "_why_stopped", lambda board: None if board.fleet.healthy else "unhealthy")
+    patch.setattr(scale_up, "_why_stopped", lambda cluster: None if cluster.state.healthy else "unhealthy")
 
 
 def keeps_what_nobody_needs(patch):
-    patch.setattr(decide, "scale_down", lambda *_: None)
+    patch.setattr(disruption, "scale_down", lambda *_: None)
 
 
 def ignores_budgets(patch):

@@ -14,7 +14,7 @@ from trimtab.clusterstate.readiness import NodeState, lacks_labelled_gpu, startu
 from trimtab.clusterstate.templates.add_ons import with_add_ons
 from trimtab.clusterstate.templates.next_node import NextNode, Samples, Template, settled_at
 from trimtab.clusterstate.templates.peers import Peers
-from trimtab.model.cluster.nodes import INSTANCE_TYPE, Node
+from trimtab.model.cluster.nodes import INSTANCE_TYPE, ZONE, Node
 from trimtab.model.groups import Group, Instance, InstanceState, LaunchFailure
 from trimtab.model.plan import Cleanup, NodeCounts
 from trimtab.model.settings import Settings
@@ -68,6 +68,14 @@ class GroupState:
     @property
     def name(self) -> str:
         return self.group.name
+
+    @property
+    def launch_zones(self) -> list[str]:
+        """One node's zone says little about its group, so every zone that is listed or seen counts."""
+        if self.template is None:
+            return []
+        zones = self.zones or {node.labels[ZONE] for node in self.nodes if ZONE in node.labels}
+        return sorted(zones) or [self.template.node.labels.get(ZONE, "")]
 
 
 class ClusterState:

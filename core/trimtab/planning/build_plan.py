@@ -17,14 +17,13 @@ from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.scale_up.orchestrator import ScaleUp
 
 
-def build_plan(cluster: PlannedCluster, growth: ScaleUp, launched: Sequence[int], removals: Removals) -> Plan:
-    cluster_state = cluster.state
+def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> Plan:
+    cluster_state, launched = cluster.state, growth.launched
     writer = _Writer(cluster, [*launched, *(row for change in removals.changes for row in change.bought)])
     reasons: dict[int | None, str] = dict.fromkeys(growth.for_min_size, "MinSize")
     reasons[growth.spare] = "Spare"
     launches = tuple(writer.new_node(row, reasons.get(row, "PendingPods")) for row in launched)
     steps = tuple(map(writer.step, removals.changes))
-    cooling_down = in_cooldown(cluster_state)
     return Plan(
         now=cluster_state.clock.now,
         launches=launches,
@@ -36,7 +35,7 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, launched: Sequence[int]
             if cleanup and not state.group.listed.unknown
         ),
         pending_placements={key: writer.name(row) for key, row in sorted(growth.placed.items())},
-        reservations=writer.reservations(growth, launched),
+        reservations=writer.reservations(growth),
         unschedulable=dict(sorted(growth.unschedulable.items())),
         kept=dict(sorted(removals.kept.items())),
         unneeded=frozenset(removals.unneeded),
@@ -45,7 +44,7 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, launched: Sequence[int]
         node_prices=dict(sorted(cluster_state.prices.items())),
         counts=cluster_state.counts,
         healthy=cluster_state.healthy,
-        in_cooldown=cooling_down,
+        in_cooldown=in_cooldown(cluster_state),
         assumptions=tuple(dict.fromkeys(_assumptions(cluster, growth))),
         valid_until=cluster_state.clock.next_change,
     )
@@ -75,12 +74,12 @@ class _Writer:
         )
         return Step(remove=remove, add=add, moves={key: self.name(row) for key, row in sorted(change.moves.items())})
 
-    def reservations(self, growth: ScaleUp, launched: Sequence[int]) -> dict[str, Reservation]:
+    def reservations(self, growth: ScaleUp) -> dict[str, Reservation]:
         cluster = self._cluster
         pods: dict[int, list[str]] = defaultdict(list)
         for key, row in sorted(growth.placed.items()):
             pods[row].append(key)
-        groups = {**cluster.arriving, **{row: self._sources[row].group for row in launched}}
+        groups = {**cluster.arriving, **{row: self._sources[row].group for row in growth.launched}}
         return {
             cluster.reserved.get(row) or self.name(row): Reservation(
                 group=group.name,

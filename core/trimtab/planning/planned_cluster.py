@@ -18,20 +18,10 @@ from trimtab.model.cluster.pods import Pod
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, tier_of
 from trimtab.planning.stand_ins import StandIns
+from trimtab.planning.supply import SUPPLY, Offering
 from trimtab.scheduling.daemons import Daemons
 from trimtab.scheduling.layout import Layout, Trial
 from trimtab.scheduling.table import Mask
-
-
-@dataclass(frozen=True, eq=False)
-class Offering:
-    """One kind of node that can be bought. Its row is absent, and is there to try pods against."""
-
-    group: GroupState
-    row: int
-    zone: str
-    # False where the cloud, not trimtab, picks the zone.
-    zone_is_certain: bool
 
 
 @dataclass(frozen=True)
@@ -77,8 +67,9 @@ class PlannedCluster:
         with self.layout.outside_trials():
             return [
                 Offering(state, self._add(state, zone, _unborn(state, zone), present=False), zone, len(zones) == 1)
-                for state in self.state.groups.values()
-                if (zones := _zones(state))
+                for supply in SUPPLY
+                for state in supply(self.state)
+                if (zones := state.launch_zones)
                 for zone in zones
             ]
 
@@ -91,16 +82,18 @@ class PlannedCluster:
     def tiers(self) -> dict[str, int]:
         """Each group's rank under the priority expander, 0 being the first choice. All are 0 without it."""
         text = self.priorities if "priority" in self.settings.expander else None
-        return {name: tier_of(name, text) for name in self.state.groups}
+        return {source.group.name: tier_of(source.group.name, text) for source in self.sources}
 
     @cached_property
     def limits(self) -> list[Limit]:
         settings = self.settings
-        limits = [Limit("--cores-total", CPU, settings.cores_total[1])]
-        limits.append(Limit("--memory-total", MEMORY, settings.memory_total[1]))
-        return [*limits, Limit("--max-nodes-total", None, settings.max_nodes_total)][
-            : 2 + bool(settings.max_nodes_total)
+        limits = [
+            Limit("--cores-total", CPU, settings.cores_total[1]),
+            Limit("--memory-total", MEMORY, settings.memory_total[1]),
         ]
+        if settings.max_nodes_total:
+            limits.append(Limit("--max-nodes-total", None, settings.max_nodes_total))
+        return limits
 
     def trial(self) -> AbstractContextManager[Trial]:
         """Placements, removals and purchases in the block are undone at its end, unless the trial is committed."""
@@ -117,7 +110,7 @@ class PlannedCluster:
 
     def group_headroom(self) -> dict[str, int]:
         bought = Counter(source.group.name for source in self.purchases().values())
-        listed = (state.group.listed for state in self.state.groups.values())
+        listed = (source.group.group.listed for source in self.sources)
         return {group.name: group.max_size - group.target - bought[group.name] for group in listed}
 
     def cluster_headroom(self) -> dict[Limit, int]:
@@ -154,7 +147,7 @@ class PlannedCluster:
 
     def _is_last_resort(self, source: Offering) -> bool:
         # The cloud would launch in a sound zone, if the group has one, and that node would not help.
-        return self._desperate and source.group.shunned.keys() >= set(_zones(source.group))
+        return self._desperate and source.group.shunned.keys() >= set(source.group.launch_zones)
 
     @contextmanager
     def offering_only(self, sources: Iterable[Offering]) -> Iterator[None]:
@@ -237,7 +230,7 @@ class PlannedCluster:
         return sample.name if sample and sample.ready and not self._is_settling(sample) else None
 
     def _add_awaited(self, state: GroupState) -> None:
-        zones, reservations = _zones(state), self.state.history.reservations
+        zones, reservations = state.launch_zones, self.state.history.reservations
         waiting = sorted(key for key, r in reservations.items() if r.group == state.name and r.node is None)
         # A node may have registered since the controller last handed out reservations.
         for row in [row for row, owner in self.arriving.items() if owner is state and row not in self.reserved]:
@@ -267,11 +260,3 @@ class PlannedCluster:
 def _unborn(state: GroupState, zone: str) -> str:
     """Users read it where a pod asks for a node by name."""
     return f"(a new name in {state.name} {zone}".rstrip() + ")"
-
-
-def _zones(state: GroupState) -> list[str]:
-    if state.template is None:
-        return []
-    # One node's zone says little about its group, so every zone that is listed or seen counts.
-    seen = {node.labels[ZONE] for node in state.nodes if ZONE in node.labels}
-    return sorted(state.zones or seen) or [state.template.node.labels.get(ZONE, "")]

@@ -1,35 +1,14 @@
-"""How full a node is, and what it costs to disturb."""
+"""What a node costs to disturb."""
 
 import math
 from collections.abc import Sequence
 
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
-from trimtab.model.cluster.view import Load
 from trimtab.model.quantity import CPU, MEMORY, is_extended, total
-from trimtab.model.settings import Settings
-from trimtab.planning.drainability.blockers import is_long_terminating
 
 # Karpenter's scale for a pod's weight, but with a floor above zero: no pod makes a node cheaper to disturb.
 _LIGHTEST, _HEAVIEST = 0.1, 10
-
-
-def utilization(
-    node: Node, load: Load, resources: Sequence[str], settings: Settings, now: float, *, ignore_daemons: bool
-) -> float:
-    """Cluster Autoscaler's measure: the highest share requested of any of the resources."""
-    allocatable, requested = node.allocatable, load.requested
-    cutoff, ignore_mirrors = settings.expendable_pods_priority_cutoff, settings.ignore_mirror_pods_utilization
-    if ignore_daemons or ignore_mirrors or load.has_terminating or load.lowest_priority < cutoff:
-        ignored, counted = [], []
-        for pod in load.pods:
-            if (ignore_daemons and pod.rules.daemon) or (ignore_mirrors and pod.rules.mirror):
-                ignored.append(pod.shape.requests)
-            elif pod.shape.priority >= cutoff and not is_long_terminating(pod, now):
-                counted.append(pod.shape.requests)
-        requested, set_aside = total(counted), total(ignored)
-        allocatable = {name: amount - set_aside.get(name, 0) for name, amount in allocatable.items()}
-    return max(requested.get(name, 0) / max(allocatable.get(name, 0), 1) for name in resources)
 
 
 def disruption_cost(node: Node, movers: Sequence[Pod], expire_after: float, now: float) -> float:

@@ -9,7 +9,8 @@ from trimtab.model.cluster.nodes import HOSTNAME, REGION, ZONE
 from trimtab.model.quantity import CPU, MEMORY, PODS, Resources
 from trimtab.planning.packing.problem import Bin, Problem
 from trimtab.planning.placement.packing_model import NodeOption
-from trimtab.planning.planned_cluster import Offering, PlannedCluster
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.supply import Offering
 
 _ALWAYS_IGNORED = {
     HOSTNAME,

@@ -9,7 +9,8 @@ from trimtab.model.plan import Unschedulable
 from trimtab.model.quantity import describe
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
-from trimtab.planning.planned_cluster import Offering, PlannedCluster
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.supply import Offering
 
 # Wording takes time, so with very many different pods each is explained against fewer groups.
 _MOST_EXPLANATIONS = 20_000

@@ -11,7 +11,8 @@ import numpy as np
 from trimtab.model.cluster.nodes import HOSTNAME
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.quantity import CPU, GIB, MEMORY, PODS, Resources, total
-from trimtab.planning.planned_cluster import Offering, PlannedCluster
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.supply import Offering
 from trimtab.scheduling.census import selects
 from trimtab.scheduling.table import Mask
 

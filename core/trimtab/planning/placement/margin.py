@@ -20,7 +20,8 @@ from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.packing.problem import Counts, Flags, Floats
 from trimtab.planning.placement.greedy import Placed
 from trimtab.planning.placement.packing_model import PackingModel
-from trimtab.planning.planned_cluster import Offering, PlannedCluster
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.supply import Offering
 from trimtab.scheduling.layout import Layout
 
 # Of the largest such pod's requests, what each node that takes any of them keeps free.

@@ -12,7 +12,8 @@ from trimtab.model.quantity import PODS
 from trimtab.planning.packing.problem import UNLIMITED, Counts, Flags, Floats, Problem
 from trimtab.planning.placement.domains import Cell, Quotas, cell_of, domain_keys
 from trimtab.planning.placement.equivalence import EquivalentPods
-from trimtab.planning.planned_cluster import Offering, PlannedCluster
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.supply import Offering
 from trimtab.scheduling.topology import counted_by
 
 # A zone with no node yet is opened for spread's sake only if its nodes cost at most this many times the cheapest.

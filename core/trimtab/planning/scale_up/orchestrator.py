@@ -1,22 +1,21 @@
 """Every pending pod gets a node or a reason."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from trimtab.clusterstate.readiness import NodeState
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.expanders import Expander
 from trimtab.model.plan import Unschedulable
-from trimtab.model.times import format_duration
-from trimtab.planning.drainability.blockers import must_move
 from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.placement.explain import why_unplaced
 from trimtab.planning.placement.greedy import Placed, as_planned, in_order, into_free_room
 from trimtab.planning.placement.margin import spare_for
 from trimtab.planning.placement.place import place
-from trimtab.planning.planned_cluster import Offering, PlannedCluster
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.scale_up.demand.base import Demand
+from trimtab.planning.supply import Offering
 
 
 @dataclass
@@ -25,94 +24,53 @@ class ScaleUp:
     unschedulable: dict[str, Unschedulable] = field(default_factory=dict)
     # Rows that pods are on their way to, pending or from a node that is leaving.
     expecting: set[int] = field(default_factory=set)
+    # Rows that were bought, and those of them that no pod asked for.
+    launched: list[int] = field(default_factory=list)
     for_min_size: set[int] = field(default_factory=set)
     # Only a controller that steers buys the spare. Any other plan merely mentions it.
     spare_source: Offering | None = None
     spare: int | None = None
 
 
-def scale_up(cluster: PlannedCluster, expanders: Sequence[Expander]) -> ScaleUp:
-    """Plans on the board, whose purchases are then the nodes to launch."""
-    result = ScaleUp()
-    waiting, untried = _sort_out(cluster, result)
-    movers = _lift_movers(cluster)
-    reserved = _honour_reservations(cluster, {pod.key: pod for pod in (*waiting, *movers)})
-    result.placed |= {pod.key: reserved[pod.key] for pod in waiting if pod.key in reserved}
+def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expander]) -> ScaleUp:
+    result = ScaleUp(dict(demand.placed), dict(demand.ignored))
+    pending = in_order(demand.pending)
+    reserved = _honour_reservations(cluster, {pod.key: pod for pod in (*demand.pending, *demand.moving)})
+    result.placed |= {pod.key: reserved[pod.key] for pod in demand.pending if pod.key in reserved}
     # Booting nodes that nothing is planned for, as after a restart, are left to the packer.
     idle = sorted(cluster.arriving.keys() - cluster.reserved.keys() - set(result.placed.values()))
-    result.placed |= into_free_room(cluster, in_order(pod for pod in waiting if pod.key not in reserved), avoid=idle)
-    # These keep their room from being removed, but nothing is bought for them until the scheduler gives up.
-    others = into_free_room(cluster, in_order(p for p in (*untried, *movers) if p.key not in reserved), avoid=idle)
+    result.placed |= into_free_room(cluster, [pod for pod in pending if pod.key not in reserved], avoid=idle)
+    others = in_order(pod for pod in (*demand.untried, *demand.moving) if pod.key not in reserved)
+    expected = into_free_room(cluster, others, avoid=idle)
+    _buy_for(cluster, [pod for pod in pending if pod.key not in result.placed], expanders, idle, result)
+    result.expecting = {*result.placed.values(), *reserved.values(), *expected.values(), *cluster.reserved}
+    # Only real pods are reported and steered.
+    result.placed = {key: row for key, row in result.placed.items() if key in cluster.observed.unbound}
 
-    homeless = in_order(pod for pod in waiting if pod.key not in result.placed)
+    if cluster.settings.steer and expanders[0] is CHEAPEST:
+        result.spare_source = spare_for(cluster, result.placed)
+    if result.spare_source and cluster.state.history.steering:
+        result.spare = cluster.buy(result.spare_source)
+    if demand.min_sizes and not _why_stopped(cluster):
+        result.for_min_size = _reach_min_sizes(cluster, demand.min_sizes)
+    result.launched = list(cluster.purchases())
+    return result
+
+
+def _buy_for(
+    cluster: PlannedCluster, pods: list[Pod], expanders: Sequence[Expander], idle: list[int], result: ScaleUp
+) -> None:
     stopped, abandoned = _why_stopped(cluster), cluster.state.history.abandoned_pods
-    refused = {pod.key: reason for pod in homeless if (reason := stopped or abandoned.get(pod.key))}
-    if deserving := [pod for pod in homeless if pod.key not in refused]:
+    refused = {pod.key: reason for pod in pods if (reason := stopped or abandoned.get(pod.key))}
+    if deserving := [pod for pod in pods if pod.key not in refused]:
         result.placed |= _by_priority(cluster, deserving, expanders, idle)
         with cluster.failing_zones_too():
             left = [pod for pod in deserving if pod.key not in result.placed]
             if left and any(state.shunned for state in cluster.state.groups.values()):
                 result.placed |= _by_priority(cluster, left, expanders, [])
             result.unschedulable |= why_unplaced(cluster, [pod for pod in left if pod.key not in result.placed])
-    result.placed |= into_free_room(cluster, [pod for pod in homeless if pod.key in refused])
+    result.placed |= into_free_room(cluster, [pod for pod in pods if pod.key in refused])
     result.unschedulable |= {key: Unschedulable(reason) for key, reason in refused.items() if key not in result.placed}
-    if cluster.settings.steer and expanders[0] is CHEAPEST:
-        result.spare_source = spare_for(cluster, result.placed)
-    if result.spare_source and cluster.state.history.steering:
-        result.spare = cluster.buy(result.spare_source)
-    if not stopped:
-        result.for_min_size = _reach_min_sizes(cluster)
-    result.expecting = {*result.placed.values(), *reserved.values(), *others.values(), *cluster.reserved}
-    return result
-
-
-def _sort_out(cluster: PlannedCluster, result: ScaleUp) -> tuple[list[Pod], list[Pod]]:
-    """The pods to find capacity for, and those that the scheduler has not tried yet."""
-    layout, waiting, untried = cluster.layout, list[Pod](), list[Pod]()
-    for key, pod in sorted(cluster.observed.unbound.items()):
-        if pod.deleted is not None or pod.rules.daemon:
-            continue
-        row = layout.rows.get(pod.nominated_node or "")
-        if reason := _why_ignored(cluster, pod):
-            result.unschedulable[key] = Unschedulable(reason)
-        elif row is not None and _nomination_holds(cluster, pod, row):
-            layout.place(pod, row)
-            result.placed[key] = row
-        else:
-            (waiting if pod.unschedulable else untried).append(pod)
-    return waiting, untried
-
-
-def _nomination_holds(cluster: PlannedCluster, pod: Pod, row: int) -> bool:
-    """A pod that has preempted others fits once they are gone. Any other must fit as things stand."""
-    layout = cluster.layout
-    if layout.closed[row]:
-        return False
-    return layout.has_room(pod, row) or cluster.observed.load(layout.nodes[row].name).has_terminating
-
-
-def _why_ignored(cluster: PlannedCluster, pod: Pod) -> str | None:
-    settings = cluster.settings
-    delay = max(settings.new_pod_scale_up_delay, pod.rules.scale_up_delay)
-    if pod.gated:
-        return "has scheduling gates, so the scheduler has not tried it"
-    if pod.shape.priority < settings.expendable_pods_priority_cutoff:
-        return (
-            f"is expendable: its priority of {pod.shape.priority} is below {settings.expendable_pods_priority_cutoff}"
-        )
-    if delay and cluster.state.history.timers and cluster.state.clock.before(pod.created + delay):
-        return f"is younger than its scale-up delay of {format_duration(delay)}"
-    return None
-
-
-def _lift_movers(cluster: PlannedCluster) -> list[Pod]:
-    movers = []
-    for name, state in cluster.state.states.items():
-        for pod in cluster.observed.load(name).pods if state is NodeState.LEAVING else ():
-            if must_move(pod, cluster.settings):
-                cluster.layout.lift(pod, cluster.layout.rows[name])
-                movers.append(cluster.stand_in(pod))
-    return movers
 
 
 def _honour_reservations(cluster: PlannedCluster, pods: dict[str, Pod]) -> Placed:
@@ -179,13 +137,12 @@ def _onto_idle_or_new(
     return placed
 
 
-def _reach_min_sizes(cluster: PlannedCluster) -> set[int]:
+def _reach_min_sizes(cluster: PlannedCluster, min_sizes: Mapping[str, int]) -> set[int]:
     bought = set()
-    if cluster.settings.enforce_node_group_min_size:
-        planned = Counter(source.group.name for source in cluster.purchases().values())
-        for source in cluster.sources:
-            listed = source.group.group.listed
-            while listed.target + planned[listed.name] < listed.min_size and cluster.obstacles()[source] is None:
-                bought.add(cluster.buy(source))
-                planned[listed.name] += 1
+    planned = Counter(source.group.name for source in cluster.purchases().values())
+    for source in cluster.sources:
+        name, target = source.group.name, source.group.group.listed.target
+        while target + planned[name] < min_sizes.get(name, 0) and cluster.obstacles()[source] is None:
+            bought.add(cluster.buy(source))
+            planned[name] += 1
     return bought

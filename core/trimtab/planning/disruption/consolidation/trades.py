@@ -9,7 +9,8 @@ from trimtab.clusterstate.prices import accelerators, basis_of, hardware, price_
 from trimtab.clusterstate.state import GroupState
 from trimtab.model.groups import Group, PriceBasis
 from trimtab.planning.disruption.candidates import Candidate
-from trimtab.planning.planned_cluster import Offering, PlannedCluster
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.supply import Offering
 
 
 class Trade(NamedTuple):

@@ -1,0 +1,14 @@
+"""The disruption methods. To add one, write a file like drift.py and list its `Method` here."""
+
+from trimtab.planning.disruption.methods import drift, expiry, unneeded
+
+# The first that speaks of a node has it.
+METHODS = (
+    expiry.EXPIRY,
+    drift.DRIFT,
+    # These four speak of every node that is left, so a new method goes above them.
+    unneeded.UNREADINESS,
+    unneeded.EMPTINESS,
+    unneeded.CONSOLIDATION,
+    unneeded.SCALE_DOWN,
+)

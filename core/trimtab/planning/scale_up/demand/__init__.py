@@ -1,0 +1,18 @@
+"""The sources of demand. To add one, write a file like leaving_nodes.py and list its `add` here."""
+
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.scale_up.demand import leaving_nodes, minimum_sizes, pending_pods
+from trimtab.planning.scale_up.demand.base import Demand
+
+SOURCES = (
+    pending_pods.add,
+    leaving_nodes.add,
+    minimum_sizes.add,
+)
+
+
+def gather_demand(cluster: PlannedCluster) -> Demand:
+    demand = Demand()
+    for add in SOURCES:
+        add(cluster, demand)
+    return demand

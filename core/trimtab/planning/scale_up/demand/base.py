@@ -1,0 +1,21 @@
+"""What capacity is wanted for."""
+
+from dataclasses import dataclass, field
+
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.plan import Unschedulable
+from trimtab.planning.placement.greedy import Placed
+
+
+@dataclass
+class Demand:
+    # Nodes are bought for these. One that is not in the cluster stands for room that is wanted.
+    pending: list[Pod] = field(default_factory=list)
+    # These two keep their room from being removed, but nothing is bought for them until the scheduler gives up.
+    untried: list[Pod] = field(default_factory=list)
+    moving: list[Pod] = field(default_factory=list)
+    # Pods that their source has put on a row already, and pods that it gives no node.
+    placed: Placed = field(default_factory=dict)
+    ignored: dict[str, Unschedulable] = field(default_factory=dict)
+    # By group, the size to reach whatever the pods need.
+    min_sizes: dict[str, int] = field(default_factory=dict)

@@ -1,0 +1,14 @@
+"""Pods on nodes that are being removed."""
+
+from trimtab.clusterstate.readiness import NodeState
+from trimtab.planning.drainability.blockers import must_move
+from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.scale_up.demand.base import Demand
+
+
+def add(cluster: PlannedCluster, demand: Demand) -> None:
+    for name, state in cluster.state.states.items():
+        for pod in cluster.observed.load(name).pods if state is NodeState.LEAVING else ():
+            if must_move(pod, cluster.settings):
+                cluster.layout.lift(pod, cluster.layout.rows[name])
+                demand.moving.append(cluster.stand_in(pod))
