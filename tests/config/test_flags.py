@@ -171,7 +171,7 @@ def test_every_flag_of_cluster_autoscaler_is_known(shared):
     rows = re.findall(r"^\|([a-z][^|]*)\|", spec[spec.index("|Flag|") : spec.index("The rest;")], re.MULTILINE)
     lists = re.sub(r"\*\*.*?\*\*|\(.*?\)", "", spec[spec.index("**Accept and warn") : spec.index("Older only")])
     names = re.findall(r"[a-z-]+", " ".join(rows)) + [name for word in lists.split() for name in expand(word)]
-    vocabulary = parse().vocabulary
+    flag_set = parse().flag_set
     assert len(names) > 150
     # That one is its provider's own.
-    assert [name for name in names if not vocabulary.get(name)] == ["clusterapi-cloud-config-authoritative"]
+    assert [name for name in names if not flag_set.get(name)] == ["clusterapi-cloud-config-authoritative"]

@@ -89,12 +89,12 @@ def on_a_terminal(*words, **environment):
     environment = {k: v for k, v in os.environ.items() if k != "NO_COLOR"} | {"TERM": "xterm"} | environment
     with (
         subprocess.Popen(command, stdout=terminal, stderr=subprocess.DEVNULL, env=environment),
-        os.fdopen(reader, "rb") as screen,
+        os.fdopen(reader, "rb") as display,
     ):
         os.close(terminal)
         shown = b""
         try:
-            while chunk := screen.read1():
+            while chunk := display.read1():
                 shown += chunk
         except OSError:
             pass  # Linux's way of saying that the other end has closed.

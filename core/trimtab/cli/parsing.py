@@ -7,10 +7,10 @@ from typing import Any
 from trimtab.cli.commands.registry import Command
 from trimtab.config.file import Config
 from trimtab.config.flag import VARIABLE_PREFIX, FlagSpec, Section
+from trimtab.config.flag_set import FlagSet
 from trimtab.config.flags import CLUSTER
 from trimtab.config.foreign_flags import IGNORED, REFUSED
 from trimtab.config.options import Options, provider_sections
-from trimtab.config.words import Vocabulary
 from trimtab.model.errors import InputError
 from trimtab.plugin.manager import Plugins
 
@@ -43,20 +43,20 @@ def parse_options(
 ) -> Options:
     """Raises InputError."""
     load_plugins = cache(load_plugins)
-    vocabulary = Vocabulary(flag for section in sections_of(command, load_plugins) for flag in section.flags)
-    typed, arguments = vocabulary.split(words)
+    flag_set = FlagSet(flag for section in sections_of(command, load_plugins) for flag in section.flags)
+    typed, arguments = flag_set.split(words)
     # Cluster Autoscaler ignores stray words, and so reads `--scale-down-enabled false` as true.
     if arguments and not command.arguments and not drop_in:
         raise InputError(
             f"unexpected argument {arguments[0]!r}. A switch takes its value after =, as in --steer=false, "
             "and a flag that takes several values is repeated for each."
         )
-    untyped = [flag for name, flag in vocabulary.flags.items() if name not in typed]
+    untyped = [flag for name, flag in flag_set.flags.items() if name not in typed]
     return Options(
         arguments=arguments,
         drop_in=drop_in,
         config=Config(),
-        vocabulary=vocabulary,
+        flag_set=flag_set,
         given=_from_environment(untyped, environment) | typed,
         variables=tuple(name for name in environment if name.startswith(VARIABLE_PREFIX)),
         load_plugins=load_plugins,

@@ -7,8 +7,8 @@ from typing import Any
 
 from trimtab.config.fields import Field
 from trimtab.config.flag import FRACTION, number
+from trimtab.config.flag_set import FlagSet
 from trimtab.config.policies import policy_warnings, read_globs, read_policy
-from trimtab.config.words import Vocabulary
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import EMPTY
 from trimtab.model.policy import Policy
@@ -26,7 +26,7 @@ class Config:
     warnings: tuple[str, ...] = ()
 
 
-def load_config(path: str, settable: Vocabulary) -> Config:
+def load_config(path: str, settable: FlagSet) -> Config:
     """`settable` holds the flags that the file may set. Raises InputError."""
     # Imported here so that a command with no config does not wait for the YAML parser.
     from trimtab.inputs.files.objects import read_objects
@@ -84,7 +84,7 @@ def _share(text: str) -> float:
     return share
 
 
-def _flags(field: Field, settable: Vocabulary) -> dict[str, Any]:
+def _flags(field: Field, settable: FlagSet) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, child in field.entries().items():
         name = key.lstrip("-")

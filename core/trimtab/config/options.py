@@ -8,9 +8,9 @@ from typing import Any
 
 from trimtab.config.file import Config, load_config
 from trimtab.config.flag import SWITCH, TEXT, VARIABLE_PREFIX, FlagSpec, Section, did_you_mean
+from trimtab.config.flag_set import FlagSet
 from trimtab.config.flags import DECISION, DROP_IN_DEFAULTS, SETTING_FLAGS, SHARED
 from trimtab.config.foreign_flags import IGNORED, REFUSED
-from trimtab.config.words import Vocabulary
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import EMPTY
 from trimtab.model.policy import Consolidation, Policy
@@ -29,7 +29,7 @@ class Options:
     # Whether it was started as `cluster-autoscaler`.
     drop_in: bool = False
     config: Config
-    vocabulary: Vocabulary
+    flag_set: FlagSet
     # From the command line and the environment.
     given: Mapping[str, Any] = EMPTY
     # Names in the environment that start with TRIMTAB_.
@@ -41,7 +41,7 @@ class Options:
         for values in (self.given, self.config.flags, DROP_IN_DEFAULTS if self.drop_in else EMPTY):
             if name in values:
                 return values[name]
-        return (self.vocabulary.get(name) or _SHARED_FLAGS[name]).unset
+        return (self.flag_set.get(name) or _SHARED_FLAGS[name]).unset
 
     @property
     def plugins(self) -> Plugins:
@@ -86,7 +86,7 @@ class Options:
         """These options with further decision flags on top, given as one string: `--steer=false --consolidate`."""
         try:
             words = shlex.split(typed)
-            values, left = Vocabulary(flag for section in DECISION for flag in section.flags).split(words)
+            values, left = FlagSet(flag for section in DECISION for flag in section.flags).split(words)
         except (InputError, ValueError) as error:
             raise InputError(f"in {typed!r}: {error}") from None
         if left:
@@ -98,7 +98,7 @@ class Options:
         """These options with the config file as it is now. Raises InputError."""
         if not self["config"]:
             return self._checked()
-        config = load_config(self["config"], Vocabulary(_config_flags(self.plugins)))
+        config = load_config(self["config"], FlagSet(_config_flags(self.plugins)))
         return replace(self, config=config)._checked()
 
     def warnings(self) -> Iterator[str]:
@@ -113,7 +113,7 @@ class Options:
 
     def _misspelt_variables(self) -> Iterator[str]:
         """Only near misses: Kubernetes itself sets TRIMTAB_PORT and the like beside a Service of that name."""
-        flags = (*self.vocabulary.flags.values(), *_SHARED_FLAGS.values())
+        flags = (*self.flag_set.flags.values(), *_SHARED_FLAGS.values())
         known = {name.removeprefix(VARIABLE_PREFIX) for flag in flags for name in flag.all_variables}
         for name in sorted({variable.removeprefix(VARIABLE_PREFIX) for variable in self.variables} - known):
             if hint := did_you_mean(name, known, prefix=VARIABLE_PREFIX):
@@ -122,7 +122,7 @@ class Options:
     def _foreign(self, section: Section) -> Iterator[FlagSpec]:
         """Those of a section's flags that were given a value other than their default."""
         for flag in section.flags:
-            if self.vocabulary.get(flag.name) is flag and self.given.get(flag.name, flag.default) != flag.default:
+            if self.flag_set.get(flag.name) is flag and self.given.get(flag.name, flag.default) != flag.default:
                 yield flag
 
     def _checked(self) -> "Options":

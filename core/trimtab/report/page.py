@@ -1,5 +1,6 @@
 """Lays out text for a terminal. Every string that passes through here is made printable."""
 
+import re
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
 
@@ -7,6 +8,7 @@ from rich.cells import cell_len
 from rich.color import ColorSystem
 from rich.style import Style
 
+from trimtab.model.wording import sentence
 from trimtab.report.text_safety import printable
 
 # Text, alone or with one of rich's styles.
@@ -14,6 +16,8 @@ Cell = str | tuple[str, str]
 
 _GAP = 2
 _NARROWEST_PROSE = 32
+_MOST_ASSUMPTIONS = 20
+_ENDS_IN_COMMAND = re.compile(r"(.*) `(kubectl [^`]+)`")
 
 
 class Page:
@@ -64,6 +68,17 @@ class Page:
     def left_out(self, count: int, what: str) -> None:
         if count > 0:
             self.line((f"... and {count:,} more {what}. -o json and -o html show all.", "dim"))
+
+    def assumptions(self, assumptions: Sequence[str]) -> None:
+        if not assumptions:
+            return
+        self.heading("Assumptions")
+        for assumption in assumptions[:_MOST_ASSUMPTIONS]:
+            match = _ENDS_IN_COMMAND.fullmatch(assumption)
+            self.line(f"* {sentence(match[1], stop=':') if match else sentence(assumption)}", hang=2)
+            if match:
+                self.command(match[2])
+        self.left_out(len(assumptions) - _MOST_ASSUMPTIONS, "assumptions")
 
     def _wrapped(self, text: str, margin: int) -> list[str]:
         if not self._width:

@@ -4,8 +4,6 @@ Each of trimtab's own marks is recorded in an annotation, in the same update, so
 exactly what was done and leave other people's cordons alone.
 """
 
-from collections.abc import Iterable, Mapping
-
 import msgspec
 
 from trimtab.model.cluster.nodes import CORDON_TAINT, Marks, Taint
@@ -116,9 +114,6 @@ def _lifted(marks: Marks, key: str) -> Marks:
     record = record_in(marks, key)
     if record is None:
         return marks
-    marks = Marks(marks.cordoned, marks.taints, _without(marks.annotations, [key]))
+    others = FrozenMap({name: value for name, value in marks.annotations.items() if name != key})
+    marks = Marks(marks.cordoned, marks.taints, others)
     return uncordoned(marks) if record.cordoned else marks
-
-
-def _without(annotations: Mapping[str, str], keys: Iterable[str]) -> FrozenMap[str]:
-    return FrozenMap({key: value for key, value in annotations.items() if key not in keys})

@@ -18,7 +18,6 @@ from trimtab.model.wording import (
     size,
     some_of,
 )
-from trimtab.report.assumptions import list_assumptions
 from trimtab.report.page import Cell, Page
 from trimtab.report.plan.blockers import ordinary_stays
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
@@ -43,7 +42,7 @@ def plan_text(findings: Findings, page: Page) -> str:
     _stays(findings, page)
     _groups(findings, page)
     _budgets(findings, page)
-    list_assumptions(findings.assumptions, page)
+    page.assumptions(findings.assumptions)
     return str(page)
 
 

@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Sequence
 from itertools import pairwise
 
-from trimtab.report.assumptions import list_assumptions
 from trimtab.report.page import Cell, Page
 from trimtab.report.simulation.comparison import (
     COST,
@@ -43,7 +42,7 @@ def simulation_text(comparison: Comparison, page: Page) -> str:
     page.heading("Result")
     header: list[Cell] = ["", *map(_named, range(len(runs))), ""]
     page.table([header, *([name, *values, ""] for name, values in comparison.figures())], right=range(1, len(runs) + 1))
-    list_assumptions(comparison.assumptions, page)
+    page.assumptions(comparison.assumptions)
     return str(page)
 
 

@@ -8,7 +8,7 @@ from trimtab.config.flag import FLAG_WORDS, FlagSpec, did_you_mean
 from trimtab.model.errors import InputError
 
 
-class Vocabulary:
+class FlagSet:
     """The flags that one command takes. Of two with one name, the earlier counts."""
 
     def __init__(self, flags: Iterable[FlagSpec]) -> None:
