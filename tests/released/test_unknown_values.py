@@ -52,3 +52,8 @@ def test_state_that_is_no_object_starts_afresh(text):
 def test_a_cordon_is_lifted_although_part_of_its_record_cannot_be_read():
     held = Marks(True, (CORDON,), FrozenMap({"trimtab.dev/hold": HOLD.replace('""', '{"kind":"new"}')}))
     assert marks.released(held) == Marks(False, (), FrozenMap({}))
+
+
+def test_a_mark_that_is_nested_past_the_parsers_limit_shows_nothing():
+    nested = '{"cordoned": true, "note": ' + "[" * 100_000 + "]" * 100_000 + "}"
+    assert marks.record_in(Marks(annotations=FrozenMap({marks.HOLD: nested})), marks.HOLD) == marks.Record()

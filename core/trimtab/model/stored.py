@@ -11,7 +11,7 @@ def salvage(text: str, kind: type[S]) -> tuple[S, list[str]]:
     """What can be read, and the names of the fields that lost something. Every field of `kind` needs a default."""
     try:
         return msgspec.json.decode(text, type=kind), []
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         fields = fields_in(text)
 
     def fits(name: str, value: object) -> bool:
@@ -35,5 +35,5 @@ def fields_in(text: str) -> dict[str, Any]:
     """Empty if the text is not a JSON object."""
     try:
         return msgspec.json.decode(text, type=dict[str, Any])
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return {}
