@@ -24,7 +24,7 @@ from trimtab.rightsizing.advice.recommender import recommend
 from trimtab.rightsizing.controllers.status import with_status
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.sources import metrics_api as usage
-from trimtab.rightsizing.sources.kinds import kinds
+from trimtab.rightsizing.sources.kinds import DECODERS
 from trimtab.rightsizing.usage.garbage import collect_garbage
 from trimtab.rightsizing.usage.histogram import DAY
 from trimtab.rightsizing.usage.history import UsageHistory
@@ -38,7 +38,6 @@ MAX_SECONDS, MAX_MIB, FOR_CONTAINERS = 2, 300, 50_000
 # Replicas of a workload, and containers of a pod. With one replica, no two containers share a history.
 LAYOUTS = {"replicated": (10, 2), "distinct": (1, 2), "single": (1, 1)}
 OFFERS = [{"cpu": 1000 * cores, "memory": cores * 2**32} for cores in (2, 8, 32)]
-DECODERS = {kind.name: kind.decode for kind in kinds("autoscaling/v2")}
 
 
 def decoded(kind, name, spec, owner=None, **rest):

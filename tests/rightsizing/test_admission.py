@@ -13,14 +13,13 @@ from trimtab.rightsizing.advice.recommender import recommend
 from trimtab.rightsizing.advice.review import reviews
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import ContainerPolicy, Vpa
-from trimtab.rightsizing.sources.kinds import QUOTAS, kinds
+from trimtab.rightsizing.sources.kinds import DECODERS
 from trimtab.rightsizing.sources.templates import patch_for
 from trimtab.rightsizing.usage.history import UsageHistory
 from trimtab.rightsizing.usage.strategies import STRATEGIES
 
 CASES = 80
 UNITS = {"cpu": "m", "memory": "Mi"}
-DECODERS = {kind.name: kind.decode for kind in (*kinds("autoscaling/v2"), QUOTAS)}
 
 
 class Case:

@@ -1,6 +1,8 @@
 """What right-sizing asks of a real API server, one request at a time."""
 
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -8,16 +10,22 @@ import yaml
 
 from tests.support import objects, rightsizing
 from tests.support.sized import DAY, NOW, WEB, pod, sample, vpa
+from tests.support.waiting import eventually
 from trimtab.kube.api.client import connect
+from trimtab.kube.api.resources import API_RESOURCES
+from trimtab.kube.informers.cache import Cache
 from trimtab.model.errors import KubeError
 from trimtab.rightsizing.advice.recommender import recommend
 from trimtab.rightsizing.controllers.applying import lowering_limits_needs_restart
+from trimtab.rightsizing.controllers.settings import RightsizingSettings
 from trimtab.rightsizing.controllers.status import status_patch, with_status
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Ref
 from trimtab.rightsizing.sources.access import Complaints, hpa_version
 from trimtab.rightsizing.sources.checkpoints import CHECKPOINTS, Checkpoints
+from trimtab.rightsizing.sources.decode_pod import decode_pod
 from trimtab.rightsizing.sources.decode_vpa import decode_vpa
+from trimtab.rightsizing.sources.kinds import DECODERS
 from trimtab.rightsizing.sources.owners import Controllers
 from trimtab.rightsizing.usage.checkpoint import save
 from trimtab.rightsizing.usage.history import UsageHistory
@@ -109,3 +117,32 @@ def test_hpas_are_v2_or_else_v2beta2():
     assert chosen("v1", "v2beta1", "v2beta2") == "autoscaling/v2beta2"
     with pytest.raises(KubeError, match="neither"):
         chosen("v1")
+
+
+def test_right_sizing_shares_the_watches_of_node_scaling_and_cannot_break_them(api_server, client_of, monkeypatch):
+    def decode(raw):
+        return 1 / 0 if b'"odd"' in bytes(raw) else decode_pod(raw)
+
+    monkeypatch.setitem(DECODERS, "Pod", decode)
+    api = api_server.api
+    api.set_status(api.create(objects.pod("done")), {"phase": "Failed"})
+    client = client_of(api_server.user("sharing", [objects.rule("*", "*", "list watch")]))
+    cache = Cache(client, "kube-system", RightsizingSettings(recommender=True).decoders())
+    cache.wait_until_synced(patience=30)
+    pods = cache.collection(API_RESOURCES["Pod"])
+    for name in ("odd", "later"):
+        api.create(objects.pod(name))
+    eventually(lambda: [each.name for each in pods.items()] == ["done", "later"])
+    assert (set(cache.view().unbound), cache.stale()) == ({"default/odd", "default/later"}, None)
+
+    def requests_for_pods():
+        asked = (e for e in api_server.requests_by("sharing") if e.get("objectRef", {}).get("resource") == "pods")
+        return {e["auditID"]: e["verb"] for e in asked}.values()
+
+    assert list(eventually(requests_for_pods)).count("list") == 1
+
+
+def test_with_right_sizing_off_none_of_it_is_loaded_and_policies_alone_decode_no_pods():
+    script = "import sys; from trimtab.cli.commands import run; print([m for m in sys.modules if '.rightsizing.' in m])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+    assert RightsizingSettings(scaling_policies=True).decoders() == {}

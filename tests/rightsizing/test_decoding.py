@@ -9,10 +9,9 @@ from tests.support.sized import NOW, WEB, container, pod, size
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Ref, Resizing
 from trimtab.rightsizing.sources import metrics_api as usage
-from trimtab.rightsizing.sources.kinds import kinds
+from trimtab.rightsizing.sources.kinds import DECODERS
 from trimtab.rightsizing.usage.history import Kill
 
-DECODERS = {kind.name: kind.decode for kind in kinds("autoscaling/v2")}
 AT = "2026-01-01T00:00:00Z"
 
 

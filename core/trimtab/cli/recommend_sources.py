@@ -19,12 +19,11 @@ from trimtab.kube.decode.wire import RawJson
 from trimtab.model.errors import InputError, KubeError
 from trimtab.model.quantity import MEMORY
 from trimtab.model.wording import some_of
-from trimtab.rightsizing.hpa import HPA_VERSIONS
 from trimtab.rightsizing.index import WorkloadIndex, WorkloadObject
 from trimtab.rightsizing.objects import Ref, SizedPod, Workload
 from trimtab.rightsizing.sources import checkpoints
-from trimtab.rightsizing.sources.access import hpa_version, listing, read_metrics
-from trimtab.rightsizing.sources.kinds import QUOTAS, VPA_API, ObjectKind, kinds
+from trimtab.rightsizing.sources.access import listing, read_metrics, served
+from trimtab.rightsizing.sources.kinds import DECODERS, ESSENTIAL_DECODERS
 from trimtab.rightsizing.sources.usage_csv import UsageFile, is_in_another_unit
 from trimtab.rightsizing.usage.history import UsageHistory
 
@@ -44,9 +43,9 @@ class Survey:
     quotas_known: bool = True
     assumptions: list[str] = field(default_factory=list)
 
-    def add(self, kind: ObjectKind, raw: RawJson) -> None:
+    def add(self, kind: str, raw: RawJson) -> None:
         """Raises ValueError."""
-        obj = kind.decode(raw)
+        obj = DECODERS[kind](raw)
         self.objects.append(obj)
         if not isinstance(obj, Workload):
             return
@@ -65,13 +64,13 @@ def survey_files(options: Options) -> Survey:
             f"Dump the cluster with `{FULL_DUMP_COMMAND}`."
         )
     survey = Survey(inputs.observe_dump(dump, options))
-    for kind in (*kinds(HPA_VERSIONS[0]), QUOTAS):
-        for obj in dump.built_in(kind.name):
+    for kind in DECODERS:
+        for obj in dump.built_in(kind):
             _decoded(obj, partial(survey.add, kind))
-    survey.saved += (_decoded(obj, checkpoints.decode_checkpoint) for obj in dump.of_kind(checkpoints.KIND))
+    survey.saved += (_decoded(obj, checkpoints.decode_checkpoint) for obj in dump.of_kind(checkpoints.CHECKPOINTS.kind))
     if "HorizontalPodAutoscaler" not in {*dump.kinds, *dump.listed_kinds}:
         survey.assumptions.append("the files hold no HPA; if the cluster has any, add them, or advice may fight them")
-    if unseen := [kind for kind in ("LimitRange", QUOTAS.name) if kind not in {*dump.kinds, *dump.listed_kinds}]:
+    if unseen := [kind for kind in ("LimitRange", "ResourceQuota") if kind not in {*dump.kinds, *dump.listed_kinds}]:
         survey.assumptions.append(f"the files hold no {' or '.join(unseen)}; add any that patches must stay within")
     return survey
 
@@ -79,11 +78,11 @@ def survey_files(options: Options) -> Survey:
 def survey_cluster(options: Options) -> Survey:
     with connected(options) as reading:
         survey, client = Survey(observed(reading.snapshot(), options["now"])), reading.client
-        for kind in kinds(hpa_version(client)):
+        for kind in ESSENTIAL_DECODERS:
             for raw in _items(client, kind):
                 survey.add(kind, raw)
         try:
-            survey.objects += [QUOTAS.decode(raw) for raw in _items(client, QUOTAS)]
+            survey.objects += [DECODERS["ResourceQuota"](raw) for raw in _items(client, "ResourceQuota")]
         except KubeError as error:
             survey.quotas_known = False
             survey.assumptions.append(f"ResourceQuotas were not read, so no pod is advised to grow: {error}")
@@ -99,12 +98,13 @@ def survey_cluster(options: Options) -> Survey:
     return survey
 
 
-def _items(client: Client, kind: ObjectKind) -> Iterable[RawJson]:
+def _items(client: Client, kind: str) -> Iterable[RawJson]:
+    resource = served(client, kind)
     try:
-        with listing(kind.resource, "list"):
-            yield from client.items(kind.resource.path())
+        with listing(resource, "list"):
+            yield from client.items(resource.path())
     except KubeError as error:
-        if error.status != 404 or kind.resource.api_version != VPA_API:
+        if error.status != 404 or kind != "VerticalPodAutoscaler":
             raise
 
 

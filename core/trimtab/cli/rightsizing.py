@@ -5,13 +5,10 @@ from typing import TYPE_CHECKING
 
 from trimtab.config.flag import PATH, SWITCH, FlagSpec, FlagType, duration, one_of, text
 from trimtab.config.options import Options
-from trimtab.control.ports import LeasePort
 from trimtab.model.errors import InputError
 from trimtab.model.times import format_duration
 
 if TYPE_CHECKING:
-    from trimtab.kube.api.client import Client
-    from trimtab.rightsizing.controllers.service import Rightsizer
     from trimtab.rightsizing.controllers.settings import RightsizingSettings
     from trimtab.rightsizing.sources.prometheus import Prometheus
 
@@ -93,9 +90,3 @@ def configure(options: Options) -> "RightsizingSettings | None":
         prometheus=prometheus(options),
         vpa_namespace=options["vpa-namespace"],
     )
-
-
-def start(settings: "RightsizingSettings", client: "Client", lease: LeasePort, *, dry_run: bool) -> "Rightsizer":
-    from trimtab.rightsizing.controllers.service import Rightsizer
-
-    return Rightsizer(settings, client, lease, dry_run=dry_run)

@@ -53,7 +53,7 @@ class ClusterReader:
         listed_kinds = set()
         for resource in api_resources(self._options.settings.namespace):
             try:
-                objects += self._listed(resource.api_version, resource.kind, resource.path, resource.params)
+                objects += self._listed(resource.api_version, resource.kind, resource.path(), resource.params)
                 listed_kinds.add(resource.kind)
             except KubeError as error:
                 if error.status not in (403, 404) or resource.kind in REQUIRED_KINDS:

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import msgspec
 
-from trimtab.kube.api.client import Client, Json
+from trimtab.kube.api.client import Client, Json, writable
 from trimtab.kube.api.pacing import backoff, retried
-from trimtab.kube.api.resources import UNFINISHED
+from trimtab.kube.api.resources import API_RESOURCES, UNFINISHED
 from trimtab.kube.decode import Decoder, nodes
 from trimtab.kube.decode.pods import unreadable_pod
 from trimtab.kube.informers.cache import Cache
@@ -24,6 +24,7 @@ from trimtab.model.errors import KubeError, ignoring
 T = TypeVar("T")
 
 _CONFLICT_ATTEMPTS = 10
+_PODS = API_RESOURCES["Pod"]
 
 
 class LiveCluster:
@@ -52,7 +53,7 @@ class LiveCluster:
             wanted = edit(node.marks)
             if wanted == node.marks:
                 return attempt() if watched else node
-            whole = _writable(raw)
+            whole = writable(raw)
             _mark(whole, node.marks, wanted)
             return self._cache.nodes.learn(self._client.write_raw("PUT", path, whole))
 
@@ -68,15 +69,8 @@ class LiveCluster:
         return [pod for raw in listed if (pod := _decode_pod(self._decoder, raw))]
 
     def evict(self, pod: Pod, grace_seconds: int) -> Eviction:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": pod.namespace, "name": pod.name},
-            "deleteOptions": _delete_options(pod, grace_seconds),
-        }
         try:
-            # One attempt: here a 429 is the budget's answer, and the drain has its own pace for asking again.
-            self._client.send("POST", f"{_path(pod)}/eviction", eviction)
+            request_eviction(self._client, pod.namespace, pod.name, _delete_options(pod, grace_seconds))
         except KubeError as error:
             # A conflict is either another pod of this name, or a lost race to update the budget.
             if error.status == 404 or (error.status == 409 and self._reread(pod) is None):
@@ -91,7 +85,7 @@ class LiveCluster:
             self._client.write_raw("DELETE", _path(pod), _delete_options(pod, grace_seconds))
         except KubeError as error:
             if error.status == 403:
-                rule = '{apiGroups: [""], resources: [pods], verbs: [delete]}'
+                rule = _PODS.rule("delete")
                 raise KubeError(f"terminationGracePeriod needs the RBAC rule {rule}: {error}", status=403) from None
             if error.status not in (404, 409):
                 raise
@@ -99,7 +93,7 @@ class LiveCluster:
     def nominate(self, pod: Pod, node: str) -> None:
         def attempt() -> None:
             watched = self._cache.pods.originals.pop(pod.key, None)
-            whole = _writable(watched) if watched else self._reread(pod)
+            whole = writable(watched) if watched else self._reread(pod)
             if whole is None or whole["metadata"]["uid"] != pod.uid or whole["spec"].get("nodeName"):
                 return
             # The scheduler may have nominated it meanwhile, and be preempting pods to make that room.
@@ -119,6 +113,19 @@ class LiveCluster:
         return None
 
 
+def request_eviction(client: Client, namespace: str, name: str, delete_options: Json) -> None:
+    """One attempt: here a 429 is a PodDisruptionBudget's answer, and each caller has its own pace for asking again."""
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": namespace, "name": name},
+        "deleteOptions": delete_options,
+    }
+    evictions = _PODS.subresource("eviction")
+    with evictions.needing("create"):
+        client.send("POST", evictions.path(namespace, name), eviction)
+
+
 def marks_by_node(client: Client) -> dict[str, Marks]:
     """For a command that keeps no cache."""
     return {node.name: node.marks for node in map(_decode_node, client.items("/api/v1/nodes"))}
@@ -130,7 +137,7 @@ def replace_marks(client: Client, name: str, edit: Callable[[Marks], Marks]) -> 
 
     def attempt() -> bool:
         raw = client.read(path)
-        old, whole = _decode_node(raw).marks, _writable(raw)
+        old, whole = _decode_node(raw).marks, writable(raw)
         if (new := edit(old)) != old:
             _mark(whole, old, new)
             client.write_raw("PUT", path, whole)
@@ -147,13 +154,6 @@ def _decode_node(raw: bytes | msgspec.Raw) -> Node:
 
 def _despite_conflicts(attempt: Callable[[], T]) -> T:
     return retried(attempt, (409,), _CONFLICT_ATTEMPTS, backoff(0.005, 0.5))
-
-
-def _writable(raw: bytes) -> Json:
-    whole: Json = msgspec.json.decode(raw)
-    # The server keeps its own copy of these, and need not parse ours.
-    whole["metadata"].pop("managedFields", None)
-    return whole
 
 
 def _mark(node: Json, old: Marks, new: Marks) -> None:
@@ -175,7 +175,7 @@ def _decode_pod(decoder: Decoder, raw: msgspec.Raw) -> Pod | None:
 
 
 def _path(pod: Pod) -> str:
-    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+    return _PODS.path(pod.namespace, pod.name)
 
 
 def _delete_options(pod: Pod, grace_seconds: int) -> Json:

@@ -69,7 +69,8 @@ def _start(options: Options, stack: ExitStack) -> tuple[Autoscaler, Rivals | Non
         return None if lease.held() else "this process does not hold the lease"
 
     # A standby keeps its caches warm, and nobody takes the lease who could not use it.
-    cache = Cache(client, options.settings.namespace)
+    sizing = rightsizing.configure(options)
+    cache = Cache(client, options.settings.namespace, sizing.decoders() if sizing else {})
     listeners: list[Callable[[], None]] = []
     provider = connections.provider(guard, changed=lambda: _tell(listeners))
     cache.wait_until_synced(_SYNC_PATIENCE)
@@ -86,8 +87,10 @@ def _start(options: Options, stack: ExitStack) -> tuple[Autoscaler, Rivals | Non
     observers = [LogObserver(), *outputs.lead(client.guarded(guard))]
     if rivals:
         observers.append(rivals)
-    if sizing := rightsizing.configure(options):
-        rightsizer = rightsizing.start(sizing, client.guarded(guard), lease, dry_run=dry_run)
+    if sizing:
+        from trimtab.rightsizing.controllers.service import Rightsizer
+
+        rightsizer = Rightsizer(sizing, client.guarded(guard), cache, lease, dry_run=dry_run)
         stack.callback(rightsizer.stop)
         observers.append(rightsizer)
     controller = Autoscaler(

@@ -3,33 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec import field
-
 from trimtab.inputs.dumps.dump import blaming
 from trimtab.inputs.files.objects import FileObject
 from trimtab.kube.decode.amounts import thousandths
-from trimtab.kube.decode.wire import Quantities, Reader, Wire
+from trimtab.kube.decode.limit_ranges import LimitRangeItem, LimitRangeObject
+from trimtab.kube.decode.wire import Reader
 
 LIMIT_RANGE = "LimitRange"
-
-
-class _Limit(Wire):
-    type: str = ""
-    min: Quantities = field(default_factory=dict)
-    max: Quantities = field(default_factory=dict)
-    default: Quantities = field(default_factory=dict)
-    default_request: Quantities = field(default_factory=dict)
-
-
-class _Spec(Wire):
-    limits: tuple[_Limit, ...] = ()
-
-
-class _LimitRange(Wire):
-    spec: _Spec = field(default_factory=_Spec)
-
-
-_read_limit_range = Reader(_LimitRange)
+_read_limit_range = Reader(LimitRangeObject)
 
 
 def default_requests(limit_ranges: Iterable[FileObject]) -> dict[str, dict[str, int]]:
@@ -46,7 +27,7 @@ def default_requests(limit_ranges: Iterable[FileObject]) -> dict[str, dict[str, 
     return defaults
 
 
-def _default_request(limit: _Limit, path: str) -> dict[str, int]:
+def _default_request(limit: LimitRangeItem, path: str) -> dict[str, int]:
     """The API server fills a gap from the default limit, else the maximum, else the minimum."""
     if limit.type != "Container":
         return {}

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -10,7 +11,7 @@ from trimtab.kube.api.collection import Collection
 from trimtab.kube.api.listing import pages
 from trimtab.kube.api.pacing import RateLimit, backoff, retried
 from trimtab.kube.api.transport import Transport
-from trimtab.kube.api.watch import Feed, Sink
+from trimtab.kube.api.watch import Informer, Store
 from trimtab.model.errors import KubeError
 
 Json: TypeAlias = dict[str, Any]
@@ -33,10 +34,10 @@ def connect(kubeconfig: str | None, *, read_only: bool = False) -> "Client":
 class Client:
     """Thread-safe. Paths are whole, such as `/api/v1/nodes`. Failures raise KubeError."""
 
-    def __init__(self, transport: Transport, guard: WriteGuard, feeds: list[Feed]) -> None:
+    def __init__(self, transport: Transport, guard: WriteGuard, informers: list[Informer]) -> None:
         self._transport = transport
         self._guard = guard
-        self._feeds = feeds
+        self._informers = informers
         self._limit = RateLimit(_REQUESTS_PER_SECOND, _BURST)
 
     @property
@@ -45,7 +46,7 @@ class Client:
 
     def guarded(self, guard: WriteGuard) -> "Client":
         """A client on the same connections, with a rate limit of its own, whose writes must also pass `guard`."""
-        return Client(self._transport, lambda: self._guard() or guard(), self._feeds)
+        return Client(self._transport, lambda: self._guard() or guard(), self._informers)
 
     def get(self, path: str, params: Mapping[str, str] | None = None) -> Json:
         return _parsed(self.read(path, params), path)
@@ -83,24 +84,32 @@ class Client:
         with self._transport.open(method, path, params, encoded, timeout) as response:
             return response.read()
 
-    def watch(self, path: str, on_change: Callable[[], None] | None = None) -> Collection:
-        return Collection(lambda sink: self.follow(path, sink), on_change)
+    def watch(self, path: str, on_change: Callable[[], None] | None = None) -> Collection[Json]:
+        return Collection(partial(self.follow, path, {}), writable, on_change)
 
-    def follow(self, path: str, sink: Sink, params: Mapping[str, str] | None = None) -> Feed:
-        """Keep a sink current until the feed is stopped or the client closed."""
-        feed = Feed(self._transport, path, params or {}, sink)
-        self._feeds.append(feed)
-        return feed
+    def follow(self, path: str, params: Mapping[str, str], *stores: Store) -> Informer:
+        """Keep the stores current, from one watch, until the client is closed."""
+        informer = Informer(self._transport, path, params, stores)
+        self._informers.append(informer)
+        return informer
 
     def close(self) -> None:
         """End every watch and connection, those of guarded clients too."""
-        for feed in self._feeds:
-            feed.stop()
-        # A feed that still awaits a dead server's first byte cannot be woken, and must not hold up the exit.
+        for informer in self._informers:
+            informer.stop()
+        # An informer that still awaits a dead server's first byte cannot be woken, and must not hold up the exit.
         deadline = time.monotonic() + 1
-        for feed in self._feeds:
-            feed.join(max(deadline - time.monotonic(), 0))
+        for informer in self._informers:
+            informer.join(max(deadline - time.monotonic(), 0))
         self._transport.close()
+
+
+def writable(raw: bytes | msgspec.Raw) -> Json:
+    """The whole object, to change and send back."""
+    whole: Json = msgspec.json.decode(raw)
+    # Often half of an object's size. The server keeps its own copy when an update leaves it out.
+    whole["metadata"].pop("managedFields", None)
+    return whole
 
 
 def _parsed(raw: bytes, path: str) -> Json:

@@ -14,6 +14,7 @@ import msgspec
 import structlog
 
 from trimtab.kube.api.client import Client, Json
+from trimtab.kube.api.resources import API_RESOURCES
 from trimtab.model.errors import KubeError
 
 log = structlog.get_logger()
@@ -138,9 +139,8 @@ class UnelectedLease:
     def _explained(self, error: KubeError) -> str:
         if error.status != 403:
             return str(error)
-        leases = "apiGroups: [coordination.k8s.io], resources: [leases]"
-        named = f"resourceNames: [{self._settings.name}], verbs: [get, update]"
-        return f"{error}. It takes the RBAC rules {{{leases}, verbs: [create]}} and {{{leases}, {named}}}"
+        rule = API_RESOURCES["Lease"].rule
+        return f"{error}. It takes the RBAC rules {rule('create')} and {rule('get, update', self._settings.name)}"
 
 
 class Lease(UnelectedLease):

@@ -1,14 +1,17 @@
-"""Where the API serves each kind that planning reads."""
+"""Where the API serves each kind that trimtab uses, and the RBAC rules that it takes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 from trimtab.model.cluster import objects
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
+from trimtab.model.errors import KubeError
 from trimtab.model.frozen import EMPTY
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_PRIORITIES = "metadata.name=cluster-autoscaler-priority-expander"
 
 REQUIRED_KINDS = ("Pod", "Node")
 # With one of these missing, a removal could look safe when it is not: an absent node's instance looks abandoned, and
@@ -16,46 +19,81 @@ REQUIRED_KINDS = ("Pod", "Node")
 GUARD_KINDS = ("Node", "PodDisruptionBudget", "PersistentVolumeClaim", "PersistentVolume")
 
 
+class MissingRuleError(KubeError):
+    """The API server refused a request for want of an RBAC rule, which the message names."""
+
+
 @dataclass(frozen=True)
 class ApiResource:
     kind: str
-    decodes_to: type
     api_version: str
+    # With any subresource, as in `pods/resize`.
     plural: str
+    # None for a kind that planning does not read.
+    decodes_to: type | None = None
+    # These two narrow down which of its objects are read.
     params: Mapping[str, str] = EMPTY
     namespace: str = ""
 
-    @property
-    def path(self) -> str:
+    def path(self, namespace: str = "", name: str = "") -> str:
+        plural, _, subresource = self.plural.partition("/")
         root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
-        return f"{root}/namespaces/{self.namespace}/{self.plural}" if self.namespace else f"{root}/{self.plural}"
+        namespace = namespace or self.namespace
+        return "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", plural, name, subresource]))
 
-    @property
-    def rule(self) -> str:
-        """The RBAC rule that reading it takes."""
+    def subresource(self, name: str) -> "ApiResource":
+        return replace(self, plural=f"{self.plural}/{name}")
+
+    def rule(self, verbs: str, name: str = "") -> str:
         group = self.api_version.rpartition("/")[0]
-        return f'{{apiGroups: ["{group}"], resources: [{self.plural}], verbs: [list, watch]}}'
+        names = f"resourceNames: [{name}], " if name else ""
+        return f'{{apiGroups: ["{group}"], resources: [{self.plural}], {names}verbs: [{verbs}]}}'
+
+    @contextmanager
+    def needing(self, verbs: str) -> Iterator[None]:
+        """Name the RBAC rule in a refusal. Quotas and admission webhooks answer 403 too, but in other words."""
+        try:
+            yield
+        except KubeError as error:
+            if error.status == 403 and " cannot " in str(error) and " in API group " in str(error):
+                raise MissingRuleError(f"add the RBAC rule {self.rule(verbs)}: {error}", status=403) from error
+            raise
 
 
-def api_resources(namespace: str) -> tuple[ApiResource, ...]:
-    """`namespace` is where the priority expander's ConfigMap is."""
-    priorities = {"fieldSelector": "metadata.name=cluster-autoscaler-priority-expander"}
-    return (
-        ApiResource("Pod", Pod, "v1", "pods", {"fieldSelector": UNFINISHED}),
-        ApiResource("Node", Node, "v1", "nodes"),
-        ApiResource("Namespace", objects.Namespace, "v1", "namespaces"),
-        ApiResource("ConfigMap", objects.ConfigMap, "v1", "configmaps", priorities, namespace),
-        ApiResource("PodDisruptionBudget", objects.DisruptionBudget, "policy/v1", "poddisruptionbudgets"),
-        ApiResource("DaemonSet", objects.Controller, "apps/v1", "daemonsets"),
-        ApiResource("ReplicaSet", objects.Controller, "apps/v1", "replicasets"),
-        ApiResource("StatefulSet", objects.Controller, "apps/v1", "statefulsets"),
-        ApiResource("Job", objects.Controller, "batch/v1", "jobs"),
-        ApiResource("ReplicationController", objects.Controller, "v1", "replicationcontrollers"),
-        ApiResource("PersistentVolumeClaim", objects.Claim, "v1", "persistentvolumeclaims"),
-        ApiResource("PersistentVolume", objects.Volume, "v1", "persistentvolumes"),
-        ApiResource("StorageClass", objects.StorageClass, "storage.k8s.io/v1", "storageclasses"),
-        ApiResource("CSINode", objects.CsiNode, "storage.k8s.io/v1", "csinodes"),
-        ApiResource("CSIDriver", objects.CsiDriver, "storage.k8s.io/v1", "csidrivers"),
-        ApiResource("CSIStorageCapacity", objects.StorageCapacity, "storage.k8s.io/v1", "csistoragecapacities"),
-        ApiResource("VolumeAttachment", objects.VolumeAttachment, "storage.k8s.io/v1", "volumeattachments"),
-    )
+_TABLE = (
+    ApiResource("Pod", "v1", "pods", Pod, {"fieldSelector": UNFINISHED}),
+    ApiResource("Node", "v1", "nodes", Node),
+    ApiResource("Namespace", "v1", "namespaces", objects.Namespace),
+    ApiResource("ConfigMap", "v1", "configmaps", objects.ConfigMap, {"fieldSelector": _PRIORITIES}),
+    ApiResource("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets", objects.DisruptionBudget),
+    ApiResource("DaemonSet", "apps/v1", "daemonsets", objects.Controller),
+    ApiResource("ReplicaSet", "apps/v1", "replicasets", objects.Controller),
+    ApiResource("StatefulSet", "apps/v1", "statefulsets", objects.Controller),
+    ApiResource("Job", "batch/v1", "jobs", objects.Controller),
+    ApiResource("ReplicationController", "v1", "replicationcontrollers", objects.Controller),
+    ApiResource("PersistentVolumeClaim", "v1", "persistentvolumeclaims", objects.Claim),
+    ApiResource("PersistentVolume", "v1", "persistentvolumes", objects.Volume),
+    ApiResource("StorageClass", "storage.k8s.io/v1", "storageclasses", objects.StorageClass),
+    ApiResource("CSINode", "storage.k8s.io/v1", "csinodes", objects.CsiNode),
+    ApiResource("CSIDriver", "storage.k8s.io/v1", "csidrivers", objects.CsiDriver),
+    ApiResource("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities", objects.StorageCapacity),
+    ApiResource("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", objects.VolumeAttachment),
+    ApiResource("Deployment", "apps/v1", "deployments"),
+    ApiResource("CronJob", "batch/v1", "cronjobs"),
+    ApiResource("LimitRange", "v1", "limitranges"),
+    ApiResource("ResourceQuota", "v1", "resourcequotas"),
+    ApiResource("Event", "v1", "events", params={"fieldSelector": "reason=Evicted"}),
+    ApiResource("Lease", "coordination.k8s.io/v1", "leases"),
+    ApiResource("PodMetrics", "metrics.k8s.io/v1beta1", "pods"),
+    ApiResource("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers"),
+    ApiResource("VerticalPodAutoscaler", "autoscaling.k8s.io/v1", "verticalpodautoscalers"),
+    ApiResource("VerticalPodAutoscalerCheckpoint", "autoscaling.k8s.io/v1", "verticalpodautoscalercheckpoints"),
+    ApiResource("ScalingPolicy", "trimtab.dev/v1alpha1", "scalingpolicies"),
+)
+API_RESOURCES = {resource.kind: resource for resource in _TABLE}
+
+
+def api_resources(namespace: str) -> list[ApiResource]:
+    """Those that planning reads. `namespace` is where the priority expander's ConfigMap is."""
+    read = (resource for resource in _TABLE if resource.decodes_to)
+    return [replace(each, namespace=namespace) if each.kind == "ConfigMap" else each for each in read]

@@ -4,7 +4,7 @@ import contextlib
 import random
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Protocol
 
@@ -66,28 +66,28 @@ def identity_of(raw: bytes | msgspec.Raw) -> Identity:
     return _decode_head(raw).metadata
 
 
-class Sink(Protocol):
-    """Where a feed's objects go. It is called from the feed's thread only."""
+class Store(Protocol):
+    """Where an informer's objects go. It is called from the informer's thread only."""
 
-    def replace(self, listing: Iterable[ListPage]) -> None:
-        """Hold exactly these objects. Pages are fetched as they are iterated; if that raises, keep the old ones."""
+    def replacing(self, listing: Iterable[ListPage]) -> Iterator[ListPage]:
+        """Hand each page on to the next store. After the last, hold exactly these objects; until then, the old ones."""
 
     def put(self, identity: Identity, raw: msgspec.Raw) -> None: ...
 
     def drop(self, identity: Identity) -> None: ...
 
 
-class Feed:
-    """Keeps a sink current from a thread of its own, through any failure, until it is stopped."""
+class Informer:
+    """Keeps its stores current from a thread of its own, through any failure, until it is stopped."""
 
-    def __init__(self, transport: Transport, path: str, params: Mapping[str, str], sink: Sink) -> None:
+    def __init__(self, transport: Transport, path: str, params: Mapping[str, str], stores: Sequence[Store]) -> None:
         self.path = path
         self.listed = False
         # Why the last attempt failed, until one succeeds.
         self.error: KubeError | None = None
         self._transport = transport
         self._params = params
-        self._sink = sink
+        self._stores = stores
         self._version = ""
         self._current_at = time.monotonic()
         self._watching_since: float | None = None
@@ -112,7 +112,7 @@ class Feed:
         return error is not None and error.status in (403, 404)
 
     def stale(self) -> str | None:
-        """Why the sink may be out of date, if it may."""
+        """Why the stores may be out of date, if they may."""
         if self.listed and (self._settled() or time.monotonic() - self._current_at < _STALE_AFTER):
             return None
         return str(self.error or f"{self.path} is still being read")
@@ -171,16 +171,11 @@ class Feed:
         self._tried.set()
 
     def _list(self) -> None:
-        version = ""
-
-        def listing() -> Iterator[ListPage]:
-            nonlocal version
-            for page in pages(self._read, self.path, self._params):
-                version = page.metadata.version
-                yield page
-
-        self._sink.replace(listing())
-        self._version, self._current_at = version, time.monotonic()
+        listing = pages(self._read, self.path, self._params)
+        for store in self._stores:
+            listing = store.replacing(listing)
+        versions = [page.metadata.version for page in listing]
+        self._version, self._current_at = versions[-1], time.monotonic()
         self.listed, self.error = True, None
         self._tried.set()
 
@@ -220,10 +215,11 @@ class Feed:
             failure = msgspec.json.decode(event.object, type=_Failure)
             raise KubeError(f"watch {self.path}: {failure.code} {failure.message}", status=failure.code)
         identity = identity_of(event.object)
-        if event.type == "DELETED":
-            self._sink.drop(identity)
-        elif event.type != "BOOKMARK":
-            self._sink.put(identity, event.object)
+        for store in self._stores:
+            if event.type == "DELETED":
+                store.drop(identity)
+            elif event.type != "BOOKMARK":
+                store.put(identity, event.object)
         self._version, self._current_at, self.error = identity.resource_version, time.monotonic(), None
 
 

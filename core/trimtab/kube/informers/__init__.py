@@ -1,1 +1,1 @@
-"""Caches that watches keep current."""
+"""The cluster as informers keep it current: one watch for each kind, whoever reads it."""

@@ -1,61 +1,89 @@
 """The watched state of a cluster, and how far it can be trusted."""
 
 import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 
 from trimtab.kube.api.client import Client
+from trimtab.kube.api.collection import Collection
 from trimtab.kube.api.resources import GUARD_KINDS, REQUIRED_KINDS, ApiResource, api_resources
-from trimtab.kube.api.watch import Feed
-from trimtab.kube.informers.informer import Informer, NodeInformer, PodInformer, SharedIndex
+from trimtab.kube.api.watch import Informer
+from trimtab.kube.informers.stores import IndexStore, NodeStore, PodStore, SharedIndex
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import KubeError
+from trimtab.model.frozen import EMPTY
 
 log = structlog.get_logger()
 
 
 class Cache:
-    """Starts watching at once, and goes on until the client is closed."""
+    """Starts watching at once, and goes on until the client is closed.
 
-    def __init__(self, client: Client, namespace: str) -> None:
-        self._store = SharedIndex()
-        self.decoder = self._store.decoder
-        self.subscribe = self._store.subscribers.append
+    `decoders` are by kind, for a reader that needs other fields than planning does. See `collection`.
+    """
+
+    def __init__(
+        self, client: Client, namespace: str, decoders: Mapping[str, Callable[[msgspec.Raw], Any]] = EMPTY
+    ) -> None:
+        self._client, self._decoders = client, decoders
+        self._index = SharedIndex()
+        self.decoder = self._index.decoder
+        self.subscribe = self._index.subscribers.append
         self._resources = {resource.kind: resource for resource in api_resources(namespace)}
-        self.pods = PodInformer(self._store, self._resources["Pod"])
-        self.nodes = NodeInformer(self._store, self._resources["Node"])
-        self._mirrors = {kind: Informer(self._store, resource) for kind, resource in self._resources.items()}
-        self._mirrors |= {"Pod": self.pods, "Node": self.nodes}
-        self._feeds = {
-            kind: client.follow(resource.path, self._mirrors[kind], resource.params)
-            for kind, resource in self._resources.items()
-        }
+        self.pods = PodStore(self._index, self._resources["Pod"])
+        self.nodes = NodeStore(self._index, self._resources["Node"])
+        self._stores = {kind: IndexStore(self._index, resource) for kind, resource in self._resources.items()}
+        self._stores |= {"Pod": self.pods, "Node": self.nodes}
+        self._collections: dict[str, Collection[Any]] = {}
+        self._informers = {kind: self._follow(resource) for kind, resource in self._resources.items()}
         self._views = (Cluster(), Cluster())
         self._reported: set[str] = set()
+
+    def collection(self, resource: ApiResource) -> Collection[Any]:
+        """A kind as `decoders` read it. One that planning does not watch is watched from the first call on."""
+        if resource.kind not in self._collections:
+            follow = partial(self._client.follow, resource.path(), resource.params)
+            self._collections[resource.kind] = Collection(follow, self._decoders[resource.kind])
+        return self._collections[resource.kind]
+
+    def _follow(self, resource: ApiResource) -> Informer:
+        kind = resource.kind
+        if kind not in self._decoders:
+            return self._client.follow(resource.path(), resource.params, self._stores[kind])
+        # With no selector, since the other reader needs finished pods too. Planning's decoder leaves them out.
+        follow = partial(self._client.follow, resource.path(), {}, self._stores[kind])
+        self._collections[kind] = Collection(follow, self._decoders[kind])
+        return self._collections[kind].informer
 
     def wait_until_synced(self, patience: float = 0) -> None:
         """Raises KubeError if pods or nodes are refused, or if any kind still fails after `patience` seconds."""
         deadline = time.monotonic() + patience
-        for kind, feed in self._feeds.items():
-            feed.wait()
-            while not feed.listed and not feed.refused:
-                if feed.stopped or (feed.error and (feed.error.status == 401 or time.monotonic() > deadline)):
-                    raise feed.error or KubeError("the client was closed")
+        for kind, informer in self._informers.items():
+            informer.wait()
+            while not informer.listed and not informer.refused:
+                if informer.stopped or (
+                    informer.error and (informer.error.status == 401 or time.monotonic() > deadline)
+                ):
+                    raise informer.error or KubeError("the client was closed")
                 time.sleep(0.05)
-            if feed.listed or kind in self._reported:
+            if informer.listed or kind in self._reported:
                 continue
-            problem = _why_unread(self._resources[kind], feed)
+            problem = _why_unread(self._resources[kind], informer)
             if kind in REQUIRED_KINDS:
-                raise KubeError(f"{problem} ({feed.error})", status=403)
+                raise KubeError(f"{problem} ({informer.error})", status=403)
             self._reported.add(kind)
             effect = "no node will be removed" if kind in GUARD_KINDS else "carrying on without it"
             log.warning(f"A kind cannot be read; {effect}", kind=kind, reason=problem)
 
     def view(self) -> Cluster:
-        unseen = frozenset(kind for kind, feed in self._feeds.items() if not feed.listed)
-        # Read second: a kind counts as listed only once its objects are in the store.
-        indexed = self._store.view()
+        unseen = frozenset(kind for kind, informer in self._informers.items() if not informer.listed)
+        # Read second: a kind counts as listed only once its objects are in the index.
+        indexed = self._index.view()
         known, view = self._views
         if known is not indexed or view.unseen_kinds != unseen:
             view = replace(indexed, unseen_kinds=unseen)
@@ -64,27 +92,27 @@ class Cache:
 
     def stale(self) -> str | None:
         """Why removals cannot be based on the view just now, if they cannot."""
-        for kind, feed in self._feeds.items():
-            if feed.listed and (reason := feed.stale()):
+        for kind, informer in self._informers.items():
+            if informer.listed and (reason := informer.stale()):
                 resource = self._resources[kind]
-                cause = _why_unread(resource, feed) if feed.refused else reason
+                cause = _why_unread(resource, informer) if informer.refused else reason
                 return f"the cache of {resource.plural} is out of date: {cause}"
         return self.blind_spot()
 
     def blind_spot(self) -> str | None:
         """What the view lacks, however fresh it is, that removals depend on."""
         for kind in GUARD_KINDS:
-            if not self._feeds[kind].listed:
-                return _why_unread(self._resources[kind], self._feeds[kind])
-            if problems := list(self._mirrors[kind].unreadable.values()):
+            if not self._informers[kind].listed:
+                return _why_unread(self._resources[kind], self._informers[kind])
+            if problems := list(self._stores[kind].unreadable.values()):
                 return problems[0]
         return None
 
 
-def _why_unread(resource: ApiResource, feed: Feed) -> str:
-    error = feed.error
-    if not feed.refused:
+def _why_unread(resource: ApiResource, informer: Informer) -> str:
+    error = informer.error
+    if not informer.refused:
         return f"{resource.plural} have not been read: {error or 'the listing is under way'}"
     if error and error.status == 404:
         return f"the API server does not serve {resource.plural} in {resource.api_version}"
-    return f"reading {resource.plural} is forbidden; add the RBAC rule {resource.rule}"
+    return f"reading {resource.plural} is forbidden; add the RBAC rule {resource.rule('list, watch')}"

@@ -7,19 +7,19 @@ from datetime import datetime
 import structlog
 
 from trimtab.kube.api.client import Client, Json
+from trimtab.kube.api.resources import API_RESOURCES, MissingRuleError
+from trimtab.kube.live import request_eviction
 from trimtab.model.errors import KubeError
 from trimtab.model.times import format_time
 from trimtab.rightsizing.advice.updates import APPLYING_MODES, Evict, Leave, Resize, Situation, Updater
 from trimtab.rightsizing.objects import SizedContainer, SizedPod, Vpa
-from trimtab.rightsizing.sources.access import Complaints, MissingRuleError, needing
+from trimtab.rightsizing.sources.access import Complaints
 from trimtab.rightsizing.sources.amounts import quantity
-from trimtab.rightsizing.sources.kinds import VPA_API, Resource
-from trimtab.rightsizing.sources.metrics_api import EVENTS
 
 log = structlog.get_logger()
 
-_PODS, _RESIZE, _EVICTION = (Resource("v1", plural) for plural in ("pods", "pods/resize", "pods/eviction"))
-_LEASES = Resource("coordination.k8s.io/v1", "leases")
+_PODS, _LEASES, _EVENTS = API_RESOURCES["Pod"], API_RESOURCES["Lease"], API_RESOURCES["Event"]
+_RESIZE, _VPAS = _PODS.subresource("resize"), API_RESOURCES["VerticalPodAutoscaler"]
 _WEBHOOK_LEASE = "vpa-admission-controller"
 _WEBHOOK_STALE_AFTER = 60
 # Invalid, over a quota, or sent to a server that is too old to resize.
@@ -30,7 +30,7 @@ _NODE_CAUSES = frozenset({"NodeCapacity", "UnsupportedPlatform"})
 
 def webhook_is_live(client: Client, namespace: str, now: float) -> bool:
     try:
-        with needing(_LEASES, "get"):
+        with _LEASES.needing("get"):
             renewed = client.get(_LEASES.path(namespace, _WEBHOOK_LEASE)).get("spec", {}).get("renewTime")
     except KubeError as error:
         if error.status == 404:
@@ -79,12 +79,12 @@ class Applier:
 
     def _resize(self, resize: Resize, vpa: Vpa, situation: Situation) -> None:
         pod = resize.pod
-        with needing(_PODS, "get"):
+        with _PODS.needing("get"):
             fresh = self._client.get(_PODS.path(pod.namespace, pod.name))
         if fresh["metadata"]["uid"] != pod.uid:
             return
         try:
-            with needing(_RESIZE, "patch"):
+            with _RESIZE.needing("patch"):
                 self._client.write("PATCH", _RESIZE.path(pod.namespace, pod.name), _resize_patch(fresh, resize))
         except KubeError as error:
             if error.status in _REFUSALS and not isinstance(error, MissingRuleError):
@@ -99,15 +99,7 @@ class Applier:
 
     def _evict(self, eviction: Evict, vpa: Vpa, situation: Situation) -> None:
         pod = eviction.pod
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": pod.namespace, "name": pod.name},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        with needing(_EVICTION, "create"):
-            # One attempt: a 429 is a PodDisruptionBudget's answer, and the next pass asks again.
-            self._client.send("POST", _EVICTION.path(pod.namespace, pod.name), body)
+        request_eviction(self._client, pod.namespace, pod.name, {"preconditions": {"uid": pod.uid}})
         self.updater.evicted(vpa, eviction, situation.inventory, situation.now)
         log.info("Evicted a pod to resize it", pod=pod.key, why=eviction.why)
         self._event(vpa, "Normal", "EvictedPod", f"Evicted pod {pod.name}, because {eviction.why}.", situation.now)
@@ -118,7 +110,7 @@ class Applier:
         identity = {"namespace": vpa.namespace, "name": vpa.name, "uid": vpa.uid}
         event = {
             "metadata": {"generateName": f"{vpa.name}-"},
-            "involvedObject": {"apiVersion": VPA_API, "kind": "VerticalPodAutoscaler", **identity},
+            "involvedObject": {"apiVersion": _VPAS.api_version, "kind": _VPAS.kind, **identity},
             "type": severity,
             "reason": reason,
             "message": message[:1024],
@@ -126,8 +118,8 @@ class Applier:
             "count": 1,
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), format_time(now)),
         }
-        with self._complaints.outliving("An event could not be recorded"), needing(EVENTS, "create"):
-            self._client.write("POST", EVENTS.path(vpa.namespace), event)
+        with self._complaints.outliving("An event could not be recorded"), _EVENTS.needing("create"):
+            self._client.write("POST", _EVENTS.path(vpa.namespace), event)
 
 
 def _resize_patch(fresh: Json, resize: Resize) -> Json:

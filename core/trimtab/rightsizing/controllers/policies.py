@@ -9,16 +9,17 @@ import structlog
 
 from trimtab.kube.api.client import Client, Json
 from trimtab.kube.api.collection import Collection
+from trimtab.kube.api.resources import API_RESOURCES, ApiResource
 from trimtab.model.errors import KubeError
 from trimtab.model.times import format_time
-from trimtab.rightsizing.hpa import API_VERSION, PolicyError, hpa_for, target_of
+from trimtab.rightsizing.hpa import PolicyError, hpa_for, target_of
 from trimtab.rightsizing.objects import Ref
-from trimtab.rightsizing.sources.access import Complaints, hpa_version, listing, needing
-from trimtab.rightsizing.sources.kinds import Resource, hpas
+from trimtab.rightsizing.sources.access import Complaints, listing, served
 
 log = structlog.get_logger()
 
-_POLICIES, _STATUS = Resource(API_VERSION, "scalingpolicies"), Resource(API_VERSION, "scalingpolicies/status")
+_POLICIES = API_RESOURCES["ScalingPolicy"]
+_STATUS = _POLICIES.subresource("status")
 _RETRY_AFTER = 30
 
 
@@ -67,11 +68,11 @@ class PolicyController:
                     self._report(policy, outcome)
 
     @cached_property
-    def _hpas(self) -> Resource:
-        return hpas(hpa_version(self._client))
+    def _hpas(self) -> ApiResource:
+        return served(self._client, "HorizontalPodAutoscaler")
 
     @cached_property
-    def _watches(self) -> Sequence[Collection]:
+    def _watches(self) -> Sequence[Collection[Json]]:
         return [self._client.watch(resource.path(), self._on_change) for resource in (_POLICIES, self._hpas)]
 
     def _reconcile(self, policy: Json, current: Json | None, by_target: dict[Ref, list[Json]]) -> _Outcome | None:
@@ -105,7 +106,7 @@ class PolicyController:
             if self._complaints.is_new(str(wanted)):
                 log.info("Would keep an HPA", hpa=_key(wanted), spec=wanted["spec"])
             return None
-        with needing(self._hpas, "update" if current else "create"):
+        with self._hpas.needing("update" if current else "create"):
             if current:
                 # It carries the version that was seen to be ours, so it cannot land on someone else's.
                 stored = self._client.write("PUT", self._hpas.path(namespace, name), current | {"spec": wanted["spec"]})
@@ -133,7 +134,7 @@ class PolicyController:
         since = old.get("lastTransitionTime") if old.get("status") == ready["status"] else None
         ready["lastTransitionTime"] = since or format_time(time.time())
         status = {"observedGeneration": metadata["generation"], "conditions": [ready]}
-        with needing(_STATUS, "patch"):
+        with _STATUS.needing("patch"):
             self._client.write("PATCH", _STATUS.path(metadata["namespace"], metadata["name"]), {"status": status})
 
 

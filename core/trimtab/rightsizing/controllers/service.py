@@ -10,6 +10,7 @@ from trimtab.control.context import why_paused
 from trimtab.control.loop_events import LoopEvent
 from trimtab.control.ports import LeasePort
 from trimtab.kube.api.client import Client
+from trimtab.kube.informers.cache import Cache
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
@@ -30,8 +31,10 @@ _STOP_WAIT = 5
 class Rightsizer:
     """Starts at once. As an Observer it only keeps the latest plan, for its nodes and disruption budgets."""
 
-    def __init__(self, settings: RightsizingSettings, client: Client, lease: LeasePort, *, dry_run: bool) -> None:
-        self._settings, self._lease, self._dry_run = settings, lease, dry_run
+    def __init__(
+        self, settings: RightsizingSettings, client: Client, cache: Cache, lease: LeasePort, *, dry_run: bool
+    ) -> None:
+        self._settings, self._cache, self._lease, self._dry_run = settings, cache, lease, dry_run
         # Its own rate limit, so that its writes never make a scale-up's wait.
         self._client = client.guarded(lambda: None if lease.held() else "this process is not the leader")
         self._latest = Snapshot(cluster=Cluster()), Plan(now=0)
@@ -62,7 +65,9 @@ class Rightsizer:
             thread.join(max(deadline - time.monotonic(), 0))
 
     def _size_pods(self) -> None:
-        controller = VerticalController(self._client, self._settings, self._stopped.is_set, dry_run=self._dry_run)
+        controller = VerticalController(
+            self._client, self._cache, self._settings, self._stopped.is_set, dry_run=self._dry_run
+        )
         complaints = Complaints()
 
         def one_pass() -> None:

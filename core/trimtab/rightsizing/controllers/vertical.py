@@ -4,11 +4,13 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import structlog
 
 from trimtab.kube.api.client import Client
+from trimtab.kube.api.resources import API_RESOURCES, ApiResource
+from trimtab.kube.informers.cache import Cache
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import KubeError
 from trimtab.model.plan import Plan
@@ -22,14 +24,13 @@ from trimtab.rightsizing.advice.webhook import made_safe_for_webhook
 from trimtab.rightsizing.controllers.applying import Applier, lowering_limits_needs_restart, webhook_is_live
 from trimtab.rightsizing.controllers.settings import RightsizingSettings
 from trimtab.rightsizing.controllers.status import status_patch, with_status
-from trimtab.rightsizing.index import WorkloadIndex, WorkloadObject
+from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Ref, Vpa
 from trimtab.rightsizing.sources import metrics_api as usage
-from trimtab.rightsizing.sources.access import Complaints, hpa_version, needing, read_metrics
+from trimtab.rightsizing.sources.access import Complaints, listing, read_metrics, served
 from trimtab.rightsizing.sources.amounts import quantities
-from trimtab.rightsizing.sources.caches import WatchedKind
 from trimtab.rightsizing.sources.checkpoints import Checkpoints
-from trimtab.rightsizing.sources.kinds import QUOTAS, VPA_API, Resource, kinds
+from trimtab.rightsizing.sources.kinds import ESSENTIAL_DECODERS
 from trimtab.rightsizing.sources.owners import Controllers
 from trimtab.rightsizing.usage.garbage import collect_garbage
 from trimtab.rightsizing.usage.history import UsageHistory
@@ -38,7 +39,8 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 
-_STATUS = Resource(VPA_API, "verticalpodautoscalers/status")
+_VPAS = API_RESOURCES["VerticalPodAutoscaler"]
+_STATUS = _VPAS.subresource("status")
 _FINAL_SAVE_SECONDS = 3
 
 
@@ -46,9 +48,16 @@ class VerticalController:
     """Blocks, and is used from one thread. `should_stop` cuts a pass short."""
 
     def __init__(
-        self, client: Client, settings: RightsizingSettings, should_stop: Callable[[], bool], *, dry_run: bool
+        self,
+        client: Client,
+        cache: Cache,
+        settings: RightsizingSettings,
+        should_stop: Callable[[], bool],
+        *,
+        dry_run: bool,
     ) -> None:
         self._client, self._settings, self._should_stop, self._dry_run = client, settings, should_stop, dry_run
+        self._cache = cache
         self._complaints = Complaints()
         self._history = UsageHistory(settings.window)
         self._checkpoints = Checkpoints(client, self._history)
@@ -88,21 +97,17 @@ class VerticalController:
                     self._checkpoints.save(vpa, container, now)
 
     @cached_property
-    def _caches(self) -> dict[str, WatchedKind[WorkloadObject]]:
-        return {k.name: WatchedKind(self._client, k.resource, k.decode) for k in kinds(hpa_version(self._client))}
+    def _essential(self) -> list[ApiResource]:
+        return [served(self._client, kind) for kind in ESSENTIAL_DECODERS]
 
-    @cached_property
-    def _quotas(self) -> WatchedKind[WorkloadObject]:
-        return WatchedKind(self._client, QUOTAS.resource, QUOTAS.decode)
-
-    @cached_property
-    def _evictions(self) -> WatchedKind[usage.MemoryEviction]:
-        return WatchedKind(self._client, usage.EVENTS, usage.decode_eviction, usage.EVICTION_EVENTS)
+    def _watched(self, resource: ApiResource) -> Sequence[Any]:
+        with listing(resource):
+            return self._cache.collection(resource).items()
 
     def _inventory(self) -> WorkloadIndex:
-        objects, quotas = [obj for cache in self._caches.values() for obj in cache.values()], None
+        objects, quotas = [obj for resource in self._essential for obj in self._watched(resource)], None
         with self._complaints.outliving("ResourceQuotas cannot be read, so no new pod is given a larger size"):
-            quotas = self._quotas.values()
+            quotas = self._watched(API_RESOURCES["ResourceQuota"])
         return WorkloadIndex([*objects, *(quotas or ())], quotas_known=quotas is not None)
 
     def _webhook_is_live(self, now: float) -> bool | None:
@@ -115,7 +120,7 @@ class VerticalController:
 
     def _restore(self, now: float) -> list[tuple[str, str]]:
         try:
-            return self._checkpoints.load(self._vpas, self._caches["VerticalPodAutoscaler"], now)
+            return self._checkpoints.load(self._vpas, self._cache.collection(_VPAS), now)
         except KubeError as error:
             # After any other failure there may be history, which advice made without it would overwrite.
             if error.status != 404:
@@ -137,9 +142,9 @@ class VerticalController:
     def _learn(self, workloads: Sequence[Ref], inventory: WorkloadIndex, now: float) -> set[Ref]:
         """Returns the workloads whose status should be left as it is, because their history has yet to be read."""
         unready = self._backfill(workloads, inventory, now) if self._settings.recommender else set()
-        evictions = []
+        evictions: Sequence[usage.MemoryEviction] = []
         with self._complaints.outliving("Evictions for memory cannot be seen"):
-            evictions = self._evictions.values()
+            evictions = self._watched(API_RESOURCES["Event"])
         with self._complaints.outliving("Usage cannot be sampled"):
             self._history.record(usage.samples(read_metrics(self._client), workloads, inventory))
         self._history.record_kills(list(usage.kills(workloads, inventory, evictions)), now)
@@ -195,7 +200,7 @@ class VerticalController:
             with self._complaints.outliving("A recommendation could not be published", vpa=vpa.key):
                 targets = {name: quantities(advice.target) for name, advice in vpa.advice.items()}
                 if not self._dry_run:
-                    with needing(_STATUS, "patch"):
+                    with _STATUS.needing("patch"):
                         self._client.write("PATCH", _STATUS.path(vpa.namespace, vpa.name), status_patch(vpa))
                 elif self._complaints.is_new((vpa.key, str(targets))):
                     log.info("Would recommend", vpa=vpa.key, targets=targets)

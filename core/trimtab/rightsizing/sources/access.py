@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import structlog
 
 from trimtab.kube.api.client import Client
+from trimtab.kube.api.resources import API_RESOURCES, ApiResource, MissingRuleError
 from trimtab.model.errors import KubeError, TrimtabError
 from trimtab.rightsizing.hpa import HPA_VERSIONS
-from trimtab.rightsizing.sources.kinds import Resource
 from trimtab.rightsizing.sources.metrics_api import POD_METRICS
 
 log = structlog.get_logger()
@@ -17,25 +18,10 @@ log = structlog.get_logger()
 _REPEAT_AFTER = 1800
 
 
-class MissingRuleError(KubeError):
-    pass
-
-
 @contextmanager
-def needing(resource: Resource, verbs: str) -> Iterator[None]:
-    """Name the RBAC rule in a refusal. Quotas and admission webhooks answer 403 too, but in other words."""
+def listing(resource: ApiResource, verbs: str = "list, watch") -> Iterator[None]:
     try:
-        yield
-    except KubeError as error:
-        if error.status == 403 and " cannot " in str(error) and " in API group " in str(error):
-            raise MissingRuleError(f"add the RBAC rule {resource.rule(verbs)}: {error}", status=403) from error
-        raise
-
-
-@contextmanager
-def listing(resource: Resource, verbs: str = "list, watch") -> Iterator[None]:
-    try:
-        with needing(resource, verbs):
+        with resource.needing(verbs):
             yield
     except KubeError as error:
         if error.status != 404:
@@ -50,11 +36,17 @@ def read_metrics(client: Client) -> bytes:
 
 
 def hpa_version(client: Client) -> str:
-    served = [version["groupVersion"] for version in client.get("/apis/autoscaling")["versions"]]
+    versions = [version["groupVersion"] for version in client.get("/apis/autoscaling")["versions"]]
     for version in HPA_VERSIONS:
-        if version in served:
+        if version in versions:
             return version
     raise KubeError(f"the cluster serves neither {' nor '.join(HPA_VERSIONS)}")
+
+
+def served(client: Client, kind: str) -> ApiResource:
+    """At the version that this cluster has."""
+    resource = API_RESOURCES[kind]
+    return replace(resource, api_version=hpa_version(client)) if kind == "HorizontalPodAutoscaler" else resource
 
 
 class Complaints:

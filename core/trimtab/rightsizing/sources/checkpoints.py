@@ -7,19 +7,18 @@ import structlog
 from msgspec import field
 
 from trimtab.kube.api.client import Client, Json
+from trimtab.kube.api.resources import API_RESOURCES
 from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire
 from trimtab.model.errors import KubeError
 from trimtab.rightsizing.objects import Ref, Vpa
-from trimtab.rightsizing.sources.access import listing, needing
-from trimtab.rightsizing.sources.kinds import VPA_API, Resource
+from trimtab.rightsizing.sources.access import listing
 from trimtab.rightsizing.usage import checkpoint
 from trimtab.rightsizing.usage.histogram import CPU_BUCKETS
 from trimtab.rightsizing.usage.history import UsageHistory
 
 log = structlog.get_logger()
 
-KIND = "VerticalPodAutoscalerCheckpoint"
-CHECKPOINTS = Resource(VPA_API, "verticalpodautoscalercheckpoints")
+CHECKPOINTS = API_RESOURCES["VerticalPodAutoscalerCheckpoint"]
 _PERIOD = 600
 
 
@@ -104,14 +103,14 @@ class Checkpoints:
         row, name = self._history.row(vpa.target, container), f"{vpa.name}-{container}"
         saved, facts = checkpoint.save(self._history, row, now), self._history.facts.records[row]
         body: Json = {
-            "apiVersion": VPA_API,
-            "kind": KIND,
+            "apiVersion": CHECKPOINTS.api_version,
+            "kind": CHECKPOINTS.kind,
             "metadata": {"name": name, "annotations": {checkpoint.ANNOTATION: saved.annotation}},
             "spec": {"vpaObjectName": vpa.name, "containerName": container},
             "status": saved.status,
         }
         try:
-            with needing(CHECKPOINTS, "patch"):
+            with CHECKPOINTS.needing("patch"):
                 patch = body | {"status": _replacing(saved.status)}
                 self._client.write("PATCH", CHECKPOINTS.path(vpa.namespace, name), patch)
         except KubeError as error:
@@ -123,7 +122,7 @@ class Checkpoints:
 
     def delete(self, namespace: str, name: str) -> None:
         try:
-            with needing(CHECKPOINTS, "delete"):
+            with CHECKPOINTS.needing("delete"):
                 self._client.write("DELETE", CHECKPOINTS.path(namespace, name))
         except KubeError as error:
             if error.status != 404:

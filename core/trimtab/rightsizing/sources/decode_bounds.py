@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import field
 
 from trimtab.kube.decode.amounts import resources, thousandths
+from trimtab.kube.decode.limit_ranges import LimitRangeItem, LimitRangeObject
 from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.quantity import Resources
@@ -13,22 +14,8 @@ from trimtab.rightsizing.sources.amounts import amounts
 from trimtab.rightsizing.sources.decode_pod import OwnedMetadata
 
 
-class _Limit(Wire):
-    type: str = ""
-    min: Quantities = {}
-    max: Quantities = {}
-    default: Quantities = {}
-    default_request: Quantities = {}
-    max_limit_request_ratio: Quantities = {}
-
-
-class _LimitRangeSpec(Wire):
-    limits: list[_Limit] = []
-
-
-class _LimitRange(Wire):
+class _LimitRange(LimitRangeObject, kw_only=True):
     metadata: OwnedMetadata
-    spec: _LimitRangeSpec = field(default_factory=_LimitRangeSpec)
 
 
 class _ScopeExpression(Wire):
@@ -63,7 +50,7 @@ _read_limit_range, _read_quota = Reader(_LimitRange), Reader(_Quota)
 def decode_limit_range(raw: RawJson) -> LimitRange:
     given, path = _read_limit_range(raw), "$.spec.limits[]"
     by_type = {limit.type: limit for limit in given.spec.limits}
-    container, pod = by_type.get("Container", _Limit()), by_type.get("Pod", _Limit())
+    container, pod = by_type.get("Container", LimitRangeItem()), by_type.get("Pod", LimitRangeItem())
     # The API server fills the defaults in like this. Manifests have not been through it.
     default_limit = container.max | container.default
     default_request = container.min | default_limit | container.default_request

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from msgspec import Struct, field
 
+from trimtab.kube.decode.pod_schema import Condition, OwnerReference, Requirements
 from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire, seconds
 from trimtab.rightsizing.advice.heaps import heap_of
 from trimtab.rightsizing.objects import Heap, InitContainer, QuotaTraits, Ref, Resizing, SizedContainer, SizedPod
@@ -16,11 +17,8 @@ from trimtab.rightsizing.sources.amounts import amounts
 _Word: TypeAlias = str | int | float
 
 
-class _OwnerReference(Wire):
-    kind: str
-    name: str
+class _OwnerReference(OwnerReference):
     api_version: str = ""
-    controller: bool = False
 
 
 class OwnedMetadata(Wire):
@@ -45,11 +43,6 @@ class _Metadata(OwnedMetadata):
     annotations: _Annotations = field(default_factory=_Annotations)
 
 
-class _Resources(Wire):
-    requests: Quantities = {}
-    limits: Quantities = {}
-
-
 class _ResizePolicy(Wire):
     resource_name: str = ""
     restart_policy: str = ""
@@ -71,7 +64,7 @@ class _Container(Wire):
     args: tuple[_Word, ...] = ()
     env: tuple[_Variable, ...] = ()
     env_from: tuple[_Elsewhere, ...] = ()
-    resources: _Resources = field(default_factory=_Resources)
+    resources: Requirements = field(default_factory=Requirements)
     restart_policy: str = ""
     resize_policy: tuple[_ResizePolicy, ...] = ()
 
@@ -83,7 +76,7 @@ class PodSpec(Wire):
     priority_class_name: str = ""
     active_deadline_seconds: int | None = None
     overhead: Quantities = {}
-    resources: _Resources = field(default_factory=_Resources)
+    resources: Requirements = field(default_factory=Requirements)
 
 
 class _Terminated(Wire):
@@ -98,15 +91,12 @@ class _State(Wire):
 
 class _ContainerStatus(Wire):
     name: str
-    resources: _Resources | None = None
+    resources: Requirements | None = None
     state: _State | None = None
     last_state: _State | None = None
 
 
-class _Condition(Wire):
-    type: str
-    status: str = ""
-    reason: str = ""
+class _Condition(Condition):
     last_transition_time: datetime | None = None
 
 

@@ -1,25 +1,22 @@
-"""The kinds that right-sizing reads: where each is served, and how it is decoded."""
+"""The kinds that right-sizing reads, and how each is decoded."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import partial
 
+import structlog
 from msgspec import field
 
+from trimtab.kube.api.watch import identity_of
 from trimtab.kube.decode.wire import RawJson, Reader, Wire
 from trimtab.model.quantity import CPU
 from trimtab.rightsizing.index import WorkloadObject
-from trimtab.rightsizing.objects import Batch, Hpa, Ref, Workload
+from trimtab.rightsizing.objects import BUILT_IN_KINDS, Batch, Hpa, Ref, Workload
 from trimtab.rightsizing.sources.decode_bounds import decode_limit_range, decode_quota
 from trimtab.rightsizing.sources.decode_pod import OwnedMetadata, PodSpec, decode_pod, template_pod
 from trimtab.rightsizing.sources.decode_vpa import TargetReference, decode_vpa
+from trimtab.rightsizing.sources.metrics_api import decode_eviction
 
-VPA_API = "autoscaling.k8s.io/v1"
-CONTROLLER_APIS = {
-    **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps/v1"),
-    **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
-    "ReplicationController": "v1",
-}
+log = structlog.get_logger()
 
 
 class _PodTemplate(Wire):
@@ -101,45 +98,27 @@ def _decode_hpa(raw: RawJson) -> Hpa:
     return Hpa(given.metadata.name, ref, frozenset(pairs if metrics else [("", CPU)]), given.spec.max_replicas)
 
 
-@dataclass(frozen=True)
-class Resource:
-    api_version: str
-    plural: str
-
-    def path(self, namespace: str = "", name: str = "") -> str:
-        """A name goes between the two parts of a plural such as `pods/resize`."""
-        plural, _, subresource = self.plural.partition("/")
-        root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
-        return "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", plural, name, subresource]))
-
-    def rule(self, verbs: str) -> str:
-        return f'{{apiGroups: ["{self.api_version.rpartition("/")[0]}"], resources: [{self.plural}], verbs: [{verbs}]}}'
+# No advice is given without all of these. Each raises ValueError.
+ESSENTIAL_DECODERS: Mapping[str, Callable[[RawJson], WorkloadObject]] = {
+    "VerticalPodAutoscaler": decode_vpa,
+    "Pod": decode_pod,
+    "LimitRange": decode_limit_range,
+    "HorizontalPodAutoscaler": _decode_hpa,
+    **{kind: partial(_decode_workload, kind) for kind in BUILT_IN_KINDS},
+}
+DECODERS = {**ESSENTIAL_DECODERS, "ResourceQuota": decode_quota}
 
 
-@dataclass(frozen=True)
-class ObjectKind:
-    name: str
-    resource: Resource
-    # Raises ValueError.
-    decode: Callable[[RawJson], WorkloadObject]
+def watch_decoders() -> dict[str, Callable[[RawJson], object]]:
+    decoders = {**DECODERS, "Event": decode_eviction}
+    return {kind: partial(_decoded_or_none, kind, decode) for kind, decode in decoders.items()}
 
 
-# Apart from `kinds`, since there is a safe way to go on without them.
-QUOTAS = ObjectKind("ResourceQuota", Resource("v1", "resourcequotas"), decode_quota)
-
-
-def hpas(api_version: str) -> Resource:
-    return Resource(api_version, "horizontalpodautoscalers")
-
-
-def kinds(hpa_version: str) -> list[ObjectKind]:
-    return [
-        ObjectKind("VerticalPodAutoscaler", Resource(VPA_API, "verticalpodautoscalers"), decode_vpa),
-        ObjectKind("Pod", Resource("v1", "pods"), decode_pod),
-        ObjectKind("LimitRange", Resource("v1", "limitranges"), decode_limit_range),
-        ObjectKind("HorizontalPodAutoscaler", hpas(hpa_version), _decode_hpa),
-        *(
-            ObjectKind(name, Resource(api_version, f"{name.lower()}s"), partial(_decode_workload, name))
-            for name, api_version in CONTROLLER_APIS.items()
-        ),
-    ]
+def _decoded_or_none(kind: str, decode: Callable[[RawJson], object], raw: RawJson) -> object:
+    try:
+        return decode(raw)
+    except Exception as error:
+        # Node scaling may share this watch, and must not lose it to anything that goes wrong here.
+        name = identity_of(raw).key
+        log.warning("Right-sizing cannot read an object, and ignores it", kind=kind, name=name, error=str(error))
+        return None

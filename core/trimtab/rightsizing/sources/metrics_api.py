@@ -8,18 +8,16 @@ from itertools import cycle
 import msgspec
 from msgspec import Struct, field
 
+from trimtab.kube.api.resources import API_RESOURCES
 from trimtab.kube.decode.wire import RawJson, Reader, Wire, seconds
 from trimtab.model.errors import KubeError
 from trimtab.model.quantity import MEMORY, parse_quantity
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Ref, SizedPod
 from trimtab.rightsizing.sources.amounts import amounts
-from trimtab.rightsizing.sources.kinds import Resource
 from trimtab.rightsizing.usage.history import Kill, UsageSample
 
-POD_METRICS = Resource("metrics.k8s.io/v1beta1", "pods")
-EVENTS = Resource("v1", "events")
-EVICTION_EVENTS = {"fieldSelector": "reason=Evicted"}
+POD_METRICS = API_RESOURCES["PodMetrics"]
 
 # How metrics-server writes usage. No two readings are alike, so exact fractions would take most of a pass.
 _UNITS = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "Ki": 2**10, "Mi": 2**20, "": 1}

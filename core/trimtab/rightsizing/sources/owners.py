@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from trimtab.kube.api.client import Client
+from trimtab.kube.api.resources import ApiResource
 from trimtab.model.errors import KubeError
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Ref, Vpa
-from trimtab.rightsizing.sources.access import Complaints, needing
-from trimtab.rightsizing.sources.kinds import Resource
+from trimtab.rightsizing.sources.access import Complaints
 
 
 class Controllers:
@@ -34,9 +34,9 @@ class Controllers:
         plural = next((name for name in served if served[name] == kind and f"{name}/scale" in served), None)
         if plural is None:
             return None
-        scale = Resource(api_version, f"{plural}/scale")
+        scale = ApiResource(kind, api_version, f"{plural}/scale")
         try:
-            with needing(scale, "get"):
+            with scale.needing("get"):
                 self._client.get(scale.path(ref.namespace, ref.name))
         except KubeError as error:
             if error.status == 404:

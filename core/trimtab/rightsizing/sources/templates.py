@@ -3,10 +3,10 @@
 from functools import reduce
 from typing import Any
 
+from trimtab.kube.api.resources import API_RESOURCES
 from trimtab.rightsizing.advice.updates import Resize
 from trimtab.rightsizing.objects import Ref
 from trimtab.rightsizing.sources.amounts import quantities
-from trimtab.rightsizing.sources.kinds import CONTROLLER_APIS
 
 
 def _pod_spec_path(kind: str) -> tuple[str, ...]:
@@ -27,7 +27,7 @@ def patch_for(workload: Ref, template: Resize) -> dict[str, Any] | None:
     if not spec:
         return None
     return {
-        "apiVersion": CONTROLLER_APIS[workload.kind],
+        "apiVersion": API_RESOURCES[workload.kind].api_version,
         "kind": workload.kind,
         "metadata": {"name": workload.name, "namespace": workload.namespace},
         **reduce(lambda inner, field: {field: inner}, reversed(_pod_spec_path(workload.kind)), spec),

@@ -1,4 +1,4 @@
-"""Watch sinks that keep one kind each up to date in a shared index."""
+"""The stores that decode one kind each into the index that planning reads."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -56,15 +56,16 @@ class SharedIndex:
         self._changed |= self._index.drop(kind, key) if obj is None else self._index.put(obj)
 
 
-class Informer:
-    def __init__(self, store: SharedIndex, resource: ApiResource) -> None:
-        self._store = store
+class IndexStore:
+    def __init__(self, shared: SharedIndex, resource: ApiResource) -> None:
+        self._shared = shared
+        assert resource.decodes_to
         self._kind, self._type = resource.kind, resource.decodes_to
         self._prefix = f"{resource.kind}/" if resource.decodes_to is Controller else ""
         # What is wrong with each object that could not be decoded, by key.
         self.unreadable: dict[str, str] = {}
 
-    def replace(self, listing: Iterable[ListPage]) -> None:
+    def replacing(self, listing: Iterable[ListPage]) -> Iterator[ListPage]:
         fresh, unreadable, version = {}, {}, ""
         for page in listing:
             version = page.metadata.version
@@ -74,7 +75,8 @@ class Informer:
                     fresh[key_of(obj)] = obj
                 if problem:
                     unreadable[identity_of(raw).key] = problem
-        with self._store.editing() as index:
+            yield page
+        with self._shared.editing() as index:
             self.unreadable = unreadable
             for key in index.keys(self._type):
                 if key.startswith(self._prefix) and key not in fresh:
@@ -89,18 +91,18 @@ class Informer:
         self._apply(identity, None, None)
 
     def _apply(self, identity: Identity, obj: ClusterObject | None, problem: str | None) -> None:
-        with self._store.editing():
+        with self._shared.editing():
             self.unreadable.pop(identity.key, None)
             if problem:
                 self.unreadable[identity.key] = problem
             self._set(self._prefix + identity.key, obj, identity.resource_version)
 
     def _set(self, key: str, obj: ClusterObject | None, version: str) -> None:
-        self._store.set(self._type, key, obj)
+        self._shared.set(self._type, key, obj)
 
     def _decode(self, raw: msgspec.Raw) -> tuple[ClusterObject | None, str | None]:
         try:
-            return self._store.decoder.decode(self._kind, raw), None
+            return self._shared.decoder.decode(self._kind, raw), None
         except ValueError as error:
             key = identity_of(raw).key
             if key not in self.unreadable:
@@ -109,16 +111,16 @@ class Informer:
             return stand_in, f"{self._kind} {key} cannot be read: {error}"
 
 
-class _SteeringMirror(Informer, ABC):
+class _SteeringStore(IndexStore, ABC):
     """Also keeps the JSON of the objects that steering is about to write, since it races the scheduler."""
 
-    def __init__(self, store: SharedIndex, resource: ApiResource) -> None:
-        super().__init__(store, resource)
+    def __init__(self, shared: SharedIndex, resource: ApiResource) -> None:
+        super().__init__(shared, resource)
         self.originals: dict[str, bytes] = {}
 
-    def replace(self, listing: Iterable[ListPage]) -> None:
+    def replacing(self, listing: Iterable[ListPage]) -> Iterator[ListPage]:
         self.originals.clear()
-        super().replace(listing)
+        return super().replacing(listing)
 
     def put(self, identity: Identity, raw: msgspec.Raw) -> None:
         self.originals.pop(identity.key, None)
@@ -138,49 +140,49 @@ class _SteeringMirror(Informer, ABC):
     def _is_steered(self, obj: ClusterObject) -> bool: ...
 
 
-class PodInformer(_SteeringMirror):
+class PodStore(_SteeringStore):
     def _is_steered(self, obj: ClusterObject) -> bool:
         return isinstance(obj, Pod) and obj.unschedulable
 
 
-class NodeInformer(_SteeringMirror):
+class NodeStore(_SteeringStore):
     """Also takes nodes that were read or written directly. Versions decide between those and the watch's."""
 
-    def __init__(self, store: SharedIndex, resource: ApiResource) -> None:
-        super().__init__(store, resource)
+    def __init__(self, shared: SharedIndex, resource: ApiResource) -> None:
+        super().__init__(shared, resource)
         self._watched = 0
         # The versions of nodes that the watch has yet to catch up with.
         self._ahead: dict[str, int] = {}
 
     def get(self, name: str) -> Node | None:
-        with self._store.editing() as index:
+        with self._shared.editing() as index:
             return index.get(Node, name)
 
     def learn(self, raw: bytes) -> Node:
         try:
-            node = self._store.decoder.decode("Node", raw)
+            node = self._shared.decoder.decode("Node", raw)
         except ValueError as error:
             raise KubeError(f"a node cannot be read: {error}") from None
         assert isinstance(node, Node)
         version = int(identity_of(raw).resource_version)
-        with self._store.editing():
+        with self._shared.editing():
             if version > max(self._watched, self._ahead.get(node.name, 0)):
                 self._ahead[node.name] = version
-                self._store.set(Node, node.name, node)
+                self._shared.set(Node, node.name, node)
         return node
 
     def forget(self, gone: Node) -> None:
         """The server says that this node no longer exists. A newer one of its name stays."""
-        with self._store.editing() as index:
+        with self._shared.editing() as index:
             known = index.get(Node, gone.name)
             if known and known.uid == gone.uid:
-                self._store.set(Node, gone.name, None)
+                self._shared.set(Node, gone.name, None)
 
-    def replace(self, listing: Iterable[ListPage]) -> None:
+    def replacing(self, listing: Iterable[ListPage]) -> Iterator[ListPage]:
         # The listing will show all that was written before now, even if a restore has set versions back.
-        with self._store.editing():
+        with self._shared.editing():
             self._watched, self._ahead = 0, {}
-        super().replace(listing)
+        return super().replacing(listing)
 
     def _is_steered(self, obj: ClusterObject) -> bool:
         return isinstance(obj, Node) and HOLD in obj.marks.annotations
