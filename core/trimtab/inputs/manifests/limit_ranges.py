@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from trimtab.inputs.dumps.dump import blaming
 from trimtab.inputs.files.objects import FileObject
 from trimtab.kube.decode.amounts import thousandths
-from trimtab.kube.decode.limit_ranges import LimitRangeItem, LimitRangeObject
 from trimtab.kube.decode.wire import Reader
+from trimtab.kube.decode.workloads import LimitRangeItem, LimitRangeObject
 
 LIMIT_RANGE = "LimitRange"
 _read_limit_range = Reader(LimitRangeObject)

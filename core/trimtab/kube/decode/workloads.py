@@ -1,4 +1,4 @@
-"""The objects around pods: controllers, disruption budgets, namespaces and config maps."""
+"""The objects around pods: controllers, disruption budgets, namespaces, config maps and LimitRanges."""
 
 from msgspec import field
 
@@ -6,7 +6,7 @@ from trimtab.kube.decode.jobs import JobSpec, JobStatus, job_limits
 from trimtab.kube.decode.pod_schema import PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.selectors import LabelSelector, selector
-from trimtab.kube.decode.wire import Int32, Int64, Metadata, Wire
+from trimtab.kube.decode.wire import Int32, Int64, Metadata, Quantities, Wire
 from trimtab.model.cluster.objects import ConfigMap, Controller, DisruptionBudget, Namespace
 from trimtab.model.cluster.pods import Containers
 from trimtab.model.frozen import FrozenMap
@@ -58,6 +58,23 @@ class NamespaceObject(Wire):
 class ConfigMapObject(Wire):
     metadata: Metadata
     data: dict[str, str] = {}
+
+
+class LimitRangeItem(Wire):
+    type: str = ""
+    min: Quantities = {}
+    max: Quantities = {}
+    default: Quantities = {}
+    default_request: Quantities = {}
+    max_limit_request_ratio: Quantities = {}
+
+
+class _LimitRangeSpec(Wire):
+    limits: tuple[LimitRangeItem, ...] = ()
+
+
+class LimitRangeObject(Wire):
+    spec: _LimitRangeSpec = field(default_factory=_LimitRangeSpec)
 
 
 def controller(pods: PodDecoder, kind: str, source: ControllerObject) -> Controller:

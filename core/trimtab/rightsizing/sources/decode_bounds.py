@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from msgspec import field
 
 from trimtab.kube.decode.amounts import resources, thousandths
-from trimtab.kube.decode.limit_ranges import LimitRangeItem, LimitRangeObject
 from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire
+from trimtab.kube.decode.workloads import LimitRangeItem, LimitRangeObject
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.quantity import Resources
 from trimtab.rightsizing.objects import RESOURCES, LimitRange, Quota, Scope
