@@ -21,7 +21,9 @@ from trimtab.testing import FakeProvider
 def test_the_cluster_its_capture_and_kubectls_dumps_give_one_plan(api_server, trimtab, plan, tmp_path):
     running = objects.pod("running", nodeName="a", cpu="3")
     running["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "value": "hunter2"}]
-    for obj in (objects.node("a"), running, objects.pod("waiting", cpu="3500m")):
+    bounds = {"limits": [{"type": "Container", "max": {"cpu": "64"}}]}
+    limit_range = objects.resource("v1", "LimitRange", "bounds", bounds, namespace="kube-public")
+    for obj in (objects.node("a"), running, objects.pod("waiting", cpu="3500m"), limit_range):
         api_server.api.create(obj)
     api_server.api.patch("/api/v1/nodes/a", {"spec": {"taints": None}})
     reader = ["--kubeconfig", api_server.user("reader", [objects.rule("*", "*", "get list watch")])]
@@ -31,6 +33,9 @@ def test_the_cluster_its_capture_and_kubectls_dumps_give_one_plan(api_server, tr
     assert live["placements"] == {"default/waiting": "new-1"}
     assert plan(capture) == live
     assert "hunter2" not in capture
+    assert [item["metadata"]["name"] for item in json.loads(capture)["items"] if item["kind"] == "LimitRange"] == [
+        "bounds"
+    ]
     assert {request["verb"] for request in api_server.requests_by("reader")} <= {"get", "list", "watch"}
 
     kubectl = conda_program("kubectl", "kubernetes-client=1.34")

@@ -43,6 +43,15 @@ def test_defaults_count_from_the_cluster_or_the_manifests(add, workload, limit_r
     assert add(workload, *limit_ranges, cluster=group("small"))["added"]["nodes"] == nodes
 
 
+@pytest.mark.parametrize("amount", ["defaultRequest", "default", "max", "min"])
+def test_defaults_survive_a_capture_and_annotations_do_not(add, trimtab, write, amount):
+    defaults = limit_range(**{amount: "3"})
+    defaults["metadata"]["annotations"] = {"token": "hunter2"}
+    capture = trimtab("capture", "-f", write([*group("small"), defaults]))
+    assert add(web(), cluster=capture)["added"]["nodes"] == 4
+    assert "hunter2" not in capture
+
+
 def test_the_manifests_limit_range_replaces_its_namesake_and_is_named(add):
     made = add(web(), limit_range(default="500m"), cluster=[*group("small"), limit_range(default="3")])
     assert made["added"]["nodes"] == 1

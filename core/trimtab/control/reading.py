@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import structlog
@@ -19,7 +19,7 @@ from trimtab.inputs.dumps.dump import Dump
 from trimtab.inputs.files.objects import FileObject, listed_object
 from trimtab.inputs.observation import recognised_groups
 from trimtab.kube.api.lease import LeaseSettings
-from trimtab.kube.api.resources import GUARD_KINDS, REQUIRED_KINDS, api_resources
+from trimtab.kube.api.resources import GUARD_KINDS, REQUIRED_KINDS, ApiResource, api_resources
 from trimtab.kube.informers.cache import Cache
 from trimtab.model.cluster.pods import PodShape
 from trimtab.model.cluster.view import Cluster
@@ -49,11 +49,12 @@ class ClusterReader:
 
     def dump(self) -> tuple[Dump, Snapshot]:
         """As `snapshot`, but the objects are kept as JSON too, which takes many times the memory."""
-        objects: list[FileObject] = []
+        # No snapshot holds them, but `plan --add` consults them.
+        objects = self.objects("v1", "LimitRange")
         listed_kinds = set()
         for resource in api_resources(self._options.settings.namespace):
             try:
-                objects += self._listed(resource.api_version, resource.kind, resource.path(), resource.params)
+                objects += self._listed(resource)
                 listed_kinds.add(resource.kind)
             except KubeError as error:
                 if error.status not in (403, 404) or resource.kind in REQUIRED_KINDS:
@@ -65,9 +66,8 @@ class ClusterReader:
 
     def objects(self, api_version: str, kind: str) -> list[FileObject]:
         """Those of one kind. None, with a warning, if the user may not list them."""
-        path = f"/{'api' if api_version == 'v1' else 'apis'}/{api_version}/{kind.lower()}s"
         try:
-            return self._listed(api_version, kind, path)
+            return self._listed(ApiResource(kind, api_version, f"{kind.lower()}s"))
         except KubeError as error:
             if error.status != 403:
                 raise
@@ -103,17 +103,16 @@ class ClusterReader:
         )
         return replace(snapshot, groups=groups, history=history)
 
-    def _listed(
-        self, api_version: str, kind: str, path: str, params: Mapping[str, str] | None = None
-    ) -> list[FileObject]:
-        return [listed_object("the cluster", api_version, kind, raw) for raw in self.client.items(path, params)]
+    def _listed(self, resource: ApiResource) -> list[FileObject]:
+        items = self.client.items(resource.path(), resource.params)
+        return [listed_object("the cluster", resource.api_version, resource.kind, raw) for raw in items]
 
     def _groups(self, cluster: Cluster, coming: Sequence[PodShape] = ()) -> tuple[Group, ...]:
         plugins = self._options.plugins
         if self._options["cloud-provider"]:
             listed = self._from_provider()
         else:
-            listed = recognised_groups(Dump(self._listed("v1", "Node", "/api/v1/nodes")), cluster, plugins, coming)
+            listed = recognised_groups(Dump(self._listed(ApiResource("Node", "v1", "nodes"))), cluster, plugins, coming)
         return tuple(describe(group, plugins, self._options.settings) for group in listed)
 
     def _from_provider(self) -> Sequence[NodeGroup]:
