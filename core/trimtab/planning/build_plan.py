@@ -1,4 +1,4 @@
-"""Turns the board, once all is settled, into a plan."""
+"""Turns the planned cluster, once all is settled, into a plan."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -52,7 +52,7 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> 
 
 class _Writer:
     def __init__(self, cluster: PlannedCluster, bought: Sequence[int]) -> None:
-        self._cluster, self._sources = cluster, cluster.purchases()
+        self._cluster, self._offerings = cluster, cluster.purchases()
         unused = (name for number in count(1) if (name := f"new-{number}") not in cluster.observed.nodes)
         self._names = dict(zip(bought, unused, strict=False))
 
@@ -60,7 +60,7 @@ class _Writer:
         return self._names.get(row) or self._cluster.layout.nodes[row].name
 
     def new_node(self, row: int, reason: str) -> NewNode:
-        layout, group = self._cluster.layout, self._sources[row].group
+        layout, group = self._cluster.layout, self._offerings[row].group
         # Planned pods have no node yet; its own daemons do.
         daemons = tuple(pod for pod in layout.pods_on(row) if pod.node is not None)
         node = named(layout.nodes[row], self.name(row))
@@ -79,7 +79,7 @@ class _Writer:
         pods: dict[int, list[str]] = defaultdict(list)
         for key, row in sorted(growth.placed.items()):
             pods[row].append(key)
-        groups = {**cluster.arriving, **{row: self._sources[row].group for row in growth.launched}}
+        groups = {**cluster.arriving, **{row: self._offerings[row].group for row in growth.launched}}
         return {
             cluster.reserved.get(row) or self.name(row): Reservation(
                 group=group.name,
@@ -96,8 +96,8 @@ class _Writer:
 def _group_statuses(cluster: PlannedCluster, steps: Sequence[Step]) -> dict[str, GroupStatus]:
     cluster_state = cluster.state
     change: dict[str, float] = defaultdict(float)
-    for source in cluster.purchases().values():
-        change[source.group.name] += source.group.price
+    for offering in cluster.purchases().values():
+        change[offering.group.name] += offering.group.price
     for removal in (removal for step in steps for removal in step.remove):
         change[removal.group] -= removal.hourly_price
     upcoming = Counter(state.name for state in cluster.arriving.values())
@@ -141,14 +141,14 @@ def _assumptions(cluster: PlannedCluster, growth: ScaleUp) -> Iterator[str]:
     yield from cluster.stand_ins.assumptions()
     yield from _about_groups(cluster)
     yield from guesses(cluster, growth.unschedulable)
-    for row, source in cluster.purchases().items():
+    for row, offering in cluster.purchases().items():
         zonal = (
             pod
             for pod in cluster.layout.pods_on(row)
             if pod.claims or pod.shape.spread or ZONE in pod.shape.node_selector
         )
-        if not source.zone_is_certain and any(pod.node is None for pod in zonal):
-            yield f"group {source.group.name} spans several zones and the cloud picks one, so a new node may miss"
+        if not offering.zone_is_certain and any(pod.node is None for pod in zonal):
+            yield f"group {offering.group.name} spans several zones and the cloud picks one, so a new node may miss"
     if cluster.settings.steer and not cluster.state.history.timers and cluster.purchases():
         by_zone = Counter(
             (cluster.observed.unbound[k].shape, cluster.layout.nodes[r].labels.get(ZONE))
@@ -156,7 +156,7 @@ def _assumptions(cluster: PlannedCluster, growth: ScaleUp) -> Iterator[str]:
         )
         if len({shape.requests for (shape, _), replicas in by_zone.items() if is_loose(shape, replicas)}) > 1:
             yield "pods with zone spread cannot be steered, so `trimtab run` may buy a little room to spare for them"
-        elif spare := growth.spare_source:
+        elif spare := growth.spare_offering:
             yield f"`trimtab run` would also buy one spare node of {spare.group.name}, for pods that steering misses"
     for key in growth.placed:
         if unmodelled := cluster.observed.unbound[key].shape.unmodelled:

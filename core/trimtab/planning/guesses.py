@@ -11,8 +11,8 @@ from trimtab.planning.planned_cluster import PlannedCluster
 def guesses(cluster: PlannedCluster, unschedulable: Iterable[str]) -> Iterator[str]:
     layout, observed = cluster.layout, cluster.observed
     planned: dict[str, list[Pod]] = defaultdict(list)
-    for row, source in cluster.purchases().items():
-        name, template = source.group.name, source.group.template
+    for row, offering in cluster.purchases().items():
+        name, template = offering.group.name, offering.group.template
         if template and name not in planned:
             for surprise in cluster.daemons.surprises(layout.nodes[row], template.sample):
                 yield f"on a new node of {name}, {surprise}"

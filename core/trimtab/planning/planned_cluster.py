@@ -61,7 +61,7 @@ class PlannedCluster:
         self._paid_for = len(self.layout.nodes)
 
     @cached_property
-    def sources(self) -> list[Offering]:
+    def offerings(self) -> list[Offering]:
         """For every group whose nodes' size is known, whether or not it may grow."""
         # They are built on first use, which may be inside a trial, and must keep their daemons when it is undone.
         with self.layout.outside_trials():
@@ -82,7 +82,7 @@ class PlannedCluster:
     def tiers(self) -> dict[str, int]:
         """Each group's rank under the priority expander, 0 being the first choice. All are 0 without it."""
         text = self.priorities if "priority" in self.settings.expander else None
-        return {source.group.name: tier_of(source.group.name, text) for source in self.sources}
+        return {offering.group.name: tier_of(offering.group.name, text) for offering in self.offerings}
 
     @cached_property
     def limits(self) -> list[Limit]:
@@ -99,18 +99,18 @@ class PlannedCluster:
         """Placements, removals and purchases in the block are undone at its end, unless the trial is committed."""
         return self.layout.trial()
 
-    def buy(self, source: Offering) -> int:
+    def buy(self, offering: Offering) -> int:
         # No real node's name has a plus sign. The plan gives new nodes their final names.
-        row = self._add(source.group, source.zone, f"+{len(self.layout.nodes)}")
-        self._bought[row] = source
+        row = self._add(offering.group, offering.zone, f"+{len(self.layout.nodes)}")
+        self._bought[row] = offering
         return row
 
     def purchases(self) -> dict[int, Offering]:
-        return {row: source for row, source in self._bought.items() if self.layout.present[row]}
+        return {row: offering for row, offering in self._bought.items() if self.layout.present[row]}
 
     def group_headroom(self) -> dict[str, int]:
-        bought = Counter(source.group.name for source in self.purchases().values())
-        listed = (source.group.group.listed for source in self.sources)
+        bought = Counter(offering.group.name for offering in self.purchases().values())
+        listed = (offering.group.group.listed for offering in self.offerings)
         return {group.name: group.max_size - group.target - bought[group.name] for group in listed}
 
     def cluster_headroom(self) -> dict[Limit, int]:
@@ -118,23 +118,23 @@ class PlannedCluster:
         return {limit: limit.most - self.taken[limit] - sum(map(limit.taken_by, bought)) for limit in self.limits}
 
     def obstacles(self) -> dict[Offering, str | None]:
-        """Why one more node cannot be had from each source, if it cannot."""
+        """Why one more node cannot be had from each offering, if it cannot."""
         by_group, by_limit = self.group_headroom(), self.cluster_headroom()
 
-        def obstacle(source: Offering) -> str | None:
-            if source.group.barred:
-                return source.group.barred
-            if (shunned := source.group.shunned.get(source.zone)) and not self._is_last_resort(source):
+        def obstacle(offering: Offering) -> str | None:
+            if offering.group.barred:
+                return offering.group.barred
+            if (shunned := offering.group.shunned.get(offering.zone)) and not self._is_last_resort(offering):
                 return shunned
-            if source in self._withheld:
+            if offering in self._withheld:
                 return "may not replace these nodes"
-            if by_group[source.group.name] < 1:
-                return f"would pass its maximum size of {source.group.group.listed.max_size}"
-            node = self.layout.nodes[source.row]
+            if by_group[offering.group.name] < 1:
+                return f"would pass its maximum size of {offering.group.group.listed.max_size}"
+            node = self.layout.nodes[offering.row]
             passed = next((limit for limit, left in by_limit.items() if limit.taken_by(node) > left), None)
             return f"would take the cluster past {passed.flag}" if passed else None
 
-        return {source: obstacle(source) for source in self.sources}
+        return {offering: obstacle(offering) for offering in self.offerings}
 
     @contextmanager
     def failing_zones_too(self) -> Iterator[None]:
@@ -145,20 +145,20 @@ class PlannedCluster:
         finally:
             self._desperate = False
 
-    def _is_last_resort(self, source: Offering) -> bool:
+    def _is_last_resort(self, offering: Offering) -> bool:
         # The cloud would launch in a sound zone, if the group has one, and that node would not help.
-        return self._desperate and source.group.shunned.keys() >= set(source.group.launch_zones)
+        return self._desperate and offering.group.shunned.keys() >= set(offering.group.launch_zones)
 
     @contextmanager
-    def offering_only(self, sources: Iterable[Offering]) -> Iterator[None]:
-        self._withheld = frozenset(self.sources).difference(sources)
+    def offering_only(self, offerings: Iterable[Offering]) -> Iterator[None]:
+        self._withheld = frozenset(self.offerings).difference(offerings)
         try:
             yield
         finally:
             self._withheld = frozenset()
 
-    def open_sources(self) -> list[Offering]:
-        return [source for source, obstacle in self.obstacles().items() if obstacle is None]
+    def open_offerings(self) -> list[Offering]:
+        return [offering for offering, obstacle in self.obstacles().items() if obstacle is None]
 
     @cached_property
     def taken(self) -> dict[Limit, int]:

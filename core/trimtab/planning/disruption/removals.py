@@ -1,4 +1,4 @@
-"""The removals that a decision has settled on so far, and trying further ones on the board."""
+"""The removals that a decision has settled on so far, and trying further ones."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.limits import DisruptionLimits
 from trimtab.planning.disruption.zone_levels import ZoneLevels
 from trimtab.planning.packing.problem import Floats
-from trimtab.planning.placement.greedy import Placed, in_order
+from trimtab.planning.placement.greedy import Placed, in_order, place_one
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.scheduling.node_filter import why_unsuited
 
@@ -22,7 +22,7 @@ RECEIVING = Kept(Cause.BUSY, "it takes pods from nodes that are going")
 
 @dataclass
 class Change:
-    """A step of the plan, in rows of the board."""
+    """A step of the plan, in rows of the layout."""
 
     leaving: Sequence[Candidate]
     moves: Placed = field(default_factory=dict)
@@ -74,12 +74,12 @@ class Removals:
 
     def reuse(self, empty: Iterable[Candidate]) -> None:
         """Take an empty node that is waiting for its removal instead of buying its twin."""
-        layout, sources = self.cluster.layout, self.cluster.purchases()
+        layout, offerings = self.cluster.layout, self.cluster.purchases()
         spare = [candidate for candidate in empty if candidate.name in self.kept and not candidate.node.cordoned]
         for change in self.changes:
             for row in list(change.bought):
-                source = sources[row]
-                twins = (c for c in spare if c.group is source.group and c.node.labels.get(ZONE, "") == source.zone)
+                offering = offerings[row]
+                twins = (c for c in spare if c.group is offering.group and c.node.labels.get(ZONE, "") == offering.zone)
                 twin = next((c for c in twins if self._could_stand_in(c.node, row)), None)
                 if twin and twin.name in self.unneeded:
                     spare.remove(twin)
@@ -96,7 +96,7 @@ class Removals:
         return same_size and all(why_unsuited(pod.shape, node) is None for pod in planned)
 
     def lift(self, candidates: Iterable[Candidate]) -> list[Pod]:
-        """Take their pods off the board, and return the pods that would replace them."""
+        """Take their pods off their nodes, and return the pods that would replace them."""
         stand_ins = []
         for candidate in candidates:
             for pod in candidate.movers:
@@ -104,28 +104,28 @@ class Removals:
                 stand_ins.append(self.cluster.stand_in(pod))
         return in_order(stand_ins)
 
-    def empty_out(self, candidate: Candidate, preference: Floats) -> Placed | None:
-        """Move its pods to the most preferred nodes with room. If one finds none, undo that and record why."""
+    def empty_out(self, candidate: Candidate, rank: Floats) -> Placed | None:
+        """Move its pods to the first nodes by `rank` that have room. If one finds none, undo that and record why."""
         layout, moves = self.cluster.layout, Placed()
         if candidate.row in self.receiving:
             self.keep([candidate], RECEIVING)
             return None
+        real = layout.present.copy()
+        real[len(rank) :] = False
         with self.cluster.trial() as trial:
             # Closed, not gone: while it drains it is still a topology domain, and with no pods it may be the emptiest.
             layout.close(candidate.row)
             # A pod with affinity may fit only once the pod that it follows has a place.
             for pod in sorted(self.lift([candidate]), key=lambda pod: bool(pod.shape.affinity)):
-                rows = np.flatnonzero((layout.would_fit(pod) & layout.present)[: len(preference)])
-                if not len(rows):
+                if (row := place_one(layout, pod, real, rank)) is None:
                     self.keep([candidate], Kept(Cause.NO_PLACE, f"pod {pod.key} fits on no other node"))
                     return None
-                moves[pod.key] = int(rows[preference[rows].argmax()])
-                layout.place(pod, moves[pod.key])
+                moves[pod.key] = row
             trial.commit()
         return moves
 
-    def preference(self, worst_first: Sequence[Candidate]) -> Floats:
-        """Among the cluster's real nodes: those that are no candidates, then the candidates least likely to go."""
-        preference = np.full(len(self.cluster.observed.nodes), float(len(worst_first)))
-        preference[[candidate.row for candidate in worst_first]] = range(len(worst_first))
-        return preference
+    def destinations(self, worst_first: Sequence[Candidate]) -> Floats:
+        """Ranks the real nodes: first those that are no candidates, then the candidates least likely to go."""
+        rank = np.zeros(len(self.cluster.observed.nodes))
+        rank[[candidate.row for candidate in worst_first]] = range(len(worst_first), 0, -1)
+        return rank

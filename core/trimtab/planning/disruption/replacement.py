@@ -75,9 +75,9 @@ def _keep_min_sizes(removals: Removals, chosen: list[Candidate]) -> list[Candida
 
 
 def _buy_one(cluster: PlannedCluster, group: str) -> str | None:
-    for source, obstacle in cluster.obstacles().items():
-        if source.group.name == group:
+    for offering, obstacle in cluster.obstacles().items():
+        if offering.group.name == group:
             if obstacle is None:
-                cluster.buy(source)
+                cluster.buy(offering)
             return obstacle
     return cluster.state.groups[group].barred

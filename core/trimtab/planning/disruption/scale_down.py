@@ -21,7 +21,7 @@ def scale_down(removals: Removals, candidates: Sequence[Candidate], blockers: Bl
         candidates,
         key=lambda c: (bool(c.movers), since.get(c.name, float("inf")), c.disruption_cost, -c.price, c.name),
     )
-    preference, drawn, tried = removals.preference(ordered), Counter[str](), 0
+    destinations, drawn, tried = removals.destinations(ordered), Counter[str](), 0
     for candidate in removals.levels.in_turn(ordered):
         if tried > _MOST_PODS_TRIED:
             removals.keep([candidate], Kept(Cause.WAITING, "emptier nodes are dealt with first"))
@@ -30,7 +30,7 @@ def scale_down(removals: Removals, candidates: Sequence[Candidate], blockers: Bl
         if kept := too_few or removals.levels.shortfall(candidate.name, candidate.reason):
             removals.keep([candidate], kept)
             continue
-        if (moves := removals.empty_out(candidate, preference)) is None:
+        if (moves := removals.empty_out(candidate, destinations)) is None:
             tried += 1
             continue
         tried += len(moves)

@@ -1,4 +1,8 @@
-"""Packings that take one bin at a time and never look back."""
+"""Packings that take one bin at a time and never look back. They count classes of pods, so they stay quick in a burst.
+
+`best_value_first` mixes offers, and gives the joint packer its start. `first_fit_decreasing` fills one offer, so that
+Cluster Autoscaler's expanders are given the estimates that they would get there.
+"""
 
 import numpy as np
 

@@ -29,11 +29,13 @@ def families(cluster: PlannedCluster) -> dict[str, int]:
     """A number for each group, which similar groups share. Empty unless balancing is on."""
     founders: list[Offering] = []
     family: dict[str, int] = {}
-    for source in cluster.sources if cluster.settings.balance_similar_node_groups else ():
-        if source.group.name not in family:
-            found = next((i for i, founder in enumerate(founders) if _similar(cluster, founder, source)), len(founders))
-            founders[found:] = founders[found:] or [source]
-            family[source.group.name] = found
+    for offering in cluster.offerings if cluster.settings.balance_similar_node_groups else ():
+        if offering.group.name not in family:
+            found = next(
+                (i for i, founder in enumerate(founders) if _similar(cluster, founder, offering)), len(founders)
+            )
+            founders[found:] = founders[found:] or [offering]
+            family[offering.group.name] = found
     return family
 
 
@@ -46,10 +48,14 @@ def imbalance(family: Mapping[str, int], sizes: Mapping[str, int]) -> Counter[in
 
 
 def balanced(
-    problem: Problem, offers: Sequence[NodeOption], bins: list[Bin], family: Mapping[str, int], sizes: Mapping[str, int]
+    problem: Problem,
+    options: Sequence[NodeOption],
+    bins: list[Bin],
+    family: Mapping[str, int],
+    sizes: Mapping[str, int],
 ) -> list[Bin]:
     """Give each bought bin to the smallest similar group that can hold it, whatever the price."""
-    groups = [offer.source.group.name if offer.source else "" for offer in offers]
+    groups = [option.offering.group.name if option.offering else "" for option in options]
     families_of = np.array([family.get(group, -1) for group in groups])
     choices = [np.flatnonzero(problem.holders(counts) & (families_of == families_of[offer])) for offer, counts in bins]
     limits, sizes, result = problem.after(bins).limits.copy(), dict(sizes), list(bins)
@@ -72,7 +78,8 @@ def _similar(cluster: PlannedCluster, first: Offering, second: Offering) -> bool
     if settings.balancing_label:
         return all(key in one.labels and one.labels[key] == other.labels.get(key) for key in settings.balancing_label)
     ignored = _ALWAYS_IGNORED.union(
-        settings.balancing_ignore_label, *(source.group.group.balancing_ignored_labels for source in (first, second))
+        settings.balancing_ignore_label,
+        *(offering.group.group.balancing_ignored_labels for offering in (first, second)),
     )
     # A template knows only some of the labels and resources that a real node has, so only those can be compared.
     like_for_like = _is_sampled(first) == _is_sampled(second)
@@ -81,8 +88,12 @@ def _similar(cluster: PlannedCluster, first: Offering, second: Offering) -> bool
         keys = {*first.group.group.estimate.labels, *second.group.group.estimate.labels}
     if any(one.labels.get(key) != other.labels.get(key) for key in keys - ignored):
         return False
-    free = [{name: int(layout.free(name)[source.row]) for name in (CPU, MEMORY, PODS)} for source in (first, second)]
-    guessed = {name for source in (first, second) if source.group.template for name in source.group.template.guesses}
+    free = [
+        {name: int(layout.free(name)[offering.row]) for name in (CPU, MEMORY, PODS)} for offering in (first, second)
+    ]
+    guessed = {
+        name for offering in (first, second) if offering.group.template for name in offering.group.template.guesses
+    }
     capacity, allocatable = (
         [{name: amount for name, amount in size.items() if name not in guessed} for size in sizes]
         for sizes in ((one.capacity, other.capacity), (one.allocatable, other.allocatable))
@@ -94,8 +105,8 @@ def _similar(cluster: PlannedCluster, first: Offering, second: Offering) -> bool
     )
 
 
-def _is_sampled(source: Offering) -> bool:
-    return bool(source.group.template and source.group.template.is_current)
+def _is_sampled(offering: Offering) -> bool:
+    return bool(offering.group.template and offering.group.template.is_current)
 
 
 def _close(one: Resources, other: Resources, tolerance: float, for_memory: float, like_for_like: bool) -> bool:

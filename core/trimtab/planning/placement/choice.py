@@ -17,24 +17,24 @@ from trimtab.planning.planned_cluster import PlannedCluster
 Estimates = dict[str, tuple[ExpansionOption, list[Bin]]]
 
 
-def choose(cluster: PlannedCluster, demand: PackingModel, expanders: Sequence[Expander]) -> list[Bin]:
+def choose(cluster: PlannedCluster, model: PackingModel, expanders: Sequence[Expander]) -> list[Bin]:
     """One group wins each round and takes all that it can; `cheapest` packs all those still in the running at once."""
-    problem = demand.problem
+    problem = model.problem
     bins: list[Bin] = []
-    for index, offer in enumerate(demand.offers):
-        if offer.source is None:
+    for index, each in enumerate(model.options):
+        if each.offering is None:
             bins += first_fit_decreasing(problem.after(bins), index)
     context = ExpansionContext(
         priorities=cluster.priorities, seed=zlib.crc32(problem.demand.tobytes() + problem.sizes.tobytes())
     )
-    while estimates := _estimates(cluster, demand, problem.after(bins)):
+    while estimates := _estimates(cluster, model, problem.after(bins)):
         options: Sequence[ExpansionOption] = [option for option, _ in estimates.values()]
         for expander in expanders[: expanders.index(CHEAPEST)] if CHEAPEST in expanders else expanders:
             options = _narrowed(cluster, expander, options, context)
         jointly = []
         if CHEAPEST in expanders:
             running = {option.group for option in options}
-            chosen = [bool(offer.source and offer.source.group.name in running) for offer in demand.offers]
+            chosen = [bool(each.offering and each.offering.group.name in running) for each in model.options]
             jointly = pack(problem.after(bins).only(np.array(chosen)))
         bins += jointly or estimates[options[0].group][1]
     return bins
@@ -51,26 +51,26 @@ def _narrowed(
     return chosen or list(options)
 
 
-def _estimates(cluster: PlannedCluster, demand: PackingModel, problem: Problem) -> Estimates:
+def _estimates(cluster: PlannedCluster, model: PackingModel, problem: Problem) -> Estimates:
     estimates: Estimates = {}
     alike: dict[tuple[bytes, bytes, int], list[Bin]] = {}
     for index in map(int, np.flatnonzero((problem.admits() & (problem.demand > 0)).any(axis=1))):
-        source = demand.offers[index].source
-        if source is None:
+        offering = model.options[index].offering
+        if offering is None:
             continue
         key = problem.room[index].tobytes(), problem.most[index].tobytes(), problem.supply(index)
         if key not in alike:
             alike[key] = first_fit_decreasing(problem, index)
         bins = [Bin(index, counts) for _, counts in alike[key]]
-        placed, node = np.sum([counts for _, counts in bins], axis=0), cluster.layout.nodes[source.row]
+        placed, node = np.sum([counts for _, counts in bins], axis=0), cluster.layout.nodes[offering.row]
         option = ExpansionOption(
-            group=source.group.name,
+            group=offering.group.name,
             nodes=len(bins),
             pods=int(placed.sum()),
-            hourly_cost=len(bins) * source.group.price,
+            hourly_cost=len(bins) * offering.group.price,
             capacity={name: len(bins) * amount for name, amount in (node.capacity or node.allocatable).items()},
             requested=total(
-                {name: amount * int(placed[k]) for name, amount in demand.kinds[k].shape.requests.items()}
+                {name: amount * int(placed[k]) for name, amount in model.equivalents[k].shape.requests.items()}
                 for k in np.flatnonzero(placed)
             ),
         )

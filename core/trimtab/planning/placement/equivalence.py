@@ -1,4 +1,4 @@
-"""Sorts pods into kinds: those that the packer need not tell apart."""
+"""Sorts pods into sets of equivalents, which the packer need not tell apart."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -32,8 +32,8 @@ class EquivalentPods:
         return shape.preempts and not rules
 
 
-def kinds_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[EquivalentPods], list[Pod]]:
-    """The kinds, and the pods whose affinity for one another, or shared disk, no packing problem expresses."""
+def equivalents_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[EquivalentPods], list[Pod]]:
+    """The sets, and the pods whose affinity for one another, or shared disk, no packing problem expresses."""
     shapes = dict.fromkeys(pod.shape for pod in pods)
     counting, attracting = TermIndex(layout.cluster), TermIndex(layout.cluster)
     for shape in shapes:
@@ -44,7 +44,7 @@ def kinds_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[EquivalentPods],
     attracts = {shape: attracting.selecting(shape) for shape in shapes}
     unsettled = {term for terms in attracts.values() for term in terms}
 
-    kinds: dict[Hashable, EquivalentPods] = {}
+    equivalents: dict[Hashable, EquivalentPods] = {}
     known: dict[tuple[PodShape, tuple[str, ...]], EquivalentPods] = {}
     entangled: list[Pod] = []
     for pod in pods:
@@ -54,17 +54,17 @@ def kinds_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[EquivalentPods],
             entangled.append(pod)
             continue
         if (shape, pod.claims) not in known:
-            kind = _kind(pod, layout, counting)
-            known[shape, pod.claims] = kinds.setdefault(_identity(kind, pod), kind)
+            equivalent = _equivalent(pod, layout, counting)
+            known[shape, pod.claims] = equivalents.setdefault(_identity(equivalent, pod), equivalent)
         known[shape, pod.claims].pods.append(pod)
-    return list(kinds.values()), entangled
+    return list(equivalents.values()), entangled
 
 
 def _shares_node(terms: list[PodTerm]) -> bool:
     return any(term.topology_key == HOSTNAME for term in terms)
 
 
-def _kind(pod: Pod, layout: Layout, counting: TermIndex) -> EquivalentPods:
+def _equivalent(pod: Pod, layout: Layout, counting: TermIndex) -> EquivalentPods:
     allowed = layout.would_fit(pod, spread=False)
     for spread in pod.shape.spread:
         allowed &= layout.table.has_label(spread.topology_key)
@@ -72,8 +72,8 @@ def _kind(pod: Pod, layout: Layout, counting: TermIndex) -> EquivalentPods:
     return EquivalentPods(pod.shape, allowed, frozenset(counting.selecting(pod.shape)), tuple(sorted(drivers.items())))
 
 
-def _identity(kind: EquivalentPods, pod: Pod) -> Hashable:
-    shape = kind.shape
+def _identity(equivalent: EquivalentPods, pod: Pod) -> Hashable:
+    shape = equivalent.shape
     # Which nodes count toward a spread depends on all of these.
     spread = shape.spread and (
         shape.spread,
@@ -82,5 +82,5 @@ def _identity(kind: EquivalentPods, pod: Pod) -> Hashable:
         shape.node_affinity,
         shape.tolerations,
     )
-    rules = shape.host_ports, shape.anti_affinity, spread, kind.counted_in
-    return shape.requests, kind.allowed.tobytes(), kind.attachments, bool(pod.claims), shape.preempts, rules
+    rules = shape.host_ports, shape.anti_affinity, spread, equivalent.counted_in
+    return shape.requests, equivalent.allowed.tobytes(), equivalent.attachments, bool(pod.claims), shape.preempts, rules

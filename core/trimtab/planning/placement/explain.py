@@ -43,18 +43,18 @@ def why_unplaced(cluster: PlannedCluster, pods: Sequence[Pod]) -> dict[str, Unsc
 
 def _by_group(cluster: PlannedCluster, pod: Pod, obstacles: Mapping[Offering, str | None]) -> dict[str, str | None]:
     reasons = {name: state.barred for name, state in cluster.state.groups.items() if state.template is None}
-    objections = cluster.layout.objections(pod, [source.row for source in obstacles])
+    objections = cluster.layout.objections(pod, [offering.row for offering in obstacles])
     misfits: dict[str, str] = {}
-    for (source, obstacle), objection in zip(obstacles.items(), objections, strict=True):
+    for (offering, obstacle), objection in zip(obstacles.items(), objections, strict=True):
         if objection:
-            misfits.setdefault(source.group.name, f"a new node {objection}")
+            misfits.setdefault(offering.group.name, f"a new node {objection}")
         else:
-            reasons[source.group.name] = obstacle and f"the group {obstacle}"
+            reasons[offering.group.name] = obstacle and f"the group {obstacle}"
     return dict(sorted({**misfits, **reasons}.items()))
 
 
 def _too_large(cluster: PlannedCluster, shape: PodShape) -> str | None:
-    rows = [source.row for source in cluster.sources]
+    rows = [offering.row for offering in cluster.offerings]
     for resource, amount in shape.requests.items() if rows else ():
         largest = int(cluster.layout.free(resource)[rows].max())
         if amount > largest:

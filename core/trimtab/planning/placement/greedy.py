@@ -1,4 +1,8 @@
-"""Places pods one at a time, asking the scheduler's model about each. Slower than packing, but it knows every rule."""
+"""Places pods one at a time, asking the scheduler's model about each. Slower than packing, but it knows every rule.
+
+`place_one` is the one greedy step: its callers differ in which rows they allow, and how they rank them. `into_slots`
+chooses nothing, and only follows a packing or an earlier plan.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -11,15 +15,17 @@ import numpy as np
 from trimtab.model.cluster.nodes import HOSTNAME
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.quantity import CPU, GIB, MEMORY, PODS, Resources, total
+from trimtab.planning.packing.problem import Floats
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.supply import Offering
 from trimtab.scheduling.census import selects
-from trimtab.scheduling.table import Mask
+from trimtab.scheduling.layout import Layout
+from trimtab.scheduling.table import Integers, Mask
 
 # Pod key to row.
 Placed = dict[str, int]
 
-_CHEAPER_SOURCES_TRIED = 4
+_CHEAPER_OFFERINGS_TRIED = 4
 
 
 def in_order(pods: Iterable[Pod]) -> list[Pod]:
@@ -31,6 +37,16 @@ def in_order(pods: Iterable[Pod]) -> list[Pod]:
     return sorted(pods, key=lambda pod: (-pod.shape.priority, -size(pod.shape.requests), pod.key))
 
 
+def place_one(layout: Layout, pod: Pod, among: Mask, rank: Integers | Floats) -> int | None:
+    """Put the pod on the row with the lowest rank, of those that would take it."""
+    rows = np.flatnonzero(layout.would_fit(pod) & among)
+    if not len(rows):
+        return None
+    row = int(rows[rank[rows].argmin()])
+    layout.place(pod, row)
+    return row
+
+
 def into_free_room(cluster: PlannedCluster, pods: Iterable[Pod], avoid: Iterable[int] = ()) -> Placed:
     """Each pod goes to the node that it leaves with the least CPU to spare."""
     layout, placed = cluster.layout, Placed()
@@ -38,8 +54,7 @@ def into_free_room(cluster: PlannedCluster, pods: Iterable[Pod], avoid: Iterable
     hopeless: set[PodShape] = set()
     for pod in pods:
         if pod.shape not in hopeless:
-            if (row := _tightest(cluster, layout.would_fit(pod) & allowed)) is not None:
-                layout.place(pod, row)
+            if (row := place_one(layout, pod, allowed, layout.free(CPU))) is not None:
                 placed[pod.key] = row
             elif not pod.claims:
                 hopeless.add(pod.shape)
@@ -54,9 +69,7 @@ def fit_if_spread(cluster: PlannedCluster, placed: Placed) -> bool:
     with cluster.trial():
         for pod in pods:
             layout.lift(pod, placed[pod.key])
-        while pods and len(rows := np.flatnonzero(layout.would_fit(pods[-1]) & layout.present).tolist()):
-            layout.place(pods.pop(), rows[layout.free(CPU)[rows].argmax()])
-    return not pods
+        return all(place_one(layout, pod, layout.present, -layout.free(CPU)) is not None for pod in reversed(pods))
 
 
 class Slots(NamedTuple):
@@ -110,8 +123,8 @@ def as_planned(cluster: PlannedCluster, planned: Iterable[tuple[Pod, int]]) -> P
     return into_slots(cluster, slots.values())
 
 
-def buying_as_needed(cluster: PlannedCluster, pods: Sequence[Pod], sources: Sequence[Offering]) -> Placed:
-    """Kinds take turns, so that a pod with affinity finds room beside the pod that it follows."""
+def buying_as_needed(cluster: PlannedCluster, pods: Sequence[Pod], offerings: Sequence[Offering]) -> Placed:
+    """Shapes take turns, so that a pod with affinity finds room beside the pod that it follows."""
     by_shape: dict[PodShape, list[Pod]] = defaultdict(list)
     for pod in pods:
         by_shape[pod.shape].append(pod)
@@ -119,7 +132,7 @@ def buying_as_needed(cluster: PlannedCluster, pods: Sequence[Pod], sources: Sequ
     waiting = sorted((pod for turn in turns for pod in turn if pod), key=lambda pod: -pod.shape.priority)
     placed = Placed()
     # A pod that fails may succeed once others are placed.
-    while progress := _one_pass(cluster, waiting, sources):
+    while progress := _one_pass(cluster, waiting, offerings):
         placed |= progress
         waiting = [pod for pod in waiting if pod.key not in placed]
     return placed
@@ -136,13 +149,13 @@ def shrink(cluster: PlannedCluster, rows: Iterable[int], pods: Sequence[Pod], pl
         if not guests[row]:
             cluster.layout.set_present(row, False)
             continue
-        for source in _cheaper(cluster, purchases[row], guests[row]):
-            if (new := _trade(cluster, row, source, guests[row])) is not None:
+        for offering in _cheaper(cluster, purchases[row], guests[row]):
+            if (new := _trade(cluster, row, offering, guests[row])) is not None:
                 placed |= dict.fromkeys((pod.key for pod in guests[row]), new)
                 break
 
 
-def _one_pass(cluster: PlannedCluster, pods: Sequence[Pod], sources: Sequence[Offering]) -> Placed:
+def _one_pass(cluster: PlannedCluster, pods: Sequence[Pod], offerings: Sequence[Offering]) -> Placed:
     layout, placed = cluster.layout, Placed()
     wanted = dict(total(pod.shape.requests for pod in pods))
     shapes = Counter(pod.shape for pod in pods)
@@ -150,29 +163,32 @@ def _one_pass(cluster: PlannedCluster, pods: Sequence[Pod], sources: Sequence[Of
     for pod in pods:
         if (pod.shape, pod.claims) in failed:
             continue
-        fits = layout.would_fit(pod)
-        row = _tightest(cluster, fits & layout.present)
-        suitable = [source for source in sources if fits[source.row]] if row is None else []
-        if suitable and (source := _best_buy(cluster, suitable, wanted, _with_followers(cluster, pod, shapes))):
-            with cluster.trial() as trial:
-                new = cluster.buy(source)
-                # The new node is a topology domain too, which can change the answer.
-                if layout.would_fit(pod)[new]:
-                    trial.commit()
-                    row = new
+        row = place_one(layout, pod, layout.present, layout.free(CPU))
+        if row is None:
+            row = _on_new_node(cluster, pod, offerings, wanted, shapes)
         if row is None:
             failed.add((pod.shape, pod.claims))
             continue
-        layout.place(pod, row)
         placed[pod.key] = row
         for name, amount in pod.shape.requests.items():
             wanted[name] -= amount
     return placed
 
 
-def _tightest(cluster: PlannedCluster, fits: Mask) -> int | None:
-    rows = np.flatnonzero(fits)
-    return int(rows[cluster.layout.free(CPU)[rows].argmin()]) if len(rows) else None
+def _on_new_node(
+    cluster: PlannedCluster, pod: Pod, offerings: Sequence[Offering], wanted: Resources, shapes: Counter[PodShape]
+) -> int | None:
+    fits = cluster.layout.would_fit(pod)
+    suitable = [offering for offering in offerings if fits[offering.row]]
+    if suitable and (offering := _best_buy(cluster, suitable, wanted, _with_followers(cluster, pod, shapes))):
+        with cluster.trial() as trial:
+            row = cluster.buy(offering)
+            # The new node is a topology domain too, which can change the answer.
+            if cluster.layout.would_fit(pod)[row]:
+                cluster.layout.place(pod, row)
+                trial.commit()
+                return row
+    return None
 
 
 def _with_followers(cluster: PlannedCluster, pod: Pod, shapes: Counter[PodShape]) -> Resources:
@@ -186,46 +202,46 @@ def _with_followers(cluster: PlannedCluster, pod: Pod, shapes: Counter[PodShape]
 
 
 def _best_buy(
-    cluster: PlannedCluster, sources: list[Offering], wanted: Resources, together: Resources
+    cluster: PlannedCluster, offerings: list[Offering], wanted: Resources, together: Resources
 ) -> Offering | None:
     """The lowest price for the share of the remaining pods that a node could take."""
 
-    def share(source: Offering, needs: Resources) -> float:
-        shares = (cluster.layout.free(name)[source.row] / amount for name, amount in needs.items() if amount)
+    def share(offering: Offering, needs: Resources) -> float:
+        shares = (cluster.layout.free(name)[offering.row] / amount for name, amount in needs.items() if amount)
         return float(min(max(min(shares, default=1), 1e-6), 1))
 
-    def rank(source: Offering) -> tuple[int, bool, float, float]:
-        value = source.group.price / share(source, wanted)
-        return cluster.tiers[source.group.name], not source.zone_is_certain, -share(source, together), value
+    def rank(offering: Offering) -> tuple[int, bool, float, float]:
+        value = offering.group.price / share(offering, wanted)
+        return cluster.tiers[offering.group.name], not offering.zone_is_certain, -share(offering, together), value
 
     obstacles = cluster.obstacles()
-    return min((source for source in sources if not obstacles[source]), key=rank, default=None)
+    return min((offering for offering in offerings if not obstacles[offering]), key=rank, default=None)
 
 
 def _cheaper(cluster: PlannedCluster, current: Offering, pods: list[Pod]) -> list[Offering]:
     needs = {**total(pod.shape.requests for pod in pods), PODS: len(pods)}
     roomy = np.all([cluster.layout.free(name) >= amount for name, amount in needs.items()], axis=0)
     found = [
-        source
-        for source in cluster.sources
-        if roomy[source.row]
-        and source.group.price < current.group.price
-        and (source.zone, source.zone_is_certain) == (current.zone, current.zone_is_certain)
-        and cluster.tiers[source.group.name] <= cluster.tiers[current.group.name]
-        and not source.group.barred
+        offering
+        for offering in cluster.offerings
+        if roomy[offering.row]
+        and offering.group.price < current.group.price
+        and (offering.zone, offering.zone_is_certain) == (current.zone, current.zone_is_certain)
+        and cluster.tiers[offering.group.name] <= cluster.tiers[current.group.name]
+        and not offering.group.barred
     ]
-    return sorted(found, key=lambda source: source.group.price)[:_CHEAPER_SOURCES_TRIED]
+    return sorted(found, key=lambda offering: offering.group.price)[:_CHEAPER_OFFERINGS_TRIED]
 
 
-def _trade(cluster: PlannedCluster, row: int, source: Offering, pods: list[Pod]) -> int | None:
+def _trade(cluster: PlannedCluster, row: int, offering: Offering, pods: list[Pod]) -> int | None:
     layout = cluster.layout
     with cluster.trial() as trial:
         for pod in pods:
             layout.lift(pod, row)
         layout.set_present(row, False)
-        if cluster.obstacles()[source]:
+        if cluster.obstacles()[offering]:
             return None
-        new = cluster.buy(source)
+        new = cluster.buy(offering)
         for pod in sorted(pods, key=lambda pod: bool(pod.shape.affinity)):
             if not layout.would_fit(pod)[new]:
                 return None

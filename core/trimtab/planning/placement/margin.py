@@ -41,25 +41,28 @@ def is_loose(shape: PodShape, replicas_in_domain: int) -> bool:
     return any(spread.topology_key != HOSTNAME and replicas_in_domain > spread.max_skew for spread in shape.spread)
 
 
-def with_margin(demand: PackingModel) -> PackingModel:
-    """Each source is offered twice: as it is, for other pods, and less the margin, for any."""
-    problem = demand.problem
+def with_margin(model: PackingModel) -> PackingModel:
+    """Each offering is listed twice: as it is, for other pods, and less the margin, for any."""
+    problem = model.problem
     loose = np.array(
-        [is_loose(kind.shape, int(count)) for kind, count in zip(demand.kinds, problem.demand, strict=True)]
+        [
+            is_loose(equivalent.shape, int(count))
+            for equivalent, count in zip(model.equivalents, problem.demand, strict=True)
+        ]
     )
-    bought = np.array([offer.source is not None for offer in demand.offers])
+    bought = np.array([option.offering is not None for option in model.options])
     # Pods of one size cannot fragment each other's room.
     if len(np.unique(problem.sizes[loose], axis=0)) < 2 or not bought.any():
-        return demand
+        return model
     nodes = np.max(problem.demand[loose] @ problem.sizes[loose] / np.maximum(problem.room[bought].max(axis=0), 1))
     if not 1 < nodes <= _MOST_NODES:
-        return demand
-    sizes = _at_average_ratio(demand, loose)
-    shares = np.array([_MARGINS.get(resource, 0) for resource in demand.resources])
+        return model
+    sizes = _at_average_ratio(model, loose)
+    shares = np.array([_MARGINS.get(resource, 0) for resource in model.resources])
     room = np.maximum(problem.room[bought] - np.ceil(problem.sizes[loose].max(axis=0) * shares), 0)
     loose &= np.all(sizes <= room[:, None], axis=2).any(axis=0)
-    padded = copy.copy(demand)
-    padded.offers = [*demand.offers, *(offer for offer in demand.offers if offer.source)]
+    padded = copy.copy(model)
+    padded.options = [*model.options, *(option for option in model.options if option.offering)]
     padded.problem = replace(
         problem,
         sizes=np.where(loose[:, None], sizes, problem.sizes),
@@ -71,18 +74,18 @@ def with_margin(demand: PackingModel) -> PackingModel:
     return padded
 
 
-def _at_average_ratio(demand: PackingModel, loose: Flags) -> Floats:
+def _at_average_ratio(model: PackingModel, loose: Flags) -> Floats:
     """Room that was meant for a pod with little memory may go to any other, so each counts as at least average."""
-    sizes = demand.problem.sizes.copy()
-    if CPU in demand.resources and MEMORY in demand.resources:
-        cpu, memory = demand.resources.index(CPU), demand.resources.index(MEMORY)
-        in_all = demand.problem.demand[loose] @ sizes[loose]
+    sizes = model.problem.sizes.copy()
+    if CPU in model.resources and MEMORY in model.resources:
+        cpu, memory = model.resources.index(CPU), model.resources.index(MEMORY)
+        in_all = model.problem.demand[loose] @ sizes[loose]
         sizes[:, memory] = np.maximum(sizes[:, memory], np.ceil(sizes[:, cpu] * in_all[memory] / max(in_all[cpu], 1)))
     return sizes
 
 
 def spare_for(cluster: PlannedCluster, placed: Placed) -> Offering | None:
-    """The node to buy beside the board's purchases: the cheapest of those that would take the most of their pods."""
+    """The node to buy beside the other purchases: the cheapest of those that would take the most of their pods."""
     bought = cluster.purchases()
     if len(bought) < _LARGE_RELEASE:
         return None
@@ -91,11 +94,11 @@ def spare_for(cluster: PlannedCluster, placed: Placed) -> Offering | None:
         return None
     if any(is_loose(shape, count) for shape, count in Counter(pod.shape for pod in pods).items()):
         return None
-    dearest = _SPARE_SHARE * sum(source.group.price for source in bought.values())
-    sources = [source for source in cluster.open_sources() if source.group.price <= dearest]
-    rows = [source.row for source in sources]
+    dearest = _SPARE_SHARE * sum(offering.group.price for offering in bought.values())
+    offerings = [offering for offering in cluster.open_offerings() if offering.group.price <= dearest]
+    rows = [offering.row for offering in offerings]
     takes = np.sum([_copies(cluster.layout, pod, rows) for pod in pods[:: 1 + len(pods) // _SAMPLE]], axis=0)
-    useful = [(source, count) for source, count in zip(sources, takes, strict=True) if count]
+    useful = [(offering, count) for offering, count in zip(offerings, takes, strict=True) if count]
     return min(useful, key=lambda each: (-each[1], each[0].group.price))[0] if useful else None
 
 

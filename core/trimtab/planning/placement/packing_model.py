@@ -1,4 +1,4 @@
-"""Turns kinds of pods, and the nodes that could take them, into a packing problem."""
+"""Turns sets of equivalent pods, and the nodes that could take them, into a packing problem."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -22,32 +22,37 @@ _DEAREST_NEW_DOMAIN = 2
 
 @dataclass(frozen=True)
 class NodeOption:
-    """Nodes that are alike: any number from a source, or else `rows`, which exist or are paid for."""
+    """Nodes that are alike: any number of an offering, or else `rows`, which exist or are paid for."""
 
     row: int
     price: float = 0.0
-    source: Offering | None = None
+    offering: Offering | None = None
     rows: tuple[int, ...] = ()
-    # Pods that were lifted from the row, and that stay there if the offer is taken.
+    # Pods that were lifted from the row, and that stay there if the option is taken.
     residents: tuple[Pod, ...] = ()
 
 
 class PackingModel:
-    """`problem` has a class for each kind and topology cell; `kinds` says which kind each class is."""
+    """`problem` has a class for each set and topology cell, and an offer for each of `options`.
 
-    def __init__(self, cluster: PlannedCluster, kinds: Sequence[EquivalentPods], offers: Sequence[NodeOption]) -> None:
-        self._cluster, self._layout, self._kinds, self.offers = cluster, cluster.layout, kinds, offers
-        self._rows = np.array([offer.row for offer in offers])
-        self._price = np.array([offer.price for offer in offers])
-        self._living = self._residents_by_kind()
+    `equivalents` says which set each class is of.
+    """
+
+    def __init__(
+        self, cluster: PlannedCluster, equivalents: Sequence[EquivalentPods], options: Sequence[NodeOption]
+    ) -> None:
+        self._cluster, self._layout, self._equivalents, self.options = cluster, cluster.layout, equivalents, options
+        self._rows = np.array([option.row for option in options])
+        self._price = np.array([option.price for option in options])
+        self._living = self._count_residents()
         conflicts = self._conflicts()
         most = self._most(conflicts)
         classes = self._classes(most)
         of = np.array([index for index, _, _ in classes], np.int64)
-        inside = np.array([cell for _, cell, _ in classes]).reshape(len(classes), len(offers)).T
+        inside = np.array([cell for _, cell, _ in classes]).reshape(len(classes), len(options)).T
         sizes, room = self._sizes()
         usage, limits = self._limits()
-        self.kinds = [kinds[index] for index in of]
+        self.equivalents = [equivalents[index] for index in of]
         self.problem = Problem(
             sizes=sizes[of],
             demand=np.array([count for _, _, count in classes], np.int64),
@@ -60,27 +65,27 @@ class PackingModel:
             limits=limits,
         )
 
-    def _residents_by_kind(self) -> Counts:
-        living = np.zeros((len(self.offers), len(self._kinds)), np.int64)
-        if any(offer.residents for offer in self.offers):
-            kind_of = {pod.key: index for index, kind in enumerate(self._kinds) for pod in kind.pods}
-            for index, offer in enumerate(self.offers):
-                np.add.at(living[index], [kind_of[pod.key] for pod in offer.residents if pod.key in kind_of], 1)
+    def _count_residents(self) -> Counts:
+        living = np.zeros((len(self.options), len(self._equivalents)), np.int64)
+        if any(option.residents for option in self.options):
+            index_of = {pod.key: index for index, equivalent in enumerate(self._equivalents) for pod in equivalent.pods}
+            for index, option in enumerate(self.options):
+                np.add.at(living[index], [index_of[pod.key] for pod in option.residents if pod.key in index_of], 1)
         return living
 
     def _sizes(self) -> tuple[Floats, Floats]:
         """Volume attachments are resources like any other."""
-        resources = sorted({name for kind in self._kinds for name in kind.shape.requests})
-        drivers = sorted({driver for kind in self._kinds for driver, _ in kind.attachments})
+        resources = sorted({name for equivalent in self._equivalents for name in equivalent.shape.requests})
+        drivers = sorted({driver for equivalent in self._equivalents for driver, _ in equivalent.attachments})
         self.resources = [PODS, *resources, *drivers]
         sizes = np.array(
             [
                 [
                     1,
-                    *(kind.shape.requests.get(r, 0) for r in resources),
-                    *(dict(kind.attachments).get(d, 0) for d in drivers),
+                    *(equivalent.shape.requests.get(r, 0) for r in resources),
+                    *(dict(equivalent.attachments).get(d, 0) for d in drivers),
                 ]
-                for kind in self._kinds
+                for equivalent in self._equivalents
             ],
             np.float64,
         )
@@ -88,21 +93,23 @@ class PackingModel:
         free += [self._layout.volumes.free_attachments(driver) for driver in drivers]
         room = np.array([column[self._rows] for column in free], np.float64).T
         room[:, 1 + len(resources) :] -= self._living @ sizes[:, 1 + len(resources) :]
-        for index, offer in enumerate(self.offers):
-            for pod in offer.residents:
+        for index, option in enumerate(self.options):
+            for pod in option.residents:
                 room[index, : 1 + len(resources)] -= [1, *(pod.shape.requests.get(r, 0) for r in resources)]
         return sizes, np.maximum(room, 0)
 
     def _conflicts(self) -> Flags:
-        """Kinds that may not share a node. Two kinds under one hostname spread are kept apart, to be safe."""
-        conflicts = np.zeros((len(self._kinds),) * 2, np.bool_)
+        """Sets that may not share a node. Two sets under one hostname spread are kept apart, to be safe."""
+        conflicts = np.zeros((len(self._equivalents),) * 2, np.bool_)
         counted: dict[PodTerm, list[int]] = defaultdict(list)
-        for index, kind in enumerate(self._kinds):
-            for term in kind.counted_in:
+        for index, equivalent in enumerate(self._equivalents):
+            for term in equivalent.counted_in:
                 counted[term].append(index)
-        with_ports = [(index, kind) for index, kind in enumerate(self._kinds) if kind.shape.host_ports]
-        for index, kind in enumerate(self._kinds):
-            shape = kind.shape
+        with_ports = [
+            (index, equivalent) for index, equivalent in enumerate(self._equivalents) if equivalent.shape.host_ports
+        ]
+        for index, equivalent in enumerate(self._equivalents):
+            shape = equivalent.shape
             for term in (*shape.anti_affinity, *(counted_by(spread, shape) for spread in shape.spread)):
                 if term.topology_key == HOSTNAME:
                     conflicts[index, counted[term]] = conflicts[counted[term], index] = True
@@ -113,15 +120,17 @@ class PackingModel:
         return conflicts
 
     def _most(self, conflicts: Flags) -> Counts:
-        most = np.array([kind.allowed[self._rows] * self._per_node(kind) for kind in self._kinds]).T
+        most = np.array(
+            [equivalent.allowed[self._rows] * self._per_node(equivalent) for equivalent in self._equivalents]
+        ).T
         if self._living.any():
             most = np.where((self._living > 0) @ conflicts, 0, most - self._living)
         return np.asarray(np.maximum(most, 0))
 
-    def _per_node(self, kind: EquivalentPods) -> Counts:
-        shape, layout = kind.shape, self._layout
+    def _per_node(self, equivalent: EquivalentPods) -> Counts:
+        shape, layout = equivalent.shape, self._layout
         alone = shape.host_ports or any(
-            t.topology_key == HOSTNAME and t in kind.counted_in for t in shape.anti_affinity
+            t.topology_key == HOSTNAME and t in equivalent.counted_in for t in shape.anti_affinity
         )
         most = np.full(len(self._rows), 1 if alone else UNLIMITED)
         for spread in shape.spread:
@@ -129,36 +138,40 @@ class PackingModel:
                 # A node that is new or being drained has none of these pods, so the least count is taken as 0.
                 counts, _ = layout.topology.spread_counts(spread, shape, layout.present)
                 left = spread.max_skew - counts[layout.table.label(HOSTNAME).codes[self._rows]]
-                most = np.minimum(most, left if counted_by(spread, shape) in kind.counted_in else (left >= 0) * most)
+                most = np.minimum(
+                    most, left if counted_by(spread, shape) in equivalent.counted_in else (left >= 0) * most
+                )
         return most
 
     def _classes(self, most: Counts) -> list[tuple[int, Flags, int]]:
-        """Each is a kind's index, the offers in its cell and its number of pods."""
+        """Each is a set's index, the options in its cell and its number of pods."""
         classes = []
-        quotas, everywhere = Quotas(self._layout), np.ones(len(self.offers), np.bool_)
+        quotas, everywhere = Quotas(self._layout), np.ones(len(self.options), np.bool_)
         cells_by_keys: dict[tuple[str, ...], list[Cell]] = {}
-        for index, kind in enumerate(self._kinds):
-            keys = tuple(domain_keys(kind))
+        for index, equivalent in enumerate(self._equivalents):
+            keys = tuple(domain_keys(equivalent))
             if not keys:
-                classes.append((index, everywhere, len(kind.pods)))
+                classes.append((index, everywhere, len(equivalent.pods)))
                 continue
             if keys not in cells_by_keys:
                 cells_by_keys[keys] = [cell_of(self._layout.nodes[row], keys) for row in self._rows]
             cells, homes = cells_by_keys[keys], Counter[Cell]()
-            for offer in np.flatnonzero(self._living[:, index]):
-                homes[cells[offer]] += int(self._living[offer, index])
-            for cell, count in quotas.share_out(kind, self._usable(cells, most[:, index], homes, keys), homes).items():
+            for home in np.flatnonzero(self._living[:, index]):
+                homes[cells[home]] += int(self._living[home, index])
+            for cell, count in quotas.share_out(
+                equivalent, self._usable(cells, most[:, index], homes, keys), homes
+            ).items():
                 classes.append((index, np.array([other == cell for other in cells]), count))
         return classes
 
     def _usable(self, cells: list[Cell], most: Counts, homes: Counter[Cell], keys: tuple[str, ...]) -> list[Cell]:
         admitting: list[int] = np.flatnonzero(most).tolist()
-        cheapest = min((self._price[offer] for offer in admitting if self.offers[offer].source), default=0)
+        cheapest = min((self._price[index] for index in admitting if self.options[index].offering), default=0)
         usable = dict.fromkeys(homes)
-        for offer in admitting:
-            cell = cells[offer]
+        for index in admitting:
+            cell = cells[index]
             if cell not in usable and (
-                self._price[offer] <= _DEAREST_NEW_DOMAIN * cheapest or self._exists(cell, keys)
+                self._price[index] <= _DEAREST_NEW_DOMAIN * cheapest or self._exists(cell, keys)
             ):
                 usable[cell] = None
         return list(usable)
@@ -170,28 +183,30 @@ class PackingModel:
     def _without_needless_gambles(self, most: Counts) -> Counts:
         """A pod that needs one zone is offered a group that spans several only if no other group will do."""
         spanning: dict[str, list[int]] = defaultdict(list)
-        for index, offer in enumerate(self.offers):
-            if offer.source and not offer.source.zone_is_certain:
-                spanning[offer.source.group.name].append(index)
-        certain = [index for index, offer in enumerate(self.offers) if offer.source and offer.source.zone_is_certain]
+        for index, option in enumerate(self.options):
+            if option.offering and not option.offering.zone_is_certain:
+                spanning[option.offering.group.name].append(index)
+        certain = [
+            index for index, option in enumerate(self.options) if option.offering and option.offering.zone_is_certain
+        ]
         for zones in spanning.values():
             most[zones] *= most[zones].all(axis=0) | ~most[certain].any(axis=0)
         return most
 
     def _limits(self) -> tuple[Floats, Floats]:
-        offers, nodes = self.offers, self._layout.nodes
+        options, nodes = self.options, self._layout.nodes
         usage: list[Sequence[float]] = [
-            [limit.taken_by(nodes[offer.row]) if offer.source else 0 for offer in offers]
+            [limit.taken_by(nodes[option.row]) if option.offering else 0 for option in options]
             for limit in self._cluster.limits
         ]
         limits = [max(left, 0) for left in self._cluster.cluster_headroom().values()]
-        headroom, pods = self._cluster.group_headroom(), sum(len(kind.pods) for kind in self._kinds)
+        headroom, pods = self._cluster.group_headroom(), sum(len(equivalent.pods) for equivalent in self._equivalents)
         sharing: dict[str | int, list[int]] = defaultdict(list)
-        for index, offer in enumerate(offers):
-            sharing[offer.source.group.name if offer.source else index].append(index)
+        for index, option in enumerate(options):
+            sharing[option.offering.group.name if option.offering else index].append(index)
         for key, indexes in sharing.items():
-            supply = headroom[key] if isinstance(key, str) else len(offers[key].rows)
-            if supply < pods or offers[indexes[0]].residents:
-                usage.append(np.bincount(indexes, minlength=len(offers)).tolist())
+            supply = headroom[key] if isinstance(key, str) else len(options[key].rows)
+            if supply < pods or options[indexes[0]].residents:
+                usage.append(np.bincount(indexes, minlength=len(options)).tolist())
                 limits.append(supply)
         return np.array(usage, np.float64), np.array(limits, np.float64)

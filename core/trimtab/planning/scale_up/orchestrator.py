@@ -28,7 +28,7 @@ class ScaleUp:
     launched: list[int] = field(default_factory=list)
     for_min_size: set[int] = field(default_factory=set)
     # Only a controller that steers buys the spare. Any other plan merely mentions it.
-    spare_source: Offering | None = None
+    spare_offering: Offering | None = None
     spare: int | None = None
 
 
@@ -48,9 +48,9 @@ def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expand
     result.placed = {key: row for key, row in result.placed.items() if key in cluster.observed.unbound}
 
     if cluster.settings.steer and expanders[0] is CHEAPEST:
-        result.spare_source = spare_for(cluster, result.placed)
-    if result.spare_source and cluster.state.history.steering:
-        result.spare = cluster.buy(result.spare_source)
+        result.spare_offering = spare_for(cluster, result.placed)
+    if result.spare_offering and cluster.state.history.steering:
+        result.spare = cluster.buy(result.spare_offering)
     if demand.min_sizes and not _why_stopped(cluster):
         result.for_min_size = _reach_min_sizes(cluster, demand.min_sizes)
     result.launched = list(cluster.purchases())
@@ -99,7 +99,7 @@ def _by_priority(cluster: PlannedCluster, pods: list[Pod], expanders: Sequence[E
         placed = _onto_idle_or_new(cluster, pods, expanders, idle)
         lowest_served = min((pod.shape.priority for pod in pods if pod.key in placed), default=pods[0].shape.priority)
         passed_over = [pod for pod in pods if pod.key not in placed and pod.shape.priority > lowest_served]
-        rows = [source.row for source in cluster.sources if not source.group.barred]
+        rows = [offering.row for offering in cluster.offerings if not offering.group.barred]
         if not any(idle or cluster.layout.would_fit(pod, spread=False)[rows].any() for pod in passed_over):
             trial.commit()
             return placed
@@ -125,11 +125,11 @@ def _onto_idle_or_new(
             layout.set_present(row, False)
         as_before, bought = place(cluster, pods, expanders), cluster.purchases()
     spare = {name: [row for row in idle if cluster.arriving[row].name == name] for name in cluster.state.groups}
-    wanted = Counter(source.group.name for source in bought.values())
-    certain = all(source.zone_is_certain for source in bought.values())
+    wanted = Counter(offering.group.name for offering in bought.values())
+    certain = all(offering.zone_is_certain for offering in bought.values())
     if len(as_before) < len(placed) or not certain or any(len(spare[name]) < n for name, n in wanted.items()):
         return place(cluster, pods, expanders, idle)
-    stands_for = {row: spare[source.group.name].pop() for row, source in bought.items()}
+    stands_for = {row: spare[offering.group.name].pop() for row, offering in bought.items()}
     placed = {key: stands_for.get(row, row) for key, row in as_before.items()}
     for pod in pods:
         if pod.key in placed:
@@ -139,10 +139,10 @@ def _onto_idle_or_new(
 
 def _reach_min_sizes(cluster: PlannedCluster, min_sizes: Mapping[str, int]) -> set[int]:
     bought = set()
-    planned = Counter(source.group.name for source in cluster.purchases().values())
-    for source in cluster.sources:
-        name, target = source.group.name, source.group.group.listed.target
-        while target + planned[name] < min_sizes.get(name, 0) and cluster.obstacles()[source] is None:
-            bought.add(cluster.buy(source))
+    planned = Counter(offering.group.name for offering in cluster.purchases().values())
+    for offering in cluster.offerings:
+        name, target = offering.group.name, offering.group.group.listed.target
+        while target + planned[name] < min_sizes.get(name, 0) and cluster.obstacles()[offering] is None:
+            bought.add(cluster.buy(offering))
             planned[name] += 1
     return bought

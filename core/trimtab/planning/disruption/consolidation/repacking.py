@@ -7,7 +7,7 @@ from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.consolidation.trades import Trade, dearest, trades
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.packing.solve import pack
-from trimtab.planning.placement.equivalence import kinds_of
+from trimtab.planning.placement.equivalence import equivalents_of
 from trimtab.planning.placement.packing_model import NodeOption, PackingModel
 from trimtab.planning.placement.place import carry_out, group_sizes, spare_room
 from trimtab.planning.planned_cluster import PlannedCluster
@@ -26,13 +26,13 @@ def required_saving(candidate: Candidate, cluster: PlannedCluster) -> float:
 
 
 def rearrange(removals: Removals, candidates: Sequence[Candidate]) -> Change | None:
-    """A change that is worth its disruption, left in place on the board; or None, with the board as it was."""
+    """A change that is worth its disruption, left in place; or None, with the cluster as it was."""
     whole = Change([])
     for trade in trades(candidates, removals.cluster):
         # A node that has gone or taken pods in an earlier trade is settled.
         settled = {*(c.row for c in whole.leaving), *whole.moves.values()}
         rest = [c for c in trade.candidates if c.row not in settled]
-        with removals.cluster.offering_only(trade.sources):
+        with removals.cluster.offering_only(trade.offerings):
             change = _traded(removals, trade._replace(candidates=rest)) if rest else None
         if change:
             whole = Change(
@@ -48,7 +48,7 @@ def _traded(removals: Removals, trade: Trade) -> Change | None:
             change, stuck = _attempt(removals, trade)
             purchases = cluster.purchases()
             bought = [purchases[row] for row in change.bought]
-            saving = sum(c.price for c in change.leaving) - sum(dearest(source.group) for source in bought)
+            saving = sum(c.price for c in change.leaving) - sum(dearest(offering.group) for offering in bought)
             pays = saving > max(sum(required_saving(c, cluster) for c in change.leaving), 1e-6)
             if not stuck and pays and trade.allows(change.leaving, bought, cluster):
                 trial.commit()
@@ -64,9 +64,9 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
     before = set(cluster.purchases())
     pods = removals.lift(candidates)
     stand_ins = {pod.key: pod for pod in pods}
-    kinds, _ = kinds_of(pods, layout)
+    equivalents, _ = equivalents_of(pods, layout)
     # Keeping a node spares its pods a move, which counts as money off its price.
-    offers = [
+    options = [
         NodeOption(
             c.row,
             max(trade.worth_of(c) * (1 - cluster.settings.min_saving * c.disruption_cost), 1e-6),
@@ -75,10 +75,12 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
         )
         for c in candidates
     ]
-    offers += spare_room(cluster, kinds, avoid=[candidate.row for candidate in candidates])
-    offers += [NodeOption(source.row, trade.cost_of(source, cluster), source) for source in cluster.open_sources()]
-    demand = PackingModel(cluster, kinds, offers) if kinds else None
-    bins = pack(demand.problem) if demand and len(demand.problem.demand) else []
+    options += spare_room(cluster, equivalents, avoid=[candidate.row for candidate in candidates])
+    options += [
+        NodeOption(offering.row, trade.cost_of(offering, cluster), offering) for offering in cluster.open_offerings()
+    ]
+    model = PackingModel(cluster, equivalents, options) if equivalents else None
+    bins = pack(model.problem) if model and len(model.problem.demand) else []
 
     taken = {offer for offer, _ in bins}
     leaving = [candidate for index, candidate in enumerate(candidates) if index not in taken]
@@ -91,6 +93,6 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
             layout.close(candidate.row)
     sizes = group_sizes(cluster)
     sizes.subtract(c.group.name for c in (*leaving, *(c for change in removals.changes for c in change.leaving)))
-    moves = carry_out(cluster, demand, bins, list(stand_ins.values()), sizes)
+    moves = carry_out(cluster, model, bins, list(stand_ins.values()), sizes)
     stuck = [candidate for candidate in leaving if any(pod.key not in moves for pod in candidate.movers)]
     return _Outcome(Change(leaving, moves, [row for row in cluster.purchases() if row not in before]), stuck)

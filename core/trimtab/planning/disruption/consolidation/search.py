@@ -89,7 +89,7 @@ class Consolidator:
     def _delete(self, ordered: list[Candidate]) -> list[Candidate]:
         """Remove nodes whose pods fit on better ones. Returns those that might still be replaced."""
         removals, rest, tried = self._removals, [], 0
-        preference = removals.preference(ordered)
+        destinations = removals.destinations(ordered)
         for candidate in ordered:
             kept = removals.limits.below_minimum(candidate.node, candidate.group) or removals.refusal(candidate)
             if kept or tried > (_MOST_PODS_TRIED if self._cluster.settings.steer else _MOST_PODS_UNSTEERED):
@@ -99,7 +99,7 @@ class Consolidator:
             if worthwhile and self._stays_balanced(Change([candidate])):
                 tried += len(candidate.movers)
                 with self._cluster.trial() as trial:
-                    moves = removals.empty_out(candidate, preference)
+                    moves = removals.empty_out(candidate, destinations)
                     if moves is not None and self._will_land(Change([candidate], moves)):
                         trial.commit()
                         removals.commit(Change([candidate], moves))
@@ -140,13 +140,13 @@ class Consolidator:
     def _worst_first(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """By disruption cost for each dollar that the node wastes, against the cheapest room for its pods."""
         cluster, layout = self._cluster, self._cluster.layout
-        sources, rows = cluster.open_sources(), [candidate.row for candidate in candidates]
-        share = np.zeros((len(rows), len(sources)))
+        offerings, rows = cluster.open_offerings(), [candidate.row for candidate in candidates]
+        share = np.zeros((len(rows), len(offerings)))
         for resource in (CPU, MEMORY):
             size = layout.allocatable(resource)
             used = (size - layout.free(resource))[rows]
-            share = np.maximum(share, used[:, None] / np.maximum(size[[source.row for source in sources]], 1))
-        fair = (share * [source.group.price for source in sources]).min(axis=1, initial=np.inf)
+            share = np.maximum(share, used[:, None] / np.maximum(size[[offering.row for offering in offerings]], 1))
+        fair = (share * [offering.group.price for offering in offerings]).min(axis=1, initial=np.inf)
         sizes = Counter({name: state.size for name, state in cluster.state.groups.items()} if self._families else {})
 
         def rank(pair: tuple[Candidate, float]) -> tuple[float, int, str]:

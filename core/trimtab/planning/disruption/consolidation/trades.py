@@ -17,18 +17,18 @@ class Trade(NamedTuple):
     """Nodes that may go, and what may be bought in their place."""
 
     candidates: list[Candidate]
-    sources: list[Offering]
+    offerings: list[Offering]
     # Prices cannot be compared, so the new nodes must be less hardware.
     by_size: bool = False
 
     def worth_of(self, candidate: Candidate) -> float:
         return price_by_size(candidate.group.group, candidate.node) if self.by_size else candidate.price
 
-    def cost_of(self, source: Offering, cluster: PlannedCluster) -> float:
+    def cost_of(self, offering: Offering, cluster: PlannedCluster) -> float:
         return (
-            price_by_size(source.group.group, cluster.layout.nodes[source.row])
+            price_by_size(offering.group.group, cluster.layout.nodes[offering.row])
             if self.by_size
-            else dearest(source.group)
+            else dearest(offering.group)
         )
 
     def allows(self, leaving: Sequence[Candidate], bought: Sequence[Offering], cluster: PlannedCluster) -> bool:
@@ -45,13 +45,13 @@ _SAME_SIZE = 1.05
 
 def trades(candidates: Sequence[Candidate], cluster: PlannedCluster) -> Iterator[Trade]:
     """Every candidate is in at least one, if only to be deleted."""
-    sources = _preferred(cluster)
+    offerings = _preferred(cluster)
 
     def nodes(basis: PriceBasis) -> list[Candidate]:
         return [each for each in candidates if basis_of(each.group.group) is basis]
 
     def offered(*bases: PriceBasis) -> list[Offering]:
-        return [each for each in sources if basis_of(each.group.group) in bases]
+        return [each for each in offerings if basis_of(each.group.group) in bases]
 
     # A group of mixed markets costs at most its on-demand price.
     yield Trade(nodes(PriceBasis.KNOWN), offered(PriceBasis.KNOWN, PriceBasis.MIXED_MARKETS))
@@ -85,6 +85,6 @@ def _is_spot(group: Group) -> bool:
 
 def _preferred(cluster: PlannedCluster) -> list[Offering]:
     """Savings never override a user's priorities: only the groups that they rank highest replace anything."""
-    sources = cluster.open_sources()
-    best = min((cluster.tiers[source.group.name] for source in sources), default=0)
-    return [source for source in sources if cluster.tiers[source.group.name] == best]
+    offerings = cluster.open_offerings()
+    best = min((cluster.tiers[offering.group.name] for offering in offerings), default=0)
+    return [offering for offering in offerings if cluster.tiers[offering.group.name] == best]
