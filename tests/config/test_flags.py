@@ -90,7 +90,6 @@ def test_every_setting_has_a_flag_or_a_section_in_the_config():
     set_by_flags = {flag.name.replace("-", "_") for flag in SETTING_FLAGS}
     assert {field.name for field in fields(Settings)} - set_by_flags == {
         # Set by the name that the program is started under.
-        "drop_in",
         "policies",
         "discounts",
         "scale_down_delay_after_add_is_set",
@@ -109,7 +108,11 @@ def test_no_two_flags_share_a_name():
 def test_started_as_cluster_autoscaler_it_keeps_those_defaults():
     options = parse("--scale-down-enabled false", drop_in=True)
     assert options.settings == Settings(
-        drop_in=True, expander=("least-waste",), steer=False, max_graceful_termination_sec=600, scale_down_enabled=True
+        protect_workloads=False,
+        expander=("least-waste",),
+        steer=False,
+        max_graceful_termination_sec=600,
+        scale_down_enabled=True,
     )
     assert options["cloud-provider"] == "gce"
     assert "Ignoring 'false'" in next(options.warnings())

@@ -40,4 +40,4 @@ def test_a_loss_that_has_appeared_stops_the_drain(why):
 
 @pytest.mark.parametrize("why", CHANGES)
 def test_the_name_cluster_autoscaler_lifts_only_the_rule_on_jobs(why):
-    assert bool(objections(CHANGES[why], Settings(drop_in=True))) == (why != "backoffLimit")
+    assert bool(objections(CHANGES[why], Settings(protect_workloads=False))) == (why != "backoffLimit")

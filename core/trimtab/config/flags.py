@@ -91,6 +91,12 @@ COST = Section(
             FRACTION,
             "The share of a node's price that consolidation must save, for each unit of its disruption cost.",
         ),
+        _setting(
+            "protect-workloads",
+            SWITCH,
+            "To save money, never gather replicas on one node, stop the last ready one, or restart a Job. "
+            "If false, Cluster Autoscaler's rules decide.",
+        ),
         _setting("steer", SWITCH, "Nominate pending pods to the nodes that were bought for them."),
         VM_MEMORY_OVERHEAD,
     ),
@@ -242,6 +248,7 @@ DROP_IN_DEFAULTS = {
     "cloud-provider": "gce",
     "expander": ("least-waste",),
     "steer": False,
+    "protect-workloads": False,
     "max-graceful-termination-sec": 600,
 }
 

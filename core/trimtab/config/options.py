@@ -57,7 +57,6 @@ class Options:
         return Settings(
             **values,
             scale_down_delay_after_add_is_set=delay_is_set,
-            drop_in=self.drop_in,
             policies=policies,
             discounts=self.config.discounts,
         )

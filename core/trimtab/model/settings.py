@@ -20,8 +20,8 @@ class Discount:
 class Settings:
     """Fields are named after Cluster Autoscaler's flags, where it has one."""
 
-    # Started as `cluster-autoscaler`, whose rules then decide whether a Job's pod may be evicted.
-    drop_in: bool = False
+    # Whether a saving must leave workloads spread, a replica ready and Jobs running. Cluster Autoscaler does not.
+    protect_workloads: bool = True
     cluster_name: str = ""
     namespace: str = "kube-system"
     scan_interval: float = 10

@@ -26,7 +26,7 @@ class Losses:
         if (kept := self._volumes.keeping(node, pods)) or forced:
             return kept
         movers = [pod for pod in pods if must_move(pod, self._cluster.settings)]
-        if (kept := self._by_shared_volumes(movers)) or self._cluster.settings.drop_in:
+        if (kept := self._by_shared_volumes(movers)) or not self._cluster.settings.protect_workloads:
             return kept
         return self._jobs.harmed_by_evicting(movers)
 
