@@ -93,15 +93,15 @@ def spread_widely(count):
     )
 
 
-def fleet(nodes, burst, rng):
+def busy_cluster(nodes, burst, rng):
     return snapshot(list(usual_groups(nodes)), AGENT, [*running(nodes, PODS_PER_NODE, rng), *pending(burst, 50, rng)])
 
 
 CASES = {
-    "50 nodes, 100 pending": partial(fleet, 50, 100),
-    "500 nodes, 500 pending": partial(fleet, 500, 500),
-    "5000 nodes, 5000 pending": partial(fleet, 5000, 5000),
-    "5000 nodes, 100 pending, warm": partial(fleet, 5000, 100),
+    "50 nodes, 100 pending": partial(busy_cluster, 50, 100),
+    "500 nodes, 500 pending": partial(busy_cluster, 500, 500),
+    "5000 nodes, 5000 pending": partial(busy_cluster, 5000, 5000),
+    "5000 nodes, 100 pending, warm": partial(busy_cluster, 5000, 100),
     "5000 pods, all different": lambda rng: snapshot(list(usual_groups()), AGENT, list(pending(5000, 1, rng))),
     "5000 pods, 500 groups": lambda rng: snapshot(list(many_groups(500, rng)), AGENT, list(pending(5000, 50, rng))),
     "5000 pods, all spread or apart": lambda rng: snapshot(

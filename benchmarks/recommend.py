@@ -75,14 +75,14 @@ def metrics_answer(pods, levels, random, now):
 
 def one_pass(objects, history, answer, strategy, now):
     """Statuses are put back as the watch would, so that the next pass compares with them."""
-    inventory = WorkloadIndex(objects.values())
-    workloads = [vpa.target for vpa in inventory.vpas]
-    collect_garbage(history, inventory, inventory.exists, now)
-    history.record(usage.samples(answer, workloads, inventory))
-    history.record_kills(list(usage.kills(workloads, inventory)), now)
+    index = WorkloadIndex(objects.values())
+    workloads = [vpa.target for vpa in index.vpas]
+    collect_garbage(history, index, index.exists, now)
+    history.record(usage.samples(answer, workloads, index))
+    history.record_kills(list(usage.kills(workloads, index)), now)
     advised = written = 0
-    vpas = sorted(inventory.vpas, key=lambda vpa: bool(vpa.advice))
-    for result in recommend(vpas, history, inventory, lambda _: OFFERS, strategy, now):
+    vpas = sorted(index.vpas, key=lambda vpa: bool(vpa.advice))
+    for result in recommend(vpas, history, index, lambda _: OFFERS, strategy, now):
         advised += len(result.advice)
         if (changed := with_status(result, None, now)) and written < WRITES_IN_A_PASS:
             objects[changed.target] = changed

@@ -18,7 +18,7 @@ from trimtab.clusterstate.ownership import Ownership
 from trimtab.clusterstate.state import ClusterState
 from trimtab.control.disruption.draining import Drain
 from trimtab.control.disruption.janitor import Janitor
-from trimtab.control.state import store as ledger
+from trimtab.control.state import store
 from trimtab.control.state.misses import Misses
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Marks
@@ -92,7 +92,7 @@ def leaves_what_the_last_leader_began(patch):
 
 
 def forgets_its_rate_on_a_restart(patch):
-    patch.setattr(ledger, "read_state", lambda annotations: ledger.StoredState())
+    patch.setattr(store, "read_state", lambda annotations: store.StoredState())
 
 
 def ignores_schedules(patch):

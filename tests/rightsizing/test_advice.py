@@ -99,8 +99,8 @@ def cpu_cap(*objects, running=None):
     """Beside a group of mixed types, which is planned as its smallest. The pods use 100 CPUs."""
     cluster = builders.snapshot((), builders.node("small", cpu=2), *objects).cluster
     plan = Plan(now=NOW, groups={"mixed": GroupStatus(template=builders.node(cpu=2), nodes=tuple(cluster.nodes))})
-    offers, inventory = Offers(cluster, plan).to, WorkloadIndex([pod()] if running is None else running)
-    (result,) = recommend([vpa()], history_of(cpu=100), inventory, offers, cost, NOW)
+    offers, index = Offers(cluster, plan).to, WorkloadIndex([pod()] if running is None else running)
+    (result,) = recommend([vpa()], history_of(cpu=100), index, offers, cost, NOW)
     return result.advice["main"].cpu.target
 
 
@@ -207,11 +207,11 @@ def test_a_kill_far_below_the_limit_does_not_raise_advice_to_that_limit():
 
 def test_owners_in_a_cycle_end_the_search():
     other = Ref("default", "ReplicaSet", "other")
-    inventory = WorkloadIndex([Workload(WEB, other), Workload(other, WEB), pod()])
-    assert inventory.active_pods(WEB) == inventory.active_pods(other) == (pod(),)
+    index = WorkloadIndex([Workload(WEB, other), Workload(other, WEB), pod()])
+    assert index.active_pods(WEB) == index.active_pods(other) == (pod(),)
 
 
-def made_up_fleet(seed):
+def made_up_traces(seed):
     """Steady, daily, weekly, bursty and growing services, of sizes that span two orders of magnitude."""
     random, times = np.random.default_rng(seed), np.arange(0, 14 * DAY, 900.0)
     for index in range(80):
@@ -226,7 +226,7 @@ def made_up_fleet(seed):
 
 
 def test_the_default_reserves_less_than_vpa_and_is_short_of_cpu_less_on_series_shaped_like_containers():
-    ours, theirs = (backtest(dict(made_up_fleet(seed=9)), STRATEGIES[name]) for name in ("cost", "vpa"))
+    ours, theirs = (backtest(dict(made_up_traces(seed=9)), STRATEGIES[name]) for name in ("cost", "vpa"))
     assert ours.mean_cpu < theirs.mean_cpu
     assert ours.cpu_exceeded_share < theirs.cpu_exceeded_share
     assert ours.mean_memory < theirs.mean_memory

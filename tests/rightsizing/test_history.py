@@ -223,9 +223,9 @@ def test_garbage_collection(exists, phase, age, kept):
 
 
 def test_a_longer_window_keeps_a_monthly_cronjobs_history():
-    history, inventory = UsageHistory(window=35 * DAY), WorkloadIndex([Workload(WEB)])
+    history, index = UsageHistory(window=35 * DAY), WorkloadIndex([Workload(WEB)])
     history.record([sample(NOW - 31 * DAY, cpu="500m", memory="1Gi")])
-    collect_garbage(history, inventory, inventory.exists, NOW)
+    collect_garbage(history, index, index.exists, NOW)
     assert estimates(history, vpa)[:, 1].tolist() == [587, 1238659775]
 
 
@@ -244,8 +244,8 @@ def test_memory_is_bounded_under_endless_jobs():
         for minute in minutes:
             now, job = NOW + 60 * minute, Ref("default", "Job", f"once-{minute}")
             running = [pod(f"once-{minute}", owner=job), pod(f"report-{minute}", owner=cron_job)]
-            inventory = WorkloadIndex([Workload(job), Workload(cron_job), *running])
-            collect_garbage(history, inventory, inventory.exists, now)
+            index = WorkloadIndex([Workload(job), Workload(cron_job), *running])
+            collect_garbage(history, index, index.exists, now)
             history.record([sample(now, workload=each.owner, uid=each.uid) for each in running])
         return len(pickle.dumps(history))
 

@@ -70,12 +70,12 @@ class Shop:
         pods = {pod.uid: (ref, pod) for ref, app in self.apps.items() for pod in self.sim.workloads.pods(app)}
         self._history.keep_pods(pods)
         workloads = [Workload(ref, replicas=self.sim.workloads.replicas(app)) for ref, app in self.apps.items()]
-        inventory = WorkloadIndex([*workloads, *self._hpas, *(self._sized(*each) for each in pods.values())])
+        index = WorkloadIndex([*workloads, *self._hpas, *(self._sized(*each) for each in pods.values())])
         offers = Offers(self.sim.store.view(), self.sim.plan)
         situation = Situation(
-            inventory=inventory, history=self._history, offers=offers.to_replacement, webhook_live=self.webhook, now=now
+            index=index, history=self._history, offers=offers.to_replacement, webhook_live=self.webhook, now=now
         )
-        for result in recommend(list(self.vpas.values()), self._history, inventory, offers.to, cost, now):
+        for result in recommend(list(self.vpas.values()), self._history, index, offers.to, cost, now):
             conditions = tuple(VpaCondition(note, "True") for note in result.notes)
             vpa = self.vpas[result.vpa.target] = replace(result.vpa, advice=result.advice, conditions=conditions)
             for update in self._updater.decide(vpa, situation):
@@ -85,7 +85,7 @@ class Shop:
                     self.deferred[pod.uid] = (update.containers[0].requests, now)
                     self.resizes += 1
                 elif isinstance(update, Evict):
-                    self._updater.evicted(vpa, update, inventory, now)
+                    self._updater.evicted(vpa, update, index, now)
                     self.sim.budgets.evict(pod, 30)
         self.deferred = {uid: asked for uid, asked in self.deferred.items() if uid in pods}
         for uid in list(self.deferred):

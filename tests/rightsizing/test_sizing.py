@@ -148,6 +148,6 @@ FOR_WEBHOOK = {
 
 @pytest.mark.parametrize(("notes", "seen", "mode", "expected"), FOR_WEBHOOK.values(), ids=FOR_WEBHOOK)
 def test_a_status_is_safe_for_the_webhook_to_scale_a_template_by(notes, seen, mode, expected):
-    inventory = WorkloadIndex([Workload(WEB, template=pod("web", LIMITED))])
+    index = WorkloadIndex([Workload(WEB, template=pod("web", LIMITED))])
     result = Recommendation(vpa(mode=mode), {"main": advice("100m", "300Mi")}, notes, has_pods=False)
-    assert made_safe_for_webhook(result, inventory, seen, QuotaRoom(inventory)).advice["main"].target == expected
+    assert made_safe_for_webhook(result, index, seen, QuotaRoom(index)).advice["main"].target == expected

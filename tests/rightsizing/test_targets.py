@@ -46,8 +46,8 @@ FOLLOWED = {
 
 @pytest.mark.parametrize(("owned", "vpas", "expected"), FOLLOWED.values(), ids=FOLLOWED)
 def test_which_vpa_is_followed(owned, vpas, expected):
-    inventory = WorkloadIndex([*vpas, *(Workload(ref, SUITE) for ref in owned)])
-    assert {each.name: leader.name for each, leader in followed(inventory)} == expected
+    index = WorkloadIndex([*vpas, *(Workload(ref, SUITE) for ref in owned)])
+    assert {each.name: leader.name for each, leader in followed(index)} == expected
 
 
 def test_hpas_that_spell_a_kind_differently_have_the_same_target():

@@ -36,9 +36,9 @@ def situation_of(running, *others, webhook=False, offers=ROOMY, now=NOW, facts=N
     history = UsageHistory()
     for time in (NOW - days * DAY, NOW):
         history.record([sample(time, memory="50Mi")])
-    inventory = WorkloadIndex([*running, *others], quotas_known=quotas_known)
+    index = WorkloadIndex([*running, *others], quotas_known=quotas_known)
     return Situation(
-        inventory=inventory, history=history, offers=lambda _: offers, webhook_live=webhook, now=now, **facts or {}
+        index=index, history=history, offers=lambda _: offers, webhook_live=webhook, now=now, **facts or {}
     )
 
 

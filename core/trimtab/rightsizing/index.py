@@ -84,7 +84,7 @@ class WorkloadIndex:
         return self._active[ref] if ref in self._active else self._pods.get(ref, ())
 
     def exists(self, ref: Ref) -> bool | None:
-        """None for a custom kind, of which the inventory knows nothing."""
+        """None for a custom kind, of which the index knows nothing."""
         return ref in self.workloads if ref.kind in BUILT_IN_KINDS else None
 
     def why_unsupported(self, vpa: Vpa) -> str | None:

@@ -94,27 +94,27 @@ def with_defaults(pod: SizedPod, ranges: LimitRange) -> SizedPod:
 class QuotaRoom:
     """What is left of each quota, for one pass. Room that a shrinking pod will free is not counted on."""
 
-    def __init__(self, inventory: WorkloadIndex) -> None:
-        self._inventory = inventory
+    def __init__(self, index: WorkloadIndex) -> None:
+        self._index = index
         self._taken: Counter[tuple[Quota, str, str]] = Counter()
 
     def for_template(self, workload: Ref, template: SizedPod) -> Admission:
         """Under which every replica fits, and the extra pod without which a Deployment cannot roll."""
-        ranges = self._inventory.limit_range(workload.namespace)
-        if not self._inventory.quotas_known:
+        ranges = self._index.limit_range(workload.namespace)
+        if not self._index.quotas_known:
             charges = {(f, r): template.charge(f, r, template.containers) for f in FIELDS for r in RESOURCES}
             return Admission(ranges, {key: Ceiling(amount, _UNREAD) for key, amount in charges.items()})
         return Admission(ranges, self._ceilings(template, self._shares(workload, template, _surge(workload))))
 
     def for_resizes(self, workload: Ref, pods: Sequence[SizedPod]) -> Iterator[Admission]:
         """One for each pod. The API server holds a resize to the quotas, so unread ones forbid nothing here."""
-        ranges = self._inventory.limit_range(workload.namespace)
+        ranges = self._index.limit_range(workload.namespace)
         shares = self._shares(workload, pods[0], 0) if pods else {}
         return (Admission(ranges, self._ceilings(pod, shares)) for pod in pods)
 
     def take_for_template(self, workload: Ref, template: SizedPod, containers: Sequence[SizedContainer]) -> None:
         for quota, field, resource in self._bounds(workload, template):
-            needed = self._inventory.most_replicas(workload) * template.charge(field, resource, containers)
+            needed = self._index.most_replicas(workload) * template.charge(field, resource, containers)
             self._taken[quota, field, resource] += max(needed - self._charged(workload, field, resource), 0)
 
     def take_for_resize(self, workload: Ref, pod: SizedPod, containers: Sequence[SizedContainer]) -> None:
@@ -127,7 +127,7 @@ class QuotaRoom:
         for quota, field, resource in self._bounds(workload, pod):
             left = quota.hard[f"{field}.{resource}"] - self._used(quota, field, resource)
             room = left - self._taken[quota, field, resource] + self._charged(workload, field, resource)
-            pods = self._inventory.most_replicas(workload) + spare_pods
+            pods = self._index.most_replicas(workload) + spare_pods
             share = Ceiling(room // pods, f"ResourceQuota {quota.name}")
             shares[field, resource] = min(share, shares.get((field, resource), share))
         return shares
@@ -141,19 +141,19 @@ class QuotaRoom:
         }
 
     def _bounds(self, workload: Ref, pod: SizedPod) -> Iterator[tuple[Quota, str, str]]:
-        for quota in self._inventory.quotas(workload.namespace):
+        for quota in self._index.quotas(workload.namespace):
             # A template does not show the default priority class that its pods get.
-            if any(_covers(quota, each) for each in (pod, *self._inventory.active_pods(workload)[:1])):
+            if any(_covers(quota, each) for each in (pod, *self._index.active_pods(workload)[:1])):
                 yield from ((quota, f, r) for f in FIELDS for r in RESOURCES if f"{f}.{r}" in quota.hard)
 
     def _charged(self, workload: Ref, field: str, resource: str) -> int:
-        return sum(pod.charge(field, resource, pod.containers) for pod in self._inventory.active_pods(workload))
+        return sum(pod.charge(field, resource, pod.containers) for pod in self._index.active_pods(workload))
 
     def _used(self, quota: Quota, field: str, resource: str) -> int:
         """A quota that is new, or comes from a manifest, has no status."""
         if (used := quota.used.get(f"{field}.{resource}")) is not None:
             return used
-        pods = (pod for pod in self._inventory.all_pods() if pod.namespace == quota.namespace and pod.active)
+        pods = (pod for pod in self._index.all_pods() if pod.namespace == quota.namespace and pod.active)
         return sum(pod.charge(field, resource, pod.containers) for pod in pods if _covers(quota, pod))
 
 

@@ -23,8 +23,8 @@ class Tolerance:
     which a resize may be the cure for.
     """
 
-    def __init__(self, pods: Sequence[SizedPod], inventory: WorkloadIndex, now: float) -> None:
-        self._workloads, self._now = inventory.workloads, now
+    def __init__(self, pods: Sequence[SizedPod], index: WorkloadIndex, now: float) -> None:
+        self._workloads, self._now = index.workloads, now
         self.live = Counter(pod.owner for pod in pods)
         at_rest = [pod for pod in pods if self._is_at_rest(pod)]
         self._at_rest = Counter(pod.owner for pod in at_rest)
@@ -61,14 +61,14 @@ class Tolerance:
 class DisruptionBudgets:
     """PodDisruptionBudgets, for one pass. The API server holds evictions to them, but not resizes that restart."""
 
-    def __init__(self, cluster: Cluster, inventory: WorkloadIndex) -> None:
+    def __init__(self, cluster: Cluster, index: WorkloadIndex) -> None:
         self._cluster = cluster
         self._by_namespace: dict[str, list[DisruptionBudget]] = defaultdict(list)
         for budget in cluster.disruption_budgets.values():
             self._by_namespace[budget.namespace].append(budget)
         # By budget, the uids of pods that it still counts as healthy, but that are down or about to be.
         self._taken: dict[str, set[str]] = defaultdict(set)
-        for pod in inventory.all_pods():
+        for pod in index.all_pods():
             if not pod.ready or pod.deleting or _restart_is_coming(pod):
                 self.take(pod)
 

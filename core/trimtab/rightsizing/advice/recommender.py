@@ -44,14 +44,14 @@ class Recommendation(Struct, gc=False):
 def recommend(
     vpas: Sequence[Vpa],
     history: UsageHistory,
-    inventory: WorkloadIndex,
+    index: WorkloadIndex,
     offers: OffersTo,
     strategy: Strategy,
     now: float,
     min_history: float = DAY,
 ) -> Iterator[Recommendation]:
     """One for each VPA, in order."""
-    pods = [inventory.active_pods(vpa.target) for vpa in vpas]
+    pods = [index.active_pods(vpa.target) for vpa in vpas]
     chosen = [_rows_to_advise(vpa, history, active) for vpa, active in zip(vpas, pods, strict=True)]
     rows = np.array([row for by_name in chosen for row in by_name.values()], np.int64)
     sharing = np.array([len(by_name) for by_name in chosen for _ in by_name], np.int64)
@@ -62,7 +62,7 @@ def recommend(
 
     for vpa, active, by_name in zip(vpas, pods, chosen, strict=True):
         result = Recommendation(vpa, {}, {}, bool(active))
-        held = inventory.hpa_held(vpa.target)
+        held = index.hpa_held(vpa.target)
         for name, row in by_name.items():
             (cpu, memory), policy = next(estimates).tolist(), vpa.policy(name)
             advice = Advice(_bounds(cpu, CPU, policy, name, held), _bounds(memory, MEMORY, policy, name, held))

@@ -70,7 +70,7 @@ class _Refusal(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Situation:
-    inventory: WorkloadIndex
+    index: WorkloadIndex
     history: UsageHistory
     # To a pod's replacement.
     offers: Callable[[SizedPod], Sequence[Resources]]
@@ -84,11 +84,11 @@ class Situation:
 
     @cached_property
     def budgets(self) -> DisruptionBudgets:
-        return DisruptionBudgets(self.cluster, self.inventory)
+        return DisruptionBudgets(self.cluster, self.index)
 
     @cached_property
     def quota_room(self) -> QuotaRoom:
-        return QuotaRoom(self.inventory)
+        return QuotaRoom(self.index)
 
 
 class Updater:
@@ -104,13 +104,13 @@ class Updater:
         """From the advice in the VPA's status, since that is what the webhook would give a replacement."""
         if vpa.mode not in APPLYING_MODES or not vpa.advice:
             return []
-        inventory, now = situation.inventory, situation.now
-        pods = [pod for pod in inventory.active_pods(vpa.target) if not pod.deleting]
+        index, now = situation.index, situation.now
+        pods = [pod for pod in index.active_pods(vpa.target) if not pod.deleting]
         self._replacements.check(vpa.target, pods, now)
         changes = list(_resizes(vpa, pods, situation))
         wanted = [change for change in changes if self._is_due(change, vpa, now)]
         wanted.sort(key=lambda change: (not _grows(change), -_difference(change), change.pod.name))
-        tolerance = Tolerance(pods, inventory, now)
+        tolerance = Tolerance(pods, index, now)
         updates: list[Update] = []
         for change in wanted:
             update = self._update(change, vpa, tolerance, situation)
@@ -132,8 +132,8 @@ class Updater:
     def refused(self, pod: SizedPod, why: str, now: float, *, forbidden: bool) -> None:
         self._refusals[pod.uid] = _Refusal(now, why, forbidden)
 
-    def evicted(self, vpa: Vpa, eviction: Evict, inventory: WorkloadIndex, now: float) -> None:
-        self._replacements.expect(vpa.target, eviction.pod, eviction.containers, inventory.pods(vpa.target), now)
+    def evicted(self, vpa: Vpa, eviction: Evict, index: WorkloadIndex, now: float) -> None:
+        self._replacements.expect(vpa.target, eviction.pod, eviction.containers, index.pods(vpa.target), now)
 
     def forget_old(self, now: float) -> None:
         self._resized_at = {uid: at for uid, at in self._resized_at.items() if now - at < _SETTLED_AFTER}
@@ -169,7 +169,7 @@ class Updater:
             why = f"the API server refused its resize: {refusal.why}"
             if refusal.forbidden:
                 return Leave(pod, why)
-            if not situation.inventory.quotas_known:
+            if not situation.index.quotas_known:
                 return Leave(pod, f"{why}, and a ResourceQuota that could not be read may refuse a replacement")
             return self._evict(change, why, vpa, situation)
         if pod.resizing is None:
@@ -196,7 +196,7 @@ class Updater:
         change = Resize(pod, tuple(old if old.skipped_by_webhook else new for old, new in pairs))
         if _difference(change) < _ROUNDING:
             return Leave(pod, f"{why}, and VPA's webhook would not size the containers that need it")
-        if would_starve(pod, vpa, situation.inventory, situation.history.peaks(vpa.target)):
+        if would_starve(pod, vpa, situation.index, situation.history.peaks(vpa.target)):
             return Leave(pod, f"{why}, and VPA's webhook would give a replacement too low a limit")
         needs = {resource: pod.request(resource, change.containers) for resource in RESOURCES}
         if not any(all(offer[r] >= needs[r] for r in RESOURCES) for offer in situation.offers(pod)):
@@ -229,7 +229,7 @@ def _if_affordable(
 
 
 def _resizes(vpa: Vpa, pods: Sequence[SizedPod], situation: Situation) -> Iterator[Resize]:
-    held = situation.inventory.hpa_held(vpa.target)
+    held = situation.index.hpa_held(vpa.target)
     is_young = situation.now - (situation.history.first_sample(vpa.target) or situation.now) < _SETTLED_AFTER
     unsure = is_young and any(c.type == Note.LITTLE_HISTORY and c.status == "True" for c in vpa.conditions)
     peaks = situation.history.peaks(vpa.target)

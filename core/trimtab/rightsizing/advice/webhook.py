@@ -15,11 +15,11 @@ from trimtab.rightsizing.usage.history import Peak, Peaks
 
 
 def made_safe_for_webhook(
-    result: Recommendation, inventory: WorkloadIndex, peaks: Peaks, room: QuotaRoom
+    result: Recommendation, index: WorkloadIndex, peaks: Peaks, room: QuotaRoom
 ) -> Recommendation:
     """With targets that give a new pod safe limits and an admitted size, and that shrink nothing on little history."""
     vpa = result.vpa
-    template = _next_pod(vpa, inventory)
+    template = _next_pod(vpa, index)
     if vpa.mode == "Off" or template is None:
         return result
     unsure = Note.LITTLE_HISTORY in result.notes
@@ -39,9 +39,9 @@ def made_safe_for_webhook(
     return replace(result, advice={name: each for name, each in advice.items() if each.target})
 
 
-def would_starve(pod: SizedPod, vpa: Vpa, inventory: WorkloadIndex, peaks: Peaks) -> bool:
+def would_starve(pod: SizedPod, vpa: Vpa, index: WorkloadIndex, peaks: Peaks) -> bool:
     """Whether the pod's replacement would get a limit below its floor. The advice may be another recommender's."""
-    for container in (_template(vpa, inventory) or pod).containers:
+    for container in (_template(vpa, index) or pod).containers:
         if container.name not in vpa.advice or container.skipped_by_webhook or vpa.policy(container.name).requests_only:
             continue
         for resource, target in vpa.advice[container.name].target.items():
@@ -53,14 +53,14 @@ def would_starve(pod: SizedPod, vpa: Vpa, inventory: WorkloadIndex, peaks: Peaks
     return False
 
 
-def _template(vpa: Vpa, inventory: WorkloadIndex) -> SizedPod | None:
-    known = inventory.workloads.get(vpa.target)
-    return with_defaults(known.template, inventory.limit_range(vpa.namespace)) if known and known.template else None
+def _template(vpa: Vpa, index: WorkloadIndex) -> SizedPod | None:
+    known = index.workloads.get(vpa.target)
+    return with_defaults(known.template, index.limit_range(vpa.namespace)) if known and known.template else None
 
 
-def _next_pod(vpa: Vpa, inventory: WorkloadIndex) -> SizedPod | None:
+def _next_pod(vpa: Vpa, index: WorkloadIndex) -> SizedPod | None:
     """A custom resource's template is unknown, and its newest pod is the likeliest to resemble the next."""
-    return _template(vpa, inventory) or max(inventory.pods(vpa.target), key=attrgetter("created"), default=None)
+    return _template(vpa, index) or max(index.pods(vpa.target), key=attrgetter("created"), default=None)
 
 
 def _around(bounds: RequestBounds, target: int) -> RequestBounds:

@@ -100,7 +100,7 @@ class Applier:
     def _evict(self, eviction: Evict, vpa: Vpa, situation: Situation) -> None:
         pod = eviction.pod
         request_eviction(self._client, pod.namespace, pod.name, {"preconditions": {"uid": pod.uid}})
-        self.updater.evicted(vpa, eviction, situation.inventory, situation.now)
+        self.updater.evicted(vpa, eviction, situation.index, situation.now)
         log.info("Evicted a pod to resize it", pod=pod.key, why=eviction.why)
         self._event(vpa, "Normal", "EvictedPod", f"Evicted pod {pod.name}, because {eviction.why}.", situation.now)
 

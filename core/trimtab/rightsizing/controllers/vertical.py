@@ -68,23 +68,23 @@ class VerticalController:
 
     def run(self, snapshot: Snapshot, plan: Plan, now: float, *, paused: bool = False) -> None:
         """Raises KubeError, with nothing written, if it cannot see every object that a decision depends on."""
-        inventory, webhook_live = self._inventory(), self._webhook_is_live(now)
+        index, webhook_live = self._index(), self._webhook_is_live(now)
         offers = Offers(snapshot.cluster, plan)
-        ours = [vpa for vpa in inventory.vpas if vpa.recommender == self._settings.recommender_name]
-        self._vpas = [vpa for vpa in ours if not inventory.why_unsupported(vpa)]
+        ours = [vpa for vpa in index.vpas if vpa.recommender == self._settings.recommender_name]
+        self._vpas = [vpa for vpa in ours if not index.why_unsupported(vpa)]
         workloads = list(dict.fromkeys(vpa.target for vpa in self._vpas))
-        controllers = Controllers(self._client, inventory, self._vpas, self._complaints)
+        controllers = Controllers(self._client, index, self._vpas, self._complaints)
 
         orphans = self._restore(now) if self._settings.recommender else []
-        orphans += self._collect_garbage(inventory, controllers, now)
-        unready = self._learn(workloads, inventory, now)
+        orphans += self._collect_garbage(index, controllers, now)
+        unready = self._learn(workloads, index, now)
         published = {}
         if self._settings.recommender:
             ready = [vpa for vpa in ours if vpa.target not in unready]
-            advised = self._advise(ready, inventory, controllers, offers.to, now, for_webhook=webhook_live is not False)
+            advised = self._advise(ready, index, controllers, offers.to, now, for_webhook=webhook_live is not False)
             published = self._publish(advised, now)
         if self._settings.updater and not paused:
-            self._apply(published, self._situation(inventory, snapshot, offers, now, webhook_live=bool(webhook_live)))
+            self._apply(published, self._situation(index, snapshot, offers, now, webhook_live=bool(webhook_live)))
         if self._settings.recommender and not self._dry_run:
             self._save(orphans, now)
 
@@ -104,7 +104,7 @@ class VerticalController:
         with listing(resource):
             return self._cache.collection(resource).items()
 
-    def _inventory(self) -> WorkloadIndex:
+    def _index(self) -> WorkloadIndex:
         objects, quotas = [obj for resource in self._essential for obj in self._watched(resource)], None
         with self._complaints.outliving("ResourceQuotas cannot be read, so no new pod is given a larger size"):
             quotas = self._watched(API_RESOURCES["ResourceQuota"])
@@ -127,10 +127,10 @@ class VerticalController:
                 raise
             return []
 
-    def _collect_garbage(self, inventory: WorkloadIndex, controllers: Controllers, now: float) -> list[tuple[str, str]]:
+    def _collect_garbage(self, index: WorkloadIndex, controllers: Controllers, now: float) -> list[tuple[str, str]]:
         """Returns the namespaces and names of the checkpoints that go with it."""
         dropped: dict[Ref, list[str]] = {}
-        for workload, container in collect_garbage(self._history, inventory, controllers.exists, now):
+        for workload, container in collect_garbage(self._history, index, controllers.exists, now):
             dropped.setdefault(workload, []).append(container)
         return [
             (vpa.namespace, f"{vpa.name}-{name}")
@@ -139,18 +139,18 @@ class VerticalController:
             if not self._checkpoints.is_spared(vpa, name)
         ]
 
-    def _learn(self, workloads: Sequence[Ref], inventory: WorkloadIndex, now: float) -> set[Ref]:
+    def _learn(self, workloads: Sequence[Ref], index: WorkloadIndex, now: float) -> set[Ref]:
         """Returns the workloads whose status should be left as it is, because their history has yet to be read."""
-        unready = self._backfill(workloads, inventory, now) if self._settings.recommender else set()
+        unready = self._backfill(workloads, index, now) if self._settings.recommender else set()
         evictions: Sequence[usage.MemoryEviction] = []
         with self._complaints.outliving("Evictions for memory cannot be seen"):
             evictions = self._watched(API_RESOURCES["Event"])
         with self._complaints.outliving("Usage cannot be sampled"):
-            self._history.record(usage.samples(read_metrics(self._client), workloads, inventory))
-        self._history.record_kills(list(usage.kills(workloads, inventory, evictions)), now)
+            self._history.record(usage.samples(read_metrics(self._client), workloads, index))
+        self._history.record_kills(list(usage.kills(workloads, index, evictions)), now)
         return unready
 
-    def _backfill(self, workloads: Sequence[Ref], inventory: WorkloadIndex, now: float) -> set[Ref]:
+    def _backfill(self, workloads: Sequence[Ref], index: WorkloadIndex, now: float) -> set[Ref]:
         """Fill the window from Prometheus, up to each workload's first sample. Returns those that wait their turn."""
         prometheus, history = self._settings.prometheus, self._history
         if prometheus is None:
@@ -160,7 +160,7 @@ class VerticalController:
         with self._complaints.outliving("History cannot be loaded"):
             for ref in self._while_time_lasts(_shuffled(waiting)):
                 if (until := history.first_sample(ref) or now) > now - history.window:
-                    prometheus.load(history, ref, inventory.pods(ref), now - history.window, until - 1)
+                    prometheus.load(history, ref, index.pods(ref), now - history.window, until - 1)
                 self._backfilled.add(ref)
             return set(waiting) - self._backfilled
         return set()
@@ -168,7 +168,7 @@ class VerticalController:
     def _advise(
         self,
         vpas: Sequence[Vpa],
-        inventory: WorkloadIndex,
+        index: WorkloadIndex,
         controllers: Controllers,
         offers: OffersTo,
         now: float,
@@ -178,9 +178,9 @@ class VerticalController:
         """Those whose status should change, with the new one. The longest unwritten come first."""
         vpas = sorted(vpas, key=lambda vpa: self._published_at.get(vpa.uid, 0))
         self._published_at = {vpa.uid: self._published_at[vpa.uid] for vpa in vpas if vpa.uid in self._published_at}
-        room = QuotaRoom(inventory)
-        for result in recommend(vpas, self._history, inventory, offers, self._settings.strategy, now):
-            vpa, problem = result.vpa, inventory.why_unsupported(result.vpa)
+        room = QuotaRoom(index)
+        for result in recommend(vpas, self._history, index, offers, self._settings.strategy, now):
+            vpa, problem = result.vpa, index.why_unsupported(result.vpa)
             if not problem and not result.has_pods and controllers.exists(vpa.target) is False:
                 problem = f"{vpa.target} does not exist. Create it, or correct spec.targetRef."
             if problem:
@@ -189,7 +189,7 @@ class VerticalController:
                 # Advice that was there before we came is better than none, for as long as we have no sample.
                 continue
             elif for_webhook:
-                result = made_safe_for_webhook(result, inventory, self._history.peaks(vpa.target), room)
+                result = made_safe_for_webhook(result, index, self._history.peaks(vpa.target), room)
             if changed := with_status(result, problem, now):
                 yield changed
 
@@ -208,13 +208,13 @@ class VerticalController:
         return published
 
     def _situation(
-        self, inventory: WorkloadIndex, snapshot: Snapshot, offers: Offers, now: float, *, webhook_live: bool
+        self, index: WorkloadIndex, snapshot: Snapshot, offers: Offers, now: float, *, webhook_live: bool
     ) -> Situation:
         needs_restart = True
         with self._complaints.outliving("The version of Kubernetes is unknown, so memory limits may stay as they are"):
             needs_restart = lowering_limits_needs_restart(self._client)
         return Situation(
-            inventory=inventory,
+            index=index,
             history=self._history,
             offers=offers.to_replacement,
             webhook_live=webhook_live,
@@ -225,9 +225,7 @@ class VerticalController:
         )
 
     def _apply(self, published: Mapping[str, Vpa], situation: Situation) -> None:
-        ours = [
-            pair for pair in followed(situation.inventory) if pair[0].recommender == self._settings.recommender_name
-        ]
+        ours = [pair for pair in followed(situation.index) if pair[0].recommender == self._settings.recommender_name]
         self._applier.updater.forget_old(situation.now)
         for vpa, leader in self._while_time_lasts(_shuffled(ours)):
             if vpa is leader:

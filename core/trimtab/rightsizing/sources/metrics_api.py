@@ -51,16 +51,16 @@ class _PodMetricsList(Wire):
 _decode_list, _decode_pod = msgspec.json.Decoder(_PodMetricsList).decode, msgspec.json.Decoder(_PodMetrics).decode
 
 
-def samples(metrics: bytes, workloads: Iterable[Ref], inventory: WorkloadIndex) -> list[UsageSample]:
+def samples(metrics: bytes, workloads: Iterable[Ref], index: WorkloadIndex) -> list[UsageSample]:
     """From a PodMetricsList, whose items are decoded one at a time to save memory. Raises KubeError."""
     wanted = set(workloads)
-    pods = {pod.key: pod for workload in wanted for pod in inventory.active_pods(workload)}
+    pods = {pod.key: pod for workload in wanted for pod in index.active_pods(workload)}
     try:
         return [
             sample
             for measured in map(_decode_pod, _decode_list(metrics).items or ())
             if (pod := pods.get(f"{measured.metadata.namespace}/{measured.metadata.name}")) and pod.owner
-            for workload in inventory.lineage(pod.owner)
+            for workload in index.lineage(pod.owner)
             if workload in wanted
             for sample in _samples(measured, workload, pod)
         ]
@@ -125,13 +125,11 @@ def decode_eviction(raw: RawJson) -> MemoryEviction | None:
     return MemoryEviction(event.involved_object.uid, seconds(event.metadata.creation_timestamp), used) if used else None
 
 
-def kills(
-    workloads: Iterable[Ref], inventory: WorkloadIndex, evictions: Iterable[MemoryEviction] = ()
-) -> Iterator[Kill]:
+def kills(workloads: Iterable[Ref], index: WorkloadIndex, evictions: Iterable[MemoryEviction] = ()) -> Iterator[Kill]:
     """Finished pods count: one that is not restarted ends with its kill."""
     evicted = {eviction.pod_uid: eviction for eviction in evictions}
     for workload in workloads:
-        for pod in inventory.pods(workload):
+        for pod in index.pods(workload):
             for each in pod.containers:
                 if each.killed_at:
                     request, limit = each.requests.get(MEMORY, 0), each.limits.get(MEMORY, 0)

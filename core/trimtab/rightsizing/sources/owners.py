@@ -13,15 +13,15 @@ from trimtab.rightsizing.sources.access import Complaints
 class Controllers:
     """For one pass. A custom kind is looked up through its `scale` subresource, which one RBAC rule covers for all."""
 
-    def __init__(self, client: Client, inventory: WorkloadIndex, vpas: Iterable[Vpa], complaints: Complaints) -> None:
-        self._client, self._inventory, self._complaints = client, inventory, complaints
+    def __init__(self, client: Client, index: WorkloadIndex, vpas: Iterable[Vpa], complaints: Complaints) -> None:
+        self._client, self._index, self._complaints = client, index, complaints
         self._api_versions = {vpa.target: vpa.target_api_version for vpa in vpas if "." in vpa.target.kind}
         self._known: dict[Ref, bool | None] = {}
 
     def exists(self, ref: Ref) -> bool | None:
         """None if that could not be found out."""
         if ref not in self._api_versions:
-            return self._inventory.exists(ref)
+            return self._index.exists(ref)
         if ref not in self._known:
             self._known[ref] = None
             with self._complaints.outliving("A controller cannot be looked up, so its history stays", name=str(ref)):

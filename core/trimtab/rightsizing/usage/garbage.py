@@ -10,7 +10,7 @@ from trimtab.rightsizing.usage.history import UsageHistory
 
 
 def collect_garbage(
-    history: UsageHistory, inventory: WorkloadIndex, exists: Callable[[Ref], bool | None], now: float
+    history: UsageHistory, index: WorkloadIndex, exists: Callable[[Ref], bool | None], now: float
 ) -> list[tuple[Ref, str]]:
     """Drop, and return, the containers whose last sample has left the window or whose workload is over.
 
@@ -23,7 +23,7 @@ def collect_garbage(
     garbage: list[tuple[Ref, str]] = []
     active: set[str] = set()
     for workload in history.workloads():
-        pods = inventory.active_pods(workload)
+        pods = index.active_pods(workload)
         active.update([pod.uid for pod in pods])
         over = not pods and exists(workload) is False
         garbage += [(workload, name) for name, row in history.rows(workload).items() if over or expired[row]]
