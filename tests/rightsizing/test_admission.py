@@ -10,11 +10,11 @@ from tests.support.sized import DAY, NOW, sample
 from tests.support.waiting import eventually
 from trimtab.model.quantity import MIB
 from trimtab.rightsizing.advice.recommender import recommend
-from trimtab.rightsizing.advice.review import reviews
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import ContainerPolicy, Vpa
+from trimtab.rightsizing.recommend.patches import patch_for
+from trimtab.rightsizing.recommend.review import reviews
 from trimtab.rightsizing.sources.kinds import DECODERS
-from trimtab.rightsizing.sources.templates import patch_for
 from trimtab.rightsizing.usage.history import UsageHistory
 from trimtab.rightsizing.usage.strategies import STRATEGIES
 

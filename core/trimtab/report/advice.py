@@ -2,24 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from trimtab.model.quantity import CPU, GIB, MEMORY, MIB, Resources
 from trimtab.model.wording import counted, hourly, monthly, sentence, some_of
 from trimtab.report.page import Cell, Page
-from trimtab.rightsizing.advice.review import Line, Review
-from trimtab.rightsizing.advice.savings import Bill, Savings
 from trimtab.rightsizing.objects import RESOURCES
-
-
-@dataclass(frozen=True)
-class AdviceFindings:
-    reviews: Sequence[Review]
-    # None without node groups to plan for.
-    savings: Savings | None = None
-    patches: Sequence[dict[str, Any]] = ()
-    assumptions: Sequence[str] = ()
+from trimtab.rightsizing.recommend.findings import AdviceFindings
+from trimtab.rightsizing.recommend.review import Line, Review
+from trimtab.rightsizing.recommend.savings import Bill, Savings
 
 
 def advice_json(findings: AdviceFindings) -> dict[str, Any]:

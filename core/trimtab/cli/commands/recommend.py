@@ -1,7 +1,7 @@
 """`trimtab recommend`: requests from usage, and what they would save. It changes nothing."""
 
 import json
-from dataclasses import replace
+from functools import partial
 
 import structlog
 
@@ -13,13 +13,13 @@ from trimtab.config.flag import DURATION, PATH, SWITCH, FlagSpec, one_of
 from trimtab.config.options import Options
 from trimtab.inputs.files.sources import STDIN
 from trimtab.model.errors import InputError
-from trimtab.model.quantity import MIB
-from trimtab.model.wording import counted, sentence, some_of
-from trimtab.report.advice import AdviceFindings, advice_json, advice_text
+from trimtab.model.wording import sentence
+from trimtab.report.advice import advice_json, advice_text
 from trimtab.report.backtest import backtest_json, backtest_text
-from trimtab.rightsizing.advice.review import series_reviews
+from trimtab.rightsizing.recommend.findings import AdviceFindings
+from trimtab.rightsizing.recommend.series import checked_backtest, series_findings
 from trimtab.rightsizing.sources.usage_csv import UsageFile, read_usage
-from trimtab.rightsizing.usage.backtest import TRIAL_DAYS, backtest
+from trimtab.rightsizing.usage.backtest import backtest
 from trimtab.rightsizing.usage.strategies import STRATEGIES, Strategy
 
 log = structlog.get_logger()
@@ -38,17 +38,17 @@ FLAGS = (
 def main(options: Options) -> int:
     _check(options)
     strategy, output = STRATEGIES[options["recommender-strategy"]], options["output"]
-    file = _usage_file(options["usage"]) if options["usage"] else None
-    if file and options["backtest"]:
-        return _backtest(file, strategy, output)
-    file = _without_lapsed_history(file, options["history-window"]) if file else None
+    file = None
+    if options["usage"]:
+        with progress("Reading the usage"):
+            file = read_usage(options["usage"])
+        if options["backtest"]:
+            return _backtest(file, strategy, output)
+        file = file.without_lapsed_history(options["history-window"])
     if file and not _names_cluster(options):
-        findings = AdviceFindings(series_reviews(file.traces, file.requests, strategy, options["min-history"]))
+        findings = series_findings(file, strategy, options["min-history"])
     else:
-        # Imported here because the Kubernetes client takes longer to load than most files take to read.
-        from trimtab.cli.recommend_cluster import cluster_findings
-
-        findings = cluster_findings(options, file, strategy)
+        findings = _cluster_findings(options, file, strategy)
     if output == "patch":
         for review in findings.reviews:
             if not review.enough_history:
@@ -61,6 +61,24 @@ def main(options: Options) -> int:
     else:
         print(advice_text(findings, terminal_page()))
     return 0
+
+
+def _cluster_findings(options: Options, file: UsageFile | None, strategy: Strategy) -> AdviceFindings:
+    # Imported here because the Kubernetes client takes longer to load than most files take to read.
+    from trimtab.rightsizing.recommend.cluster import cluster_findings
+    from trimtab.rightsizing.recommend.history import usage_history
+    from trimtab.rightsizing.recommend.survey import survey_cluster, survey_files
+
+    paths, prometheus = options["filename"], rightsizing.prometheus(options)
+    expanders = options.plugins.expanders(options.settings.expander)
+    with progress("Reading the cluster"):
+        survey = (
+            survey_files(paths, partial(inputs.observe_dump, options=options)) if paths else survey_cluster(options)
+        )
+    with progress("Reading the history"):
+        history = usage_history(survey, file, prometheus, options["history-window"])
+    with progress("Planning"):
+        return cluster_findings(survey, history, strategy, options["min-history"], options.settings, expanders)
 
 
 def _names_cluster(options: Options) -> bool:
@@ -78,38 +96,8 @@ def _check(options: Options) -> None:
         raise InputError("-o patch needs workloads to patch. Give -f or --kubeconfig, and leave out --backtest.")
 
 
-def _usage_file(path: str) -> UsageFile:
-    with progress("Reading the usage"):
-        file = read_usage(path)
-    if file.gaps:
-        left_out = f"{counted(len(file.gaps), 'row')} with no CPU or memory reading"
-        log.warning(f"Left out {left_out}", file=file.source, lines=some_of([str(line) for line in file.gaps]))
-    if file.too_small:
-        log.warning("Left out series whose memory is too small to be in bytes", series=some_of(file.too_small))
-    if file.may_be_in_kib:
-        peak = f"memory_bytes peaks at only {file.peak_memory / MIB:.0f} MiB"
-        log.warning(
-            f"{peak}. If the column is in KiB, multiply it by 1024 before you use this advice", file=file.source
-        )
-    return file
-
-
-def _without_lapsed_history(file: UsageFile, window: float) -> UsageFile:
-    traces = {name: trace.since_last_gap(window) for name, trace in file.traces.items()}
-    if cut := [name for name, trace in traces.items() if trace is not file.traces[name]]:
-        log.warning("Left out rows before a gap longer than --history-window", file=file.source, series=some_of(cut))
-    return replace(file, traces=traces)
-
-
 def _backtest(file: UsageFile, strategy: Strategy, output: str) -> int:
-    score = backtest(file.traces, strategy)
-    if not score.trials:
-        raise InputError(
-            f"{file.source}: too little history for --backtest: no series has a sample from {TRIAL_DAYS.start} to "
-            f"{TRIAL_DAYS.stop} days after its first. Export {TRIAL_DAYS.start + 1} days or more."
-        )
-    if short := sorted(file.traces.keys() - {trial.series for trial in score.trials}):
-        log.warning("Some series have too little history to be scored", series=some_of(short))
+    score = checked_backtest(file, strategy)
     if output == "json":
         print(json.dumps(backtest_json(score), indent=2))
     else:

@@ -7,17 +7,21 @@ import re
 import unicodedata
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import structlog
 
 from trimtab.inputs.files.sources import read_utf8, source_name
 from trimtab.model.errors import InputError
 from trimtab.model.quantity import CPU, MEMORY, MIB, Resources
+from trimtab.model.wording import counted, some_of
 from trimtab.rightsizing.usage.backtest import Trace
+
+log = structlog.get_logger()
 
 MAX_BYTES = 512 * MIB
 MAX_SERIES = 50_000
@@ -65,18 +69,12 @@ class UsageFile:
     traces: dict[str, Trace]
     # What each series had reserved at its last sample, where the file says.
     requests: dict[str, Resources]
-    # Lines that were left out, for want of a CPU or memory reading.
-    gaps: list[int]
-    # Series that were left out, since their memory may not be in bytes.
-    too_small: list[str]
 
-    @property
-    def peak_memory(self) -> float:
-        return max((float(trace.memory.max()) for trace in self.traces.values()), default=0)
-
-    @property
-    def may_be_in_kib(self) -> bool:
-        return 0 < self.peak_memory < _DOUBTFUL_PEAK
+    def without_lapsed_history(self, window: float) -> "UsageFile":
+        traces = {name: trace.since_last_gap(window) for name, trace in self.traces.items()}
+        if cut := some_of([name for name, trace in traces.items() if trace is not self.traces[name]]):
+            log.warning("Left out rows before a gap longer than --history-window", file=self.source, series=cut)
+        return replace(self, traces=traces)
 
 
 def is_in_another_unit(trace: Trace, memory_request: float) -> bool:
@@ -126,7 +124,10 @@ def _read(source: str, lines: Iterator[str]) -> UsageFile:
         raise InputError(f"{source}: has no row with both a CPU and a memory reading. Export it again.")
     if name.lower() in _TOTALS and len(numbers.get(name, ())) == len(columns):
         raise InputError(f"{source}: ends in a {name!r} row, which is no sample. Remove it.")
-    return _usage_file(source, numbers, [column.name for column, _ in columns], gaps)
+    if gaps:
+        left_out = f"{counted(len(gaps), 'row')} with no CPU or memory reading"
+        log.warning(f"Left out {left_out}", file=source, lines=some_of([str(line) for line in gaps]))
+    return _usage_file(source, numbers, [column.name for column, _ in columns])
 
 
 def _header(source: str, lines: Iterator[str]) -> tuple[int, str, list[str]]:
@@ -188,8 +189,8 @@ def _as_displayed(text: str, column: _Column) -> float:
     return float(text.replace(",", ".")) if re.fullmatch(r"\d+,\d+([eE][+-]?\d+)?", text) else math.nan
 
 
-def _usage_file(source: str, numbers: dict[str, "array[float]"], names: list[str], gaps: list[int]) -> UsageFile:
-    usage = UsageFile(source, {}, {}, gaps, [])
+def _usage_file(source: str, numbers: dict[str, "array[float]"], names: list[str]) -> UsageFile:
+    usage, too_small = UsageFile(source, {}, {}), []
     for series in sorted(numbers):
         table = np.frombuffer(numbers.pop(series)).reshape(-1, len(names))
         # Rows at one time are replicas', unless they agree to the byte, as where two exports overlap.
@@ -199,13 +200,19 @@ def _usage_file(source: str, numbers: dict[str, "array[float]"], names: list[str
         last = {name: float(values[-1]) for name, values in zip(names[3:], rest, strict=True)}
         reserved = {CPU: last.get(_OPTIONAL[0].name, 0) * 1000, MEMORY: last.get(_OPTIONAL[1].name, 0)}
         if is_in_another_unit(trace, reserved[MEMORY]):
-            usage.too_small.append(series)
+            too_small.append(series)
             continue
         usage.traces[series] = trace
         if 0 < reserved[MEMORY] < _LEAST_MEMORY:
             problem = f"{_OPTIONAL[1].name} is {reserved[MEMORY]:g}"
             raise InputError(f"{source}: series {series!r}: {problem}. Is it in MiB? {_BYTES}")
         usage.requests[series] = {resource: round(amount) for resource, amount in reserved.items() if amount > 0}
-    if not usage.traces or 0 < usage.peak_memory < _LEAST_PEAK:
+    peak = max((float(trace.memory.max()) for trace in usage.traces.values()), default=0)
+    if not usage.traces or 0 < peak < _LEAST_PEAK:
         raise InputError(f"{source}: memory_bytes is too small to be in bytes. Is it in KiB or MiB? {_BYTES}")
+    if too_small:
+        log.warning("Left out series whose memory is too small to be in bytes", series=some_of(too_small))
+    if 0 < peak < _DOUBTFUL_PEAK:
+        fix = "If the column is in KiB, multiply it by 1024 before you use this advice"
+        log.warning(f"memory_bytes peaks at only {peak / MIB:.0f} MiB. {fix}", file=source)
     return usage

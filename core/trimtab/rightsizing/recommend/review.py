@@ -8,14 +8,12 @@ from trimtab.model.frozen import EMPTY
 from trimtab.model.quantity import MEMORY, Resources
 from trimtab.rightsizing.advice.admission import QuotaRoom, with_defaults
 from trimtab.rightsizing.advice.limits import rounded_up
-from trimtab.rightsizing.advice.recommender import Note, Recommendation, recommend
+from trimtab.rightsizing.advice.recommender import Note, Recommendation
 from trimtab.rightsizing.advice.sizing import Sizing, resized
 from trimtab.rightsizing.advice.updates import Resize, why_unresizable
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import SIZED_APART, Advice, Ref, SizedPod, Vpa
-from trimtab.rightsizing.usage.backtest import Trace
 from trimtab.rightsizing.usage.history import UsageHistory
-from trimtab.rightsizing.usage.strategies import Strategy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,30 +144,3 @@ def _why_held(sizing: Sizing, lines: Iterable[Line]) -> Iterator[str]:
                 yield f"Container {name}'s {resource} limit goes no lower, since {why}."
             elif kept and not sizing.held_by:
                 yield f"Container {name}'s limit or a LimitRange keeps its {resource} from what usage suggests."
-
-
-def series_reviews(
-    traces: Mapping[str, Trace], requests: Mapping[str, Resources], strategy: Strategy, min_history: float
-) -> list[Review]:
-    """For usage that belongs to no known workload. Each series is a pod of one container."""
-    history = UsageHistory()
-    vpas = [Vpa(name=name, target=Ref("", "", name)) for name in traces]
-    for vpa in vpas:
-        traces[vpa.name].replay(history, history.row(vpa.target, ""))
-    now = max(float(trace.times[-1]) for trace in traces.values())
-    found = []
-    for result in recommend(vpas, history, WorkloadIndex(()), lambda _: (), strategy, now, min_history):
-        name, advice = result.vpa.name, result.advice[""]
-        first, last = traces[name].times[[0, -1]].tolist()
-        line = Line(
-            series=name,
-            pods=1,
-            current=requests[name],
-            advised={resource: rounded_up(resource, amount) for resource, amount in advice.target.items()},
-            advice=advice,
-            history_seconds=last - first,
-            last_sample=last,
-        )
-        notes = list(result.notes.values())
-        found.append(Review(workload=result.vpa.target, lines=[line], notes=notes, enough_history=not notes))
-    return found

@@ -15,10 +15,10 @@ from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.decide import decide
-from trimtab.rightsizing.advice.review import Review
 from trimtab.rightsizing.advice.updates import Resize
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import RESOURCES, Ref
+from trimtab.rightsizing.recommend.review import Review
 
 
 @dataclasses.dataclass(frozen=True)

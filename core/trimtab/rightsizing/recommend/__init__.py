@@ -1,0 +1,1 @@
+"""What `trimtab recommend` works out: advice for every workload or series, and what it would save."""

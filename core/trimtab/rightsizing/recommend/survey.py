@@ -1,0 +1,121 @@
+"""What `trimtab recommend` reads about a cluster: its workloads, and what they have used."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeVar
+
+from trimtab.config.options import Options
+from trimtab.control.reading import connected
+from trimtab.inputs.dumps.capture import capture_in
+from trimtab.inputs.dumps.dump import Dump, field_error
+from trimtab.inputs.dumps.gaps import DUMP_COMMAND
+from trimtab.inputs.files.objects import FileObject
+from trimtab.inputs.observation import Observation, observed
+from trimtab.kube.api.client import Client
+from trimtab.kube.decode.wire import RawJson
+from trimtab.model.errors import InputError, KubeError
+from trimtab.model.wording import some_of
+from trimtab.rightsizing.index import WorkloadIndex, WorkloadObject
+from trimtab.rightsizing.objects import Ref, SizedPod, Vpa
+from trimtab.rightsizing.recommend.review import vpas_for_all
+from trimtab.rightsizing.sources import checkpoints
+from trimtab.rightsizing.sources.access import listing, read_metrics, served
+from trimtab.rightsizing.sources.kinds import DECODERS, ESSENTIAL_DECODERS
+
+T = TypeVar("T")
+
+# Advice depends on more kinds than a plan does.
+FULL_DUMP_COMMAND = DUMP_COMMAND.replace("jobs,", "jobs,deploy,cj,hpa,quota,")
+
+
+@dataclass
+class Survey:
+    seen: Observation
+    is_live: bool
+    objects: list[WorkloadObject] = field(default_factory=list)
+    saved: list[checkpoints.Stored] = field(default_factory=list)
+    metrics: bytes | None = None
+    quotas_known: bool = True
+    assumptions: list[str] = field(default_factory=list)
+
+    @cached_property
+    def index(self) -> WorkloadIndex:
+        return WorkloadIndex(self.objects, quotas_known=self.quotas_known)
+
+    @cached_property
+    def vpas(self) -> list[Vpa]:
+        return vpas_for_all(self.index)
+
+    @property
+    def workloads(self) -> list[Ref]:
+        return [vpa.target for vpa in self.vpas]
+
+    @cached_property
+    def templates(self) -> dict[Ref, SizedPod]:
+        found: dict[Ref, SizedPod] = {}
+        for each in self.index.workloads.values():
+            # The usual dump has no Deployments, but the ReplicaSet that is in use has the same template.
+            top = each.owner if each.owner and each.owner.kind == "Deployment" and each.replicas else each.ref
+            if each.template and (top != each.ref or not each.owner):
+                found.setdefault(top, each.template)
+        return found
+
+
+def survey_files(paths: Sequence[str], observe: Callable[[Dump], Observation]) -> Survey:
+    dump = Dump.read(paths)
+    if capture_in(dump):
+        raise InputError(
+            f"{some_of(paths)}: a capture leaves out HPAs and who owns what, which advice depends on. "
+            f"Dump the cluster with `{FULL_DUMP_COMMAND}`."
+        )
+    survey = Survey(observe(dump), is_live=False)
+    for kind, decode in DECODERS.items():
+        survey.objects += (_decoded(obj, decode) for obj in dump.built_in(kind))
+    survey.saved += (_decoded(obj, checkpoints.decode_checkpoint) for obj in dump.of_kind(checkpoints.CHECKPOINTS.kind))
+    dumped = {*dump.kinds, *dump.listed_kinds}
+    if "HorizontalPodAutoscaler" not in dumped:
+        survey.assumptions.append("the files hold no HPA; if the cluster has any, add them, or advice may fight them")
+    if unseen := [kind for kind in ("LimitRange", "ResourceQuota") if kind not in dumped]:
+        survey.assumptions.append(f"the files hold no {' or '.join(unseen)}; add any that patches must stay within")
+    return survey
+
+
+def survey_cluster(options: Options) -> Survey:
+    with connected(options) as reading:
+        survey, client = Survey(observed(reading.snapshot(), options["now"]), is_live=True), reading.client
+        for kind in ESSENTIAL_DECODERS:
+            survey.objects += _listed(client, kind)
+        try:
+            survey.objects += _listed(client, "ResourceQuota")
+        except KubeError as error:
+            survey.quotas_known = False
+            survey.assumptions.append(f"ResourceQuotas were not read, so no pod is advised to grow: {error}")
+        try:
+            survey.saved += map(checkpoints.decode_checkpoint, checkpoints.list_checkpoints(client))
+        except KubeError as error:
+            if error.status != 404:
+                survey.assumptions.append(f"checkpoints were not read: {error}")
+        try:
+            survey.metrics = read_metrics(client)
+        except KubeError as error:
+            survey.assumptions.append(f"present usage was not read: {error}")
+    return survey
+
+
+def _listed(client: Client, kind: str) -> list[WorkloadObject]:
+    resource = served(client, kind)
+    try:
+        with listing(resource, "list"):
+            return [DECODERS[kind](raw) for raw in client.items(resource.path())]
+    except KubeError as error:
+        if error.status != 404 or kind != "VerticalPodAutoscaler":
+            raise
+        return []
+
+
+def _decoded(obj: FileObject, decode: Callable[[RawJson], T]) -> T:
+    try:
+        return decode(obj.raw)
+    except (ValueError, RecursionError) as error:
+        raise field_error(obj, error) from None
