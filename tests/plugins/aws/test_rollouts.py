@@ -80,3 +80,32 @@ def test_activities_that_could_not_be_read_rule_nothing_out(cloud, listed):
     cloud.before[ACTIVITIES] = refuse("Throttling", times=1)
     assert "Throttling" in listed().rollout
     assert listed(after=5).rollout is None
+
+
+@pytest.mark.parametrize("withheld", ["eks:DescribeNodegroup", f"autoscaling:{ACTIVITIES}"])
+def test_trimtab_replacing_every_outdated_instance_is_never_taken_for_a_rollout(cloud, provider, listed, withheld):
+    cloud.allowed -= {withheld}
+    asg = cloud.add_group("web", 3, tags=EKS_TAGS if withheld.startswith("eks") else {})
+    asg["LaunchTemplate"] = cloud.add_version("web")
+    listed()
+    group = listed(after=31 * MINUTE)
+    for outdated in [instance.id for instance in group.instances if instance.drift]:
+        provider.grow(group, 1)
+        cloud.settle()
+        group = listed(after=MINUTE)
+        assert group.rollout is None
+        provider.remove(group, outdated)
+        cloud.settle()
+        listed(after=2)
+        group = listed(after=MINUTE)
+        assert group.rollout is None
+    assert [instance.drift for instance in group.instances] == [None] * 3
+
+
+def test_an_update_that_eks_no_longer_confirms_is_inferred_from_the_instances(cloud, listed):
+    cloud.nodegroups["apps"] = {"status": "UPDATING"}
+    cloud.add_group("web", 3, tags=EKS_TAGS)
+    assert listed().rollout
+    cloud.allowed -= {"eks:DescribeNodegroup"}
+    assert listed(after=10 * MINUTE).rollout
+    assert listed(after=21 * MINUTE).rollout is None

@@ -315,3 +315,13 @@ def test_a_managed_group_still_scales_where_eks_cannot_be_asked(cloud, planned):
     group = planned()
     assert (group.listed.unknown, group.estimate.labels["eks.amazonaws.com/nodegroup"]) == (None, "apps")
     assert "eks:DescribeNodegroup" in group.listed.assumptions[0]
+
+
+def test_the_revision_follows_the_version_that_an_alias_stands_for(cloud, listed):
+    asg = cloud.add_group("web")
+    asg["LaunchTemplate"] = {**asg["LaunchTemplate"], "Version": "$Latest"}
+    first = listed().template
+    assert listed(after=120).template.revision == first.revision == "version 1 of launch template web"
+    cloud.add_version("web", UserData="b3RoZXIgdGFpbnRz")
+    second = listed(after=120).template
+    assert (second.revision, second.image) == ("version 2 of launch template web", first.image)

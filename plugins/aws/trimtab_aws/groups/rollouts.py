@@ -32,14 +32,15 @@ class Rollouts:
 
     def get(self, seen: ObservedAsg, managed: ManagedGroup | None, *, outdated: bool) -> str | None:
         """`outdated` says that some instances are not what the group would launch today."""
-        if managed and managed.updating:
+        updating = managed.updating if managed else None
+        if updating:
             return "EKS is updating the managed node group"
         if not seen.asg.nodes:
             return None
         now = self._clock()
         # Nothing is known of the time before the group was first seen.
         suspect = outdated and now < max(seen.disturbed_at, seen.first_seen) + _LONGEST_STEP_SECONDS
-        if suspect and not managed and keys.EKS_NODEGROUP_TAG in seen.asg.tags:
+        if suspect and updating is None and keys.EKS_NODEGROUP_TAG in seen.asg.tags:
             return "it has outdated instances, and EKS may be replacing them; allow eks:DescribeNodegroup to tell"
         try:
             refreshed_at = self._refreshes.get((seen.asg.name, seen.disturbed_at))

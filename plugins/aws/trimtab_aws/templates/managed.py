@@ -1,7 +1,7 @@
 """EKS managed node groups, which keep their labels and taints in EKS and not in the group's tags."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trimtab.plugin import Taint
 from trimtab_aws import keys
@@ -9,6 +9,7 @@ from trimtab_aws.api.asg import Asg, Source
 from trimtab_aws.api.client import AwsApi
 from trimtab_aws.api.lookups import Background, Lookups
 
+_UPDATE_BELIEVED_SECONDS = 30 * 60
 _WINDOWS_BUILDS = {"2019": "10.0.17763", "2022": "10.0.20348", "2025": "10.0.26100"}
 _EFFECTS = {"NO_SCHEDULE": "NoSchedule", "NO_EXECUTE": "NoExecute", "PREFER_NO_SCHEDULE": "PreferNoSchedule"}
 
@@ -21,12 +22,14 @@ class ManagedGroup:
     disk_gib: int
     instance_types: tuple[str, ...]
     custom_image: bool
-    updating: bool
+    # None if EKS said so too long ago to be believed.
+    updating: bool | None
 
 
 class ManagedGroups:
     def __init__(self, api: AwsApi, background: Background) -> None:
         self._api = api
+        self._clock = background.clock
         self._lookups = Lookups(
             background,
             self._fetch,
@@ -38,8 +41,12 @@ class ManagedGroups:
     def get(self, asg: Asg) -> ManagedGroup | None:
         """None for a group that EKS does not manage. Raises a ProviderError if there is none to give."""
         cluster, name = asg.tags.get(keys.EKS_CLUSTER_TAG), asg.tags.get(keys.EKS_NODEGROUP_TAG)
+        if not (cluster and name):
+            return None
         # EKS begins an update by changing the launch template. With that in the key, the update is noticed at once.
-        return self._lookups.get((cluster, name, asg.choices[0].source)) if cluster and name else None
+        group, read_at = self._lookups.get_with_time((cluster, name, asg.choices[0].source))
+        stale = group.updating and self._clock() > read_at + _UPDATE_BELIEVED_SECONDS
+        return replace(group, updating=None) if stale else group
 
     def _fetch(self, key: tuple[str, str, Source]) -> ManagedGroup:
         cluster, name, _ = key
