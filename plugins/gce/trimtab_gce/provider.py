@@ -89,9 +89,7 @@ class _Edit:
             return
         if members.redistribution(self.mig, self._manager):
             # Such a group takes no named instances. Elsewhere they are safer: adding them cannot undo another's resize.
-            with self._confirmed_by(partial(self._has_grown, count)):
-                self._api.resize(self.mig.name, self._manager.target_size + count)
-            self.target += count
+            self._resize(count)
             return
         names = self._new_names(count)
         for start in range(0, count, MAX_INSTANCES_PER_WRITE):
@@ -115,6 +113,14 @@ class _Edit:
             self.instances = tuple(
                 replace(i, state=InstanceState.DELETING, failure=None) if i.id in going else i for i in self.instances
             )
+
+    def _resize(self, by: int) -> None:
+        # Read again at the last moment: to write over a higher size would have Compute Engine delete VMs.
+        wanted, manager = self.target + by, self._api.manager(self.mig.name)
+        if manager.size < wanted:
+            with self._confirmed_by(partial(self._has_grown, by)):
+                self._api.resize(self.mig.name, wanted - manager.target_suspended_size)
+        self.target = max(wanted, manager.size)
 
     def _create(self, names: Sequence[str]) -> None:
         with self._confirmed_by(partial(self._has_grown, len(names))):

@@ -83,3 +83,12 @@ def test_compute_engines_own_autoscaler(compute, connect, mode, barred):
         compute.documents[path] = [{"autoscalingPolicy": {"mode": mode}}]
     group = seen(connect(mig), mig)
     assert (bool(group.cannot_grow), bool(group.cannot_shrink)) == barred
+
+
+def test_a_new_template_of_the_same_image_is_a_new_revision(compute, connect):
+    mig = compute.mig(BLUE, template=template(compute, "v1"))
+    provider = connect(mig)
+    first = seen(provider, mig).template
+    mig.template = template(compute, "v2", labels="team=b")
+    second = seen(provider, mig, lambda group: group.template != first).template
+    assert (first.revision, second.revision, second.image) == ("v1", "v2", first.image)

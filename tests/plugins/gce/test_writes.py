@@ -125,6 +125,22 @@ def test_a_regional_group_that_redistributes_only_grows(compute, connect):
     assert (len(mig.staying), mig.victims) == (5, [])
 
 
+@pytest.mark.parametrize(("theirs", "expected"), [(4, 5), (8, 8)])
+def test_growing_by_size_keeps_what_another_writer_added_meanwhile(compute, connect, monkeypatch, theirs, expected):
+    mig = compute.mig("web", REGION, size=3)
+    provider = connect(mig, refresh="1h")
+    group, answer = listed(provider, mig), compute.answer
+
+    def resize_during_the_listing(request):
+        if request.path.endswith("listManagedInstances"):
+            mig.resize(theirs)
+        return answer(request)
+
+    monkeypatch.setattr(compute, "answer", resize_during_the_listing)
+    provider.grow(group, 2)
+    assert (len(mig.staying), mig.victims, listed(provider, mig).target) == (expected, [], expected)
+
+
 def test_a_write_whose_answer_is_lost_is_sent_again_under_the_same_id(compute, connect, zonal):
     provider = connect(zonal)
     compute.fail("createInstances", "lose", times=1)
