@@ -22,8 +22,7 @@ from trimtab_clusterapi.dumps import groups_in
 from trimtab_clusterapi.environment import Environment
 from trimtab_clusterapi.groups.cache import NodeGroupCache
 from trimtab_clusterapi.groups.node_groups import PROVIDER
-from trimtab_clusterapi.groups.workload_cluster import WorkloadCluster
-from trimtab_clusterapi.keys import GPU_LABEL
+from trimtab_clusterapi.keys import GPU_LABEL, INTERRUPTIBLE
 from trimtab_clusterapi.provider import ClusterApi
 from trimtab_clusterapi.templates.annotations import GroupAnnotations
 
@@ -38,7 +37,7 @@ _AUTHORITATIVE = Flag(
 _TRANSIENT_TAINTS = ("node.cluster.x-k8s.io/uninitialized", "node.cluster.x-k8s.io/outdated-revision")
 # Set by Cluster API, by OpenShift, and by AKS, which has no plugin of its own.
 _SPOT_LABELS = (
-    ("cluster.x-k8s.io/interruptible", ""),
+    (INTERRUPTIBLE, ""),
     ("machine.openshift.io/interruptible-instance", ""),
     ("kubernetes.azure.com/scalesetpriority", "spot"),
     ("kubernetes.azure.com/priority", "spot"),
@@ -93,5 +92,5 @@ def _connect(context: ProviderContext) -> Provider:
         log.warning("--nodes has no effect with Cluster API. Choose groups with --node-group-auto-discovery.")
     fallback = "" if config.flags.get(_AUTHORITATIVE.name) else config.kubeconfig
     management = Management(context.kubernetes(config.cloud_config or fallback or None), environment)
-    workload = WorkloadCluster(context.kubernetes(config.kubeconfig or None), environment.keys)
+    workload = context.kubernetes(config.kubeconfig or None)
     return ClusterApi(management, NodeGroupCache(management, discovery, workload, environment, context.changed))

@@ -10,6 +10,7 @@ REVISION = "machinedeployment.clusters.x-k8s.io/revision"
 REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
 DECREMENT = "trimtab.dev/decrement"
 HONORS_MARK = "trimtab.dev/honors-delete-machine"
+INTERRUPTIBLE = "cluster.x-k8s.io/interruptible"
 GPU_LABEL = "cluster-api/accelerator"
 
 

@@ -3,16 +3,17 @@
 import pytest
 
 from tests.plugins.clusterapi.reading import CAPI, group, id_of, merged, running
+from tests.support.cluster_api.objects import Dialect
 from tests.support.waiting import eventually
 from trimtab.plugin import ProviderError
 
 VOUCHED = {"trimtab.dev/honors-delete-machine": "true"}
 
 
-def pool_of(kind, size, annotations=None):
+def pool_of(kind, size, annotations=None, dialect=CAPI):
     ids = [f"loopback:///zone/i-{number}" for number in range(size)]
     spec = {"providerIDList": ids, "template": {"spec": {"infrastructureRef": {"kind": kind}}}}
-    return merged(CAPI.scalable("pool", size, kind="MachinePool", annotations=annotations), {"spec": spec})
+    return merged(dialect.scalable("pool", size, kind="MachinePool", annotations=annotations), {"spec": spec})
 
 
 def with_machines(capi, pool):
@@ -39,6 +40,12 @@ def test_a_pool_shrinks_only_where_the_mark_is_known_to_work(kind, annotations, 
     pool = pool_of(kind, 1, annotations)
     found = group(pool, running(pool, "i-0"))
     assert (found.cannot_shrink is None, found.cannot_grow) == (shrinks, None)
+
+
+@pytest.mark.parametrize(("annotations", "shrinks"), [(None, False), (VOUCHED, True)])
+def test_an_azure_pool_whose_provider_may_be_too_old_for_marks_must_be_vouched_for(annotations, shrinks):
+    pool = pool_of("AzureMachinePool", 1, annotations, Dialect(version="v1beta1"))
+    assert (group(pool, running(pool, "i-0")).cannot_shrink is None) == shrinks
 
 
 def test_a_pool_without_machines_only_grows(capi, connect):

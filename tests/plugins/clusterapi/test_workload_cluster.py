@@ -71,3 +71,19 @@ def test_the_nodes_of_a_live_cluster_are_read_until_they_tell(capi, connect, mon
 
     meddling.reads.clear()
     assert ([group.cluster for group in provider.groups()], meddling.reads) == (["default/shop"], [])
+
+
+def test_nodes_tell_the_market_of_a_group_whose_template_cannot_be_read(capi, connect):
+    spot_nodes = {"on-demand": 0, "mixed": 1, "spot": 2}
+    for name, count in spot_nodes.items():
+        for machine in capi.machines(capi.add(name, 2))[:count]:
+            labelled = {"metadata": {"labels": {"cluster.x-k8s.io/interruptible": ""}}}
+            capi.api.patch(node(machine["status"]["nodeRef"]["name"]), labelled)
+    meddling = Meddling()
+    provider = connect(rights=[*capi.dialect.rights(), rule("", "nodes", "list")], meddling=meddling)
+
+    markets = {g.name.rpartition("/")[2]: (g.template.spot, g.template.partly_spot) for g in provider.groups()}
+    assert markets == {"on-demand": (False, False), "mixed": (False, True), "spot": (True, False)}
+    meddling.reads.clear()
+    provider.groups()
+    assert meddling.reads == []

@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from trimtab_clusterapi.api import decrement, writers
-from trimtab_clusterapi.api.schema import DEPLOYMENT, POOL, SET, Machine, Scalable
+from trimtab_clusterapi.api.schema import DEPLOYMENT, POOL, SET, Machine, Reference, Scalable
 from trimtab_clusterapi.keys import DECREMENT, DEPLOYMENT_NAME, HONORS_MARK, PAUSED, REVISION, Keys
-
-# Their providers' source deletes marked Machines first. Most others only resize a cloud's group, which then chooses.
-_POOLS_THAT_HONOR_MARKS = ("AzureMachinePool", "DockerMachinePool")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,12 +101,12 @@ class Family:
     def ignores_marks(self) -> str | None:
         if self.without_machines:
             return "its instances have no Machines, so the one to remove cannot be named"
-        kind = self.head.spec.template.spec.infrastructure_ref.kind
-        honors = self.head.metadata.annotations.get(HONORS_MARK, str(kind in _POOLS_THAT_HONOR_MARKS)).lower()
+        pool = self.head.spec.template.spec.infrastructure_ref
+        honors = self.head.metadata.annotations.get(HONORS_MARK, str(_is_known_to_honor_marks(pool))).lower()
         if self.kind == POOL and honors != "true":
             return (
-                f"{kind or 'its provider'} is not known to honor {self.keys.delete_machine}, so a busy node could go "
-                f'in place of the drained one; if it does honor it, annotate the pool {HONORS_MARK}: "true"'
+                f"{pool.kind or 'its provider'} is not known to honor {self.keys.delete_machine}, so a busy node could "
+                f'go in place of the drained one; if it does honor it, annotate the pool {HONORS_MARK}: "true"'
             )
         # A MachineSet does honor marks, and passes one over only by accident, as when another Machine is being deleted.
         if len(self.passed_over) > (0 if self.kind == POOL else 1):
@@ -184,6 +181,12 @@ def instance_key(provider_id: str) -> str:
 
 # Kind, namespace and name.
 _Address = tuple[str, str, str]
+
+
+def _is_known_to_honor_marks(pool: Reference) -> bool:
+    """These two providers delete marked Machines first. Most others only resize a cloud's group, which then chooses."""
+    # Azure's has done so since mid-2024 and states no version. `apiGroup` came with v1beta2, a year later.
+    return pool.kind == "DockerMachinePool" or (pool.kind == "AzureMachinePool" and bool(pool.api_group))
 
 
 def _head_without_set(machine: Machine) -> _Address:

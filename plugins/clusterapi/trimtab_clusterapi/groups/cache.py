@@ -9,7 +9,7 @@ from dataclasses import replace
 import structlog
 from msgspec import structs
 
-from trimtab.plugin import DeniedError, GoneError, NodeGroup, ProviderError
+from trimtab.plugin import DeniedError, GoneError, KubeClient, NodeGroup, ProviderError
 from trimtab_clusterapi.api import writers
 from trimtab_clusterapi.api.client import Management, typed_errors
 from trimtab_clusterapi.api.family import Family, families
@@ -17,6 +17,7 @@ from trimtab_clusterapi.api.schema import MACHINE, POOL, Infrastructure, Machine
 from trimtab_clusterapi.api.watched import Watched
 from trimtab_clusterapi.discovery import AutoDiscovery
 from trimtab_clusterapi.environment import Environment
+from trimtab_clusterapi.groups.markets import Markets
 from trimtab_clusterapi.groups.node_groups import node_group
 from trimtab_clusterapi.groups.workload_cluster import WorkloadCluster
 from trimtab_clusterapi.templates.infrastructure import Templates
@@ -33,7 +34,7 @@ class NodeGroupCache:
         self,
         management: Management,
         discovery: AutoDiscovery,
-        workload: WorkloadCluster,
+        workload: KubeClient,
         environment: Environment,
         on_change: Callable[[], None],
     ) -> None:
@@ -46,7 +47,8 @@ class NodeGroupCache:
         self._templates = Templates(management.client, discovery.namespaces, on_change)
         self._management = management
         self._discovery = discovery
-        self._workload = workload
+        self._workload = WorkloadCluster(workload, environment.keys)
+        self._markets = Markets(workload)
         self._environment = environment
         self._lock = threading.Lock()
         self._outdated = True
@@ -100,7 +102,9 @@ class NodeGroupCache:
             f"this cluster's nodes are not those of {name}" for name in sorted(filter(match.is_foreign, clusters))
         )
         self._warn_once("Left another cluster's node groups alone", "*", tuple(foreign))
-        return match.applied(groups)
+        ours = match.applied(groups)
+        self._markets.learn(group for group in ours if not self._templates.of(self._families[group.name]))
+        return [self._markets.applied(group) for group in ours]
 
     def _refresh(self) -> None:
         for kind, watched in self._scalables.items():

@@ -81,18 +81,19 @@ class WorkloadCluster:
         if clusters and due and not clusters & self._match.ours:
             # Without the right to list nodes, the core does not start either.
             with suppress(DeniedError), typed_errors("list the workload cluster's nodes"):
-                self._match = judge(self._nodes(), machines, self._keys)
+                self._match = judge(listed_nodes(self._workload), machines, self._keys)
             self._judged, self._judged_at = clusters, time.monotonic()
         return self._match
 
-    def _nodes(self) -> Iterator[Json]:
-        params = {"limit": str(_PAGE)}
-        while True:
-            page = self._workload.get("/api/v1/nodes", params)
-            yield from page["items"]
-            if not page["metadata"].get("continue"):
-                return
-            params["continue"] = page["metadata"]["continue"]
+
+def listed_nodes(workload: KubeClient, selector: str = "") -> Iterator[Json]:
+    params = {"limit": str(_PAGE), "labelSelector": selector}
+    while True:
+        page = workload.get("/api/v1/nodes", params)
+        yield from page["items"]
+        if not page["metadata"].get("continue"):
+            return
+        params["continue"] = page["metadata"]["continue"]
 
 
 def _key(provider_id: str) -> str:
