@@ -6,6 +6,8 @@ import zlib
 
 import pytest
 
+from tests.support.simulated import MINUTE
+from trimtab.control.state import store
 from trimtab.control.state.stored_nodes import NODES, packed, read_nodes
 from trimtab.model.cluster.nodes import Storage, Taint
 from trimtab.model.snapshot import LearnedNode
@@ -53,3 +55,19 @@ def test_many_groups_stay_within_the_limit_and_the_first_are_kept(groups, whole)
     assert len(text) <= 50_000
     assert list(kept) == list(learned)[: max(len(kept), 500)]
     assert (kept == learned) == whole
+
+
+def test_churn_is_not_written_node_by_node_but_a_new_group_is_at_once(sim, monkeypatch):
+    written = []
+    monkeypatch.setattr(store, "packed", lambda learned: written.append(sorted(learned)) or packed(learned))
+    sim.group()
+    sim.group("large", cpu=16, price=2)
+    sim.start()
+    for index in range(12):
+        sim.deploy(f"app{index}", cpu=3)
+        sim.run(20)
+    sim.deploy("big", cpu=12)
+    sim.run(5 * MINUTE)
+    assert written == [["workers"], ["large", "workers"]]
+    sim.run(11 * MINUTE)
+    assert len(written) <= 3

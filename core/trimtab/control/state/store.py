@@ -8,7 +8,7 @@ import structlog
 
 from trimtab.control.context import LoopContext
 from trimtab.control.loop_events import Trouble
-from trimtab.control.state.stored_nodes import NODES, packed, read_nodes
+from trimtab.control.state.stored_nodes import NODES, essentials, packed, read_nodes
 from trimtab.model.errors import KubeError
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Request
@@ -20,6 +20,8 @@ STATE = "trimtab.dev/state"
 
 # An object's annotations may take 256 KiB in all. Learned sizes give way first, the stalest of them.
 _MOST_BYTES = 200_000
+# What was learned of nodes is stored no more often than this, while only its details change.
+_DETAILS_SECONDS = 600
 
 
 class Miss(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,12 +70,13 @@ class StateStore:
         self._saved = msgspec.json.encode(self.state)
         # Replaced whole, never changed in place.
         self.nodes = self._saved_nodes = read_nodes(context.lease.annotations())
+        self._nodes_saved_at = context.now()
         self._saving = asyncio.Lock()
 
     def save_soon(self) -> None:
         if self._saving.locked():
             return
-        if self.nodes != self._saved_nodes or msgspec.json.encode(self.state) != self._saved:
+        if self._nodes_are_due() or msgspec.json.encode(self.state) != self._saved:
             self._context.spawn(self.try_save())
 
     async def try_save(self) -> None:
@@ -89,9 +92,16 @@ class StateStore:
             if encoded != self._saved:
                 await self._context.write(self._context.lease.annotate, STATE, encoded.decode())
                 self._saved = encoded
-            if (nodes := self.nodes) != self._saved_nodes:
+            if self._nodes_are_due():
+                nodes = self.nodes
                 await self._context.write(self._context.lease.annotate, NODES, packed(nodes))
-                self._saved_nodes = nodes
+                self._saved_nodes, self._nodes_saved_at = nodes, self._context.now()
+
+    def _nodes_are_due(self) -> bool:
+        if self.nodes == self._saved_nodes:
+            return False
+        is_old = self._context.now() >= self._nodes_saved_at + _DETAILS_SECONDS
+        return is_old or essentials(self.nodes) != essentials(self._saved_nodes)
 
     def _pruned(self) -> bytes:
         state, settings, now = self.state, self._context.settings, self._context.now()

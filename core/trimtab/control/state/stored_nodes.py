@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from trimtab.model.snapshot import LearnedNode
 from trimtab.model.stored import salvage
@@ -37,6 +38,14 @@ def read_nodes(annotations: Mapping[str, str]) -> dict[str, LearnedNode]:
     if lossy:
         log.warning("Some of what was learned of nodes cannot be read, and is learned afresh", key=NODES)
     return stored.groups
+
+
+def essentials(learned: Mapping[str, LearnedNode]) -> dict[str, object]:
+    """Less what follows the coming and going of single nodes: times, and the values that one of them supplied."""
+    return {
+        name: (replace(node, seen=0, newest=0, labels={}, storage={}), set(node.labels), set(node.storage))
+        for name, node in learned.items()
+    }
 
 
 def packed(learned: Mapping[str, LearnedNode]) -> str:
