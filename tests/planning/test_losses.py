@@ -167,6 +167,10 @@ def volume(where=None, *, phase="Bound", modes=("ReadWriteOnce",), annotations=N
     ]
 
 
+def made_on(node):
+    return {"annotations": {"pv.kubernetes.io/bind-completed": "yes", "volume.kubernetes.io/selected-node": node}}
+
+
 HERE = among(HOST, "idle")
 CSI = {"csi": {"driver": "disks", "volumeHandle": "v"}}
 MOUNT = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
@@ -186,6 +190,9 @@ VOLUMES = {
     "an exception": (volume(HERE, of_class=DISPOSABLE, annotations={"trimtab.dev/disposable": "false"}), "local"),
     "ephemeral": (volume(HERE, claim=OF_A_POD), None),
     "a host path in use": ([*volume(hostPath={"path": "/d"}), *replicas("db", ["idle"], **MOUNT)], "local volume"),
+    "a host path made here": (volume(hostPath={"path": "/d"}, claim=made_on("idle")), "local volume"),
+    "a host path made elsewhere": (volume(hostPath={"path": "/d"}, claim=made_on("busy")), None),
+    "a network disk made for a pod here": (volume(claim=made_on("idle"), **CSI), None),
     "a daemon's": ([*volume(HERE), *replicas("agent", ["idle"], kind="DaemonSet", **MOUNT)], "local volume"),
 }
 
@@ -195,12 +202,31 @@ def test_a_node_stays_for_the_data_on_its_disks(plan, objects, kept_for):
     assert_outcome(plan([*PAIR, *objects]), kept_for)
 
 
-@pytest.mark.parametrize(("key", "kept_for"), [("lvm.example/nodeid", "local volume"), ("disks.example/zone", None)])
-def test_a_drivers_own_label_may_name_a_node_or_a_zone_that_has_one(plan, key, kept_for):
-    cluster = copy.deepcopy(PAIR)
-    node = next(each for each in cluster if each["kind"] == "Node" and each["metadata"]["name"] == "idle")
-    node["metadata"]["labels"][key] = "x7"
-    assert_outcome(plan([*cluster, *volume(among(key, "x7"), **CSI)]), kept_for)
+LOCAL = {"local": {"path": "/d"}}
+# The label, its values on the idle node and on the others, and the volume's source.
+TOPOLOGIES = {
+    "named for a node": ("lvm.example/nodeid", ["x7"], CSI, True),
+    "an id that a node took over": ("lvm.example/nodeid", ["x7", "x7", "x8"], CSI, True),
+    "an id under any name": ("disks.example/instance", ["x7", "x8", "x9"], CSI, True),
+    "an id that only this node has": ("disks.example/machine", ["x7"], CSI, True),
+    "a zone that has one node": ("disks.example/zone", ["x7", "x8", "x9"], CSI, False),
+    "the zone under any name": ("disks.example/where", ["a"], CSI, False),
+    "a pool that has one node": ("disks.example/pool", ["x7", "x8", "x8", "x8"], CSI, False),
+    "a switch on one node": ("disks.example/enabled", ["true"], CSI, False),
+    "on all nodes": ("disks.example/enabled", ["true"] * 4, CSI, False),
+    "on all nodes, and named for one": ("disks.example/node", ["x7"] * 4, CSI, False),
+    "a path on all nodes": ("disks.example/enabled", ["true"] * 4, LOCAL, False),
+    "a path on some nodes": ("disks.example/enabled", ["true"] * 2, LOCAL, True),
+}
+
+
+@pytest.mark.parametrize(("key", "values", "source", "stays"), TOPOLOGIES.values(), ids=TOPOLOGIES)
+def test_a_label_makes_a_volume_local_if_it_tells_one_node_from_the_others(plan, key, values, source, stays):
+    others = ["b1", "b2", "b3"]
+    cluster = copy.deepcopy([*group("g", ["idle", *others]), *replicas("base", others, cpu="2100m")])
+    for node, value in zip((each for each in cluster if each["kind"] == "Node"), values, strict=False):
+        node["metadata"]["labels"][key] = value
+    assert_outcome(plan([*cluster, *volume(among(key, values[0]), **source)]), "local volume" if stays else None)
 
 
 @pytest.mark.parametrize("ready", ["True", "False"])
@@ -220,10 +246,20 @@ def driver(**spec):
     return resource(STORAGE, "CSIDriver", "disks", spec)
 
 
+def readers(*nodes):
+    mount = {"name": "data", "persistentVolumeClaim": {"claimName": "data", "readOnly": True}}
+    return replicas("reader", nodes, volumes=[mount])
+
+
+EITHER = ("ReadWriteOnce", "ReadOnlyMany")
 SHARED = {
     "ReadWriteOnce": ([*volume(**CSI), *sharers("idle")], "could part them"),
     "ReadWriteMany": ([*volume(modes=["ReadWriteMany"], **CSI), *sharers("idle")], None),
     "never attached": ([*volume(**CSI), driver(attachRequired=False), *sharers("idle")], None),
+    "written, though it could be read by many": ([*volume(modes=EITHER, **CSI), *sharers("idle")], "could part them"),
+    "written by one": ([*volume(modes=EITHER, **CSI), *readers("idle"), *replicas("w", ["idle"], **MOUNT)], "part"),
+    "only read": ([*volume(modes=EITHER, **CSI), *readers("idle", "idle")], None),
+    "only read, but from one node": ([*volume(**CSI), *readers("idle", "idle")], "could part them"),
     "one user": ([*volume(**CSI), *replicas("writer", ["idle"], **MOUNT)], None),
     "tied by affinity": ([*volume(**CSI), *sharers("idle", "1m", affinity=near("podAffinity", "writer"))], None),
 }
@@ -265,6 +301,33 @@ def test_a_container_with_no_request_has_a_size_that_the_plan_states(plan, resou
     made = plan([*groups, *replicas("base", ["busy"], cpu="2100m"), *unsized(["idle"] * 3, resources)])
     assert_outcome(made, None if goes else "fits on no other")
     assert said(made, basis)
+
+
+TINY = {"name": "proxy", "resources": {"requests": {"cpu": "1m", "memory": "16Mi"}}}
+BESIDE = {
+    "a second container": {"containers": [{"name": "main"}, TINY]},
+    "a sidecar": {"containers": [{"name": "main"}], "initContainers": [TINY | {"restartPolicy": "Always"}]},
+    "an init container": {"containers": [{"name": "main"}], "initContainers": [TINY]},
+    "overhead": {"containers": [{"name": "main"}], "overhead": {"memory": "16Mi"}},
+}
+
+
+@pytest.mark.parametrize("on_pods_too", [True, False])
+@pytest.mark.parametrize("spec", BESIDE.values(), ids=BESIDE)
+def test_a_tiny_request_beside_it_does_not_make_a_container_small(plan, spec, on_pods_too):
+    head, *running = copy.deepcopy(unsized(["idle"] * 3, {}))
+    for each in (head["spec"]["template"], *(running if on_pods_too else ())):
+        each["spec"] |= spec
+    groups = [*group("large", ["idle"], memory="64Gi"), *group("small", ["busy"], memory="4Gi")]
+    assert_outcome(plan([*groups, *replicas("base", ["busy"], cpu="2100m"), head, *running]), "fits on no other")
+
+
+def test_a_pod_that_requests_its_share_is_not_doubled_for_a_sidecar_with_no_request(plan):
+    objects = copy.deepcopy(replicas("app", ["idle"] * 3, memory="2Gi", cpu="10m"))
+    for each in (objects[0]["spec"]["template"], *objects[1:]):
+        each["spec"]["containers"] = [*each["spec"]["containers"], {"name": "proxy"}]
+    groups = [*group("large", ["idle"]), *group("small", ["busy"], memory="8Gi")]
+    assert_outcome(plan([*groups, *replicas("base", ["busy"], cpu="2100m"), *objects]), None)
 
 
 def test_a_few_pods_with_no_requests_still_move_to_a_node_like_theirs(plan):

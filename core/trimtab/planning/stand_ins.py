@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import accumulate
 
 from msgspec.structs import replace
 
@@ -37,7 +38,7 @@ class StandIns:
             shape = self._shapes[key]
         node = self._cluster.nodes.get(pod.node or "")
         if node and pod.containers.unrequested:
-            shape = self._sized(pod, shape, node)
+            shape = self._sized(pod, shape, node, controller)
         if pod.claims and node and ZONE in node.labels and not self._knows_volumes(pod):
             shape = replace(shape, node_selector=FrozenMap({**shape.node_selector, ZONE: node.labels[ZONE]}))
         return replace(pod, shape=shape, node=None, nominated_node=None, running=True)
@@ -47,33 +48,37 @@ class StandIns:
             more = f" and {len(keys) - _MOST_NAMED:,} more" if len(keys) > _MOST_NAMED else ""
             yield f"{assumed}: {', '.join(sorted(keys)[:_MOST_NAMED])}{more}"
 
-    def _sized(self, pod: Pod, shape: PodShape, node: Node) -> PodShape:
+    def _sized(self, pod: Pod, shape: PodShape, node: Node, controller: Controller | None) -> PodShape:
         requests = dict(shape.requests)
-        for resource, limits in pod.containers.unrequested.items():
-            held = pod.shape.requests.get(resource, 0)
-            if shape.requests.get(resource, 0) > held:
-                # Its template has been given requests since.
+        for resource in pod.containers.unrequested:
+            held = shape.requests.get(resource, 0)
+            # Its template may have been given requests since, for some of its containers or for all.
+            newest = controller if controller and held > pod.shape.requests.get(resource, 0) else pod
+            if not (limits := newest.containers.unrequested.get(resource)):
                 continue
             name, least = "CPU" if resource == CPU else resource, _LEAST[resource]
-            amount = sum(limit or least for limit in limits)
-            if resource == MEMORY and _has_unknown_memory(pod) and self._share(node) > amount:
+            amount = held + sum(limit or least for limit in limits)
+            if resource == MEMORY and not all(limits) and self._share(node) > amount:
                 amount = self._share(node)
                 assumed = (
-                    "a pod that requests no memory is moved as if it used an equal share of its node's unrequested "
-                    f"memory, up to 1/{_PARTS_OF_A_NODE} of the node"
+                    "a pod with a container that requests no memory is moved as if it used an equal share of its "
+                    f"node's unrequested memory, up to 1/{_PARTS_OF_A_NODE} of the node"
                 )
             else:
                 size = "its limit" if all(limits) else describe(resource, least)
                 assumed = f"a container that requests no {name} is moved as if it used {size}"
-            requests[resource] = held + amount
+            requests[resource] = amount
             self._assumed[assumed].add(pod.key)
         return replace(shape, requests=FrozenMap(requests))
 
     def _share(self, node: Node) -> int:
+        """The size that the node's pods of unknown size would all reach, if its free memory went to the smallest."""
         if node.name not in self._shares:
             load, size = self._cluster.load(node.name), node.allocatable.get(MEMORY, 0)
-            unknown = sum(_has_unknown_memory(pod) and not (pod.rules.daemon or pod.rules.mirror) for pod in load.pods)
-            share = min((size - load.requested.get(MEMORY, 0)) // max(unknown, 1), size // _PARTS_OF_A_NODE)
+            free = size - load.requested.get(MEMORY, 0)
+            held = sorted(pod.shape.requests.get(MEMORY, 0) for pod in load.pods if _has_unknown_memory(pod))
+            levels = ((free + together) // count for count, together in enumerate(accumulate(held), 1))
+            share = min([size // _PARTS_OF_A_NODE, *levels])
             # In round amounts, so that replicas on like nodes stay one kind to the packer.
             self._shares[node.name] = share - share % _LEAST[MEMORY]
         return self._shares[node.name]
@@ -84,7 +89,7 @@ class StandIns:
 
 
 def _has_unknown_memory(pod: Pod) -> bool:
-    return MEMORY not in pod.shape.requests and 0 in pod.containers.unrequested.get(MEMORY, ())
+    return 0 in pod.containers.unrequested.get(MEMORY, ()) and not (pod.rules.daemon or pod.rules.mirror)
 
 
 def _from_template(shape: PodShape, template: PodShape, controller: Controller) -> PodShape:

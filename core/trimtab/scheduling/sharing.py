@@ -64,7 +64,9 @@ class Sharing:
         if (driver and not driver.attaches) or (volume and volume.source == "nfs"):
             return False
         modes = volume.access_modes if volume and volume.access_modes else claim.access_modes
-        return set(modes) == {"ReadWriteOnce"}
+        if "ReadOnlyMany" in modes and all(claim.name in pod.read_only_claims for pod in pods):
+            return False
+        return "ReadWriteOnce" in modes and "ReadWriteMany" not in modes
 
 
 def _attached_elsewhere(claim: str, _row: int) -> str:

@@ -6,11 +6,9 @@ from functools import cached_property
 
 from trimtab.model.cluster.nodes import Node, Storage
 from trimtab.model.cluster.objects import StorageCapacity, Volume
-from trimtab.model.cluster.selectors import Requirement
+from trimtab.model.cluster.selectors import Label, Requirement
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import FrozenMap
-
-Label = tuple[str, str]
 
 
 class LocalStorage:

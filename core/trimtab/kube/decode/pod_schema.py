@@ -109,6 +109,7 @@ class EmptyDir(Wire):
 
 class ClaimSource(Wire):
     claim_name: str
+    read_only: bool = False
 
 
 class PodVolume(Wire):

@@ -59,6 +59,7 @@ class PodDecoder:
             deleted=metadata.deletion_timestamp.timestamp() if metadata.deletion_timestamp else None,
             claims=claims,
             ephemeral_claims=ephemeral_claims,
+            read_only_claims=_read_only_claims(spec) if claims else (),
         )
 
     def template(self, namespace: str, template: PodTemplate, *, daemon: bool) -> tuple[PodShape, PodRules]:
@@ -134,6 +135,11 @@ def _volumes(spec: PodSpec, pod_name: str) -> tuple[tuple[str, ...], tuple[str, 
         elif volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory"):
             local += (volume.name,)
     return claims + ephemeral, ephemeral, local
+
+
+def _read_only_claims(spec: PodSpec) -> tuple[str, ...]:
+    sources = (volume.persistent_volume_claim for volume in spec.volumes)
+    return tuple(source.claim_name for source in sources if source and source.read_only)
 
 
 class _Placement(Wire):

@@ -138,6 +138,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     claims: tuple[str, ...] = ()
     # The claims that go with the pod, so that a replacement gets new ones.
     ephemeral_claims: tuple[str, ...] = ()
+    read_only_claims: tuple[str, ...] = ()
 
     @property
     def namespace(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+Label = tuple[str, str]
 Labels = Mapping[str, str]
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
