@@ -199,7 +199,7 @@ def having(name, amounts, **fields):
 
 @pytest.mark.parametrize(
     ("others", "stated", "wanted", "grows"),
-    [(None, None, 1, True), (None, None, 10240, False), (90, None, 80, True), (5, None, 8, False), (90, 2, 3, False)],
+    [(None, None, 1, True), (None, None, 20, True), (None, None, 10240, False), (5, None, 8, True), (90, 2, 3, False)],
 )
 def test_ephemeral_storage_that_is_not_stated_is_guessed_with_care(others, stated, wanted, grows):
     groups = [group("empty", capacity={EPHEMERAL_STORAGE: stated * GIB} if stated else {})]
@@ -208,6 +208,39 @@ def test_ephemeral_storage_that_is_not_stated_is_guessed_with_care(others, state
     plan = plan_for(groups, real, asking(**{EPHEMERAL_STORAGE: wanted * GIB}))
     assert bool(plan.add) == grows
     assert any(EPHEMERAL_STORAGE in line for line in plan.assumptions) == (stated is None)
+
+
+def test_a_larger_disk_is_hoped_for_only_until_a_node_shows_it():
+    waiting = asking(**{EPHEMERAL_STORAGE: 20 * GIB})
+    assert bought([group(target=1), group("other", price=1)], waiting) == {}
+    assert bought([group(nodes=["n1"])], having("n1", {EPHEMERAL_STORAGE: 17 * GIB}), waiting) == {}
+
+
+@pytest.mark.parametrize(
+    ("known", "chosen"), [({}, "known"), ({"max_size": 0}, "cheap"), ({"taints": SUSPECT}, "cheap")]
+)
+def test_a_disk_that_is_known_to_suffice_beats_one_that_is_hoped_for(known, chosen):
+    groups = [group("cheap", price=0.1), group("known", capacity={EPHEMERAL_STORAGE: 50 * GIB}, **known)]
+    assert bought(groups, asking(**{EPHEMERAL_STORAGE: 20 * GIB})) == {chosen: 1}
+
+
+@pytest.mark.parametrize(
+    ("key", "age"),
+    [("karpenter.sh/unregistered", 300), ("nvidia.com/gpu-not-ready", 300), ("example.com/warming", 30)],
+)
+def test_a_new_node_is_waited_for_whatever_its_start_up_taint_is_called(key, age):
+    new = node("n2", taints=(Taint(key),), created=NOW - age)
+    assert plan_for([group(nodes=["n1", "n2"])], full(node("n1")), new, pod()).placements == {"default/web-0": "n2"}
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize(
+    ("age", "stated", "goes"),
+    [(30, (), False), (300, (), False), (1000, (), True), (30, SUSPECT, False), (300, SUSPECT, True)],
+)
+def test_a_young_node_is_not_removed_while_a_taint_may_yet_be_lifted(nodes, age, stated, goes):
+    young = [node(f"n{index}", taints=SUSPECT, created=NOW - age) for index in range(nodes)]
+    assert bool(plan_for([group(nodes=[each.name for each in young], taints=stated)], young).remove) == goes
 
 
 @pytest.mark.parametrize(("types", "grows"), [("xy", True), ("xx", False)])

@@ -1,5 +1,7 @@
 """Where a node is in its life."""
 
+import re
+from collections.abc import Iterable
 from enum import Enum, auto
 
 from msgspec.structs import replace
@@ -16,10 +18,9 @@ _STARTUP_PREFIXES = (
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 )
-# Agents that lift a taint once they run name it by convention: Cilium, CSI drivers, Cluster API, Istio, and the
-# Node Readiness Controller. Nobody declared these, so one that stays does not make its node unready.
-_AGENT_SUFFIXES = ("/agent-not-ready", "/uninitialized")
-_AGENT_PREFIXES = ("cni.istio.io/not-ready", "readiness.k8s.io/")
+# Agents that lift a taint once they run mostly say so in its name: Cilium, CSI and GPU drivers, Cluster API, Istio,
+# Karpenter, the Node Readiness Controller. Nobody declared these, so one that stays does not make its node unready.
+_AN_AGENTS = re.compile(r"(not|un)[-_]?(ready|initialized|registered)|start-?up|^readiness\.k8s\.io/", re.IGNORECASE)
 _UNREACHABLE = "node.kubernetes.io/unreachable"
 # A new node may reboot, as to load a driver. One whose kubelet is silent for longer has failed, however young it is.
 _REBOOT_SECONDS = 240
@@ -77,7 +78,7 @@ def _awaits_an_agent(node: Node) -> bool:
 
 
 def _is_an_agents(taint: Taint) -> bool:
-    return taint.key.endswith(_AGENT_SUFFIXES) or taint.key.startswith(_AGENT_PREFIXES)
+    return bool(_AN_AGENTS.search(taint.key))
 
 
 def _is_ready(node: Node, settings: Settings) -> bool:
@@ -111,6 +112,13 @@ def lasting_taints(node: Node, group: Group, settings: Settings) -> tuple[Taint,
         return taint.key.startswith(_STATUS_PREFIX) or _holds_back(taint, settings) or _is_an_agents(taint)
 
     return tuple(taint for taint in node.taints if not passes(taint))
+
+
+def unexpected_taints(node: Node, expected: Iterable[Taint], group: Group, settings: Settings) -> list[Taint]:
+    """On a new node these may be start-up taints, whatever they are called."""
+    keys = {taint.key for taint in expected}
+    hard = (taint for taint in lasting_taints(node, group, settings) if taint.effect != "PreferNoSchedule")
+    return [taint for taint in hard if taint.key not in keys]
 
 
 def once_started(node: Node, template: Node | None, group: Group, settings: Settings) -> Node:

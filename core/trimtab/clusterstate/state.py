@@ -11,12 +11,14 @@ from trimtab.clusterstate.membership import may_be, members
 from trimtab.clusterstate.ownership import Ownership, ownerships
 from trimtab.clusterstate.prices import Estimator
 from trimtab.clusterstate.readiness import NodeState, lacks_labelled_gpu, startup_deadline, state_of
+from trimtab.clusterstate.templates import disks
 from trimtab.clusterstate.templates.add_ons import with_add_ons
 from trimtab.clusterstate.templates.next_node import NextNode, Samples, Template, settled_at
 from trimtab.clusterstate.templates.peers import Peers
 from trimtab.model.cluster.nodes import INSTANCE_TYPE, ZONE, Node
 from trimtab.model.groups import Group, Instance, InstanceState, LaunchFailure
 from trimtab.model.plan import Cleanup, NodeCounts
+from trimtab.model.quantity import EPHEMERAL_STORAGE
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Snapshot, Timers
 from trimtab.model.times import format_duration, format_time
@@ -98,6 +100,7 @@ class ClusterState:
             by_group[self.members[name].group.name].append(self.cluster.nodes[name])
         ordered = sorted(groups, key=lambda group: group.name)
         self.groups = {group.name: self._assess(group, by_group[group.name]) for group in ordered}
+        self._enlarge_guessed_disks()
         self.counts = self._count(
             list(self.cluster.nodes.values()),
             unregistered=sum(state.counts.unregistered for state in self.groups.values()),
@@ -147,6 +150,15 @@ class ClusterState:
         state.unhealthy, state.shunned = self._health.of(group, state.zones, nodes)
         state.barred = self._why_barred(state)
         return state
+
+    def _enlarge_guessed_disks(self) -> None:
+        templates = {state: state.template for state in self.groups.values() if state.template}
+        guessed = {state: template for state, template in templates.items() if disks.is_guessed(template)}
+        pending = {pod.shape for pod in self.cluster.unbound.values() if EPHEMERAL_STORAGE in pod.shape.requests}
+        known = [template.node for state, template in templates.items() if state not in guessed and not state.barred]
+        for state, template in guessed.items():
+            # A node that is on its way may have been bought for these pods, and will soon show its disk.
+            state.template = disks.enlarged(template, pending, () if state.awaited else known)
 
     def _assess_launches(self, state: GroupState, ownership: Ownership) -> None:
         group, listed = state.group, state.group.listed

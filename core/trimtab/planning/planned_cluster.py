@@ -8,7 +8,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from trimtab.clusterstate.readiness import NodeState, once_started
+from trimtab.clusterstate.readiness import NodeState, once_started, unexpected_taints
 from trimtab.clusterstate.state import ClusterState, GroupState
 from trimtab.clusterstate.templates.next_node import SETTLING_SECONDS, in_zone, named, settled_at
 from trimtab.clusterstate.templates.peers import own_keys
@@ -174,8 +174,8 @@ class PlannedCluster:
 
     def _once_started(self, name: str) -> Node | None:
         node = self.observed.nodes[name]
-        is_held = marks.HOLD in node.annotations
-        if not (self.state.states[name] is NodeState.STARTING or is_held or self._awaits_a_driver(node)):
+        is_starting = self.state.states[name] is NodeState.STARTING or self._awaits_a_driver(node)
+        if not (is_starting or marks.HOLD in node.annotations):
             return None
         state = self.state.group_of(name)
         if state is None or self.state.states[name] not in (NodeState.STARTING, NodeState.READY):
@@ -183,15 +183,19 @@ class PlannedCluster:
         if state.template is None:
             return once_started(node, None, state.group, self.settings)
         expected = self._expected(state.template.node, name, node.labels.get(ZONE, ""))
-        return replace(once_started(node, expected, state.group, self.settings), storage=expected.storage)
+        started = once_started(node, expected, state.group, self.settings)
+        lifted = unexpected_taints(node, expected.taints, state.group, self.settings) if is_starting else ()
+        return replace(started, storage=expected.storage, taints=tuple(t for t in started.taints if t not in lifted))
 
     def _awaits_a_driver(self, node: Node) -> bool:
-        """A storage driver labels a node, and publishes its capacity, some time after the node is ready."""
+        """A driver labels a node, lifts its taint and publishes its capacity some time after the node is ready."""
         cluster_state = self.state
         state = cluster_state.group_of(node.name) if cluster_state.clock.now < settled_at(node, self.settings) else None
         if state is None or state.template is None:
             return False
         expected = state.template.node
+        if unexpected_taints(node, expected.taints, state.group, self.settings):
+            return True
         if any(map(cluster_state.peers.is_topology, expected.labels.keys() - node.labels.keys())):
             return True
         published = cluster_state.peers.local_storage.when_new([node], own_keys(expected.labels))

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from trimtab.clusterstate.readiness import NodeState
+from trimtab.clusterstate.readiness import NodeState, startup_deadline, unexpected_taints
 from trimtab.clusterstate.state import GroupState
+from trimtab.clusterstate.templates.next_node import settled_at
 from trimtab.model.cluster import marks
-from trimtab.model.cluster.nodes import Node
+from trimtab.model.cluster.nodes import Node, Taint
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Cause, Kept, Removal
 from trimtab.model.policy import Consolidation, Policy, Reason
@@ -106,6 +107,8 @@ class Eligibility:
             return Kept(Cause.LEAVING, "it is already being removed")
         if row in self._cluster.arriving:
             return Kept(Cause.STARTING, "it is still starting")
+        if taint := self._start_up_taint(node, group):
+            return Kept(Cause.STARTING, f"it is new, and its taint {taint} may be lifted")
         if state is NodeState.SUSPENDED:
             return Kept(Cause.STOPPED, "it is suspended")
         if state is NodeState.UNREADY and not self._settings.scale_down_unready_enabled:
@@ -118,6 +121,15 @@ class Eligibility:
         if self._state.clock.before(retry_at):
             return Kept(Cause.WAITING, "the last attempt to remove it failed", until=retry_at)
         return None
+
+    def _start_up_taint(self, node: Node, state: GroupState) -> Taint | None:
+        group, settings, clock = state.group, self._settings, self._state.clock
+        # A group that was inferred from its nodes states whatever taints they have.
+        stated = group.estimate.taints if clock.now >= settled_at(node, settings) else ()
+        taints = unexpected_taints(node, stated, group, settings)
+        if not taints or not all(p.rules.daemon or p.rules.mirror for p in self._cluster.observed.load(node.name).pods):
+            return None
+        return taints[0] if clock.before(startup_deadline(node, group, settings)) else None
 
     def _by_its_group(self, group: GroupState) -> Kept | None:
         listed, cluster_state = group.group.listed, self._state
