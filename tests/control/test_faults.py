@@ -31,8 +31,9 @@ from trimtab.planning.disruption.limits import DisruptionLimits
 from trimtab.planning.drainability.blockers import Blockers
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.scale_up import orchestrator as scale_up
+from trimtab.plugin.guards import InterceptedProvider
 from trimtab.simulation.journal import Verb
-from trimtab.simulation.ports import RecordedProvider, VirtualCluster, VirtualLease
+from trimtab.simulation.ports import VirtualCluster, VirtualLease
 
 SEEDS = range(int(os.environ.get("TRIMTAB_TEST_SEEDS", "12")))
 # In this one, a budget is at its limit when a provider ignores a removal.
@@ -64,8 +65,8 @@ def deletes_pods(patch):
 
 
 def shrinks_any_group(patch):
-    listed = RecordedProvider.groups
-    patch.setattr(RecordedProvider, "groups", lambda self: [replace(g, cannot_shrink=None) for g in listed(self)])
+    listed = InterceptedProvider.groups
+    patch.setattr(InterceptedProvider, "groups", lambda self: [replace(g, cannot_shrink=None) for g in listed(self)])
 
 
 def trusts_a_stale_cache(patch):

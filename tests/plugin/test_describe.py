@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.builders import GPU
+from trimtab.model.catalog import parse_memory_overhead
 from trimtab.model.quantity import MIB
 from trimtab.model.settings import Discount, Settings
 from trimtab.plugin import (
@@ -15,7 +16,7 @@ from trimtab.plugin import (
     ProviderFactory,
     hookimpl,
 )
-from trimtab.plugin.describe import OVERHEAD_KEY, PRICE_KEY, describe, parse_memory_overhead
+from trimtab.plugin.describe import OVERHEAD_KEY, PRICE_KEY, describe
 from trimtab.plugin.manager import Plugins
 
 SMALL = InstanceType(

@@ -19,6 +19,7 @@ from trimtab.config.flag import (
     one_of,
     text,
 )
+from trimtab.model.catalog import parse_memory_overhead
 from trimtab.model.quantity import GIB
 from trimtab.model.settings import Settings
 
@@ -61,13 +62,6 @@ def _parse_name(typed: str) -> str:
     return typed
 
 
-def _parse_overhead(typed: str) -> float:
-    # The same reading as a group's own tag gets. Imported here because `trimtab --help` loads this table.
-    from trimtab.plugin.describe import parse_memory_overhead
-
-    return parse_memory_overhead(typed)
-
-
 NAME = FlagType("NAME", _parse_name)
 _KEY = text("KEY")
 _POSITIVE_DURATION = duration(0.001)
@@ -75,7 +69,7 @@ _POSITIVE_DURATION = duration(0.001)
 CONFIG = FlagSpec("config", "A Config file: disruption policies, discounts and flag values.", PATH)
 VM_MEMORY_OVERHEAD = _setting(
     "vm-memory-overhead",
-    replace(FRACTION, parse=_parse_overhead),
+    replace(FRACTION, parse=parse_memory_overhead),
     "Share of advertised memory that a new node lacks. Leave it unset to have it estimated by type, then learned.",
     aliases=("vm-memory-overhead-percent",),
     variables=("VM_MEMORY_OVERHEAD", "VM_MEMORY_OVERHEAD_PERCENT"),

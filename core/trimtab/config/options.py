@@ -71,14 +71,13 @@ class Options:
 
     @property
     def provider_config(self) -> ProviderConfig:
-        own = self.provider.flags if self["cloud-provider"] else ()
         return ProviderConfig(
             nodes=self["nodes"],
             node_group_auto_discovery=self["node-group-auto-discovery"],
             cluster_name=self["cluster-name"],
             cloud_config=self["cloud-config"],
             kubeconfig=self["kubeconfig"],
-            flags={flag.name: self[flag.name] for flag in own},
+            flags={flag.name: self[flag.name] for flag in self.provider.flags},
         )
 
     def variant(self, typed: str) -> "Options":

@@ -8,9 +8,9 @@ from pathlib import Path
 from trimtab.config.options import Options
 from trimtab.kube.api.client import Client, WriteGuard, connect
 from trimtab.kube.api.lease import LeaseSettings
-from trimtab.model.errors import InputError
+from trimtab.model.errors import InputError, ProviderError
 from trimtab.model.times import format_duration
-from trimtab.plugin.guards import GuardedProvider, blamed_on
+from trimtab.plugin.guards import InterceptedProvider, blamed_on
 from trimtab.plugin.provider import Provider, ProviderContext
 
 
@@ -32,9 +32,14 @@ class Connections:
         context = ProviderContext(
             config=config, kubernetes=lambda path: self._open(path).guarded(guard), changed=changed
         )
+
+        def refuse_if_guarded(*_: object) -> None:
+            if reason := guard():
+                raise ProviderError(f"the provider was not called, because {reason}")
+
         with blamed_on(factory.name):
             factory.check(config)
-            return GuardedProvider(factory.connect(context), guard)
+            return InterceptedProvider(factory.connect(context), refuse_if_guarded)
 
     def close(self) -> None:
         for client in self._clients.values():

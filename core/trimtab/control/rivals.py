@@ -10,7 +10,7 @@ from trimtab.control.ports import Observer
 from trimtab.kube.api.client import Client
 from trimtab.kube.api.leaders import Leader, Leaders
 from trimtab.kube.api.lease import LeaseSettings
-from trimtab.model.errors import KubeError, TrimtabError
+from trimtab.model.errors import TrimtabError, ignoring
 from trimtab.model.groups import NodeGroup
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
@@ -67,11 +67,8 @@ class Rivals(Observer):
     def _others(self) -> list[Leader]:
         if time.monotonic() < self._look_at:
             return []
-        try:
+        with ignoring(403):
             return [leader for leader in self._leaders.now() if leader.namespace != self._lease.namespace]
-        except KubeError as error:
-            if error.status != 403:
-                raise
         # Cluster Autoscaler's own role may not look, and whoever has that role has taken its place.
         if not self._look_at:
             log.warning("Autoscalers in other namespaces go unseen, without the RBAC rule `list` on `leases`")
@@ -79,13 +76,10 @@ class Rivals(Observer):
         return []
 
     def _groups_of(self, leader: Leader) -> set[str]:
-        try:
+        with ignoring(403, 404):
             status = self._client.get(f"/api/v1/namespaces/{leader.namespace}/configmaps/{_STATUS}")
-        except KubeError as error:
-            if error.status not in (403, 404):
-                raise
-            return set()
-        return set(map(_short, _GROUP_NAME.findall(status.get("data", {}).get("status", ""))))
+            return set(map(_short, _GROUP_NAME.findall(status.get("data", {}).get("status", ""))))
+        return set()
 
     def _our_groups(self) -> set[str]:
         if time.monotonic() >= self._list_at:

@@ -51,3 +51,27 @@ class Catalog:
     load: Callable[[], Mapping[str, InstanceType]]
     # Works out a type that no list could hold, such as a custom size, from its name.
     derive: Callable[[str], InstanceType | None] | None = None
+
+
+def parse_memory_overhead(text: str) -> float:
+    """A fraction, from 0 up to 1. Raises ValueError, which suggests what a percentage should have been."""
+    number = _number(text.strip().removesuffix("%"))
+    percentage = "%" in text or abs(number) >= 1
+    if 0 <= number < 1 and not percentage:
+        return number
+    meant = abs(number) / 100 if percentage else abs(number)
+    raise ValueError(f"{text!r} is not a fraction from 0 up to 1; write it like {meant if meant < 1 else 0.075:g}")
+
+
+def parse_price(text: str) -> float:
+    price = _number(text)
+    if not 0 <= price < math.inf:
+        raise ValueError(f"{text!r} is not a price; write dollars an hour as a plain number, like 0.192")
+    return price
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

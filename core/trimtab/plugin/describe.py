@@ -1,15 +1,14 @@
 """Applies hooks, catalogs and settings to a group as its provider listed it."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from trimtab.model.catalog import InstanceType
+from trimtab.model.catalog import InstanceType, parse_memory_overhead, parse_price
 from trimtab.model.cluster.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
 from trimtab.model.errors import PluginError
 from trimtab.model.frozen import EMPTY, FrozenMap
-from trimtab.model.groups import Group, NodeGroup, NodeTemplate
-from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended, is_gpu
+from trimtab.model.groups import Group, NodeGroup
+from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 from trimtab.model.settings import Settings
 from trimtab.plugin.manager import Plugins
 from trimtab.plugin.pricing import Pricing
@@ -25,60 +24,6 @@ def describe(group: NodeGroup, plugins: Plugins, settings: Settings) -> Group:
         return _Description(group, plugins, settings).group()
     except PluginError as error:
         return Group(listed=replace(group, unknown=group.unknown or str(error)), estimate=Node(name=""))
-
-
-@dataclass(frozen=True, kw_only=True)
-class DescribedType:
-    listed: InstanceType
-    # Allocatable.
-    cpu: int
-    memory: int
-    pods: int
-    gpus: int
-    overhead: float
-    # After discounts.
-    price: float | None
-
-
-def describe_type(listed: InstanceType, plugins: Plugins, settings: Settings) -> DescribedType:
-    """As a group of it would be described, so that `trimtab catalog` and a plan cannot disagree."""
-    template = NodeTemplate(instance_type=listed)
-    nameless = NodeGroup(name="", provider="", min_size=0, max_size=0, target=0, template=template)
-    group = describe(nameless, plugins, settings)
-    allocatable, stated = group.estimate.allocatable, settings.vm_memory_overhead
-    return DescribedType(
-        listed=listed,
-        cpu=allocatable.get(CPU, 0),
-        memory=allocatable.get(MEMORY, 0),
-        pods=allocatable.get(PODS, 0),
-        gpus=sum(amount for name, amount in allocatable.items() if is_gpu(name)),
-        overhead=listed.memory_overhead if stated is None else stated,
-        price=None if group.hourly_price is None else round(group.hourly_price, 8),
-    )
-
-
-def parse_memory_overhead(text: str) -> float:
-    """A fraction, from 0 up to 1. Raises ValueError, which suggests what a percentage should have been."""
-    number = _number(text.strip().removesuffix("%"))
-    percentage = "%" in text or abs(number) >= 1
-    if 0 <= number < 1 and not percentage:
-        return number
-    meant = abs(number) / 100 if percentage else abs(number)
-    raise ValueError(f"{text!r} is not a fraction from 0 up to 1; write it like {meant if meant < 1 else 0.075:g}")
-
-
-def _parse_price(text: str) -> float:
-    price = _number(text)
-    if not 0 <= price < math.inf:
-        raise ValueError(f"{text!r} is not a price; write dollars an hour as a plain number, like 0.192")
-    return price
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
 
 
 class _Description:
@@ -99,7 +44,7 @@ class _Description:
         listed, plugins = self._listed, self._plugins
         capacity, allocatable, size_source = self._size()
         pricing = Pricing(listed, self._type_name, plugins, self._settings.discounts)
-        stated_price = self._tag(PRICE_KEY, _parse_price)
+        stated_price = self._tag(PRICE_KEY, parse_price)
         price = pricing.found() if stated_price is None else pricing.stated(stated_price, f"the group's {PRICE_KEY}")
         self._assumptions += price.assumptions
         factory = plugins.find_provider(listed.provider)

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
-from trimtab.model.errors import PluginError, ProviderError, TrimtabError
+from trimtab.model.errors import PluginError, TrimtabError
 from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
 from trimtab.model.groups import NodeGroup
 from trimtab.plugin.provider import Provider
@@ -45,29 +45,27 @@ def blamed_on(provider: str) -> Iterator[None]:
         raise PluginError(f"the provider {provider} failed: {error!r}") from error
 
 
-class GuardedProvider:
-    """Refuses each write while `guard` gives a reason."""
+class InterceptedProvider:
+    """Calls `before_write` with each write's verb, group and argument. It refuses the write by raising."""
 
-    def __init__(self, provider: Provider, guard: Callable[[], str | None]) -> None:
+    def __init__(self, provider: Provider, before_write: Callable[[str, NodeGroup, object], None]) -> None:
         self._provider = provider
-        self._guard = guard
+        self._before_write = before_write
 
     def groups(self) -> Sequence[NodeGroup]:
         return self._provider.groups()
 
     def grow(self, group: NodeGroup, by: int) -> None:
-        self._writable().grow(group, by)
+        self._before_write("grow", group, by)
+        self._provider.grow(group, by)
 
     def remove(self, group: NodeGroup, instance_id: str) -> None:
-        self._writable().remove(group, instance_id)
+        self._before_write("remove", group, instance_id)
+        self._provider.remove(group, instance_id)
 
     def give_up(self, group: NodeGroup, count: int) -> None:
-        self._writable().give_up(group, count)
-
-    def _writable(self) -> Provider:
-        if reason := self._guard():
-            raise ProviderError(f"the provider was not called, because {reason}")
-        return self._provider
+        self._before_write("give up", group, count)
+        self._provider.give_up(group, count)
 
 
 class GuardedExpander:

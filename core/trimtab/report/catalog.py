@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from trimtab.model.catalog import Catalog
 from trimtab.model.quantity import MIB
-from trimtab.plugin.describe import DescribedType
+from trimtab.plugin.catalogs import DescribedType
 from trimtab.report.text_safety import printable
 
 

@@ -43,9 +43,9 @@ class Page:
         for number, part in enumerate(self._wrapped(text, indent + hang)):
             self._lines.append(" " * (indent + (hang if number else 0)) + self._styled(part, style))
 
-    def command(self, text: str, *, indent: int = 4) -> None:
+    def command(self, text: str) -> None:
         """Never wrapped, so that it can be pasted."""
-        self._lines.append(" " * indent + self._styled(printable(text), "cyan"))
+        self._lines.append("    " + self._styled(printable(text), "cyan"))
 
     def table(self, rows: Iterable[Sequence[Cell]], *, right: Collection[int] = ()) -> None:
         """The last column is prose. It wraps, under its row if the other columns leave it no room."""

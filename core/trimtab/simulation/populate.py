@@ -7,10 +7,14 @@ from dataclasses import replace
 from msgspec import structs
 
 from trimtab.clusterstate.prices import basis_of
+from trimtab.inputs.dumps.gaps import DUMP_COMMAND, PODS_LEFT_OUT
+from trimtab.inputs.dumps.revisions import without_old_revisions
+from trimtab.inputs.observation import Observation
 from trimtab.model.cluster.index import ClusterObject
 from trimtab.model.cluster.objects import DisruptionBudget
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
+from trimtab.model.errors import InputError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup
 from trimtab.model.plan import Plan
 from trimtab.model.policy import NodeCount
@@ -23,14 +27,28 @@ from trimtab.simulation.cluster.workloads import SimulatedWorkload
 from trimtab.simulation.world import World
 
 
-def first_plan(snapshot: Snapshot, now: float, cluster_name: str = "") -> Plan:
+def starting_point(seen: Observation, cluster_name: str) -> tuple[Snapshot, tuple[str, ...]]:
+    """What of a cluster can be simulated, and what that assumes. `seen` keeps its ReplicaSets. Raises InputError."""
+    snapshot = structs.replace(seen.snapshot, cluster=without_old_revisions(seen.snapshot.cluster, seen.kept))
+    if (stopped := snapshot.history.removals_stopped) == PODS_LEFT_OUT:
+        raise InputError(f"cannot simulate: {stopped}. Dump the cluster with `{DUMP_COMMAND}`")
+    plan = _first_plan(snapshot, seen.now, cluster_name)
+    assumptions = plan.assumptions
+    if stopped:
+        assumptions += (f"the runs remove nodes, though the real cluster would not: {stopped}",)
+    # Another cluster's instances would be given nodes in this one.
+    ours = tuple(group for group in snapshot.groups if not plan.groups[group.name].left_alone)
+    return structs.replace(snapshot, groups=ours), assumptions
+
+
+def _first_plan(snapshot: Snapshot, now: float, cluster_name: str = "") -> Plan:
     """It knows what each group's next node will be like, and has a price for it even where no catalog does."""
     return decide(snapshot, Settings(scale_down_enabled=False, cluster_name=cluster_name), now)
 
 
 def world_like(snapshot: Snapshot, *, seed: int, start: float, node_startup: float) -> World:
     cluster = snapshot.cluster
-    statuses = first_plan(snapshot, start).groups
+    statuses = _first_plan(snapshot, start).groups
     groups = {
         group.name: replace(group, hourly_price=statuses[group.name].hourly_price, price_basis=basis_of(group))
         for group in snapshot.groups

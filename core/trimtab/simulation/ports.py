@@ -12,8 +12,6 @@ from trimtab.model.cluster.nodes import Marks, Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import KubeError
-from trimtab.model.groups import NodeGroup
-from trimtab.plugin.provider import Provider
 from trimtab.simulation.clock import VirtualClock
 from trimtab.simulation.cluster.api import SimulatedApiServer
 from trimtab.simulation.cluster.budgets import DisruptionController
@@ -139,24 +137,3 @@ class VirtualLease:
                 raise KubeError("another process holds the lease", status=409)
             self._record(Verb.ANNOTATE_LEASE, key, value)
             self._api.lease_annotations[key] = value
-
-
-@dataclass
-class RecordedProvider:
-    _provider: Provider
-    _record: Record
-
-    def groups(self) -> Sequence[NodeGroup]:
-        return self._provider.groups()
-
-    def grow(self, group: NodeGroup, by: int) -> None:
-        self._record(Verb.GROW, group.name, by)
-        self._provider.grow(group, by)
-
-    def remove(self, group: NodeGroup, instance_id: str) -> None:
-        self._record(Verb.REMOVE, group.name, instance_id)
-        self._provider.remove(group, instance_id)
-
-    def give_up(self, group: NodeGroup, count: int) -> None:
-        self._record(Verb.GIVE_UP, group.name, count)
-        self._provider.give_up(group, count)

@@ -11,8 +11,9 @@ from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.expanders import CHEAPEST
+from trimtab.plugin.guards import InterceptedProvider
 from trimtab.simulation.journal import Verb, Write
-from trimtab.simulation.ports import RecordedProvider, VirtualCluster, VirtualLease, VirtualRuntime
+from trimtab.simulation.ports import VirtualCluster, VirtualLease, VirtualRuntime
 from trimtab.simulation.world import World
 
 
@@ -36,7 +37,9 @@ class Process(Observer):
         self.lease = VirtualLease(world.api, self._record)
         self._controller = Autoscaler(
             cluster=self._cluster,
-            provider=RecordedProvider(world.provider, self._record),
+            provider=InterceptedProvider(
+                world.provider, lambda verb, group, detail: self._record(Verb(verb), group.name, detail)
+            ),
             describe=world.describe,
             lease=self.lease,
             runtime=self._runtime,

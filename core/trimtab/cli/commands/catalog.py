@@ -1,17 +1,13 @@
 """`trimtab catalog`: instance types, at the sizes and prices that planning would use."""
 
-import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from difflib import get_close_matches
-from fnmatch import fnmatchcase
 
 from trimtab.config.flag import COUNT, FlagSpec, FlagType, did_you_mean, number, one_of, text
 from trimtab.config.options import Options
-from trimtab.model.catalog import Catalog, InstanceType
+from trimtab.model.catalog import Catalog
 from trimtab.model.errors import InputError
 from trimtab.model.quantity import MEMORY, MIB, parse_resources
-from trimtab.plugin.describe import DescribedType, describe_type
+from trimtab.plugin.catalogs import ORDERS, DescribedType, chosen_types, describe_type
 from trimtab.report.catalog import catalog_json, catalog_text
 
 
@@ -22,17 +18,9 @@ def _parse_memory(typed: str) -> int:
     return memory
 
 
-_ORDERS: Mapping[str, Callable[[DescribedType], tuple[object, ...]]] = {
-    # Sizes spelt out, such as 2xlarge and 12xlarge, do not sort as text.
-    "family": lambda row: (_family(row.listed.name), row.cpu, row.memory, row.listed.name),
-    "price": lambda row: (math.inf if row.price is None else row.price, row.listed.name),
-    "cpu": lambda row: (row.cpu, row.memory, row.listed.name),
-    "memory": lambda row: (row.memory, row.cpu, row.listed.name),
-}
-
 FLAGS = (
     FlagSpec("output", "How to print the list.", one_of("text", "json"), "text", short="o"),
-    FlagSpec("sort", "The order of the list.", one_of(*_ORDERS), "family"),
+    FlagSpec("sort", "The order of the list.", one_of(*ORDERS), "family"),
     FlagSpec("arch", "Only types of this architecture, such as arm64.", text("NAME")),
     FlagSpec("min-cpus", "Only types with at least so many allocatable CPUs.", number(0), 0),
     FlagSpec(
@@ -46,12 +34,12 @@ FLAGS = (
 def main(options: Options) -> int:
     catalog = _chosen_catalog(options)
     listed = options.plugins.types_in(catalog)
-    types = _chosen_types(catalog, listed, options.arguments[1:])
+    types = chosen_types(catalog, listed, options.arguments[1:])
     architectures = {each.architecture for each in listed.values()}
     if options["arch"] and options["arch"] not in architectures:
         raise InputError(f"--arch: no type is {options['arch']!r}. Use one of {', '.join(sorted(architectures))}.")
     rows = [row for each in types if _passes(row := describe_type(each, options.plugins, options.settings), options)]
-    rows.sort(key=_ORDERS[options["sort"]])
+    rows.sort(key=ORDERS[options["sort"]])
     estimated = options.settings.vm_memory_overhead is None
     if options["output"] == "json":
         print(catalog_json(rows, estimated=estimated))
@@ -71,24 +59,6 @@ def _chosen_catalog(options: Options) -> Catalog:
     if name not in catalogs:
         raise InputError(f"no installed plugin has a catalog named {name!r}.{did_you_mean(name, catalogs)} {installed}")
     return catalogs[name]
-
-
-def _chosen_types(catalog: Catalog, types: Mapping[str, InstanceType], words: Sequence[str]) -> list[InstanceType]:
-    chosen: dict[str, InstanceType] = {}
-    for word in words or ["*"]:
-        found = {name: types[name] for name in types if fnmatchcase(name, word) or _family(name) == word}
-        if not found and catalog.derive and (derived := catalog.derive(word)):
-            found = {word: derived}
-        if not found and words:
-            near = get_close_matches(word.lower()[:100], types, n=3, cutoff=0.7)
-            hint = f"Did you mean {' or '.join(near)}?" if near else f"`trimtab catalog {catalog.name}` lists them all."
-            raise InputError(f"the {catalog.name} catalog has no instance type {word!r}. {hint}")
-        chosen |= found
-    return list(chosen.values())
-
-
-def _family(name: str) -> str:
-    return name.partition(".")[0] if "." in name else name.rpartition("-")[0]
 
 
 def _passes(row: DescribedType, options: Options) -> bool:

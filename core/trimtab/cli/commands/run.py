@@ -1,135 +1,38 @@
-"""`trimtab run`: connect, wait for the caches and the lease, and scale until told to stop."""
+"""`trimtab run`: scale until told to stop."""
 
-import asyncio
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
+from functools import partial
 
 import structlog
 
-from trimtab import __version__
 from trimtab.cli import rightsizing
 from trimtab.config.options import Options
-from trimtab.config.reloading import ConfigReloader
-from trimtab.control.connections import Connections, lease_settings
-from trimtab.control.loop import Autoscaler
-from trimtab.control.outputs.log import LogObserver
-from trimtab.control.outputs.serving import Outputs
-from trimtab.control.rivals import Rivals
-from trimtab.control.runtime import ThreadRuntime
-from trimtab.kube.api.lease import Lease, UnelectedLease
-from trimtab.kube.informers.cache import Cache
-from trimtab.kube.live import LiveCluster
-from trimtab.model.errors import TrimtabError
-from trimtab.plugin.describe import describe
+from trimtab.control.connections import lease_settings
+from trimtab.control.running import run
 
 log = structlog.get_logger()
 
 FLAGS = rightsizing.FLAGS
-
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-# How long a kind may fail to list at start-up before the process exits, so that the failure shows as a crash.
-_SYNC_PATIENCE = 60
-_RIVAL_SECONDS = 5
 
 
 def main(options: Options) -> int:
     options.provider.check(options.provider_config)
     options.plugins.expanders(options.settings.expander)
     lease_settings(options)
-    rightsizing.configure(options)
+    sizing = rightsizing.configure(options)
     if options["check"]:
         print("The flags and the config are valid.", file=sys.stderr)
         return 0
     # Until the loop runs there is nothing to undo, so a signal may simply interrupt whatever is being waited for.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), ExitStack() as stack:
-        asyncio.run(_until_stopped(*_start(options, stack)))
+    with suppress(KeyboardInterrupt):
+        if sizing:
+            from trimtab.rightsizing.controllers.service import Rightsizer
+
+            run(options, sizing.decoders(), [partial(Rightsizer, sizing, dry_run=options["dry-run"])])
+        else:
+            run(options, {}, [])
     log.info("Stopped")
     return 0
-
-
-def _start(options: Options, stack: ExitStack) -> tuple[Autoscaler, Rivals | None]:
-    """Returns once this process may act. Closing `stack` stops all that it started."""
-    dry_run = options["dry-run"]
-    connections = stack.enter_context(closing(Connections(options, read_only=dry_run)))
-    client = connections.workload
-    log.info("Starting", version=__version__, server=client.server, provider=options.provider.name, dry_run=dry_run)
-    config = stack.enter_context(ConfigReloader(options))
-    election = Lease if options["leader-elect"] and not dry_run else UnelectedLease
-    # Each user of the client has a rate limit of its own, so that no burst can delay a renewal.
-    lease = election(client.guarded(lambda: None), lease_settings(options))
-    stack.callback(lease.release)
-    outputs = stack.enter_context(Outputs(options, config))
-
-    def guard() -> str | None:
-        if dry_run:
-            return "this is a dry run"
-        return None if lease.held() else "this process does not hold the lease"
-
-    # A standby keeps its caches warm, and nobody takes the lease who could not use it.
-    sizing = rightsizing.configure(options)
-    cache = Cache(client, options.settings.namespace, sizing.decoders() if sizing else {})
-    listeners: list[Callable[[], None]] = []
-    provider = connections.provider(guard, changed=lambda: _tell(listeners))
-    cache.wait_until_synced(_SYNC_PATIENCE)
-    # Cluster Autoscaler makes way for no other, and neither does a process that takes part in no election.
-    wary = election is Lease and not options.drop_in
-    rivals = Rivals(client.guarded(guard), lease_settings(options), provider.groups) if wary else None
-    if rivals:
-        rivals.wait_until_none()
-    lease.acquire()
-    # One may have come while this process was a standby. To wait now would be to hold a Lease that it waits for.
-    if rivals and (rival := rivals.find()):
-        raise _making_way(rival)
-
-    observers = [LogObserver(), *outputs.lead(client.guarded(guard))]
-    if rivals:
-        observers.append(rivals)
-    if sizing:
-        from trimtab.rightsizing.controllers.service import Rightsizer
-
-        rightsizer = Rightsizer(sizing, client.guarded(guard), cache, lease, dry_run=dry_run)
-        stack.callback(rightsizer.stop)
-        observers.append(rightsizer)
-    controller = Autoscaler(
-        cluster=LiveCluster(client.guarded(guard), cache),
-        provider=provider,
-        describe=lambda group: describe(group, options.plugins, config.settings()),
-        lease=lease,
-        runtime=ThreadRuntime(),
-        settings=config.settings,
-        expanders=options.plugins.expanders(options.settings.expander),
-        observers=observers,
-        dry_run=dry_run,
-    )
-    listeners.append(controller.provider_changed)
-    return controller, rivals
-
-
-async def _until_stopped(controller: Autoscaler, rivals: Rivals | None) -> None:
-    for number in _STOP_SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, controller.stop)
-    watch = asyncio.create_task(_make_way(controller, rivals)) if rivals else None
-    await controller.run()
-    if watch and watch.done():
-        raise _making_way(watch.result())
-
-
-async def _make_way(controller: Autoscaler, rivals: Rivals) -> str:
-    while True:
-        await asyncio.sleep(_RIVAL_SECONDS)
-        with suppress(TrimtabError):
-            if rival := await ThreadRuntime().call(rivals.find):
-                controller.stop()
-                return rival
-
-
-def _making_way(rival: str) -> TrimtabError:
-    return TrimtabError(f"stopping, so as not to act beside another autoscaler: {rival}")
-
-
-def _tell(listeners: list[Callable[[], None]]) -> None:
-    for listener in listeners:
-        listener()

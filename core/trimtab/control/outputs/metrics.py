@@ -1,7 +1,7 @@
 """Metrics under Cluster Autoscaler's names, and trimtab's own."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -9,6 +9,8 @@ from prometheus_client.metrics import disable_created_metrics
 from prometheus_client.metrics_core import Metric
 
 from trimtab import __version__
+from trimtab.config.options import Options
+from trimtab.config.reloading import ConfigReloader
 from trimtab.control import loop_events
 from trimtab.control.outputs.gauges import CA, cluster_gauges, gauge, group_gauges, hourly_saving, plan_gauges
 from trimtab.control.outputs.lower_bound import LowerBound
@@ -26,21 +28,12 @@ _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 
 
 
 class Metrics(Observer):
-    def __init__(
-        self,
-        *,
-        settings: Callable[[], Settings],
-        config_is_current: Callable[[], bool],
-        lower_bound: LowerBound,
-        per_group: bool,
-        dry_run: bool,
-    ) -> None:
+    def __init__(self, options: Options, config: ConfigReloader, lower_bound: LowerBound) -> None:
         self.leading = False
-        self._settings = settings
-        self._config_is_current = config_is_current
+        self._config = config
         self._lower_bound = lower_bound
-        self._per_group = per_group
-        self._dry_run = dry_run
+        self._per_group = options["emit-per-nodegroup-metrics"]
+        self._dry_run = options["dry-run"]
         # With its Unix time. Replaced whole, because scrapes read it from other threads.
         self._latest: tuple[Snapshot, Plan, float] | None = None
         self._unregistered_removed = 0
@@ -68,7 +61,7 @@ class Metrics(Observer):
         self._passes.labels("main").observe(seconds)
         if previous is None or previous[1].now != plan.now:
             self._decisions.observe(seconds)
-            for key in _stopped_by_limits(plan, self._settings()):
+            for key in _stopped_by_limits(plan, self._config.settings()):
                 self._skipped[key] += 1
         if previous and self._dry_run:
             self._forgone.inc(hourly_saving(previous[1]) * max(now - previous[2], 0) / 3600)
@@ -99,7 +92,7 @@ class Metrics(Observer):
         about = {(__version__, str(self._dry_run).lower()): 1}
         yield gauge("trimtab_info", "Always 1.", about, "version", "dry_run")
         yield gauge("trimtab_leader", "1 on the replica that acts.", self.leading and not self._dry_run)
-        yield gauge("trimtab_config_current", "0 while a config edit is refused.", self._config_is_current())
+        yield gauge("trimtab_config_current", "0 while a config edit is refused.", self._config.is_current())
         if self._latest is None:
             return
         snapshot, plan, at = self._latest
@@ -112,7 +105,7 @@ class Metrics(Observer):
         )
         skipped = dict(self._skipped)
         yield gauge(f"{CA}skipped_scale_events_count", "Plans that a limit held back.", skipped, "direction", "reason")
-        yield from cluster_gauges(snapshot, plan, self._settings())
+        yield from cluster_gauges(snapshot, plan, self._config.settings())
         yield from plan_gauges(snapshot, plan)
         if self._per_group:
             yield from group_gauges(snapshot, plan)

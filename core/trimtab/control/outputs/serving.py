@@ -1,6 +1,5 @@
 """Puts the outputs together for `trimtab run`, as its flags ask."""
 
-from types import TracebackType
 from typing import Self
 
 import structlog
@@ -33,13 +32,7 @@ class Outputs:
             max_startup_time=options["max-startup-time"],
         )
         self._lower_bound = LowerBound(config.settings)
-        self._metrics = Metrics(
-            settings=config.settings,
-            config_is_current=config.is_current,
-            lower_bound=self._lower_bound,
-            per_group=options["emit-per-nodegroup-metrics"],
-            dry_run=options["dry-run"],
-        )
+        self._metrics = Metrics(options, config, self._lower_bound)
         self._sink: EventSink | None = None
         self._status: StatusConfigMap | None = None
 
@@ -48,9 +41,13 @@ class Outputs:
         log.info("Serving /metrics and /health-check", port=self.port)
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._metrics.leading = False
         # After a failure the lease may be another's, and so may the status ConfigMap.
-        self.stop_leading(tidily=error is None)
+        if self._sink:
+            self._sink.close(flush=error is None)
+        if self._status:
+            self._status.close(delete=error is None)
         self._server.close()
 
     @property
@@ -71,12 +68,3 @@ class Outputs:
             self._status = StatusConfigMap(client, namespace, name)
             observers.append(self._status)
         return observers
-
-    def stop_leading(self, *, tidily: bool = True) -> None:
-        """To be tidy is to send the last events and delete the status ConfigMap, which needs the lease still."""
-        self._metrics.leading = False
-        if self._sink:
-            self._sink.close(flush=tidily)
-        if self._status:
-            self._status.close(delete=tidily)
-        self._sink = self._status = None

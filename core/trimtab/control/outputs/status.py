@@ -9,7 +9,7 @@ import yaml
 
 from trimtab.control.outputs.writer import Writer
 from trimtab.control.ports import Observer
-from trimtab.model.errors import KubeError
+from trimtab.model.errors import KubeError, ignoring
 from trimtab.model.groups import NodeGroup
 from trimtab.model.plan import GroupStatus, NodeCounts, Plan
 from trimtab.model.snapshot import Snapshot
@@ -76,15 +76,13 @@ class StatusConfigMap(Observer):
         text = yaml.dump({"time": stamp, **status}, Dumper=yaml.CSafeDumper, sort_keys=False)
         path = f"{self._collection}/{self._name}"
         # Cluster Autoscaler's role allows no patch, and an update must keep what others have added.
-        try:
-            body, exists = self._client.get(path), True
-        except KubeError as error:
-            if error.status != 404:
-                raise
-            body, exists = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self._name}}, False
+        found = None
+        with ignoring(404):
+            found = self._client.get(path)
+        body = found or {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self._name}}
         body["metadata"].setdefault("annotations", {})[_LAST_UPDATED] = stamp
         body.setdefault("data", {})["status"] = text
-        if exists:
+        if found:
             self._client.write("PUT", path, body)
         else:
             self._client.write("POST", self._collection, body)

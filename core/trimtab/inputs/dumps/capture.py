@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from trimtab.inputs.dumps import capture_format as stored
-from trimtab.inputs.dumps.dump import Dump, field_error
+from trimtab.inputs.dumps.dump import Dump, blaming
 from trimtab.inputs.dumps.pruning import pruned
 from trimtab.inputs.files.objects import FileObject
 from trimtab.model.cluster.nodes import Node, Taint
@@ -46,10 +46,8 @@ def capture_in(dump: Dump) -> stored.CaptureRecord | None:
             f"{found[0].where}: version is {body.get('version')!r}, and this trimtab reads version {stored.VERSION}. "
             "Upgrade trimtab, or capture again."
         )
-    try:
+    with blaming(found[0]):
         return msgspec.convert(body, stored.CaptureRecord)
-    except ValueError as error:
-        raise field_error(found[0], error) from None
 
 
 def captured_snapshot(record: stored.CaptureRecord, dump: Dump) -> Snapshot:

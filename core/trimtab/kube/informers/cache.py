@@ -13,12 +13,14 @@ from trimtab.kube.api.client import Client
 from trimtab.kube.api.collection import Collection
 from trimtab.kube.api.resources import GUARD_KINDS, REQUIRED_KINDS, ApiResource, api_resources
 from trimtab.kube.api.watch import Informer
-from trimtab.kube.informers.stores import IndexStore, NodeStore, PodStore, SharedIndex
+from trimtab.kube.informers.stores import IndexStore, NodeStore, SharedIndex, SteeringStore
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import KubeError
 from trimtab.model.frozen import EMPTY
 
 log = structlog.get_logger()
+
+Decoders = Mapping[str, Callable[[msgspec.Raw], Any]]
 
 
 class Cache:
@@ -27,15 +29,13 @@ class Cache:
     `decoders` are by kind, for a reader that needs other fields than planning does. See `collection`.
     """
 
-    def __init__(
-        self, client: Client, namespace: str, decoders: Mapping[str, Callable[[msgspec.Raw], Any]] = EMPTY
-    ) -> None:
+    def __init__(self, client: Client, namespace: str, decoders: Decoders = EMPTY) -> None:
         self._client, self._decoders = client, decoders
         self._index = SharedIndex()
         self.decoder = self._index.decoder
         self.subscribe = self._index.subscribers.append
         self._resources = {resource.kind: resource for resource in api_resources(namespace)}
-        self.pods = PodStore(self._index, self._resources["Pod"])
+        self.pods = SteeringStore(self._index, self._resources["Pod"])
         self.nodes = NodeStore(self._index, self._resources["Node"])
         self._stores = {kind: IndexStore(self._index, resource) for kind, resource in self._resources.items()}
         self._stores |= {"Pod": self.pods, "Node": self.nodes}

@@ -1,7 +1,6 @@
 """The stores that decode one kind each into the index that planning reads."""
 
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -111,7 +110,7 @@ class IndexStore:
             return stand_in, f"{self._kind} {key} cannot be read: {error}"
 
 
-class _SteeringStore(IndexStore, ABC):
+class SteeringStore(IndexStore):
     """Also keeps the JSON of the objects that steering is about to write, since it races the scheduler."""
 
     def __init__(self, shared: SharedIndex, resource: ApiResource) -> None:
@@ -132,20 +131,16 @@ class _SteeringStore(IndexStore, ABC):
 
     def _decode(self, raw: msgspec.Raw) -> tuple[ClusterObject | None, str | None]:
         obj, problem = super()._decode(raw)
-        if obj and self._is_steered(obj) and len(self.originals) < _MOST_ORIGINALS:
+        if obj and _is_steered(obj) and len(self.originals) < _MOST_ORIGINALS:
             self.originals[key_of(obj)] = bytes(raw)
         return obj, problem
 
-    @abstractmethod
-    def _is_steered(self, obj: ClusterObject) -> bool: ...
+
+def _is_steered(obj: ClusterObject) -> bool:
+    return obj.unschedulable if isinstance(obj, Pod) else isinstance(obj, Node) and HOLD in obj.marks.annotations
 
 
-class PodStore(_SteeringStore):
-    def _is_steered(self, obj: ClusterObject) -> bool:
-        return isinstance(obj, Pod) and obj.unschedulable
-
-
-class NodeStore(_SteeringStore):
+class NodeStore(SteeringStore):
     """Also takes nodes that were read or written directly. Versions decide between those and the watch's."""
 
     def __init__(self, shared: SharedIndex, resource: ApiResource) -> None:
@@ -183,9 +178,6 @@ class NodeStore(_SteeringStore):
         with self._shared.editing():
             self._watched, self._ahead = 0, {}
         return super().replacing(listing)
-
-    def _is_steered(self, obj: ClusterObject) -> bool:
-        return isinstance(obj, Node) and HOLD in obj.marks.annotations
 
     def _set(self, key: str, obj: ClusterObject | None, version: str) -> None:
         self._watched = int(version)
