@@ -33,13 +33,13 @@ class _Strict(Struct, rename="camel", forbid_unknown_fields=True):
     """A misspelt field is an error: ignoring `targetMemoryUtilisation` would quietly scale on CPU."""
 
 
-class _Reference(_Strict):
+class _ObjectReference(_Strict):
     kind: _Name
     name: _Name
     api_version: str = ""
 
 
-class _Target(_Strict):
+class _PolicyTarget(_Strict):
     type: Literal["Utilization", "AverageValue", "Value"]
     average_utilization: _Positive | None = None
     average_value: _Quantity | None = None
@@ -51,30 +51,30 @@ class _MetricName(_Strict):
     selector: dict[str, Any] | None = None
 
 
-class _Resource(_Strict):
+class _ResourceSource(_Strict):
     name: _Name
-    target: _Target
+    target: _PolicyTarget
 
 
-class _ContainerResource(_Resource):
+class _ContainerResource(_ResourceSource):
     container: _Name
 
 
 class _Custom(_Strict):
     metric: _MetricName
-    target: _Target
+    target: _PolicyTarget
 
 
-class _Object(_Custom):
-    described_object: _Reference
+class _ObjectMetric(_Custom):
+    described_object: _ObjectReference
 
 
-class _Metric(_Strict):
+class _PolicyMetric(_Strict):
     type: Literal["Resource", "ContainerResource", "Pods", "Object", "External"]
-    resource: _Resource | None = None
+    resource: _ResourceSource | None = None
     container_resource: _ContainerResource | None = None
     pods: _Custom | None = None
-    object: _Object | None = None
+    object: _ObjectMetric | None = None
     external: _Custom | None = None
 
 
@@ -106,14 +106,14 @@ class _Behavior(_Strict):
     scale_down: _Rules | None = None
 
 
-class _Spec(_Strict):
-    target_ref: _Reference
+class _PolicySpec(_Strict):
+    target_ref: _ObjectReference
     max_replicas: _Positive
     # Never the target's replicas: the HPA changes those, so the minimum would ratchet up.
     min_replicas: _Positive | None = None
     cpu: _Positive | None = msgspec.field(default=None, name="targetCPUUtilization")
     memory: _Positive | None = msgspec.field(default=None, name="targetMemoryUtilization")
-    metrics: list[_Metric] | None = None
+    metrics: list[_PolicyMetric] | None = None
     behavior: _Behavior | None = None
 
 
@@ -159,9 +159,9 @@ def _utilization(resource: str, percent: int) -> dict[str, Any]:
     return {"type": "Resource", "resource": {"name": resource, "target": target}}
 
 
-def _checked(given: Any) -> _Spec:
+def _checked(given: Any) -> _PolicySpec:
     try:
-        spec = msgspec.convert(given, _Spec)
+        spec = msgspec.convert(given, _PolicySpec)
     except msgspec.ValidationError as error:
         raise PolicyError(_explained(str(error))) from None
     if spec.min_replicas and spec.min_replicas > spec.max_replicas:

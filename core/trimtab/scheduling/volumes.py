@@ -27,7 +27,7 @@ class Volumes:
     def __init__(self, cluster: Cluster, table: NodeTable, pods_on: Callable[[int], Sequence[Pod]]) -> None:
         self._cluster, self._table, self._pods_on = cluster, table, pods_on
         self._promised: dict[str, Volume] = {}
-        self._usage: _Usage | None = None
+        self._usage: _VolumeUsage | None = None
 
     def placeable(self, pod: Pod) -> Iterator[Verdict]:
         """Where the pod's volumes can be had."""
@@ -209,9 +209,9 @@ class Volumes:
         csi_node = self._cluster.csi_nodes.get(node.name)
         return (csi_node.limits if csi_node else node.volume_limits).get(driver, _UNLIMITED)
 
-    def _used(self) -> "_Usage":
+    def _used(self) -> "_VolumeUsage":
         if self._usage is None:
-            usage = self._usage = _Usage()
+            usage = self._usage = _VolumeUsage()
             for row, node in enumerate(self._table.nodes):
                 if self._cluster.load(node.name).has_claims:
                     for pod in self._pods_on(row):
@@ -225,7 +225,7 @@ class Volumes:
                     self._hold(usage, attached, row, 1)
         return self._usage
 
-    def _record(self, usage: "_Usage", pod: Pod, row: int, change: int) -> None:
+    def _record(self, usage: "_VolumeUsage", pod: Pod, row: int, change: int) -> None:
         for name in pod.claims:
             usage.users[f"{pod.namespace}/{name}"][pod.key] += change
         for volume in self.attachments(pod):
@@ -235,7 +235,7 @@ class Volumes:
                 usage.planned[row, claim.storage_class] += change * claim.size
                 self._table.adjust(("planned", claim.storage_class), row, change * claim.size)
 
-    def _hold(self, usage: "_Usage", volume: Attachable, row: int, change: int) -> None:
+    def _hold(self, usage: "_VolumeUsage", volume: Attachable, row: int, change: int) -> None:
         before = usage.holders[volume][row]
         usage.holders[volume][row] += change
         if (before > 0) != (before + change > 0):
@@ -254,7 +254,7 @@ def _label_terms(volume: Volume) -> tuple[NodeTerm, ...] | None:
     return None if any(t.fields and not t.labels for t in terms) else tuple(NodeTerm(term.labels) for term in terms)
 
 
-class _Usage:
+class _VolumeUsage:
     def __init__(self) -> None:
         self.users: dict[str, Counter[str]] = defaultdict(Counter)
         self.holders: dict[Attachable, Counter[int]] = defaultdict(Counter)

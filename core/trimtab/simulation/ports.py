@@ -15,7 +15,7 @@ from trimtab.model.errors import KubeError
 from trimtab.simulation.clock import VirtualClock
 from trimtab.simulation.cluster.api import SimulatedApiServer
 from trimtab.simulation.cluster.budgets import DisruptionController
-from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.store import ObjectStore
 from trimtab.simulation.journal import Verb
 from trimtab.simulation.link import Stall
 
@@ -68,7 +68,7 @@ class VirtualRuntime:
 @dataclass
 class VirtualCluster:
     _api: SimulatedApiServer
-    _store: Store
+    _store: ObjectStore
     _budgets: DisruptionController
     _record: Record
     _subscribers: list[Callable[[], None]] = field(default_factory=list)

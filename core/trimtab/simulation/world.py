@@ -19,7 +19,7 @@ from trimtab.simulation.cluster.budgets import DisruptionController
 from trimtab.simulation.cluster.daemon_sets import DaemonSets
 from trimtab.simulation.cluster.kubelets import Kubelets
 from trimtab.simulation.cluster.scheduler import Scheduler
-from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.store import ObjectStore
 from trimtab.simulation.cluster.workloads import Workloads
 from trimtab.simulation.journal import Journal
 
@@ -38,7 +38,7 @@ class World:
         self._describe = describe or _describe_plainly
         self._described: dict[str, tuple[NodeGroup, Group]] = {}
         self.clock = clock = VirtualClock(start)
-        self.store = store = Store(clock)
+        self.store = store = ObjectStore(clock)
         self.api = SimulatedApiServer(clock, store)
         self.journal = Journal()
         self.workloads = Workloads(clock, store, self.random("workloads"))

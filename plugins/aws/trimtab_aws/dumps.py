@@ -28,7 +28,7 @@ _STATE_TAINTS = (
 _ROOM_TO_GROW = 100
 
 
-class _Node:
+class _DumpedNode:
     def __init__(self, node: Mapping[str, Any]) -> None:
         metadata, spec = node.get("metadata") or {}, node.get("spec") or {}
         self.name: str = metadata.get("name") or ""
@@ -65,13 +65,13 @@ class _Node:
 
 def groups_from_nodes(nodes: Sequence[Mapping[str, Any]]) -> list[NodeGroup]:
     members = defaultdict(list)
-    for node in sorted(map(_Node, nodes), key=lambda node: node.name):
+    for node in sorted(map(_DumpedNode, nodes), key=lambda node: node.name):
         if name := node.group_name():
             members[name].append(node)
     return [_group(name, members[name]) for name in sorted(members)]
 
 
-def _group(name: str, nodes: Sequence[_Node]) -> NodeGroup:
+def _group(name: str, nodes: Sequence[_DumpedNode]) -> NodeGroup:
     types = Counter(node.instance_type for node in nodes)
     [(usual_type, _)] = types.most_common(1)
     zones = tuple(sorted({node.zone for node in nodes} - {""}))

@@ -37,10 +37,14 @@ _ASSUMED_MAX_SIZE = 100
 
 def groups_in(objects: Mapping[str, Sequence[Json]], environment: Environment) -> list[NodeGroup]:
     api_groups = dict.fromkeys((environment.api_group, *_KNOWN_GROUPS))
-    return [group for name in api_groups for group in _Dump(objects, replace(environment, api_group=name)).groups()]
+    return [
+        group
+        for name in api_groups
+        for group in _ApiGroupObjects(objects, replace(environment, api_group=name)).groups()
+    ]
 
 
-class _Dump:
+class _ApiGroupObjects:
     """The objects of one API group, whose keys follow it."""
 
     def __init__(self, objects: Mapping[str, Sequence[Json]], environment: Environment) -> None:

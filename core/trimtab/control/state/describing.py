@@ -15,7 +15,7 @@ _STAND_IN_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class _Description:
+class _KnownDescription:
     source: NodeGroup
     settings: Settings
     group: Group
@@ -28,7 +28,7 @@ class Descriptions:
         self, context: LoopContext, describe: Callable[[NodeGroup], Group], changed: Callable[[], None]
     ) -> None:
         self._context, self._describe, self._changed = context, describe, changed
-        self._known: dict[str, _Description] = {}
+        self._known: dict[str, _KnownDescription] = {}
         # One call for a group at a time, so that a hook which hangs does not pile up threads.
         self._asking: set[str] = set()
 
@@ -64,7 +64,7 @@ class Descriptions:
         settings = self._context.settings
 
         def store(group: Group) -> None:
-            self._known[listed.name] = _Description(listed, settings, group)
+            self._known[listed.name] = _KnownDescription(listed, settings, group)
             self._changed()
 
         silent = f"a plugin's hook did not answer within {_STAND_IN_SECONDS}s"

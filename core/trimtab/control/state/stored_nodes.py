@@ -20,7 +20,7 @@ _MOST_BYTES = 50_000
 _MOST_UNPACKED_BYTES = 8_000_000
 
 
-class _Stored(msgspec.Struct, kw_only=True):
+class _StoredNodes(msgspec.Struct, kw_only=True):
     """Stored as JSON, so renaming a field here or in the values below breaks what users have stored."""
 
     version: int = 1
@@ -34,7 +34,7 @@ def read_nodes(annotations: Mapping[str, str]) -> dict[str, LearnedNode]:
         text = zlib.decompressobj().decompress(base64.b64decode(annotations[NODES]), _MOST_UNPACKED_BYTES).decode()
     except (ValueError, zlib.error):
         text = ""
-    stored, lossy = salvage(text, _Stored)
+    stored, lossy = salvage(text, _StoredNodes)
     if lossy:
         log.warning("Some of what was learned of nodes cannot be read, and is learned afresh", key=NODES)
     return stored.groups
@@ -52,7 +52,7 @@ def packed(learned: Mapping[str, LearnedNode]) -> str:
     """As many as fit, from the first on."""
     kept = list(learned.items())
     while True:
-        text = msgspec.json.encode(_Stored(groups=dict(kept)))
+        text = msgspec.json.encode(_StoredNodes(groups=dict(kept)))
         encoded = base64.b64encode(zlib.compress(text)).decode()
         if len(encoded) <= _MOST_BYTES and len(text) <= _MOST_UNPACKED_BYTES:
             return encoded

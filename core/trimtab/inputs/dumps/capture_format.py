@@ -16,23 +16,23 @@ Amount = Annotated[int, Meta(ge=0, le=2**62)]
 Amounts = dict[str, Amount]
 
 
-class _Record(Struct, rename="camel", omit_defaults=True, kw_only=True):
+class _CapturePart(Struct, rename="camel", omit_defaults=True, kw_only=True):
     pass
 
 
-class TaintRecord(_Record, kw_only=True):
+class TaintRecord(_CapturePart, kw_only=True):
     key: str
     value: str = ""
     effect: str
 
 
-class FailureRecord(_Record, kw_only=True):
+class FailureRecord(_CapturePart, kw_only=True):
     message: str
     code: str = ""
     no_capacity: bool = False
 
 
-class InstanceRecord(_Record, kw_only=True):
+class InstanceRecord(_CapturePart, kw_only=True):
     id: str
     state: Literal["creating", "running", "deleting"] = "running"
     provider_id: str = ""
@@ -45,7 +45,7 @@ class InstanceRecord(_Record, kw_only=True):
     given_up: bool = False
 
 
-class NextNodeRecord(_Record, kw_only=True):
+class NextNodeRecord(_CapturePart, kw_only=True):
     instance_type: str = ""
     capacity: Amounts = {}
     allocatable: Amounts = {}
@@ -62,7 +62,7 @@ class NextNodeRecord(_Record, kw_only=True):
     volume_limits: Amounts = {}
 
 
-class OptionsRecord(_Record, kw_only=True):
+class OptionsRecord(_CapturePart, kw_only=True):
     utilization_threshold: float | None = None
     gpu_utilization_threshold: float | None = None
     unneeded_time: float | None = None
@@ -72,7 +72,7 @@ class OptionsRecord(_Record, kw_only=True):
     max_startup_time: float | None = None
 
 
-class GroupRecord(_Record, kw_only=True):
+class GroupRecord(_CapturePart, kw_only=True):
     """Tags stay behind, since anything may be in them. What they meant is in the size, price and options."""
 
     name: str
@@ -101,25 +101,25 @@ class GroupRecord(_Record, kw_only=True):
     assumptions: tuple[str, ...] = ()
 
 
-class BackoffRecord(_Record, kw_only=True):
+class BackoffRecord(_CapturePart, kw_only=True):
     until: Time
     failed_at: Time
     message: str
     code: str = ""
 
 
-class SizeRecord(_Record, kw_only=True):
+class SizeRecord(_CapturePart, kw_only=True):
     capacity: Amounts
     allocatable: Amounts
     seen: Time
 
 
-class StorageRecord(_Record, kw_only=True):
+class StorageRecord(_CapturePart, kw_only=True):
     total: Amount
     largest: Amount
 
 
-class LearnedNodeRecord(_Record, kw_only=True):
+class LearnedNodeRecord(_CapturePart, kw_only=True):
     stated: int
     launched: int
     seen: Time
@@ -133,18 +133,18 @@ class LearnedNodeRecord(_Record, kw_only=True):
     storage: dict[str, StorageRecord] = {}
 
 
-class DisruptionRecord(_Record, kw_only=True):
+class DisruptionRecord(_CapturePart, kw_only=True):
     at: Time
     group: str
     reason: str
 
 
-class RequestRecord(_Record, kw_only=True):
+class RequestRecord(_CapturePart, kw_only=True):
     count: Count
     at: Time
 
 
-class CaptureRecord(_Record, kw_only=True):
+class CaptureRecord(_CapturePart, kw_only=True):
     version: int
     captured_at: Time
     # The kinds that its source lacked altogether.

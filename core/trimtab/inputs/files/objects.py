@@ -48,7 +48,7 @@ class FileObject(Struct, frozen=True, gc=False):
         return body | {"kind": self.kind} | ({"apiVersion": self.api_version} if self.api_version else {})
 
 
-class _Metadata(Struct, rename="camel", gc=False):
+class _FileMetadata(Struct, rename="camel", gc=False):
     name: str | None = None
     generate_name: str | None = None
     namespace: str | None = None
@@ -58,7 +58,7 @@ class _Metadata(Struct, rename="camel", gc=False):
 class _Header(Struct, rename="camel", gc=False):
     api_version: str | None = None
     kind: str | None = None
-    metadata: _Metadata | None = None
+    metadata: _FileMetadata | None = None
     items: list[Raw] | UnsetType | None = UNSET
 
 
@@ -82,7 +82,9 @@ def read_objects(
     for path in dict.fromkeys(map(str, paths)):
         in_folder = Path(path).is_dir()
         for file in files_under(path) if in_folder else [path]:
-            reader = _Reader(source_name(file), in_folder, set() if listed_kinds is None else listed_kinds, if_no_kind)
+            reader = _ObjectReader(
+                source_name(file), in_folder, set() if listed_kinds is None else listed_kinds, if_no_kind
+            )
             try:
                 for number, document in enumerate(documents(reader.source, read_utf8(file)), 1):
                     reader.admit(1)
@@ -93,10 +95,10 @@ def read_objects(
 
 def listed_object(source: str, api_version: str, kind: str, raw: Raw) -> FileObject:
     """An item of one of the API's typed lists."""
-    return next(_Reader(source, False, set()).objects(raw, (1,), api_version, kind))
+    return next(_ObjectReader(source, False, set()).objects(raw, (1,), api_version, kind))
 
 
-class _Reader(Struct):
+class _ObjectReader(Struct):
     source: str
     # Folders hold other JSON and YAML too, such as a chart's values.
     skip_strangers: bool
@@ -121,7 +123,7 @@ class _Reader(Struct):
         if header.items is not UNSET and (not kind or kind.endswith("List")):
             yield from self._items(header.items or [], place, api_version, kind.removesuffix("List"))
         elif kind:
-            meta = header.metadata or _Metadata()
+            meta = header.metadata or _FileMetadata()
             name, version = meta.name or meta.generate_name or "", str(meta.resource_version or "")
             yield FileObject(self.source, api_version, kind, meta.namespace or "", name, raw, version)
         elif header.metadata or not (self.skip_strangers or bytes(raw) == b"{}"):

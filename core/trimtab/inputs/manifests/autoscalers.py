@@ -12,13 +12,13 @@ from trimtab.model.errors import InputError
 AUTOSCALER = "HorizontalPodAutoscaler"
 
 
-class _Target(Wire):
+class _ScaleTarget(Wire):
     kind: str = ""
     name: str = ""
 
 
 class HpaBounds(Wire):
-    scale_target_ref: _Target = field(default_factory=_Target)
+    scale_target_ref: _ScaleTarget = field(default_factory=_ScaleTarget)
     min_replicas: Int32 = 1
     max_replicas: Int32 | None = None
 

@@ -32,17 +32,17 @@ _IF_NO_KIND = "Add it. For a chart or a kustomization, give the output of `helm 
 _MOST_STRAY_KEYS = 10
 
 
-class _Metadata(Wire):
+class _ManifestMetadata(Wire):
     name: str = ""
     labels: dict[str, object] = field(default_factory=dict)
     owner_references: tuple[OwnerReference, ...] = ()
 
 
-class _Object(Wire):
-    metadata: _Metadata = field(default_factory=_Metadata)
+class _ManifestObject(Wire):
+    metadata: _ManifestMetadata = field(default_factory=_ManifestMetadata)
 
 
-_read_object = Reader(_Object)
+_read_object = Reader(_ManifestObject)
 _read_priority_class = Reader(PriorityClass)
 
 
@@ -125,7 +125,7 @@ def _agreed(copies: list[FileObject], read: Callable[[FileObject], T]) -> tuple[
     return first, read(first)
 
 
-def _metadata(obj: FileObject) -> _Metadata:
+def _metadata(obj: FileObject) -> _ManifestMetadata:
     with blaming(obj):
         return _read_object(obj.raw).metadata
 

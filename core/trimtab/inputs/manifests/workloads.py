@@ -34,7 +34,7 @@ class _Ordinals(Wire):
     start: Int32 = 0
 
 
-class _Spec(Wire):
+class _ManifestSpec(Wire):
     replicas: Int32 | None = None
     parallelism: Int32 = 1
     completions: Int32 | None = None
@@ -42,11 +42,11 @@ class _Spec(Wire):
     template: Json = field(default_factory=dict)
     ordinals: _Ordinals = field(default_factory=_Ordinals)
     volume_claim_templates: tuple[Json, ...] = ()
-    job_template: "_Workload | None" = None
+    job_template: "_WorkloadManifest | None" = None
 
 
-class _Workload(Wire):
-    spec: _Spec = field(default_factory=_Spec)
+class _WorkloadManifest(Wire):
+    spec: _ManifestSpec = field(default_factory=_ManifestSpec)
 
 
 class PriorityClass(Wire):
@@ -59,7 +59,7 @@ class _ClaimTemplate(Wire):
     metadata: Json | None = None
 
 
-_read_workload = Reader(_Workload)
+_read_workload = Reader(_WorkloadManifest)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -168,14 +168,14 @@ def _with_defaults(container: Json, defaults: Mapping[str, int]) -> Json:
     return container | {"resources": resources | {"requests": missing | (resources.get("requests") or {})}}
 
 
-def _spec_of(obj: FileObject) -> tuple[_Spec, str]:
+def _spec_of(obj: FileObject) -> tuple[_ManifestSpec, str]:
     """Any workload's spec in the form of a Deployment's, and the path of its pod template."""
     if obj.kind == "Pod":
-        return _Spec(replicas=1, template=obj.json()), ""
+        return _ManifestSpec(replicas=1, template=obj.json()), ""
     spec = outer = _read_workload(obj.raw).spec
     path = "spec.template."
     if obj.kind == "CronJob":
-        spec, path = (outer.job_template or _Workload()).spec, f"spec.jobTemplate.{path}"
+        spec, path = (outer.job_template or _WorkloadManifest()).spec, f"spec.jobTemplate.{path}"
     if obj.kind in ("Job", "CronJob"):
         at_once = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
         spec = replace(spec, replicas=0 if spec.suspend or outer.suspend else at_once)

@@ -17,7 +17,7 @@ _ALL_LEASES = "/apis/coordination.k8s.io/v1/leases"
 _CLOCK_SKEW = 60
 
 
-class _Spec(Wire):
+class _LeaseSpec(Wire):
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     renew_time: datetime | None = None
@@ -25,7 +25,7 @@ class _Spec(Wire):
 
 class _LeaseObject(Wire):
     metadata: Metadata
-    spec: _Spec = field(default_factory=_Spec)
+    spec: _LeaseSpec = field(default_factory=_LeaseSpec)
 
 
 _read = Reader(_LeaseObject)
@@ -49,7 +49,7 @@ class Leaders:
     def __init__(self, client: Client, lease: str) -> None:
         self._client, self._names = client, sorted({LeaseSettings.name, lease})
         # As in an election, a holder's time runs from when its record was last seen to change.
-        self._seen: dict[tuple[str, str], tuple[_Spec, float]] = {}
+        self._seen: dict[tuple[str, str], tuple[_LeaseSpec, float]] = {}
 
     def now(self) -> list[Leader]:
         """Raises KubeError."""

@@ -177,24 +177,24 @@ def _load(kubeconfig: str | None) -> Any:
     return configuration
 
 
-class _Cause(msgspec.Struct):
+class _ErrorCause(msgspec.Struct):
     reason: str = ""
 
 
 class _Details(msgspec.Struct):
-    causes: list[_Cause] | None = None
+    causes: list[_ErrorCause] | None = None
 
 
-class _Status(msgspec.Struct):
+class _ErrorStatus(msgspec.Struct):
     message: str
     details: _Details | None = None
 
 
 def _refusal(request: str, response: urllib3.BaseHTTPResponse) -> KubeError:
     try:
-        status = msgspec.json.decode(response.read(), type=_Status)
+        status = msgspec.json.decode(response.read(), type=_ErrorStatus)
     except msgspec.DecodeError:
-        status = _Status(str(response.reason))
+        status = _ErrorStatus(str(response.reason))
     causes = tuple(cause.reason for cause in status.details.causes or ()) if status.details else ()
     return KubeError(f"{request}: {response.status} {status.message}", status=response.status, causes=causes)
 

@@ -48,18 +48,18 @@ class _Head(msgspec.Struct):
     metadata: Identity
 
 
-class _Event(msgspec.Struct):
+class _WatchEvent(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
 
-class _Failure(msgspec.Struct):
+class _WatchFailure(msgspec.Struct):
     code: int = 0
     message: str = ""
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
-_decode_event = msgspec.json.Decoder(_Event).decode
+_decode_event = msgspec.json.Decoder(_WatchEvent).decode
 
 
 def identity_of(raw: bytes | msgspec.Raw) -> Identity:
@@ -210,9 +210,9 @@ class Informer:
             finally:
                 self._response = None
 
-    def _handle(self, event: _Event) -> None:
+    def _handle(self, event: _WatchEvent) -> None:
         if event.type == "ERROR":
-            failure = msgspec.json.decode(event.object, type=_Failure)
+            failure = msgspec.json.decode(event.object, type=_WatchFailure)
             raise KubeError(f"watch {self.path}: {failure.code} {failure.message}", status=failure.code)
         identity = identity_of(event.object)
         for store in self._stores:

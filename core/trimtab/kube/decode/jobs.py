@@ -13,7 +13,7 @@ _ENDINGS = ("Complete", "Failed", "FailureTarget", "SuccessCriteriaMet")
 _EXIT_CODES_OF_EVICTION = {137, 143}
 
 
-class _Condition(Wire):
+class _JobCondition(Wire):
     type: str = ""
     status: str = "True"
 
@@ -23,14 +23,14 @@ class _ExitCodes(Wire):
     values: tuple[Int32, ...] = ()
 
 
-class _Rule(Wire):
+class _FailureRule(Wire):
     action: str = ""
     on_exit_codes: _ExitCodes | None = None
-    on_pod_conditions: tuple[_Condition, ...] = ()
+    on_pod_conditions: tuple[_JobCondition, ...] = ()
 
 
 class _FailurePolicy(Wire):
-    rules: tuple[_Rule, ...] = ()
+    rules: tuple[_FailureRule, ...] = ()
 
 
 class JobSpec(Wire):
@@ -52,7 +52,7 @@ class JobStatus(Wire):
     succeeded: Int32 = 0
     start_time: datetime | None = None
     uncounted_terminated_pods: _Uncounted = field(default_factory=_Uncounted)
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[_JobCondition, ...] = ()
 
 
 def job_limits(spec: JobSpec, status: JobStatus) -> JobLimits:
@@ -82,11 +82,11 @@ def _refusal(spec: JobSpec, status: JobStatus, actions: set[str]) -> str | None:
     return None
 
 
-def _actions_on_eviction(rules: tuple[_Rule, ...]) -> set[str]:
+def _actions_on_eviction(rules: tuple[_FailureRule, ...]) -> set[str]:
     """The first rule that matches decides. The pod's condition is certain, but its exit code is not."""
     possible = set[str]()
     for rule in rules:
-        if _Condition("DisruptionTarget") in rule.on_pod_conditions:
+        if _JobCondition("DisruptionTarget") in rule.on_pod_conditions:
             return possible | {rule.action}
         if codes := rule.on_exit_codes:
             listed = _EXIT_CODES_OF_EVICTION.intersection(codes.values)

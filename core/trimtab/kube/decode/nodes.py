@@ -11,28 +11,28 @@ from trimtab.model.cluster.nodes import ANNOTATION_PREFIXES, Node, Taint
 from trimtab.model.frozen import FrozenMap
 
 
-class _Spec(Wire):
+class _NodeSpec(Wire):
     provider_id: str = field(default="", name="providerID")
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 
-class _Condition(Wire):
+class _NodeCondition(Wire):
     type: str
     status: str = ""
     last_transition_time: datetime | None = None
 
 
-class _Status(Wire):
+class _NodeStatus(Wire):
     capacity: Quantities = {}
     allocatable: Quantities = {}
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[_NodeCondition, ...] = ()
 
 
 class NodeObject(Wire):
     metadata: Metadata
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
+    spec: _NodeSpec = field(default_factory=_NodeSpec)
+    status: _NodeStatus = field(default_factory=_NodeStatus)
 
 
 def node(source: NodeObject) -> Node:

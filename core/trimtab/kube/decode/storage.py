@@ -19,7 +19,7 @@ from trimtab.model.frozen import FrozenMap
 _DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
 
 
-class _Topology(Wire):
+class _TopologyTerm(Wire):
     match_label_expressions: tuple[Expression, ...] = ()
 
 
@@ -27,7 +27,7 @@ class ClassObject(Wire):
     metadata: Metadata
     provisioner: str
     volume_binding_mode: str = "Immediate"
-    allowed_topologies: tuple[_Topology, ...] = ()
+    allowed_topologies: tuple[_TopologyTerm, ...] = ()
 
 
 class _Allocatable(Wire):
@@ -40,13 +40,13 @@ class _NodeDriver(Wire):
     topology_keys: tuple[str, ...] | None = None
 
 
-class _NodeSpec(Wire):
+class _CsiNodeSpec(Wire):
     drivers: tuple[_NodeDriver, ...] = ()
 
 
 class CsiNodeObject(Wire):
     metadata: Metadata
-    spec: _NodeSpec = field(default_factory=_NodeSpec)
+    spec: _CsiNodeSpec = field(default_factory=_CsiNodeSpec)
 
 
 class _DriverSpec(Wire):

@@ -14,7 +14,7 @@ from trimtab.model.frozen import FrozenMap
 _CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 
 
-class _Status(Wire):
+class _PhaseStatus(Wire):
     phase: str = ""
 
 
@@ -34,7 +34,7 @@ class _ClaimMetadata(Metadata):
 class ClaimObject(Wire):
     metadata: _ClaimMetadata
     spec: _ClaimSpec = field(default_factory=_ClaimSpec)
-    status: _Status = field(default_factory=_Status)
+    status: _PhaseStatus = field(default_factory=_PhaseStatus)
 
 
 class _Csi(Wire):
@@ -47,7 +47,7 @@ class _ClaimReference(Wire):
     namespace: str = "default"
 
 
-class _NodeAffinity(Wire):
+class _VolumeAffinity(Wire):
     required: NodeSelector | None = None
 
 
@@ -62,13 +62,13 @@ class _VolumeSpec(Wire):
     nfs: Present | None = None
     persistent_volume_reclaim_policy: str = "Retain"
     claim_ref: _ClaimReference | None = None
-    node_affinity: _NodeAffinity = field(default_factory=_NodeAffinity)
+    node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
 
 
 class VolumeObject(Wire):
     metadata: Metadata
     spec: _VolumeSpec = field(default_factory=_VolumeSpec)
-    status: _Status = field(default_factory=_Status)
+    status: _PhaseStatus = field(default_factory=_PhaseStatus)
 
 
 def claim(source: ClaimObject) -> Claim:

@@ -31,7 +31,7 @@ class _Expected:
 
 
 @dataclass(frozen=True)
-class _Backoff:
+class _ReplacementBackoff:
     length: float
     until: float
 
@@ -39,7 +39,7 @@ class _Backoff:
 class Replacements:
     def __init__(self) -> None:
         self._expected: dict[Ref, _Expected] = {}
-        self._backoffs: dict[Ref, _Backoff] = {}
+        self._backoffs: dict[Ref, _ReplacementBackoff] = {}
 
     def expect(
         self,
@@ -70,7 +70,7 @@ class Replacements:
         earlier = self._backoffs.pop(workload, None)
         if not new or not all(map(expected.met_by, new)):
             length = min(2 * earlier.length, _MAX_BACKOFF) if earlier else _FIRST_BACKOFF
-            self._backoffs[workload] = _Backoff(length, now + length)
+            self._backoffs[workload] = _ReplacementBackoff(length, now + length)
 
     def forget_old(self, now: float) -> None:
         self._expected = {ref: kept for ref, kept in self._expected.items() if now - kept.since < DAY}

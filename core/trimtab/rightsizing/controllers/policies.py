@@ -24,22 +24,22 @@ _RETRY_AFTER = 30
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _PolicyOutcome:
     reason: str
     message: str
 
 
 @dataclass(frozen=True)
-class _Write:
+class _HpaWrite:
     """The server adds defaults to a spec, so an HPA is compared with what the server made of the last write."""
 
     generation: int
     stored_spec: Json | None
-    outcome: _Outcome
+    outcome: _PolicyOutcome
     at: float
 
 
-_READY = _Outcome("Reconciled", "The HPA of the same name follows this policy.")
+_READY = _PolicyOutcome("Reconciled", "The HPA of the same name follows this policy.")
 
 
 class PolicyController:
@@ -48,7 +48,7 @@ class PolicyController:
     def __init__(self, client: Client, on_change: Callable[[], None], *, dry_run: bool) -> None:
         self._client, self._on_change, self._dry_run = client, on_change, dry_run
         self._complaints = Complaints()
-        self._writes: dict[str, _Write] = {}
+        self._writes: dict[str, _HpaWrite] = {}
 
     def run(self) -> None:
         with listing(_POLICIES):
@@ -75,14 +75,14 @@ class PolicyController:
     def _watches(self) -> Sequence[Collection[Json]]:
         return [self._client.watch(resource.path(), self._on_change) for resource in (_POLICIES, self._hpas)]
 
-    def _reconcile(self, policy: Json, current: Json | None, by_target: dict[Ref, list[Json]]) -> _Outcome | None:
+    def _reconcile(self, policy: Json, current: Json | None, by_target: dict[Ref, list[Json]]) -> _PolicyOutcome | None:
         """None if the caches are behind, in which case another pass is on its way."""
         try:
             wanted = hpa_for(policy, self._hpas.api_version)
         except PolicyError as error:
-            return _Outcome("InvalidSpec", str(error))
+            return _PolicyOutcome("InvalidSpec", str(error))
         if conflict := _conflict(wanted, current, by_target):
-            return _Outcome("Conflict", conflict)
+            return _PolicyOutcome("Conflict", conflict)
         by_target.setdefault(target_of(wanted), []).append(wanted)
 
         metadata = policy["metadata"]
@@ -96,8 +96,8 @@ class PolicyController:
         except KubeError as error:
             if error.status == 409:
                 return None
-            stored, outcome = None, _Outcome("WriteFailed", str(error))
-        self._writes[metadata["uid"]] = _Write(metadata["generation"], stored, outcome, time.monotonic())
+            stored, outcome = None, _PolicyOutcome("WriteFailed", str(error))
+        self._writes[metadata["uid"]] = _HpaWrite(metadata["generation"], stored, outcome, time.monotonic())
         return outcome
 
     def _write(self, wanted: Json, current: Json | None) -> Json | None:
@@ -117,7 +117,7 @@ class PolicyController:
             log.info("Updated an HPA" if current else "Created an HPA", hpa=_key(wanted))
         return spec
 
-    def _report(self, policy: Json, outcome: _Outcome) -> None:
+    def _report(self, policy: Json, outcome: _PolicyOutcome) -> None:
         metadata = policy["metadata"]
         if outcome != _READY and self._complaints.is_new((metadata["uid"], outcome)):
             log.warning("A ScalingPolicy is not in force", policy=_key(policy), why=outcome.message)

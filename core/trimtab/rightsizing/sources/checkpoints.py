@@ -22,14 +22,14 @@ CHECKPOINTS = API_RESOURCES["VerticalPodAutoscalerCheckpoint"]
 _PERIOD = 600
 
 
-class _Spec(Wire):
+class _CheckpointSpec(Wire):
     vpa_object_name: str = ""
     container_name: str = ""
 
 
 class Stored(Wire):
     metadata: Metadata
-    spec: _Spec = field(default_factory=_Spec)
+    spec: _CheckpointSpec = field(default_factory=_CheckpointSpec)
     status: dict[str, Any] = {}
 
     @property

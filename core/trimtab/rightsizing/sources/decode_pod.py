@@ -39,7 +39,7 @@ class _Annotations(Wire):
     vpa_observed_containers: str | None = None
 
 
-class _Metadata(OwnedMetadata):
+class _SizedPodMetadata(OwnedMetadata):
     annotations: _Annotations = field(default_factory=_Annotations)
 
 
@@ -69,7 +69,7 @@ class _Container(Wire):
     resize_policy: tuple[_ResizePolicy, ...] = ()
 
 
-class PodSpec(Wire):
+class SizedPodSpec(Wire):
     containers: list[_Container] = []
     init_containers: list[_Container] = []
     node_name: str | None = None
@@ -85,33 +85,33 @@ class _Terminated(Wire):
     finished_at: datetime | None = None
 
 
-class _State(Wire):
+class _ContainerState(Wire):
     terminated: _Terminated | None = None
 
 
 class _ContainerStatus(Wire):
     name: str
     resources: Requirements | None = None
-    state: _State | None = None
-    last_state: _State | None = None
+    state: _ContainerState | None = None
+    last_state: _ContainerState | None = None
 
 
-class _Condition(Condition):
+class _TimedCondition(Condition):
     last_transition_time: datetime | None = None
 
 
-class _Status(Wire):
+class _SizedPodStatus(Wire):
     phase: str = "Pending"
     start_time: datetime | None = None
-    conditions: list[_Condition] = []
+    conditions: list[_TimedCondition] = []
     container_statuses: list[_ContainerStatus] = []
     init_container_statuses: list[_ContainerStatus] = []
 
 
 class _Pod(Wire):
-    metadata: _Metadata
-    spec: PodSpec
-    status: _Status = field(default_factory=_Status)
+    metadata: _SizedPodMetadata
+    spec: SizedPodSpec
+    status: _SizedPodStatus = field(default_factory=_SizedPodStatus)
 
 
 _read = Reader(_Pod)
@@ -122,9 +122,9 @@ def decode_pod(raw: RawJson) -> SizedPod:
     return _sized(_read(raw))
 
 
-def template_pod(workload: Ref, spec: PodSpec) -> SizedPod:
+def template_pod(workload: Ref, spec: SizedPodSpec) -> SizedPod:
     """The pod that a workload would create. Raises ValueError."""
-    return _sized(_Pod(_Metadata(workload.name, workload.namespace), spec))
+    return _sized(_Pod(_SizedPodMetadata(workload.name, workload.namespace), spec))
 
 
 def _sized(pod: _Pod) -> SizedPod:
@@ -144,7 +144,7 @@ def _sized(pod: _Pod) -> SizedPod:
         else:
             size = container(each)
             init_containers.append(InitContainer(size.name, size.requests, size.limits, sidecars_before=len(sidecars)))
-    readiness = next((each for each in status.conditions if each.type == "Ready"), _Condition("Ready"))
+    readiness = next((each for each in status.conditions if each.type == "Ready"), _TimedCondition("Ready"))
     return SizedPod(
         namespace=sys.intern(metadata.namespace),
         name=metadata.name,
@@ -195,7 +195,7 @@ def _heap(words: tuple[_Word, ...], env: tuple[_Variable, ...], imports_variable
     return heap_of([str(word) for word in words], variables, imports_variables=imports_variables)
 
 
-def _resizing(conditions: list[_Condition]) -> Resizing | None:
+def _resizing(conditions: list[_TimedCondition]) -> Resizing | None:
     holding = {condition.type: condition for condition in conditions if condition.status == "True"}
     if pending := holding.get("PodResizePending"):
         state = "Infeasible" if pending.reason == "Infeasible" else "Deferred"

@@ -31,15 +31,15 @@ class TargetReference(Wire):
     api_version: str = ""
 
 
-class _Requirement(Wire):
+class _EvictionRequirement(Wire):
     resources: tuple[str, ...] = ()
     change_requirement: str = ""
 
 
-class _UpdatePolicy(Wire):
+class _VpaUpdatePolicy(Wire):
     update_mode: str = "Recreate"
     min_replicas: int = 2
-    eviction_requirements: list[_Requirement] = []
+    eviction_requirements: list[_EvictionRequirement] = []
 
 
 class _CpuBoost(Wire):
@@ -68,9 +68,9 @@ class _Recommender(Wire):
     name: str = ""
 
 
-class _Spec(Wire):
+class _VpaSpec(Wire):
     target_ref: TargetReference = field(default_factory=TargetReference)
-    update_policy: _UpdatePolicy = field(default_factory=_UpdatePolicy)
+    update_policy: _VpaUpdatePolicy = field(default_factory=_VpaUpdatePolicy)
     resource_policy: _ResourcePolicy = field(default_factory=_ResourcePolicy)
     recommenders: list[_Recommender] = []
     startup_boost: _StartupBoost = field(default_factory=_StartupBoost)
@@ -88,15 +88,15 @@ class _Recommendation(Wire):
     container_recommendations: list[_Advice] = []
 
 
-class _Status(Wire):
+class _VpaStatus(Wire):
     recommendation: _Recommendation = field(default_factory=_Recommendation)
     conditions: tuple[VpaCondition, ...] = ()
 
 
 class _Vpa(Wire):
     metadata: OwnedMetadata
-    spec: _Spec = field(default_factory=_Spec)
-    status: _Status = field(default_factory=_Status)
+    spec: _VpaSpec = field(default_factory=_VpaSpec)
+    status: _VpaStatus = field(default_factory=_VpaStatus)
 
 
 _read = Reader(_Vpa)
@@ -130,7 +130,7 @@ def decode_vpa(raw: RawJson) -> Vpa:
         return replace(vpa, problem=str(error))
 
 
-def _check(spec: _Spec) -> None:
+def _check(spec: _VpaSpec) -> None:
     if not (spec.target_ref.kind and spec.target_ref.name):
         raise ValueError("spec.targetRef needs a kind and a name. Add them.")
     if len(spec.recommenders) > 1:

@@ -12,7 +12,7 @@ from trimtab.model.quantity import CPU
 from trimtab.rightsizing.index import WorkloadObject
 from trimtab.rightsizing.objects import BUILT_IN_KINDS, Batch, Hpa, Ref, Workload
 from trimtab.rightsizing.sources.decode_bounds import decode_limit_range, decode_quota
-from trimtab.rightsizing.sources.decode_pod import OwnedMetadata, PodSpec, decode_pod, template_pod
+from trimtab.rightsizing.sources.decode_pod import OwnedMetadata, SizedPodSpec, decode_pod, template_pod
 from trimtab.rightsizing.sources.decode_vpa import TargetReference, decode_vpa
 from trimtab.rightsizing.sources.metrics_api import decode_eviction
 
@@ -20,7 +20,7 @@ log = structlog.get_logger()
 
 
 class _PodTemplate(Wire):
-    spec: PodSpec | None = None
+    spec: SizedPodSpec | None = None
 
 
 class _PodsSpec(Wire):
@@ -41,7 +41,7 @@ class _WorkloadStatus(Wire):
     desired_number_scheduled: int | None = None
 
 
-class _Workload(Wire):
+class _WorkloadObject(Wire):
     metadata: OwnedMetadata
     spec: _WorkloadSpec = field(default_factory=_WorkloadSpec)
     status: _WorkloadStatus = field(default_factory=_WorkloadStatus)
@@ -57,7 +57,7 @@ class _ResourceMetric(Wire):
     target: _MetricTarget = field(default_factory=_MetricTarget)
 
 
-class _Metric(Wire):
+class _HpaMetric(Wire):
     resource: _ResourceMetric | None = None
     container_resource: _ResourceMetric | None = None
 
@@ -65,7 +65,7 @@ class _Metric(Wire):
 class _HpaSpec(Wire):
     scale_target_ref: TargetReference
     max_replicas: int = 0
-    metrics: list[_Metric] = []
+    metrics: list[_HpaMetric] = []
 
 
 class _Hpa(Wire):
@@ -73,7 +73,7 @@ class _Hpa(Wire):
     spec: _HpaSpec
 
 
-_read_workload, _read_hpa = Reader(_Workload), Reader(_Hpa)
+_read_workload, _read_hpa = Reader(_WorkloadObject), Reader(_Hpa)
 
 
 def _decode_workload(kind: str, raw: RawJson) -> Workload:

@@ -98,7 +98,7 @@ class _EventMetadata(Wire):
     creation_timestamp: datetime | None = None
 
 
-class _Event(Wire):
+class _EvictionEvent(Wire):
     metadata: _EventMetadata
     involved_object: _Involved = field(default_factory=_Involved)
 
@@ -111,7 +111,7 @@ class MemoryEviction(Struct, frozen=True):
     used: dict[str, int]
 
 
-_read_event = Reader(_Event)
+_read_event = Reader(_EvictionEvent)
 
 
 def decode_eviction(raw: RawJson) -> MemoryEviction | None:

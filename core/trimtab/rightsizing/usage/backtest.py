@@ -37,7 +37,7 @@ class Trace(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class BacktestAdvice:
     series: str
     time: float
     cpu: int
@@ -50,7 +50,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Score:
-    trials: list[Trial]
+    trials: list[BacktestAdvice]
 
     @property
     def mean_cpu(self) -> float:
@@ -74,7 +74,7 @@ def backtest(traces: Mapping[str, Trace], strategy: Strategy) -> Score:
     return Score([trial for name, trace in traces.items() for trial in _trials(name, trace, strategy)])
 
 
-def _trials(name: str, trace: Trace, strategy: Strategy) -> list[Trial]:
+def _trials(name: str, trace: Trace, strategy: Strategy) -> list[BacktestAdvice]:
     trials = []
     start = float(trace.times[0])
     for time in (start + days * DAY for days in TRIAL_DAYS):
@@ -86,7 +86,7 @@ def _trials(name: str, trace: Trace, strategy: Strategy) -> list[Trial]:
         trace.between(start, time).replay(history, row)
         cpu, memory = estimate_rows(history, np.array([row]), np.array([1]), strategy, time)[0, :, 1].tolist()
         trials.append(
-            Trial(
+            BacktestAdvice(
                 series=name,
                 time=time,
                 cpu=cpu,

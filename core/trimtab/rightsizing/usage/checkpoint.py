@@ -45,7 +45,7 @@ class SavedHistogram(Struct, rename="camel"):
         return weights * (self.total_weight / (float(weights.sum()) or 1))
 
 
-class _Status(Struct, rename="camel", kw_only=True):
+class _CheckpointStatus(Struct, rename="camel", kw_only=True):
     version: str = ""
     last_update_time: datetime | None = None
     first_sample_start: datetime | None = None
@@ -75,7 +75,7 @@ def save(history: UsageHistory, row: int, now: float) -> Checkpoint:
         return SavedHistogram.of(histograms.weights([row])[0], histograms.references[row])
 
     facts = history.facts.records[row]
-    status = _Status(
+    status = _CheckpointStatus(
         version=VERSION,
         last_update_time=_moment(now),
         first_sample_start=_moment(facts["first"]),
@@ -98,7 +98,7 @@ def restore(history: UsageHistory, workload: Ref, container: str, checkpoint: Ch
     """Load it, unless the container has history. Raises ValueError either way, and then nothing has changed."""
     if (version := checkpoint.status.get("version")) != VERSION:
         raise ValueError(f"its version is {version!r}, and only {VERSION} can be read")
-    status = msgspec.convert(checkpoint.status, _Status, str_keys=True)
+    status = msgspec.convert(checkpoint.status, _CheckpointStatus, str_keys=True)
     extras = _extras(checkpoint.annotation, status)
     parts = [(history.cpu, status.cpu_histogram), (history.memory, status.memory_histogram)]
     if extras:
@@ -122,7 +122,7 @@ def restore(history: UsageHistory, workload: Ref, container: str, checkpoint: Ch
         history.infer_extras(row)
 
 
-def _extras(annotation: str, status: _Status) -> _Extras | None:
+def _extras(annotation: str, status: _CheckpointStatus) -> _Extras | None:
     """They only refine the status, so any that are missing, outdated or of another version are done without."""
     try:
         extras = msgspec.json.decode(annotation, type=_Extras)

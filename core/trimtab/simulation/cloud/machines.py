@@ -14,7 +14,7 @@ from trimtab.model.groups import Group, Instance, InstanceState
 from trimtab.model.quantity import is_extended
 from trimtab.simulation.clock import VirtualClock
 from trimtab.simulation.cloud.traits import Traits
-from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.store import ObjectStore
 
 NOT_READY = Taint("node.kubernetes.io/not-ready")
 # Machines that were launched together do not register in the same instant.
@@ -34,7 +34,7 @@ class SimulatedMachine:
 
 
 class Machines:
-    def __init__(self, clock: VirtualClock, store: Store, traits: Mapping[str, Traits], random: Random) -> None:
+    def __init__(self, clock: VirtualClock, store: ObjectStore, traits: Mapping[str, Traits], random: Random) -> None:
         self._clock = clock
         self._store = store
         self._traits = traits

@@ -8,7 +8,7 @@ from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import KubeError
 from trimtab.simulation.clock import VirtualClock
-from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.store import ObjectStore
 from trimtab.simulation.link import Link
 
 # How long a silent watch goes unnoticed.
@@ -16,7 +16,7 @@ STALE_AFTER_SECONDS = 30
 
 
 class SimulatedApiServer:
-    def __init__(self, clock: VirtualClock, store: Store) -> None:
+    def __init__(self, clock: VirtualClock, store: ObjectStore) -> None:
         self._clock = clock
         self._store = store
         self.link = Link(clock, KubeError)

@@ -9,7 +9,7 @@ from trimtab.model.cluster.selectors import Selector
 from trimtab.model.errors import KubeError
 from trimtab.model.policy import NodeCount
 from trimtab.simulation.clock import VirtualClock
-from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.store import ObjectStore
 from trimtab.simulation.cluster.workloads import REACTION_SECONDS, Workloads
 
 
@@ -29,7 +29,7 @@ class PodBudget:
 
 
 class DisruptionController:
-    def __init__(self, clock: VirtualClock, store: Store, workloads: Workloads) -> None:
+    def __init__(self, clock: VirtualClock, store: ObjectStore, workloads: Workloads) -> None:
         self._store = store
         self._workloads = workloads
         self._pods: dict[PodBudget, dict[str, Pod]] = {}

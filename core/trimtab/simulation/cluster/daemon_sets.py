@@ -9,7 +9,7 @@ from trimtab.model.cluster.objects import Controller
 from trimtab.model.cluster.pods import Pod, PodShape, Toleration
 from trimtab.scheduling.daemons import daemon_pods
 from trimtab.simulation.clock import VirtualClock
-from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.store import ObjectStore
 from trimtab.simulation.cluster.workloads import REACTION_SECONDS
 
 _ADDED_TOLERATIONS = (
@@ -22,7 +22,7 @@ _ADDED_TOLERATIONS = (
 class DaemonSets:
     """Its pods skip the scheduler: each goes straight to its node, if there is room."""
 
-    def __init__(self, clock: VirtualClock, store: Store) -> None:
+    def __init__(self, clock: VirtualClock, store: ObjectStore) -> None:
         self._clock = clock
         self._store = store
         self._unchecked: dict[str, None] = {}

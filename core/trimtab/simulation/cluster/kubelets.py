@@ -3,12 +3,12 @@
 from trimtab.model.cluster.nodes import CORDON_TAINT, Node, Taint
 from trimtab.model.cluster.pods import Pod
 from trimtab.simulation.clock import VirtualClock
-from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.store import ObjectStore
 from trimtab.simulation.cluster.workloads import REACTION_SECONDS, SimulatedWorkload, Workloads
 
 
 class Kubelets:
-    def __init__(self, clock: VirtualClock, store: Store, workloads: Workloads) -> None:
+    def __init__(self, clock: VirtualClock, store: ObjectStore, workloads: Workloads) -> None:
         self._clock = clock
         self._store = store
         self._workloads = workloads

@@ -11,7 +11,7 @@ from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.table import Integers
 from trimtab.simulation.clock import VirtualClock
 from trimtab.simulation.cluster.scoring import scores
-from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.store import ObjectStore
 
 CYCLE_SECONDS = 0.1
 # Pods that no event has brought back are tried again this often.
@@ -21,7 +21,7 @@ FLUSH_SECONDS = 300
 class Scheduler:
     """Tries each new pod once, and tries those that failed again whenever something might have made room."""
 
-    def __init__(self, clock: VirtualClock, store: Store, random: Random) -> None:
+    def __init__(self, clock: VirtualClock, store: ObjectStore, random: Random) -> None:
         self._store = store
         self._random = random
         self._retry = False
@@ -76,7 +76,7 @@ def _may_have_made_room(old: Pod, new: Pod | None) -> bool:
 
 
 class _Cycle:
-    def __init__(self, store: Store, random: Random) -> None:
+    def __init__(self, store: ObjectStore, random: Random) -> None:
         self._store = store
         self._random = random
         self._cluster = store.view()

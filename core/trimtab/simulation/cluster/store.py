@@ -15,7 +15,7 @@ from trimtab.simulation.clock import VirtualClock
 T = TypeVar("T")
 
 
-class Store:
+class ObjectStore:
     def __init__(self, clock: VirtualClock) -> None:
         self._clock = clock
         self._index = ClusterIndex()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from trimtab.model.cluster.objects import Controller
 from trimtab.model.cluster.pods import Owner, Pod, PodRules, PodShape
 from trimtab.simulation.clock import VirtualClock
-from trimtab.simulation.cluster.store import Store
+from trimtab.simulation.cluster.store import ObjectStore
 
 REACTION_SECONDS = 0.05
 
@@ -38,7 +38,7 @@ class SimulatedWorkload:
 
 
 @dataclass
-class _State:
+class _WorkloadState:
     workload: SimulatedWorkload
     replicas: int
     pods: dict[str, Pod] = field(default_factory=dict)
@@ -46,12 +46,12 @@ class _State:
 
 
 class Workloads:
-    def __init__(self, clock: VirtualClock, store: Store, random: Random) -> None:
+    def __init__(self, clock: VirtualClock, store: ObjectStore, random: Random) -> None:
         self._clock = clock
         self._store = store
         self._random = random
-        self._states: dict[str, _State] = {}
-        self._unsettled: dict[str, _State] = {}
+        self._states: dict[str, _WorkloadState] = {}
+        self._unsettled: dict[str, _WorkloadState] = {}
         self._serials = count(1)
         self._reconcile_soon = clock.batched(REACTION_SECONDS, self._reconcile)
         # Sees each pod before it is stored, as a mutating webhook does.
@@ -63,7 +63,7 @@ class Workloads:
 
     def add(self, workload: SimulatedWorkload) -> SimulatedWorkload:
         """Pods that are stored next, with it as their owner, are adopted."""
-        self._states[workload.key] = _State(workload, workload.replicas)
+        self._states[workload.key] = _WorkloadState(workload, workload.replicas)
         self._publish(self._states[workload.key])
         return workload
 
@@ -82,18 +82,18 @@ class Workloads:
         state = self._state_of(pod)
         return state.workload if state else None
 
-    def _state_of(self, pod: Pod) -> _State | None:
+    def _state_of(self, pod: Pod) -> _WorkloadState | None:
         owner = pod.rules.owner
         return self._states.get(f"{owner.kind}/{pod.namespace}/{owner.name}") if owner else None
 
-    def _publish(self, state: _State) -> None:
+    def _publish(self, state: _WorkloadState) -> None:
         kind, name, shape = state.workload.kind, state.workload.name, state.workload.shape
         self._store.put(
             Controller(kind=kind, namespace=shape.namespace, name=name, replicas=state.replicas, template=shape)
         )
         self._unsettle(state)
 
-    def _unsettle(self, state: _State) -> None:
+    def _unsettle(self, state: _WorkloadState) -> None:
         self._unsettled[state.workload.key] = state
         self._reconcile_soon()
 
@@ -121,10 +121,10 @@ class Workloads:
                 for pod in (_last_first(active) if stateful else self._least_missed_first(active))[:surplus]:
                     self._store.delete_pod(pod, pod.rules.grace_seconds)
 
-    def _free_ordinal(self, state: _State) -> int:
+    def _free_ordinal(self, state: _WorkloadState) -> int:
         return next(ordinal for ordinal in count() if f"{state.workload.name}-{ordinal}" not in state.pods)
 
-    def _create(self, state: _State, ordinal: int | None) -> None:
+    def _create(self, state: _WorkloadState, ordinal: int | None) -> None:
         workload, serial = state.workload, next(self._serials)
         name = f"{workload.name}-{f'{serial:06}' if ordinal is None else ordinal}"
         pod = Pod(

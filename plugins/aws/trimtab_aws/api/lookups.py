@@ -40,7 +40,7 @@ class Background:
 
 
 @dataclass
-class _Entry(Generic[V]):
+class _Lookup(Generic[V]):
     # The last value that was fetched, with the time at which that fetch began.
     last: tuple[V, float] | None = None
     error: ProviderError | None = None
@@ -73,9 +73,9 @@ class Lookups(Generic[K, V]):
         self._worth_waiting = worth_waiting
         self._if_missing = if_missing
         self._warned = False
-        self._entries: dict[K, _Entry[V]] = {}
+        self._entries: dict[K, _Lookup[V]] = {}
         self._renewals = deque([-math.inf] * per_minute, maxlen=per_minute)
-        self._queue: deque[tuple[K, _Entry[V], Future[None]]] = deque()
+        self._queue: deque[tuple[K, _Lookup[V], Future[None]]] = deque()
         self._threads = 0
         self._lock = threading.Lock()
         background.kinds.append(self)
@@ -93,7 +93,7 @@ class Lookups(Generic[K, V]):
         """Returns at once. With no value, it raises NotYetError or else the error of the last attempt."""
         with self._lock:
             if key not in self._entries:
-                self._entries[key] = _Entry(error=NotYetError("its details are still being read from AWS"))
+                self._entries[key] = _Lookup(error=NotYetError("its details are still being read from AWS"))
                 self._start(key)
             entry = self._entries[key]
             entry.used = True
@@ -144,7 +144,7 @@ class Lookups(Generic[K, V]):
             self._fill(key, entry)
             done.set_result(None)
 
-    def _fill(self, key: K, entry: _Entry[V]) -> None:
+    def _fill(self, key: K, entry: _Lookup[V]) -> None:
         began = self._background.clock()
         try:
             value = self._fetch(key)
@@ -161,7 +161,7 @@ class Lookups(Generic[K, V]):
             if news:
                 self._background.changed()
 
-    def _failed(self, entry: _Entry[V], error: ProviderError, began: float) -> None:
+    def _failed(self, entry: _Lookup[V], error: ProviderError, began: float) -> None:
         with self._lock:
             entry.error = error
             # An optional permission is withheld on purpose, and every denial lands in someone's audit log.

@@ -34,7 +34,7 @@ _ZONE = re.compile(r'Availability Zone(?:"\s*:\s*"|(?: you requested)? \()([a-z0
 _OTHER_ZONES_SECONDS = 180
 
 
-class _Request(NamedTuple):
+class _CapacityRequest(NamedTuple):
     group: str
     asked_after: float
     # Those that AWS may try in turn.
@@ -59,13 +59,13 @@ class LaunchFailures:
         if "Launch" in seen.asg.suspended:
             return LaunchFailure(message="the group's Launch process is suspended", code="LaunchSuspended")
         zones = seen.asg.zones if seen.asg.tries_other_zones else ()
-        return self._lookups.get_or(_Request(seen.asg.name, seen.asked_after, zones), None)
+        return self._lookups.get_or(_CapacityRequest(seen.asg.name, seen.asked_after, zones), None)
 
-    def _good_for(self, request: _Request, failure: LaunchFailure | None) -> float:
+    def _good_for(self, request: _CapacityRequest, failure: LaunchFailure | None) -> float:
         # A failure stands until the capacity comes or more is asked for, and either of those ends the key's use.
         return math.inf if failure else poll_interval(self._clock() - request.asked_after)
 
-    def _fetch(self, request: _Request) -> LaunchFailure | None:
+    def _fetch(self, request: _CapacityRequest) -> LaunchFailure | None:
         since = request.asked_after - _CLOCK_SKEW_SECONDS
         launches = (
             activity

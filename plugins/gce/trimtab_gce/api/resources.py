@@ -6,86 +6,86 @@ from datetime import UTC, datetime
 from msgspec import Struct, field
 
 
-class _Resource(Struct, frozen=True, rename="camel"):
+class _ComputeResource(Struct, frozen=True, rename="camel"):
     pass
 
 
-class Error(_Resource, frozen=True):
+class Error(_ComputeResource, frozen=True):
     code: str = ""
     message: str = ""
 
 
-class Errors(_Resource, frozen=True):
+class Errors(_ComputeResource, frozen=True):
     errors: tuple[Error, ...] = ()
 
 
-class Operation(_Resource, frozen=True):
+class Operation(_ComputeResource, frozen=True):
     name: str = ""
     status: str = ""
     error: Errors = Errors()
 
 
-class Region(_Resource, frozen=True):
+class Region(_ComputeResource, frozen=True):
     zones: tuple[str, ...] = ()
 
 
-class CanarySize(_Resource, frozen=True):
+class CanarySize(_ComputeResource, frozen=True):
     fixed: int | None = None
     percent: int | None = None
 
 
-class Version(_Resource, frozen=True):
+class Version(_ComputeResource, frozen=True):
     instance_template: str = ""
     target_size: CanarySize = CanarySize()
 
 
-class UpdatePolicy(_Resource, frozen=True):
+class UpdatePolicy(_ComputeResource, frozen=True):
     type: str = "OPPORTUNISTIC"
     instance_redistribution_type: str = "PROACTIVE"
 
 
-class VersionTarget(_Resource, frozen=True):
+class VersionTarget(_ComputeResource, frozen=True):
     is_reached: bool = True
 
 
-class OverridesStatus(_Resource, frozen=True):
+class OverridesStatus(_ComputeResource, frozen=True):
     effective: bool = True
 
 
-class ManagerStatus(_Resource, frozen=True):
+class ManagerStatus(_ComputeResource, frozen=True):
     is_stable: bool = False
     autoscaler: str = ""
     version_target: VersionTarget = VersionTarget()
     all_instances_config: OverridesStatus = OverridesStatus()
 
 
-class DistributionZone(_Resource, frozen=True):
+class DistributionZone(_ComputeResource, frozen=True):
     zone: str = ""
 
 
-class DistributionPolicy(_Resource, frozen=True):
+class DistributionPolicy(_ComputeResource, frozen=True):
     zones: tuple[DistributionZone, ...] = ()
 
 
-class OverriddenProperties(_Resource, frozen=True):
+class OverriddenProperties(_ComputeResource, frozen=True):
     metadata: Mapping[str, str] = {}
 
 
-class Overrides(_Resource, frozen=True):
+class Overrides(_ComputeResource, frozen=True):
     properties: OverriddenProperties = field(default_factory=OverriddenProperties)
 
 
-class InstanceSelection(_Resource, frozen=True):
+class InstanceSelection(_ComputeResource, frozen=True):
     machine_types: tuple[str, ...] = ()
     # The lowest is tried first.
     rank: int = 0
 
 
-class FlexibilityPolicy(_Resource, frozen=True):
+class FlexibilityPolicy(_ComputeResource, frozen=True):
     instance_selections: Mapping[str, InstanceSelection] = {}
 
 
-class Manager(_Resource, frozen=True):
+class Manager(_ComputeResource, frozen=True):
     """An instance group manager: a MIG, less its instances."""
 
     name: str = ""
@@ -114,23 +114,23 @@ class Manager(_Resource, frozen=True):
         return [version.instance_template for version in versions] or [self.instance_template]
 
 
-class AutoscalingPolicy(_Resource, frozen=True):
+class AutoscalingPolicy(_ComputeResource, frozen=True):
     mode: str = "ON"
 
 
-class MigAutoscaler(_Resource, frozen=True):
+class MigAutoscaler(_ComputeResource, frozen=True):
     autoscaling_policy: AutoscalingPolicy = AutoscalingPolicy()
 
 
-class LastAttempt(_Resource, frozen=True):
+class LastAttempt(_ComputeResource, frozen=True):
     errors: Errors = Errors()
 
 
-class ChosenProperties(_Resource, frozen=True):
+class ChosenProperties(_ComputeResource, frozen=True):
     machine_type: str = ""
 
 
-class ManagedInstance(_Resource, frozen=True):
+class ManagedInstance(_ComputeResource, frozen=True):
     """A place in a MIG. It has a name before it has a VM, and until then `instance_status` is empty."""
 
     instance: str = ""
@@ -142,12 +142,12 @@ class ManagedInstance(_Resource, frozen=True):
     properties_from_flexibility_policy: ChosenProperties = ChosenProperties()
 
 
-class MetadataItem(_Resource, frozen=True):
+class MetadataItem(_ComputeResource, frozen=True):
     key: str = ""
     value: str = ""
 
 
-class InstanceMetadata(_Resource, frozen=True):
+class InstanceMetadata(_ComputeResource, frozen=True):
     items: tuple[MetadataItem, ...] = ()
 
     @property
@@ -155,30 +155,30 @@ class InstanceMetadata(_Resource, frozen=True):
         return {item.key: item.value for item in self.items}
 
 
-class DiskParameters(_Resource, frozen=True):
+class DiskParameters(_ComputeResource, frozen=True):
     disk_size_gb: int = 0
     disk_type: str = ""
     source_image: str = ""
 
 
-class Disk(_Resource, frozen=True):
+class Disk(_ComputeResource, frozen=True):
     boot: bool = False
     type: str = "PERSISTENT"
     disk_size_gb: int = 0
     initialize_params: DiskParameters = DiskParameters()
 
 
-class GuestAccelerator(_Resource, frozen=True):
+class GuestAccelerator(_ComputeResource, frozen=True):
     accelerator_type: str = ""
     accelerator_count: int = 0
 
 
-class Scheduling(_Resource, frozen=True):
+class Scheduling(_ComputeResource, frozen=True):
     preemptible: bool = False
     provisioning_model: str = ""
 
 
-class InstanceProperties(_Resource, frozen=True):
+class InstanceProperties(_ComputeResource, frozen=True):
     machine_type: str = ""
     metadata: InstanceMetadata = InstanceMetadata()
     labels: Mapping[str, str] = {}
@@ -187,21 +187,21 @@ class InstanceProperties(_Resource, frozen=True):
     scheduling: Scheduling = Scheduling()
 
 
-class InstanceTemplate(_Resource, frozen=True):
+class InstanceTemplate(_ComputeResource, frozen=True):
     name: str = ""
     properties: InstanceProperties = field(default_factory=InstanceProperties)
 
 
-class BuiltInAccelerator(_Resource, frozen=True):
+class BuiltInAccelerator(_ComputeResource, frozen=True):
     guest_accelerator_type: str = ""
     guest_accelerator_count: int = 0
 
 
-class LocalSsds(_Resource, frozen=True):
+class LocalSsds(_ComputeResource, frozen=True):
     partition_count: int = 0
 
 
-class MachineType(_Resource, frozen=True):
+class MachineType(_ComputeResource, frozen=True):
     name: str
     guest_cpus: int
     memory_mb: int

@@ -25,12 +25,12 @@ class _Tier(Struct, rename="camel"):
     unit_price: _Money
 
 
-class _Expression(Struct, rename="camel"):
+class _PricingExpression(Struct, rename="camel"):
     tiered_rates: tuple[_Tier, ...] = ()
 
 
-class _Pricing(Struct, rename="camel"):
-    pricing_expression: _Expression
+class _PricingInfo(Struct, rename="camel"):
+    pricing_expression: _PricingExpression
 
 
 class _Category(Struct, rename="camel"):
@@ -41,7 +41,7 @@ class Sku(Struct, rename="camel"):
     description: str
     category: _Category
     service_regions: tuple[str, ...] = ()
-    pricing_info: tuple[_Pricing, ...] = ()
+    pricing_info: tuple[_PricingInfo, ...] = ()
 
 
 class Rates:

@@ -37,7 +37,7 @@ class _Basis(NamedTuple):
 
 
 @dataclass
-class _Entry:
+class _CachedMig:
     group: NodeGroup
     # What `group` was worked out from. None has it read again.
     basis: _Basis | None = None
@@ -227,7 +227,7 @@ class MigCache:
             old = self._entries.get(mig)
             if old is None or as_of < old.as_of:
                 return
-            new = self._entries[mig] = _Entry(replace(old.group, **changes), basis, as_of)
+            new = self._entries[mig] = _CachedMig(replace(old.group, **changes), basis, as_of)
         if new.group != old.group:
             self._changed()
 
@@ -249,8 +249,8 @@ def _stand_in(location: Location, problem: str | None) -> NodeGroup:
     return replace(group, unknown=why, assumptions=(f"groups in {location} may be missing: {why}",))
 
 
-def _unread(mig: Mig, bounds: MigBounds) -> _Entry:
-    return _Entry(
+def _unread(mig: Mig, bounds: MigBounds) -> _CachedMig:
+    return _CachedMig(
         NodeGroup(
             name=mig.url,
             provider=PROVIDER,
