@@ -18,7 +18,7 @@ from trimtab.model.errors import InputError
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP
 
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
-_USED_KINDS = {kind.lower(): kind for kind in (*KINDS, "CronJob", "Deployment")}
+_USED_KINDS = {kind.lower(): kind for kind in (*KINDS, "CronJob")}
 
 
 class Dump:

@@ -11,6 +11,7 @@ import msgspec
 from trimtab.inputs.dumps.dump import blaming
 from trimtab.inputs.files.objects import FileObject
 from trimtab.kube.decode import READERS
+from trimtab.kube.decode.deployments import DESIRED_REPLICAS, MAX_REPLICAS
 from trimtab.kube.decode.wire import Reader
 from trimtab.kube.decode.workloads import LimitRangeObject
 from trimtab.model.cluster.nodes import ANNOTATION_PREFIXES
@@ -25,6 +26,7 @@ _ANNOTATIONS = {
         "volume.beta.kubernetes.io/storage-class",
         "volume.kubernetes.io/selected-node",
     ),
+    "ReplicaSet": (DESIRED_REPLICAS, MAX_REPLICAS),
     "StorageClass": (
         "storageclass.kubernetes.io/is-default-class",
         "storageclass.beta.kubernetes.io/is-default-class",

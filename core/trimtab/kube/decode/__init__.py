@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trimtab.kube.decode import nodes, storage, volumes, workloads
+from trimtab.kube.decode import deployments, nodes, storage, volumes, workloads
 from trimtab.kube.decode.known_fields import PodSpecReader
 from trimtab.kube.decode.pod_schema import PodObject, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
@@ -14,6 +14,7 @@ from trimtab.model.cluster.pods import Containers, PodRules, PodShape
 _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
     "Node": (Reader(nodes.NodeObject), nodes.node),
     "Namespace": (Reader(workloads.NamespaceObject), workloads.namespace),
+    "Deployment": (Reader(deployments.DeploymentObject), deployments.deployment),
     "PodDisruptionBudget": (Reader(workloads.BudgetObject), workloads.disruption_budget),
     "ConfigMap": (Reader(workloads.ConfigMapObject), workloads.config_map),
     "PersistentVolumeClaim": (Reader(volumes.ClaimObject), volumes.claim),

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from trimtab.kube.decode.selectors import LabelSelector, NodeSelector
 from trimtab.kube.decode.wire import Int32, Int64, Quantities, Wire
-from trimtab.model.cluster.pods import Toleration
+from trimtab.model.cluster.pods import SURGE, Toleration
 
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -24,6 +24,7 @@ class PodAnnotations(Struct, frozen=True, gc=False):
     do_not_disrupt: str = field(default="", name="karpenter.sh/do-not-disrupt")
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
     index_failures: str = field(default="", name="batch.kubernetes.io/job-index-failure-count")
+    surge: str | None = field(default=None, name=SURGE)
 
 
 class OwnerReference(Wire):
@@ -146,6 +147,7 @@ class Condition(Wire):
     type: str
     status: str = ""
     reason: str = ""
+    last_transition_time: datetime | None = None
 
 
 class Granted(Wire):

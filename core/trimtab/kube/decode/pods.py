@@ -37,9 +37,12 @@ class PodDecoder:
         for reference in metadata.owner_references:
             if reference.controller:
                 owner = Owner(reference.kind, reference.name)
+        if owner and owner.kind == "Deployment":
+            # It is surging. Its replacement is the ReplicaSet's to make.
+            owner = next((Owner(r.kind, r.name) for r in metadata.owner_references if r.kind == "ReplicaSet"), owner)
         if spec.node_name and owner and owner.kind == "DaemonSet":
             _unpin(spec)
-        ready, unschedulable, infeasible = _conditions(status)
+        ready_since, unschedulable, infeasible = _conditions(status)
         grants = _grants(status, infeasible) if spec.node_name else _NO_GRANTS
         claims, ephemeral_claims, local_volumes = _volumes(spec, metadata.name)
         return Pod(
@@ -53,7 +56,8 @@ class PodDecoder:
             unschedulable=unschedulable,
             gated=bool(spec.scheduling_gates),
             running=status.phase != "Pending",
-            ready=ready,
+            ready=ready_since is not None,
+            ready_since=ready_since or 0.0,
             created=seconds(metadata.creation_timestamp),
             started=status.start_time.timestamp() if status.start_time else None,
             deleted=metadata.deletion_timestamp.timestamp() if metadata.deletion_timestamp else None,
@@ -104,17 +108,18 @@ def _unpin(spec: PodSpec) -> None:
             term.match_fields = ()
 
 
-def _conditions(status: PodStatus) -> tuple[bool, bool, bool]:
-    """Whether the pod is ready, is unschedulable, and has had a resize turned down."""
-    ready = unschedulable = infeasible = False
+def _conditions(status: PodStatus) -> tuple[float | None, bool, bool]:
+    """Since when the pod is ready, whether it is unschedulable, and whether it has had a resize turned down."""
+    ready_since = None
+    unschedulable = infeasible = False
     for condition in status.conditions:
         if condition.type == "Ready":
-            ready = condition.status == "True"
+            ready_since = seconds(condition.last_transition_time) if condition.status == "True" else None
         elif condition.reason == "Unschedulable":
             unschedulable |= condition.type == "PodScheduled" and condition.status == "False"
         elif condition.reason == "Infeasible":
             infeasible |= condition.type == "PodResizePending"
-    return ready, unschedulable, infeasible
+    return ready_since, unschedulable, infeasible
 
 
 def _grants(status: PodStatus, infeasible: bool) -> Grants:

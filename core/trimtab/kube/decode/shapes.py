@@ -127,6 +127,7 @@ def pod_rules(owner: Owner | None, annotations: PodAnnotations, local_volumes: t
         deletion_cost=_integer(annotations.deletion_cost),
         grace_seconds=grace,
         index_failures=_integer(annotations.index_failures),
+        surging=annotations.surge is not None,
     )
 
 

@@ -2,8 +2,9 @@
 
 from msgspec import field
 
+from trimtab.kube.decode.deployments import deployment_behind
 from trimtab.kube.decode.jobs import JobSpec, JobStatus, job_limits
-from trimtab.kube.decode.pod_schema import PodTemplate
+from trimtab.kube.decode.pod_schema import OwnerReference, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.selectors import LabelSelector, selector
 from trimtab.kube.decode.wire import Int32, Int64, Metadata, Quantities, Wire
@@ -26,14 +27,19 @@ class _ControllerStatus(JobStatus):
     updated_number_scheduled: Int32 = 0
 
 
+class _ControllerMetadata(Metadata):
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
 class ControllerObject(Wire):
-    metadata: Metadata
+    metadata: _ControllerMetadata
     spec: _ControllerSpec = field(default_factory=_ControllerSpec)
     status: _ControllerStatus = field(default_factory=_ControllerStatus)
 
 
 class _BudgetSpec(Wire):
     selector: LabelSelector | None = None
+    min_available: Int32 | str | None = None
     unhealthy_pod_eviction_policy: str = ""
 
 
@@ -84,6 +90,7 @@ def controller(pods: PodDecoder, kind: str, source: ControllerObject) -> Control
     except ValueError as error:
         raise ValueError(str(error).replace("`$.", "`$.spec.template.")) from None
     replicas = {"DaemonSet": None, "Job": spec.parallelism}.get(kind, spec.replicas)
+    parent = next((r.name for r in source.metadata.owner_references if r.controller and r.kind == "Deployment"), None)
     return Controller(
         namespace=namespace,
         name=source.metadata.name,
@@ -96,6 +103,7 @@ def controller(pods: PodDecoder, kind: str, source: ControllerObject) -> Control
         deleting=source.metadata.deletion_timestamp is not None,
         job=job_limits(spec, source.status) if kind == "Job" else None,
         rolling=kind == "DaemonSet" and _is_rolling(source),
+        deployment=deployment_behind(source.metadata, parent, spec.replicas) if parent else None,
     )
 
 
@@ -118,6 +126,7 @@ def disruption_budget(source: BudgetObject) -> DisruptionBudget:
         selector=None if covers_none else selector(spec.selector),
         allowed=0 if lagging else max(status.disruptions_allowed, 0),
         unready_may_go=enough_healthy or spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        keeps_one=spec.min_available == 1,
     )
 
 

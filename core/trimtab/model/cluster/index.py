@@ -21,6 +21,7 @@ ClusterObject: TypeAlias = (
     | Node
     | objects.Namespace
     | objects.Controller
+    | objects.Deployment
     | objects.DisruptionBudget
     | objects.ConfigMap
     | objects.Claim
@@ -36,6 +37,7 @@ _FIELDS: dict[type, str] = {
     Node: "nodes",
     objects.Namespace: "namespaces",
     objects.Controller: "controllers",
+    objects.Deployment: "deployments",
     objects.DisruptionBudget: "disruption_budgets",
     objects.ConfigMap: "config_maps",
     objects.Claim: "claims",
@@ -79,6 +81,8 @@ class ClusterIndex:
         self._by_shape: _Buckets[PodShape, Pod] = _Buckets()
         self._by_label: _Buckets[tuple[str, str, str], PodShape] = _Buckets()
         self._repelling: set[PodShape] = set()
+        self._by_workload: _Buckets[str, Pod] = _Buckets()
+        self._surging: dict[str, Pod] = {}
 
     def get(self, kind: type[V], key: str) -> V | None:
         return self._objects[kind].get(key)
@@ -121,12 +125,18 @@ class ClusterIndex:
                 "bound": self._by_shape.refreshed(self._view.bound, lambda pods: tuple(pods.values())),
                 "shapes_by_label": self._by_label.refreshed(self._view.shapes_by_label, frozenset),
                 "repelling": frozenset(self._repelling),
+                "replicas": self._by_workload.refreshed(self._view.replicas, lambda pods: tuple(pods.values())),
+                "surging": dict(self._surging),
             }
         self._changed_types.clear()
         self._view = replace(self._view, **fields)
         return self._view
 
     def _link(self, key: str, pod: Pod) -> None:
+        if pod.rules.owner:
+            self._by_workload.add(pod.workload, key, pod)
+        if pod.rules.surging:
+            self._surging[key] = pod
         if pod.node is None:
             self._unbound[key] = pod
             return
@@ -139,6 +149,9 @@ class ClusterIndex:
                 self._repelling.add(shape)
 
     def _unlink(self, key: str, pod: Pod) -> None:
+        if pod.rules.owner:
+            self._by_workload.remove(pod.workload, key)
+        self._surging.pop(key, None)
         if pod.node is None:
             del self._unbound[key]
             return

@@ -37,6 +37,15 @@ class JobLimits(Struct, frozen=True, kw_only=True):
     deadline: float | None = None
 
 
+class Deployment(Namespaced, frozen=True, kw_only=True):
+    uid: str = ""
+    replicas: int = 1
+    # Why it runs no pod beyond its replicas, if it does not.
+    no_surge: str | None = None
+    min_ready_seconds: int = 0
+    progress_deadline_seconds: int = 600
+
+
 class Controller(Namespaced, frozen=True, kw_only=True):
     """A ReplicaSet, ReplicationController, StatefulSet, Job or DaemonSet."""
 
@@ -53,6 +62,8 @@ class Controller(Namespaced, frozen=True, kw_only=True):
     job: JobLimits | None = None
     # Some of a DaemonSet's pods are of an older template.
     rolling: bool = False
+    # A ReplicaSet's owner, as far as the ReplicaSet shows it. See `Cluster.deployment_of`.
+    deployment: Deployment | None = None
 
 
 class DisruptionBudget(Namespaced, frozen=True, kw_only=True):
@@ -62,6 +73,8 @@ class DisruptionBudget(Namespaced, frozen=True, kw_only=True):
     allowed: int = 0
     # An unready pod may go without using the budget, by policy or because enough pods are healthy.
     unready_may_go: bool = False
+    # It is `minAvailable: 1`, which asks for no more than a surge gives.
+    keeps_one: bool = False
 
 
 class ConfigMap(Namespaced, frozen=True, kw_only=True):

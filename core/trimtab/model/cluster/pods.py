@@ -11,6 +11,9 @@ from trimtab.model.frozen import EMPTY, FrozenMap
 # A toleration compares only numbers written this way: no plus sign, no leading zero.
 _DECIMAL = re.compile(r"0|-?[1-9][0-9]*")
 
+# On a pod that is surging. The value is the owner reference to give back.
+SURGE = "trimtab.dev/surge"
+
 
 class Toleration(Struct, frozen=True):
     key: str = ""
@@ -113,6 +116,8 @@ class PodRules(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True)
     grace_seconds: int = 30
     # How often its index has failed before, in a Job with a limit for each index.
     index_failures: int = 0
+    # It has been taken from its ReplicaSet, so that a replacement starts while it still runs.
+    surging: bool = False
 
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
@@ -131,6 +136,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     # Past the Pending phase.
     running: bool = False
     ready: bool = False
+    ready_since: float = 0.0
     created: float = 0.0
     started: float | None = None
     deleted: float | None = None
@@ -147,3 +153,11 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     @property
     def key(self) -> str:
         return f"{self.shape.namespace}/{self.name}"
+
+    @property
+    def workload(self) -> str:
+        """As in `Deployment shop/cart`, which covers the pods of all its ReplicaSets."""
+        owner, revision = self.rules.owner, self.shape.labels.get("pod-template-hash")
+        if owner and owner.kind == "ReplicaSet" and owner.name.endswith(f"-{revision}"):
+            return f"Deployment {self.namespace}/{owner.name.removesuffix(f'-{revision}')}"
+        return f"{owner.kind} {self.namespace}/{owner.name}" if owner else f"Pod {self.key}"

@@ -37,8 +37,12 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
     shapes_by_label: Mapping[tuple[str, str, str], frozenset[PodShape]] = FrozenMap()  # type: ignore[assignment]
     # The shapes in `bound` that have anti-affinity.
     repelling: frozenset[PodShape] = frozenset()
+    # Pods that have an owner, bound or not, by `Pod.workload`.
+    replicas: Mapping[str, tuple[Pod, ...]] = EMPTY
+    surging: Mapping[str, Pod] = EMPTY
     namespaces: Mapping[str, objects.Namespace] = EMPTY
     controllers: Mapping[str, objects.Controller] = EMPTY
+    deployments: Mapping[str, objects.Deployment] = EMPTY
     disruption_budgets: Mapping[str, objects.DisruptionBudget] = EMPTY
     config_maps: Mapping[str, objects.ConfigMap] = EMPTY
     claims: Mapping[str, objects.Claim] = EMPTY
@@ -62,6 +66,14 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
     def controller_of(self, pod: Pod) -> objects.Controller | None:
         owner = pod.rules.owner
         return self.controllers.get(f"{owner.kind}/{pod.namespace}/{owner.name}") if owner else None
+
+    def deployment_of(self, pod: Pod) -> objects.Deployment | None:
+        # A surging pod can outlive its ReplicaSet.
+        if pod.rules.owner and pod.rules.owner.kind == "Deployment":
+            return self.deployments.get(f"{pod.namespace}/{pod.rules.owner.name}")
+        controller = self.controller_of(pod)
+        shown = controller.deployment if controller else None
+        return self.deployments.get(shown.key, shown) if shown else None
 
     def daemon_sets(self) -> list[objects.Controller]:
         return sorted((c for c in self.controllers.values() if c.kind == "DaemonSet"), key=lambda c: c.key)

@@ -10,7 +10,7 @@ from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Cause, Kept
 from trimtab.model.settings import Settings
 from trimtab.model.times import format_time
-from trimtab.planning.drainability.owners import ANNOTATE, SAFE_TO_EVICT, not_replaced, workload
+from trimtab.planning.drainability.owners import ANNOTATE, SAFE_TO_EVICT, not_replaced
 from trimtab.scheduling.census import TermIndex
 
 _KNOWN_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet", "DaemonSet")
@@ -89,7 +89,7 @@ class Blockers:
         message = f"pod {pod.key} is annotated karpenter.sh/do-not-disrupt" + (
             f" until {format_time(until)}" if until else ""
         )
-        return Kept(Cause.POD_ANNOTATION, message, workload(pod), "remove karpenter.sh/do-not-disrupt", until)
+        return Kept(Cause.POD_ANNOTATION, message, pod.workload, "remove karpenter.sh/do-not-disrupt", until)
 
     def _unmovable(self, pod: Pod, budgets: bool) -> Kept | None:
         if pod.rules.daemon or pod.rules.mirror:
@@ -109,7 +109,7 @@ class Blockers:
         else:
             return None
         message = f"{what}, so trimtab cannot tell where else it would run"
-        return Kept(Cause.UNMODELLED, message, workload(pod), "give such pods a node group of their own")
+        return Kept(Cause.UNMODELLED, message, pod.workload, "give such pods a node group of their own")
 
     def _orphaned(self, pod: Pod) -> Kept | None:
         owner, settings = pod.rules.owner, self._settings
@@ -118,11 +118,11 @@ class Blockers:
         controller = self._cluster.controller_of(pod)
         if controller is None and owner.kind not in self._cluster.unseen_kinds:
             message = f"pod {pod.key} belongs to {owner.kind} {owner.name}, which does not exist"
-            return Kept(Cause.NO_CONTROLLER, message, workload(pod), "delete the pods that it left behind")
+            return Kept(Cause.NO_CONTROLLER, message, pod.workload, "delete the pods that it left behind")
         replicas = controller.replicas if controller and owner.kind in _KNOWN_CONTROLLERS[:2] else None
         if replicas is not None and replicas < settings.min_replica_count:
-            message = f"{workload(pod)} has {replicas} replicas, fewer than --min-replica-count"
-            return Kept(Cause.NO_CONTROLLER, message, workload(pod), "add replicas, or lower --min-replica-count")
+            message = f"{pod.workload} has {replicas} replicas, fewer than --min-replica-count"
+            return Kept(Cause.NO_CONTROLLER, message, pod.workload, "add replicas, or lower --min-replica-count")
         return None
 
     def _by_its_rules(self, pod: Pod) -> Kept | None:
@@ -131,23 +131,23 @@ class Blockers:
             return None
         if rules.safe_to_evict in ("false", "on-completion"):
             message = f"pod {pod.key} is annotated safe-to-evict: {rules.safe_to_evict}"
-            return Kept(Cause.POD_ANNOTATION, message, workload(pod), f"remove the annotation {SAFE_TO_EVICT}")
+            return Kept(Cause.POD_ANNOTATION, message, pod.workload, f"remove the annotation {SAFE_TO_EVICT}")
         if rules.owner is None:
             message = f"pod {pod.key} has no controller to replace it"
-            return Kept(Cause.NO_CONTROLLER, message, workload(pod), f"run it from a controller, or {ANNOTATE}")
+            return Kept(Cause.NO_CONTROLLER, message, pod.workload, f"run it from a controller, or {ANNOTATE}")
         if rules.owner.kind not in _KNOWN_CONTROLLERS and settings.skip_nodes_with_custom_controller_pods:
             message = f"pod {pod.key} belongs to a custom controller ({rules.owner.kind})"
             fix = f"{ANNOTATE}, or set --skip-nodes-with-custom-controller-pods=false"
-            return Kept(Cause.NO_CONTROLLER, message, workload(pod), fix)
+            return Kept(Cause.NO_CONTROLLER, message, pod.workload, fix)
         if pod.namespace == "kube-system" and settings.skip_nodes_with_system_pods and not self.budgets_of(pod):
             until = pod.created + settings.blocking_system_pod_distruption_timeout
             message = f"pod {pod.key} is a system pod with no PodDisruptionBudget"
-            kept = Kept(Cause.SYSTEM_POD, message, workload(pod), "give it a PodDisruptionBudget", until)
+            kept = Kept(Cause.SYSTEM_POD, message, pod.workload, "give it a PodDisruptionBudget", until)
             return kept if self._clock.before(until) else None
         if rules.local_volumes and settings.skip_nodes_with_local_storage:
             volumes = ",".join(rules.local_volumes)
             fix = f'if that data may be lost, annotate its pods {SAFE_TO_EVICT}-local-volumes: "{volumes}"'
-            return Kept(Cause.LOCAL_STORAGE, f"pod {pod.key} has local storage ({volumes})", workload(pod), fix)
+            return Kept(Cause.LOCAL_STORAGE, f"pod {pod.key} has local storage ({volumes})", pod.workload, fix)
         return None
 
     def _by_its_budgets(self, pod: Pod, spent_blocks: bool) -> Kept | None:

@@ -51,7 +51,7 @@ class Jobs:
         members: dict[str, list[Pod]] = defaultdict(list)
         for pod in pods:
             if pod.rules.owner and pod.rules.owner.kind == "Job":
-                members[workload(pod)].append(pod)
+                members[pod.workload].append(pod)
         for job, own in members.items():
             if (controller := self._cluster.controller_of(own[0])) and controller.job:
                 yield job, controller.job, own
@@ -75,15 +75,8 @@ def not_replaced(pod: Pod, cluster: Cluster) -> Kept | None:
         return None
     if controller.node and controller.node == pod.node:
         message = f"pod {pod.key} could be replaced on no other node, since its template sets nodeName to this one"
-        return Kept(Cause.NO_CONTROLLER, message, workload(pod), "take nodeName out of the template")
+        return Kept(Cause.NO_CONTROLLER, message, pod.workload, "take nodeName out of the template")
     if controller.deleting and pod.rules.safe_to_evict != "true":
-        message = f"pod {pod.key} belongs to {workload(pod)}, which is being deleted, so no pod would replace it"
-        return Kept(Cause.NO_CONTROLLER, message, workload(pod), "let the deletion finish")
+        message = f"pod {pod.key} belongs to {pod.workload}, which is being deleted, so no pod would replace it"
+        return Kept(Cause.NO_CONTROLLER, message, pod.workload, "let the deletion finish")
     return None
-
-
-def workload(pod: Pod) -> str:
-    owner, revision = pod.rules.owner, pod.shape.labels.get("pod-template-hash")
-    if owner and owner.kind == "ReplicaSet" and owner.name.endswith(f"-{revision}"):
-        return f"Deployment {pod.namespace}/{owner.name.removesuffix(f'-{revision}')}"
-    return f"{owner.kind} {pod.namespace}/{owner.name}" if owner else f"Pod {pod.key}"

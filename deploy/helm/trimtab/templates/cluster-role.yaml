@@ -12,7 +12,7 @@ rules:
 - apiGroups: [""]
   resources: [pods, nodes, namespaces, replicationcontrollers, persistentvolumeclaims, persistentvolumes]
   verbs: [list, watch]
-- {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - apiGroups: [storage.k8s.io]
@@ -61,7 +61,6 @@ rules:
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-admission-controller], verbs: [get]}
-- {apiGroups: [apps], resources: [deployments], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [list, watch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: ["*"], resources: ["*/scale"], verbs: [get]}
