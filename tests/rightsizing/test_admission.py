@@ -105,8 +105,8 @@ class Case:
         """The pod's spec after advice that knows of these bounds."""
         spec, draw = {"replicas": self.replicas, "template": {"spec": self.spec}}, random.Random(self.namespace)
         given = [objects.resource("apps/v1", "StatefulSet", "app", spec, namespace=self.namespace), *bounds]
-        inventory = WorkloadIndex(DECODERS[each["kind"]](json.dumps(each).encode()) for each in given)
-        (workload,), history = inventory.workloads.values(), UsageHistory()
+        index = WorkloadIndex(DECODERS[each["kind"]](json.dumps(each).encode()) for each in given)
+        (workload,), history = index.workloads.values(), UsageHistory()
         days = draw.choice([2, 40])
         for role in (role for role in self.roles if role != "init"):
             cpu, memory = (self.sizes[role][r][0] * draw.choice([0.05, 0.5, 0.9, 1.5, 4]) for r in UNITS)
@@ -116,8 +116,8 @@ class Case:
                 )
         policies = {role: ContainerPolicy(requests_only=draw.random() < 0.2) for role in self.roles}
         vpas, strategy = [Vpa(name="app", target=workload.ref, policies=policies)], draw.choice([*STRATEGIES.values()])
-        results = recommend(vpas, history, inventory, lambda _: (), strategy, NOW)
-        (review,) = reviews(results, history, inventory, {workload.ref: workload.template})
+        results = recommend(vpas, history, index, lambda _: (), strategy, NOW)
+        (review,) = reviews(results, history, index, {workload.ref: workload.template})
         patch, patched = review.template and patch_for(workload.ref, review.template), copy.deepcopy(self.spec)
         for field, changes in patch["spec"]["template"]["spec"].items() if patch else ():
             for change in changes:

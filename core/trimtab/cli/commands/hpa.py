@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from trimtab.cli.kubernetes_yaml import yaml_documents
 from trimtab.config.flag import PATH, FlagSpec, did_you_mean, one_of
 from trimtab.config.options import Options
 from trimtab.inputs.files.objects import FileObject, read_objects
 from trimtab.model.errors import InputError
+from trimtab.report.kubernetes_yaml import yaml_documents
 from trimtab.rightsizing.hpa import API_VERSION, HPA_VERSIONS, KIND, PolicyError, hpa_for, target_of
 from trimtab.rightsizing.objects import Ref
 

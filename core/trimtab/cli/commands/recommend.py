@@ -7,7 +7,6 @@ import structlog
 
 from trimtab.cli import inputs, rightsizing
 from trimtab.cli.deciding import terminal_page
-from trimtab.cli.kubernetes_yaml import yaml_documents
 from trimtab.cli.progress import progress
 from trimtab.config.flag import DURATION, PATH, SWITCH, FlagSpec, one_of
 from trimtab.config.options import Options
@@ -16,6 +15,7 @@ from trimtab.model.errors import InputError
 from trimtab.model.wording import sentence
 from trimtab.report.advice import advice_json, advice_text
 from trimtab.report.backtest import backtest_json, backtest_text
+from trimtab.report.kubernetes_yaml import yaml_documents
 from trimtab.rightsizing.recommend.findings import AdviceFindings
 from trimtab.rightsizing.recommend.series import checked_backtest, series_findings
 from trimtab.rightsizing.sources.usage_csv import UsageFile, read_usage

@@ -42,7 +42,6 @@ class Cache:
         self._collections: dict[str, Collection[Any]] = {}
         self._informers = {kind: self._follow(resource) for kind, resource in self._resources.items()}
         self._views = (Cluster(), Cluster())
-        self._reported: set[str] = set()
 
     def collection(self, resource: ApiResource) -> Collection[Any]:
         """A kind as `decoders` read it. One that planning does not watch is watched from the first call on."""
@@ -71,12 +70,11 @@ class Cache:
                 ):
                     raise informer.error or KubeError("the client was closed")
                 time.sleep(0.05)
-            if informer.listed or kind in self._reported:
+            if informer.listed:
                 continue
             problem = _why_unread(self._resources[kind], informer)
             if kind in REQUIRED_KINDS:
                 raise KubeError(f"{problem} ({informer.error})", status=403)
-            self._reported.add(kind)
             effect = "no node will be removed" if kind in GUARD_KINDS else "carrying on without it"
             log.warning(f"A kind cannot be read; {effect}", kind=kind, reason=problem)
 

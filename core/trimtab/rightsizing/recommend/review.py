@@ -43,44 +43,44 @@ class Review:
     template: Resize | None = None
 
 
-def vpas_for_all(inventory: WorkloadIndex) -> list[Vpa]:
+def vpas_for_all(index: WorkloadIndex) -> list[Vpa]:
     """For each workload, its oldest VPA, for the sake of its policies; or else one that allows any size."""
-    newest_first = sorted(inventory.vpas, key=lambda vpa: (vpa.created, vpa.name), reverse=True)
-    existing = {vpa.target: vpa for vpa in newest_first if not inventory.why_unsupported(vpa)}
+    newest_first = sorted(index.vpas, key=lambda vpa: (vpa.created, vpa.name), reverse=True)
+    existing = {vpa.target: vpa for vpa in newest_first if not index.why_unsupported(vpa)}
 
     def workload(lineage: list[Ref]) -> Ref:
         targeted = [ref for ref in lineage if ref in existing]
         named = [ref for ref in lineage if ref.kind in SIZED_APART]
         return (targeted or named or lineage)[-1]
 
-    workloads = sorted(set(map(workload, inventory.lineages())))
+    workloads = sorted(set(map(workload, index.lineages())))
     return [existing.get(ref) or Vpa(name=ref.name, target=ref) for ref in workloads]
 
 
 def reviews(
     results: Iterable[Recommendation],
     history: UsageHistory,
-    inventory: WorkloadIndex,
+    index: WorkloadIndex,
     templates: Mapping[Ref, SizedPod],
 ) -> Iterator[Review]:
-    room = QuotaRoom(inventory)
+    room = QuotaRoom(index)
     for result in results:
-        if history.rows(result.vpa.target) and (review := _review(result, history, inventory, templates, room)):
+        if history.rows(result.vpa.target) and (review := _review(result, history, index, templates, room)):
             yield review
 
 
 def _review(
     result: Recommendation,
     history: UsageHistory,
-    inventory: WorkloadIndex,
+    index: WorkloadIndex,
     templates: Mapping[Ref, SizedPod],
     room: QuotaRoom,
 ) -> Review | None:
     vpa, workload = result.vpa, result.vpa.target
-    pods = sorted(inventory.active_pods(workload), key=attrgetter("created", "name"))
-    operator = next(iter(inventory.lineage(workload)[1:]), None)
+    pods = sorted(index.active_pods(workload), key=attrgetter("created", "name"))
+    operator = next(iter(index.lineage(workload)[1:]), None)
     template = None if operator else templates.get(workload)
-    template = template and with_defaults(template, inventory.limit_range(vpa.namespace))
+    template = template and with_defaults(template, index.limit_range(vpa.namespace))
     shown = pods[-1] if pods else template
     if shown is None:
         return None

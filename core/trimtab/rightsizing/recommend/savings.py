@@ -57,7 +57,7 @@ def without_pacing(settings: Settings) -> Settings:
 
 def savings(
     reviews: Sequence[Review],
-    inventory: WorkloadIndex,
+    index: WorkloadIndex,
     snapshot: Snapshot,
     baseline: Plan,
     settings: Settings,
@@ -72,7 +72,7 @@ def savings(
 
     resized = _with_pods_resized(snapshot.cluster, resizes)
     in_place = bill(resized) if resizes else Bill.after(baseline)
-    patched = bill(_with_templates(resized, templates, inventory)) if templates else in_place
+    patched = bill(_with_templates(resized, templates, index)) if templates else in_place
     return Savings(now=Bill.before(baseline), consolidated=Bill.after(baseline), resized=in_place, patched=patched)
 
 
@@ -105,10 +105,10 @@ def _with_pods_resized(cluster: Cluster, resizes: Mapping[str, Resize]) -> Clust
     return replace(cluster, **{name: getattr(view, name) for name in indexes})
 
 
-def _with_templates(cluster: Cluster, templates: Mapping[Ref, Resize], inventory: WorkloadIndex) -> Cluster:
+def _with_templates(cluster: Cluster, templates: Mapping[Ref, Resize], index: WorkloadIndex) -> Cluster:
     controllers = dict(cluster.controllers)
     for key, controller in cluster.controllers.items():
-        lineage = inventory.lineage(Ref(controller.namespace, controller.kind, controller.name))
+        lineage = index.lineage(Ref(controller.namespace, controller.kind, controller.name))
         resize = next((templates[ref] for ref in lineage if ref in templates), None)
         if resize and controller.template:
             controllers[key] = replace(controller, template=_reshaped(controller.template, resize))

@@ -9,7 +9,7 @@ from msgspec import field
 from trimtab.kube.api.client import Client, Json
 from trimtab.kube.api.resources import API_RESOURCES
 from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire
-from trimtab.model.errors import KubeError
+from trimtab.model.errors import KubeError, ignoring
 from trimtab.rightsizing.objects import Ref, Vpa
 from trimtab.rightsizing.sources.access import listing
 from trimtab.rightsizing.usage import checkpoint
@@ -121,12 +121,8 @@ class Checkpoints:
         self._saved[vpa.key, container] = (now, float(facts["last"]), float(facts["kills_counted_until"]))
 
     def delete(self, namespace: str, name: str) -> None:
-        try:
-            with CHECKPOINTS.needing("delete"):
-                self._client.write("DELETE", CHECKPOINTS.path(namespace, name))
-        except KubeError as error:
-            if error.status != 404:
-                raise
+        with ignoring(404), CHECKPOINTS.needing("delete"):
+            self._client.write("DELETE", CHECKPOINTS.path(namespace, name))
 
 
 def _replacing(status: Json) -> Json:
