@@ -14,6 +14,10 @@ def env(**variables):
     return {"env": [{"name": k} | (elsewhere if v is None else {"value": v}) for k, v in variables.items()]}
 
 
+def args(line):
+    return {"args": line.split()}
+
+
 def shell(line):
     return {"command": ["sh", "-c"], "args": [line]}
 
@@ -49,6 +53,35 @@ HEAPS = [
     ({"command": ["java", "@/etc/app/options"]}, UNKNOWN),
     ({"envFrom": [{"secretRef": {"name": "settings"}}]}, UNKNOWN),
     (env(JAVA_OPTS="-Xmx3g", JAVA_TOOL_OPTIONS=None), Heap(3 * GIB, unknown=True)),
+    (args("postgres -c shared_buffers=3GB -c max_connections=200"), THREE),
+    (args("--innodb_buffer_pool_size=3221225472"), THREE),
+    (args("--innodb-buffer-pool-size=2G --key-buffer-size=1G"), THREE),
+    (args("redis-server --maxmemory 3gb --maxmemory-samples 5 --maxmemory-policy allkeys-lru"), THREE),
+    (args("-m 3072 -c 4096"), THREE),
+    (args("-m3072"), THREE),
+    ({"args": ["-m 3072"]}, THREE),
+    (shell("exec memcached -v -m 3072"), THREE),
+    (env(MEMCACHED_CACHE_SIZE=3072, MEMCACHED_PORT=11211), THREE),
+    (args("mongod --wiredTigerCacheSizeGB 3"), THREE),
+    (args("--wiredTigerCacheSizeGB=0.5"), Heap(512 * MIB)),
+    (env(MSSQL_MEMORY_LIMIT_MB="3072"), THREE),
+    (env(FLINK_PROPERTIES="taskmanager.numberOfTaskSlots: 4\ntaskmanager.memory.process.size: 3 gb"), THREE),
+    (args("spark-submit --driver-memory 2g --conf spark.driver.memoryOverhead=1024"), THREE),
+    (args("java -mx3g Main"), THREE),
+    (env(MEMORY="3G", JVM_OPTS="-Xmx3G"), THREE),
+    (env(MEMORY="3"), THREE),
+    (env(MAX_RAM="3Gi"), THREE),
+    (env(RUNTIME_MEMORY="3G"), THREE),
+    (env(SETTINGS='{"cacheBytes": 3221225472}'), THREE),
+    (env(NEO4J_server_memory_heap_max__size="2g", NEO4J_server_memory_pagecache_size="1g"), THREE),
+    (args("varnishd -s malloc,3G"), THREE),
+    (args("cockroach start --cache=.25"), UNKNOWN),
+    (args("--max-sql-memory=25%"), UNKNOWN),
+    (args("-memory.allowedPercent=60"), UNKNOWN),
+    (args("redis-server --maxmemory $(LIMIT)"), UNKNOWN),
+    (env(POSTGRES_SHARED_BUFFERS=None), UNKNOWN),
+    (env(CACHE_TTL="30m", CACHE_PORT=6379, CACHE_DIR="$HOME/x", CACHE_PASSWORD=None, MEMBERS=3, UPLOAD="3G"), None),
+    (shell("mkdir -m 755 /data && python -m server --disk-cache-size 50G --maxmemory 0"), None),
     (env(GOMEMLIMIT="off"), None),
     (env(PASSWORD=None, PORT=8080, JAVA_OPTS="-XX:+HeapDumpOnOutOfMemoryError") | {"args": ["--rate", 0.5]}, None),
 ]

@@ -34,7 +34,7 @@ def limit_floor(container: SizedContainer, resource: str, peak: Peak) -> Floor:
     heap = container.heap if resource == MEMORY else None
     if heap and heap.unknown:
         return Floor(limit, "its heap may be set by a ConfigMap, a Secret, a file or the limit itself")
-    for_heap = [Floor(needed_for(heap), f"its heap may take {describe(MEMORY, heap.size)}")] if heap else []
+    for_heap = [Floor(needed_for(heap), f"its heap and caches may take {describe(MEMORY, heap.size)}")] if heap else []
     floor = max(floors + for_heap)
     if floor.amount < limit and not peak.complete:
         unwatched = f"its peaks have not been watched for {PEAKS_SEEN_AFTER[resource] / DAY:g} days"

@@ -1,33 +1,50 @@
-"""The memory that a container's runtime has been told it may take, whatever it has used so far."""
+"""The memory that a container has been told it may take for heaps, caches and buffers, whatever it has used so far.
+
+A size that is read too high only keeps a limit as it is, so doubts are settled that way.
+"""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
-from trimtab.model.quantity import MIB
+from trimtab.model.quantity import GIB, MIB
 from trimtab.rightsizing.objects import Heap
 
-_VALUE = r"""["']?(?P<value>[^\s"',;]*)"""
-_SIZE = re.compile(r"(?P<number>\d{1,20}(?:\.\d{1,9})?)(?:(?P<prefix>[kmgt])i?)?b?", re.IGNORECASE)
-_HEXADECIMAL = re.compile(r"(?:0x)?[0-9a-f]{1,16}", re.IGNORECASE)
+_pattern = partial(re.compile, flags=re.IGNORECASE)
 
-_IN_BYTES = re.compile(rf"(?:-Xm[xs]|-XX:(?:MaxHeapSize|InitialHeapSize|MaxRAM)=|\bGOMEMLIMIT=){_VALUE}")
-_IN_MEBIBYTES = re.compile(rf"--max[-_](?:old[-_]space|heap)[-_]size[=\s]{_VALUE}")
-_DOTNET = re.compile(rf"\b(?:DOTNET|COMPlus)_GCHeapHardLimit(?:[SLP]OH)?={_VALUE}", re.IGNORECASE)
-# What a JVM may take on top of its heap.
-_BESIDE_HEAP = re.compile(rf"-XX:(?P<pool>MaxDirectMemorySize|MaxMetaspaceSize|ReservedCodeCacheSize)={_VALUE}")
-# Variables that start-up scripts turn into -Xmx, such as MAX_HEAP_SIZE, SOLR_HEAP and SPARK_EXECUTOR_MEMORY.
-_FOR_A_SCRIPT = re.compile(
-    rf"(?:HEAP(?:_MAX)?(?:_{{0,2}}SIZE)?(?:_MAX|_MB)?|XMX|(?:JAVA|JVM|SPARK)\w{{0,30}}_MEM(?:ORY)?)=(?=[\"']?[\d$]){_VALUE}",
-    re.IGNORECASE,
+# A name, and then a size or something that a shell or Kubernetes will fill in.
+_SETTING = _pattern(
+    r"""(?<![\w.-])(?P<name>[\w.-]++)["']?(?:[ \t]*+[=:,]|[ \t])[ \t]*+["']?"""
+    r"(?=[$`]|(?P<number>\d{1,20}(?:\.\d{1,9})?|\.\d{1,9})(?: ?(?P<unit>[kmgt]i?b?|b|%))?(?![\w./]))"
 )
+# Pools are taken beside a heap, and beside each other. Any other setting speaks for the heap or the whole process.
+_POOL = _pattern(r"cache|buffer|direct.?mem|maxmetaspace|off.?heap|mem\w*overhead")
+_MEMORY = _pattern(rf"mem(?!ber)|heap|malloc|(?:max|\b|_)ram(?![a-z])|xm[xs]|{_POOL.pattern}")
+_NOT_AN_AMOUNT = _pattern(r"(?:ttl|time|timeout|interval|period|duration|expir[a-z]+|percent)$|disk|gpu")
+_UNIT_IN_NAME = _pattern(r"(?:([kmgt])(?:i?b|[a-z]{3}bytes)|bytes)$")
+# Only these make a bare number an amount, unlike CACHE_PORT.
+_NAMES_AN_AMOUNT = _pattern(
+    rf"(?:mem|memory|heap|ram|xm[xs]|cache|buffers?|overhead|size|limit|max|{_UNIT_IN_NAME.pattern})$"
+)
+# Nobody gives a process so few mebibytes.
+_MEANS_GIBIBYTES_BELOW = 32
+
+# Flags that have no word for memory, each with a name that says what it means.
+_SPELT_OUT = {
+    re.compile(r"-Xm[xs]|(?<!\w)-m[xs](?=[\d$])"): " heap=",
+    re.compile(r"--max[-_](?:old[-_]space|heap)[-_]size(?=[=\s])"): " heap_mb",
+    _pattern(r"(memcached.{0,200}?[\s=])-m ?"): r"\1 memory_mb=",
+}
+# As an argument of its own, where the image names the program. In a script, it is more often mkdir's or curl's.
+_DASH_M = re.compile(r"^-m(?= ?[\d$]|$)")
+_DOTNET = _pattern(r"""\b(?:DOTNET|COMPlus)_GCHeapHardLimit(?:[SLP]OH)?=["']?(?:0x)?([0-9a-f]{1,16})\b""")
 # A share of the limit is worked out once, at start, so a lower limit either undercuts the heap or shrinks it.
-_SHARE_OR_FILE = re.compile(
-    r"MaxRAM(?:Percentage|Fraction)|GCHeapHardLimit\w{0,3}Percent|old[-_]space[-_]size[-_]percentage|AUTOMEMLIMIT"
-    r"|-XX:(?:VMOptionsFile|Flags)=|(?:\bjava\s|JDK_JAVA_OPTIONS=)(?:\S+ ){0,50}?@",
-    re.IGNORECASE,
+_SHARE_OR_FILE = _pattern(
+    r"(?:MaxRAM|mem|HardLimit|space[-_]size)[\w.-]{0,12}(?:percent|fraction|ratio(?!n))|AUTOMEMLIMIT"
+    r"|-XX:(?:VMOptionsFile|Flags)=|(?:\bjava\s|JDK_JAVA_OPTIONS=)(?:\S+ ){0,50}?@|HardLimit[SLP]OH=\W?\$"
 )
-_MAY_HOLD_A_HEAP = re.compile(r"JAVA|JVM|HEAP|XM[XS]|MEM_?LIMIT|MEMORY|(?:OPTS|OPTIONS|ARGS|FLAGS)$", re.IGNORECASE)
+_MAY_HOLD_A_HEAP = _pattern(r"JAVA|JVM|HEAP|XM[XS]|MEM_?LIMIT|MEMORY|(?:OPTS|OPTIONS|ARGS|FLAGS|PROPERTIES)$")
 _RUNTIME = re.compile(r"\b(?:java|node|dotnet)\b|JAVA|JVM|NODE_OPTIONS")
 _REFERENCE = re.compile(r"\$[({]?(\w+)")
 
@@ -35,41 +52,44 @@ _REFERENCE = re.compile(r"\$[({]?(\w+)")
 def heap_of(words: Sequence[str], variables: Mapping[str, str | None], *, imports_variables: bool) -> Heap | None:
     """From a command with its arguments, and an environment in which None stands for a value that is kept elsewhere.
 
-    Of several settings the largest counts, since which of them wins depends on the image's entry point.
+    Of several settings for one thing the largest counts, since which of them wins depends on the image's entry point.
     """
-    lines = [" ".join(words), *(f"{name}={value}" for name, value in variables.items() if value is not None)]
+    command = " ".join(_DASH_M.sub("memory_mb ", word) for word in words)
+    lines = [command, *(f"{name}={'$' if value is None else value}" for name, value in variables.items())]
     text = "\n".join(lines)
-    sizes = [
-        *(_bytes(found["value"]) for found in _IN_BYTES.finditer(text) if found["value"] not in ("off", "")),
-        *(_bytes(found["value"], bare=MIB) for found in _IN_MEBIBYTES.finditer(text)),
-        *(_script_bytes(found["value"]) for found in _FOR_A_SCRIPT.finditer(text)),
-    ]
-    beside = list({found["pool"]: _bytes(found["value"]) for found in _BESIDE_HEAP.finditer(text)}.values())
-    dotnet = [_hexadecimal(found["value"]) for found in _DOTNET.finditer(text)]
+    settings = list(_settings(text))
+    largest = {"": sum(int(digits, 16) for digits in _DOTNET.findall(text))}
+    for name, size in settings:
+        pool = name if _POOL.search(name) else ""
+        largest[pool] = max(largest.get(pool, 0), size or 0)
     passed_on = {name for line in lines if _RUNTIME.search(line) for name in _REFERENCE.findall(line)}
     hidden = (name for name, value in variables.items() if value is None)
     unknown = (
         imports_variables
-        or None in (*sizes, *beside, *dotnet)
+        or any(size is None for _, size in settings)
         or bool(_SHARE_OR_FILE.search(text))
         or any(_MAY_HOLD_A_HEAP.search(name) or name in passed_on for name in hidden)
     )
-    size = max([sum(filter(None, dotnet)), *filter(None, sizes)]) + sum(filter(None, beside))
-    return Heap(size, unknown) if size or unknown else None
+    total = sum(largest.values())
+    return Heap(total, unknown) if total or unknown else None
 
 
-def _bytes(text: str, bare: int = 1) -> int | None:
-    """`bare` is the unit of a number that names none."""
-    if not (size := _SIZE.fullmatch(text)):
+def _settings(text: str) -> Iterator[tuple[str, int | None]]:
+    """Each size that stands beside a word for memory. None for one that is a share, or is filled in later."""
+    for flag, name in _SPELT_OUT.items():
+        text = flag.sub(name, text)
+    for name, number, unit in _SETTING.findall(text):
+        if _MEMORY.search(name) and not _NOT_AN_AMOUNT.search(name) and (unit or _NAMES_AN_AMOUNT.search(name)):
+            yield name, _bytes(name, float(number), unit) if number else None
+
+
+def _bytes(name: str, number: float, unit: str) -> int | None:
+    if not unit and (named := _UNIT_IN_NAME.search(name)):
+        unit = named[1] or "b"
+    if unit == "%" or (not unit and 0 < number < 1):
         return None
-    unit = 1024 ** ("kmgt".index(size["prefix"].lower()) + 1) if size["prefix"] else bare
-    return math.ceil(float(size["number"]) * unit)
-
-
-def _script_bytes(text: str) -> int | None:
-    size = _bytes(text)
-    return size if size is None or size >= MIB else _bytes(text, bare=MIB)
-
-
-def _hexadecimal(text: str) -> int | None:
-    return int(text, 16) if _HEXADECIMAL.fullmatch(text) else None
+    if unit:
+        return math.ceil(number * (1 << 10 * "bkmgt".index(unit[0].lower())))
+    if number < _MEANS_GIBIBYTES_BELOW and not _POOL.search(name):
+        return math.ceil(number * GIB)
+    return math.ceil(number if number >= MIB else number * MIB)
