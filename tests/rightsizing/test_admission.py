@@ -15,7 +15,7 @@ from trimtab.rightsizing.objects import ContainerPolicy, Vpa
 from trimtab.rightsizing.recommend.patches import patch_for
 from trimtab.rightsizing.recommend.review import reviews
 from trimtab.rightsizing.sources.kinds import DECODERS
-from trimtab.rightsizing.usage.history import UsageHistory
+from trimtab.rightsizing.usage.history import Kill, UsageHistory
 from trimtab.rightsizing.usage.strategies import STRATEGIES
 
 CASES = 80
@@ -114,6 +114,9 @@ class Case:
                 history.record(
                     [sample(time, cpu=f"{cpu:.0f}m", memory=int(memory * MIB), workload=workload.ref, name=role)]
                 )
+        if "init" in self.roles and draw.random() < 0.7:
+            request, limit = (amount * MIB for amount in self.sizes["init"]["memory"])
+            history.record_kills([Kill(workload.ref, "init", "app-0", NOW, request, limit)], NOW)
         policies = {role: ContainerPolicy(requests_only=draw.random() < 0.2) for role in self.roles}
         vpas, strategy = [Vpa(name="app", target=workload.ref, policies=policies)], draw.choice([*STRATEGIES.values()])
         results = recommend(vpas, history, index, lambda _: (), strategy, NOW)
@@ -122,7 +125,7 @@ class Case:
         for field, changes in patch["spec"]["template"]["spec"].items() if patch else ():
             for change in changes:
                 (entry,) = (each for each in patched[field] if each["name"] == change["name"])
-                for key, amounts in change["resources"].items():
+                for key, amounts in change.get("resources", {}).items():
                     entry["resources"].setdefault(key, {}).update(amounts)
         return patched
 

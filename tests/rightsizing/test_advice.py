@@ -13,8 +13,9 @@ from trimtab.rightsizing.advice.offers import Offers
 from trimtab.rightsizing.advice.recommender import Note, recommend
 from trimtab.rightsizing.advice.sizing import resized
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import ContainerPolicy, Hpa, Ref, Workload
+from trimtab.rightsizing.objects import ContainerPolicy, Hpa, InitContainer, Ref, Workload
 from trimtab.rightsizing.usage.backtest import Trace, backtest
+from trimtab.rightsizing.usage.checkpoint import restore, save
 from trimtab.rightsizing.usage.history import Kill, UsageHistory
 from trimtab.rightsizing.usage.strategies import STRATEGIES, cost
 
@@ -203,6 +204,47 @@ def test_a_kill_far_below_the_limit_does_not_raise_advice_to_that_limit():
     history = history_of(memory="1Gi")
     history.record_kills([Kill(WEB, "main", "web-0", NOW, GIB, 64 * GIB)], NOW)
     assert GIB < advise(history, [pod()], strategy=cost).advice["main"].memory.target < 5 * GIB
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES.values(), ids=STRATEGIES)
+@pytest.mark.parametrize("sampled", [False, True])
+@pytest.mark.parametrize("request_", [64 * MIB, 512 * MIB, GIB])
+def test_a_kill_raises_a_limit_by_a_step_whatever_its_ratio(strategy, sampled, request_):
+    history = history_of(memory="900Mi") if sampled else UsageHistory()
+    history.record_kills([Kill(WEB, "main", "web-0", NOW, request_, GIB)], NOW)
+    main = container(memory=request_, limits=size(memory=GIB))
+    for _ in range(3):
+        targets = {"main": advise(history, [pod("web-0", main)], strategy=strategy).advice["main"].target}
+        (main,) = resized(pod("web-0", main), targets, vpa(), Admission(), history.peaks(WEB)).containers
+        assert 1.2 * GIB <= main.limits["memory"] < 2.2 * GIB
+
+
+KILLS = {
+    "far above its samples": ([(0, GIB)], "with a limit of 1024 MiB of memory"),
+    "after a kill at a higher limit": ([(0, 512 * MIB), (-60, GIB)], "with a limit of 512 MiB of memory"),
+    "no limit": ([(-60, GIB), (0, 0)], "of memory"),
+}
+
+
+@pytest.mark.parametrize(("kills", "said"), KILLS.values(), ids=KILLS)
+def test_a_note_gives_the_limit_at_the_last_kill_after_a_restart_too(kills, said):
+    history, restarted = history_of(memory="128Mi"), UsageHistory()
+    history.record_kills([Kill(WEB, "main", f"web{ago}", NOW + ago, 64 * MIB, limit) for ago, limit in kills], NOW)
+    restore(restarted, WEB, "main", save(history, 0, NOW))
+    for each in (history, restarted):
+        note = advise(each, [pod()]).notes[Note.KILLED]
+        assert note.startswith(f"Container main ran out {said}, last at 2026-01-01T00:00:00Z.")
+
+
+@pytest.mark.parametrize("phase", ["Pending", "Failed"])
+def test_a_killed_init_container_is_advised_and_capped_apart_from_the_others(phase):
+    history, offers = history_of(memory="2Gi"), [size(4, "4Gi")]
+    starting = [pod(init_containers=(InitContainer("migrate"),), phase=phase)]
+    before = advise(history, starting, offers=offers).advice["main"]
+    history.record_kills([Kill(WEB, "migrate", "web-0", NOW, 4 * GIB, 4 * GIB)], NOW)
+    result = advise(history, starting, offers=offers)
+    assert (result.advice["main"], result.advice["migrate"].target) == (before, size(memory="4Gi"))
+    assert set(result.notes) == {Note.KILLED, Note.CAPPED}
 
 
 def test_owners_in_a_cycle_end_the_search():

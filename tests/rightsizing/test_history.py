@@ -13,7 +13,7 @@ from trimtab.rightsizing.objects import Ref, Workload
 from trimtab.rightsizing.usage.backtest import Trace
 from trimtab.rightsizing.usage.checkpoint import Checkpoint, restore, save
 from trimtab.rightsizing.usage.garbage import collect_garbage
-from trimtab.rightsizing.usage.history import Kill, Series, UsageHistory
+from trimtab.rightsizing.usage.history import Kill, Peak, Series, UsageHistory
 from trimtab.rightsizing.usage.strategies import STRATEGIES, cost, estimate_rows, vpa
 
 
@@ -163,7 +163,7 @@ def test_a_monthly_peak_is_remembered_through_daily_restarts(start):
         history.record([sample(now, cpu="100m" if day else 3, memory="200Mi" if day else "3000Mi")])
         saved, history = save(history, 0, now), UsageHistory()
         restore(history, WEB, "main", saved)
-        assert (peak(history), peak(history, "cpu")) == ((3000 * MIB, day >= 31), (3000, day >= 7))
+        assert (peak(history), peak(history, "cpu")) == (Peak(3000 * MIB, day >= 31), Peak(3000, day >= 7))
 
 
 @pytest.mark.parametrize("annotated", [True, False], ids=["an annotation with no CPU peak", "VPA's own"])

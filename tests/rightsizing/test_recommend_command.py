@@ -292,3 +292,25 @@ def test_a_workload_that_is_killed_before_any_sample_is_patched_with_more_memory
     requests, limits = (parse_resources(patched["resources"][field]) for field in ("requests", "limits"))
     assert list(requests) == list(limits) == ["memory"]
     assert 3 * 2**30 < requests["memory"] < limits["memory"]
+
+
+@pytest.mark.parametrize("days", [0.5, 2])
+@pytest.mark.parametrize("since_raised", [False, True])
+def test_a_killed_init_container_is_patched_in_its_place_and_only_upwards(recommend, days, since_raised):
+    small = {"name": "migrate", "resources": {"requests": {"memory": "64Mi"}, "limits": {"memory": "1Gi"}}}
+    cluster = shop(sidecars=[{"name": "wait"}, {"name": "proxy", "restartPolicy": "Always"}, small, {"name": "warm"}])
+    ended = {"terminated": {"reason": "OOMKilled", "finishedAt": "2025-12-31T23:58:00Z"}}
+    cluster[-1]["status"] = {"phase": "Pending", "initContainerStatuses": [{"name": "migrate", "lastState": ended}]}
+    cluster = json.loads(json.dumps(cluster))
+    for workload in cluster[:2] if since_raised else ():
+        workload["spec"]["template"]["spec"]["initContainers"][2]["resources"] = {"limits": {"memory": "4Gi"}}
+    usage = steady("default/web/main", 0.5, days=days)
+    result = json.loads(recommend(usage, "-o", "json", "--now=2026-01-01T00:00:00Z", cluster=cluster)[1])
+    advice = result["advice"][-1]
+    assert (advice["series"], advice["cpuCores"]) == ("default/Deployment/web/migrate", None)
+    assert "Container migrate ran out with a limit of 1024 MiB" in advice["notes"][0]
+    spec = result["patches"][0]["spec"]["template"]["spec"] if result["patches"] else {}
+    raised = {"name": "migrate", "resources": {"requests": {"memory": "1393Mi"}, "limits": {"memory": "2090Mi"}}}
+    in_order = [{"name": "wait"}, {"name": "proxy"}, raised, {"name": "warm"}]
+    assert spec.get("initContainers") == (None if since_raised else in_order)
+    assert ("containers" in spec) == (days > 1)

@@ -70,6 +70,12 @@ SIZES = {
         size("500m", "200Mi"),
         size(5),
     ),
+    "nor is one of memory": (
+        size(0, "1Gi"),
+        {"main": container(memory="64Mi", limits=size(0, "1Gi"))},
+        size("100m", "1Gi"),
+        size(0, "4Gi"),
+    ),
 }
 
 

@@ -83,6 +83,12 @@ class WorkloadIndex:
     def active_pods(self, ref: Ref) -> Sequence[SizedPod]:
         return self._active[ref] if ref in self._active else self._pods.get(ref, ())
 
+    def init_containers(self, ref: Ref) -> set[str]:
+        """The names of those that run to their end before the others start."""
+        known = self.workloads.get(ref)
+        pods = filter(None, [known.template if known else None, *self.pods(ref)])
+        return {container.name for pod in pods for container in pod.init_containers}
+
     def exists(self, ref: Ref) -> bool | None:
         """None for a custom kind, of which the index knows nothing."""
         return ref in self.workloads if ref.kind in BUILT_IN_KINDS else None

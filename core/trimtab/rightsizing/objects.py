@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trimtab.model.frozen import EMPTY
 from trimtab.model.quantity import CPU, MEMORY, Resources
@@ -41,7 +42,7 @@ class Ref(Struct, frozen=True, order=True, cache_hash=True, gc=False):
 
 
 class Heap(Struct, frozen=True, gc=False):
-    """What a container's command or environment lets its runtime take."""
+    """What a container's command or environment lets it take, caches and buffers included."""
 
     # 0 if none is stated.
     size: int
@@ -135,8 +136,13 @@ class SizedPod(Struct, frozen=True, kw_only=True, gc=False):
     def total(self, field: str, resource: str, containers: Sequence[SizedContainer]) -> int:
         """The most that its containers' requests or limits come to at one time."""
         sidecars = [c.amount(field, resource) for c in containers if c.sidecar]
-        starting = (sum(sidecars[: c.sidecars_before]) + c.amount(field, resource) for c in self.init_containers)
-        return max([sum(c.amount(field, resource) for c in containers), *starting])
+        initial = (c for c in (*self.init_containers, *containers) if isinstance(c, InitContainer))
+        starting = (sum(sidecars[: c.sidecars_before]) + c.amount(field, resource) for c in initial)
+        return max([sum(c.amount(field, resource) for c in containers if not isinstance(c, InitContainer)), *starting])
+
+    def as_template(self) -> "SizedPod":
+        """With init containers among `containers`, so that they are sized too. In a running pod they cannot be."""
+        return replace(self, containers=(*self.containers, *self.init_containers), init_containers=())
 
 
 class Workload(Struct, frozen=True, gc=False):

@@ -14,7 +14,9 @@ _MAX_QUANTITY = 2**63 - 1
 _UNITS = {CPU: 1, MEMORY: MIB}
 # A limit that stayed while its request fell has a ratio that nobody chose. It grows to no more than this many times
 # the request or the peak, or else each swing of the request would multiply it.
-_WIDEST_GROWTH = 10
+_WIDEST_GROWTH = {CPU: 10, MEMORY: 4}
+# A kill lifts the request to what the limit was, and more. The ratio would add all the old room on top of that.
+_WIDEST_GROWTH_AFTER_KILL = 1.5
 
 
 class Size(NamedTuple):
@@ -106,7 +108,8 @@ class Dial:
         covered = resource == MEMORY and heap and heap.size and now.request == now.limit
         least = min(needed_for(heap), now.request) if covered and heap else 0
         request = self._request(target, least, self._most_limit - self._gap)
-        limit = min(self._scaled(request), max(now.limit, _WIDEST_GROWTH * max(request, int(self.peak.amount))))
+        widest = _WIDEST_GROWTH_AFTER_KILL if self.peak.ran_out else _WIDEST_GROWTH[resource]
+        limit = min(self._scaled(request), max(now.limit, int(widest * max(request, self.peak.amount))))
         if ratio := self.ranges.container_ratio.get(resource):
             limit = min(limit, rounded_down(resource, request * ratio // 1000))
         most = self._most_limit

@@ -1,6 +1,6 @@
 """Advice for whole workloads: a strategy's estimates, within policies, HPAs and the size of nodes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from operator import attrgetter
 from typing import TypeAlias
@@ -51,21 +51,24 @@ def recommend(
     min_history: float = DAY,
 ) -> Iterator[Recommendation]:
     """One for each VPA, in order."""
-    pods = [index.active_pods(vpa.target) for vpa in vpas]
-    chosen = [_rows_to_advise(vpa, history, active) for vpa, active in zip(vpas, pods, strict=True)]
-    rows = np.array([row for by_name in chosen for row in by_name.values()], np.int64)
-    sharing = np.array([len(by_name) for by_name in chosen for _ in by_name], np.int64)
-    estimates = iter(estimate_rows(history, rows, sharing, strategy, now))
     facts = history.facts.records
     spans = (facts["last"] - facts["first"]).tolist()
     killed = ((facts["too_little"] > 0) & (now - facts["too_little_at"] < history.window)).tolist()
+    chosen = [_rows_to_advise(vpa, history, index, killed) for vpa in vpas]
+    rows = np.array([row for by_name, _ in chosen for row in by_name.values()], np.int64)
+    sharing = np.array([len(by_name) - len(initial) or 1 for by_name, initial in chosen for _ in by_name], np.int64)
+    estimates = iter(estimate_rows(history, rows, sharing, strategy, now))
 
-    for vpa, active, by_name in zip(vpas, pods, chosen, strict=True):
+    for vpa, (by_name, initial) in zip(vpas, chosen, strict=True):
+        active, held = index.active_pods(vpa.target), index.hpa_held(vpa.target)
         result = Recommendation(vpa, {}, {}, bool(active))
-        held = index.hpa_held(vpa.target)
         for name, row in by_name.items():
             (cpu, memory), policy = next(estimates).tolist(), vpa.policy(name)
-            advice = Advice(_bounds(cpu, CPU, policy, name, held), _bounds(memory, MEMORY, policy, name, held))
+            if name in initial:
+                # No HPA counts an init container.
+                advice = Advice(memory=_bounds(memory, MEMORY, policy, name, {}))
+            else:
+                advice = Advice(_bounds(cpu, CPU, policy, name, held), _bounds(memory, MEMORY, policy, name, held))
             if advice.cpu or advice.memory:
                 result.advice[name] = advice
             if killed[row]:
@@ -73,14 +76,15 @@ def recommend(
         for (container, resource), hpa in held.items():
             whose = f"container {container}'s" if container else "its"
             _add_note(result, Note.LEFT_TO_HPA, f"HPA {hpa} scales on {whose} {resource} request, which is left alone.")
-        if by_name and (span := min([spans[row] for row in by_name.values()])) < min_history:
+        span = min([spans[row] for name, row in by_name.items() if name not in initial] or [0])
+        if by_name and span < min_history:
             # In whole hours, so that a status is not rewritten every minute for this alone.
             known = format_duration(span // 3600 * 3600) if span >= 3600 else "under 1h"
             _add_note(
                 result, Note.LITTLE_HISTORY, f"It has {known} of history, and needs {format_duration(min_history)}."
             )
         if result.advice:
-            _cap_to_nodes(result, active, offers)
+            _cap_to_nodes(result, initial, active, offers)
         yield result
 
 
@@ -88,13 +92,24 @@ def is_held(held: Mapping[tuple[str, str], str], container: str, resource: str) 
     return ("", resource) in held or (container, resource) in held
 
 
-def _rows_to_advise(vpa: Vpa, history: UsageHistory, pods: Sequence[SizedPod]) -> Mapping[str, int]:
-    """A container that has been taken out of the template gets no advice. With no pod to go by, every one does."""
-    running = {container.name for pod in pods for container in pod.containers}
+def _rows_to_advise(
+    vpa: Vpa, history: UsageHistory, index: WorkloadIndex, killed: Sequence[bool]
+) -> tuple[Mapping[str, int], Collection[str]]:
+    """The rows by container, and which of them are init containers. Those get advice only after a kill.
+
+    A container that has been taken out of the template gets none. With no pod to go by, every one does.
+    """
+    running = {container.name for pod in index.active_pods(vpa.target) for container in pod.containers}
     rows = history.rows(vpa.target)
     if not vpa.policies and rows.keys() == running:
-        return rows
-    return {name: row for name, row in rows.items() if (name in running or not pods) and vpa.policy(name).resources}
+        return rows, ()
+    initial = index.init_containers(vpa.target) - running
+    chosen = {
+        name: row
+        for name, row in rows.items()
+        if (killed[row] if name in initial else name in running or not running) and vpa.policy(name).resources
+    }
+    return chosen, [name for name in chosen if name in initial]
 
 
 def _bounds(
@@ -114,19 +129,30 @@ def _add_note(result: Recommendation, note: Note, text: str) -> None:
 
 def _kill_note(container: str, history: UsageHistory, row: int, now: float) -> str:
     facts = history.facts.records[row]
-    at, when = describe(MEMORY, facts["too_little"]), format_time(facts["kills_counted_until"])
-    killed = f"Container {container} ran out at {at}, last at {when}."
+    what = f"with a limit of {describe(MEMORY, facts['killed_under'])}" if facts["killed_under"] else "of memory"
+    killed = f"Container {container} ran out {what}, last at {format_time(facts['kills_counted_until'])}."
     if not facts["samples"]:
         return f"{killed} It has never lasted long enough to be sampled."
     typical = MEMORY_BUCKETS.percentiles(history.usage(np.array([row]), now).memory, 0.5)[0][0]
     return f"{killed} Half of its replicas' daily peaks are within {describe(MEMORY, typical)}."
 
 
-def _cap_to_nodes(result: Recommendation, pods: Sequence[SizedPod], offers_to: OffersTo) -> None:
-    """Shrink the advice for all containers alike, until the pod fits the offer that needs the least shrinking."""
+def _cap_to_nodes(
+    result: Recommendation, initial: Collection[str], pods: Sequence[SizedPod], offers_to: OffersTo
+) -> None:
     # With no pod too: VPA's webhook gives this advice to a CronJob's next one.
     newest = max(pods, key=attrgetter("created"), default=None)
-    pod = newest or SizedPod(name="", uid="", containers=tuple(map(SizedContainer, result.advice)))
+    lasting = (SizedContainer(name) for name in result.advice if name not in initial)
+    pod = newest or SizedPod(name="", uid="", containers=tuple(lasting))
+    _cap_together(result, pod, pods, offers_to)
+    for name in initial:
+        # It runs beside nothing but sidecars, which stay as they are.
+        beside = [replace(container, name="") for container in pod.containers if container.sidecar]
+        _cap_together(result, replace(pod, containers=(SizedContainer(name), *beside)), pods, offers_to)
+
+
+def _cap_together(result: Recommendation, pod: SizedPod, replicas: Sequence[SizedPod], offers_to: OffersTo) -> None:
+    """Shrink the advice for the pod's containers alike, until it fits the offer that needs the least shrinking."""
     advised = {CPU: 0, MEMORY: 0}
     fixed = {CPU: pod.overhead.get(CPU, 0), MEMORY: pod.overhead.get(MEMORY, 0)}
     for container in pod.containers:
@@ -139,7 +165,7 @@ def _cap_to_nodes(result: Recommendation, pods: Sequence[SizedPod], offers_to: O
     cpu, memory = advised[CPU] + fixed[CPU], advised[MEMORY] + fixed[MEMORY]
     offers: dict[tuple[int, int], Resources] = {}
     # Each replica's own node counts, since each is resized where it runs.
-    for replica in pods or (None,):
+    for replica in replicas or (None,):
         for offer in offers_to(replica):
             if offer[CPU] >= cpu and offer[MEMORY] >= memory:
                 return
@@ -154,13 +180,14 @@ def _cap_to_nodes(result: Recommendation, pods: Sequence[SizedPod], offers_to: O
     best = max(usable, key=lambda offer: (share(offer, MEMORY), share(offer, CPU)), default=None)
     for resource in RESOURCES:
         if best and share(best, resource) < 1:
-            _shrink(result, resource, best[resource] - fixed[resource], advised[resource])
+            _shrink(result, pod, resource, best[resource] - fixed[resource], advised[resource])
             wanted, offered = (describe(resource, n) for n in (advised[resource] + fixed[resource], best[resource]))
             _add_note(result, Note.CAPPED, f"A pod needs {wanted}, but the best node for it offers {offered}.")
 
 
-def _shrink(result: Recommendation, resource: str, available: int, advised: int) -> None:
-    for name, advice in result.advice.items():
+def _shrink(result: Recommendation, pod: SizedPod, resource: str, available: int, advised: int) -> None:
+    for name in (container.name for container in pod.containers):
+        advice = result.advice.get(name, _NO_ADVICE)
         if bounds := advice.by_resource().get(resource):
             most = max(rounded_down(resource, bounds.target * available // advised), 1)
             result.advice[name] = replace(

@@ -12,7 +12,7 @@ from trimtab.rightsizing.advice.recommender import Note, Recommendation
 from trimtab.rightsizing.advice.sizing import Sizing, resized
 from trimtab.rightsizing.advice.updates import Resize, why_unresizable
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import SIZED_APART, Advice, Ref, SizedPod, Vpa
+from trimtab.rightsizing.objects import SIZED_APART, Advice, InitContainer, Ref, SizedPod, Vpa
 from trimtab.rightsizing.usage.history import UsageHistory
 
 
@@ -80,20 +80,22 @@ def _review(
     pods = sorted(index.active_pods(workload), key=attrgetter("created", "name"))
     operator = next(iter(index.lineage(workload)[1:]), None)
     template = None if operator else templates.get(workload)
-    template = template and with_defaults(template, index.limit_range(vpa.namespace))
-    shown = pods[-1] if pods else template
+    template = template and with_defaults(template, index.limit_range(vpa.namespace)).as_template()
+    shown = pods[-1].as_template() if pods else template
     if shown is None:
         return None
     enough, peaks = Note.LITTLE_HISTORY not in result.notes, history.peaks(workload)
-    targets = {name: advice.target for name, advice in result.advice.items()}
+    initial = index.init_containers(workload)
+    targets = {name: advice.target for name, advice in result.advice.items() if name not in initial}
     admission = room.for_template(workload, template or shown)
 
     def change(pod: SizedPod) -> Resize | None:
-        wanted = targets if enough else _after_kills(result, pod, history)
+        wanted = _after_kills(result, pod, history) | (targets if enough else {})
         containers = resized(pod, wanted, vpa, admission, peaks).containers
         return Resize(pod, containers) if wanted and not why_unresizable(pod, containers) else None
 
-    sizing, patch = resized(shown, targets, vpa, admission, peaks), change(template) if template else None
+    sizing = resized(shown, _after_kills(result, shown, history) | targets, vpa, admission, peaks)
+    patch = change(template) if template else None
     resizes = list(filter(None, map(change, pods)))
     if applied := patch or next(reversed(resizes), None):
         room.take_for_template(workload, applied.pod, applied.containers)
@@ -101,7 +103,7 @@ def _review(
     notes = [*result.notes.values(), *_why_held(sizing, lines)]
     if why := why_unresizable(shown, sizing.containers):
         notes.append(f"It is left as it is: {why}.")
-    if resizes and not template:
+    if (resizes or initial.intersection(result.advice)) and not template:
         why = f"{operator} manages it" if operator else "its pod template is not known"
         notes.append(f"There is no patch, since {why}.")
     return Review(workload=workload, lines=lines, notes=notes, enough_history=enough, resizes=resizes, template=patch)
@@ -115,9 +117,10 @@ def _after_kills(result: Recommendation, pod: SizedPod, history: UsageHistory) -
 
 
 def _lines(result: Recommendation, pod: SizedPod, sizing: Sizing, pods: int, history: UsageHistory) -> Iterator[Line]:
-    workload = result.vpa.target
+    workload, short = result.vpa.target, _after_kills(result, pod, history)
     for old, new in zip(pod.containers, sizing.containers, strict=True):
-        if (row := history.rows(workload).get(old.name)) is not None:
+        row = history.rows(workload).get(old.name)
+        if row is not None and (old.name in short or not isinstance(old, InitContainer)):
             advice, facts = result.advice.get(old.name, Advice()), history.facts.records[row]
             yield Line(
                 series=f"{workload.path}/{old.name}",

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import TypeAlias
 
 from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from trimtab.kube.decode.pod_schema import Condition, OwnerReference, Requirements
 from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire, seconds
@@ -142,8 +143,7 @@ def _sized(pod: _Pod) -> SizedPod:
         if each.restart_policy == "Always":
             sidecars.append(container(each, sidecar=True))
         else:
-            size = container(each)
-            init_containers.append(InitContainer(size.name, size.requests, size.limits, sidecars_before=len(sidecars)))
+            init_containers.append(InitContainer(**asdict(container(each)), sidecars_before=len(sidecars)))
     readiness = next((each for each in status.conditions if each.type == "Ready"), _TimedCondition("Ready"))
     return SizedPod(
         namespace=sys.intern(metadata.namespace),

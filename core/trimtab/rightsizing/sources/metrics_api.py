@@ -130,7 +130,7 @@ def kills(workloads: Iterable[Ref], index: WorkloadIndex, evictions: Iterable[Me
     evicted = {eviction.pod_uid: eviction for eviction in evictions}
     for workload in workloads:
         for pod in index.pods(workload):
-            for each in pod.containers:
+            for each in pod.containers + pod.init_containers:
                 if each.killed_at:
                     request, limit = each.requests.get(MEMORY, 0), each.limits.get(MEMORY, 0)
                     yield Kill(workload, each.name, pod.uid, each.killed_at, request, limit)

@@ -19,7 +19,7 @@ _EXTRAS_VERSION = 1
 _HEAVIEST_BUCKET = 10_000
 _KEPT_FACTS = (
     *("week", "peak", "earlier_peak", "cpu_peak", "earlier_cpu_peak", "peaks_since"),
-    *("kills_counted_until", "too_little", "too_little_at"),
+    *("kills_counted_until", "killed_under", "too_little", "too_little_at"),
 )
 
 _Amount = Annotated[float, Meta(ge=0, le=1e38)]

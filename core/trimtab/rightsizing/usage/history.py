@@ -55,6 +55,8 @@ class Peak(NamedTuple):
     amount: float = 0
     # Whether it has been watched for long enough to have seen the rare peaks.
     complete: bool = False
+    # Whether a replica has lately run out of it.
+    ran_out: bool = False
 
 
 # By container and resource.
@@ -109,7 +111,9 @@ class UsageHistory:
             earlier_cpu_peak=np.float64,
             peaks_since=np.float64,
             kills_counted_until=np.float64,
-            # The memory at which it was killed, and when it was last killed or seen to use that much.
+            # Its limit when it was last killed, or 0 if that is not known.
+            killed_under=np.float64,
+            # The memory that is taken to be too little for it, and when it was last killed or seen to use that much.
             too_little=np.float64,
             too_little_at=np.float64,
         )
@@ -193,7 +197,8 @@ class UsageHistory:
             reached = min(kill.limit, _PLAUSIBLE_LIMIT * known) if known else kill.limit
             fact["too_little"] = max(standing, known, reached)
             fact["too_little_at"] = max(fact["too_little_at"], kill.time)
-            fact["kills_counted_until"] = max(fact["kills_counted_until"], kill.time)
+            if kill.time >= fact["kills_counted_until"]:
+                fact["kills_counted_until"], fact["killed_under"] = kill.time, kill.limit
         # Samples miss the moment of a kill. Those counted before are included, as VPA's checkpoints hold no peak.
         self._note_memory(
             np.array([row for _, row in recent], np.int64),
@@ -238,11 +243,13 @@ class UsageHistory:
     def peaks(self, workload: Ref) -> Peaks:
         found = {}
         for name, row in self.rows(workload).items():
-            facts = self.facts.records[row]
-            watched = float(facts["last"] - facts["peaks_since"]) if facts["peaks_since"] else 0
+            # As Python's numbers, which are many times quicker than numpy's when read one at a time.
+            facts = dict(zip(self.facts.fields, self.facts.records.item(row), strict=True))
+            watched = facts["last"] - facts["peaks_since"] if facts["peaks_since"] else 0
+            killed = facts["too_little"] > 0 and facts["last"] - facts["too_little_at"] < self.window
             for resource, (latest, earlier) in _PEAK_FIELDS.items():
-                amount = float(max(facts[latest], facts[earlier]))
-                found[name, resource] = Peak(amount, watched >= PEAKS_SEEN_AFTER[resource])
+                amount, complete = max(facts[latest], facts[earlier]), watched >= PEAKS_SEEN_AFTER[resource]
+                found[name, resource] = Peak(amount, complete, killed and resource == MEMORY)
         return found
 
     def usage(self, rows: Integers, now: float) -> Usage:

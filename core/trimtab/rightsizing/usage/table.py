@@ -7,6 +7,7 @@ class Table:
     """`records` is replaced as it grows, so take places first and read it afterwards."""
 
     def __init__(self, **fields: type[np.generic]) -> None:
+        self.fields = tuple(fields)
         self.records = np.zeros(0, list(fields.items()))
         self._free: list[int] = []
 
