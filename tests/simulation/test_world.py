@@ -171,6 +171,18 @@ def test_a_nominated_pod_gets_its_node_and_keeps_others_out(world):
     assert [world.store.current(each).node for each in (older, nominee)] == [None, "n1"]
 
 
+def test_a_pod_that_only_a_nomination_kept_out_is_retried_when_that_is_cleared(world):
+    add_nodes(world, node("n1"), nominee := pod("picky", cpu=3, node_selector={"a": "b"}))
+    world.run(1)
+    world.store.update_pod(nominee, nominated_node="n1")
+    world.store.put(other := pod("other", cpu=3, unschedulable=False))
+    world.run(1)
+    assert world.store.current(other).unschedulable
+    world.store.update_pod(nominee, nominated_node=None)
+    world.run(1)
+    assert world.store.current(other).node == "n1"
+
+
 def test_a_nominated_node_beats_a_better_one(world):
     add_nodes(world, node("small", cpu=1), node("large", cpu=64), nominee := pod(nominated_node="small"))
     world.run(1)

@@ -71,7 +71,8 @@ def _hard_taints(node: Node) -> set[Taint]:
 
 def _may_have_made_room(old: Pod, new: Pod | None) -> bool:
     if old.node is None:
-        return new is None and old.nominated_node is not None
+        # A nomination that ends in anything but a binding there frees its room.
+        return old.nominated_node not in (None, new and (new.node or new.nominated_node))
     return new is None or (new.deleted, new.shape) != (old.deleted, old.shape)
 
 
