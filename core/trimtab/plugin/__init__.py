@@ -15,6 +15,7 @@ from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
 from trimtab.model.groups import GroupOptions, Instance, InstanceState, LaunchFailure, NodeGroup, NodeTemplate
 from trimtab.model.quantity import parse_resources
 from trimtab.model.times import parse_duration
+from trimtab.plugin.group_options import with_option
 from trimtab.plugin.hookspecs import hookimpl
 from trimtab.plugin.provider import Flag, KubeClient, Provider, ProviderConfig, ProviderContext, ProviderFactory, Watch
 
@@ -48,4 +49,5 @@ __all__ = [
     "hookimpl",
     "parse_duration",
     "parse_resources",
+    "with_option",
 ]

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from trimtab.plugin import GroupOptions, Taint, parse_duration, parse_resources
+from trimtab.plugin import GroupOptions, Taint, parse_resources, with_option
 from trimtab_clusterapi.keys import CAPACITY_PREFIX, Keys
 
 T = TypeVar("T")
@@ -31,15 +30,14 @@ class GroupAnnotations:
         return low, high
 
     def options(self) -> GroupOptions:
-        values: dict[str, Any] = {}
+        options, prefix = GroupOptions(), self._keys.options_prefix
         for key, text in self._annotations.items():
-            if key.startswith(self._keys.options_prefix) and text.strip():
+            if key.startswith(prefix) and text.strip():
                 try:
-                    field, parse = _OPTIONS.get(key.removeprefix(self._keys.options_prefix), ("", _no_such_option))
-                    values[field] = self._read(key, parse)
+                    options = with_option(options, key.removeprefix(prefix), text)
                 except ValueError as error:
-                    self.ignored.append(str(error))
-        return GroupOptions(**values)
+                    self.ignored.append(f"annotation {key}: {error}")
+        return options
 
     def resources(self) -> dict[str, int]:
         stated = {"pods": self._capacity("maxPods", _count) or KUBELET_MAX_PODS}
@@ -108,31 +106,3 @@ def _pairs(text: str) -> dict[str, str]:
             raise ValueError(f"write {entry!r} like key=value, with commas between entries")
         pairs[key.strip()] = value.strip()
     return pairs
-
-
-def _share(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= float(text) <= 1:
-            return float(text)
-    raise ValueError(f"{text!r} is not a share from 0 to 1; write it like 0.5")
-
-
-def _period(text: str) -> float:
-    seconds = parse_duration(text.lower())
-    if seconds < 0:
-        raise ValueError(f"{text!r} is negative; remove the sign")
-    return seconds
-
-
-def _no_such_option(_: str) -> float:
-    raise ValueError(f"there is no such option; use one of {', '.join(_OPTIONS)}")
-
-
-_OPTIONS: dict[str, tuple[str, Callable[[str], float]]] = {
-    "scaledownutilizationthreshold": ("utilization_threshold", _share),
-    "scaledowngpuutilizationthreshold": ("gpu_utilization_threshold", _share),
-    "scaledownunneededtime": ("unneeded_time", _period),
-    "scaledownunreadytime": ("unready_time", _period),
-    "maxnodeprovisiontime": ("max_provision_time", _period),
-    "maxnodestartuptime": ("max_startup_time", _period),
-}
