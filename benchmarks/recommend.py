@@ -20,7 +20,9 @@ import msgspec
 import numpy as np
 
 from trimtab.model.times import format_time
+from trimtab.rightsizing.advice.admission import QuotaRoom
 from trimtab.rightsizing.advice.recommender import recommend
+from trimtab.rightsizing.advice.webhook import made_safe_for_webhook
 from trimtab.rightsizing.controllers.status import with_status
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.sources import metrics_api as usage
@@ -73,7 +75,7 @@ def metrics_answer(pods, levels, random, now):
     return answer.getvalue()
 
 
-def one_pass(objects, history, answer, strategy, now):
+def one_pass(objects, history, answer, strategy, now, webhook):
     """Statuses are put back as the watch would, so that the next pass compares with them."""
     index = WorkloadIndex(objects.values())
     workloads = [vpa.target for vpa in index.vpas]
@@ -81,8 +83,11 @@ def one_pass(objects, history, answer, strategy, now):
     history.record(usage.samples(answer, workloads, index))
     history.record_kills(list(usage.kills(workloads, index)), now)
     advised = written = 0
+    room = QuotaRoom(index)
     vpas = sorted(index.vpas, key=lambda vpa: bool(vpa.advice))
     for result in recommend(vpas, history, index, lambda _: OFFERS, strategy, now):
+        if webhook:
+            result = made_safe_for_webhook(result, index, history.peaks(result.vpa.target), room)
         advised += len(result.advice)
         if (changed := with_status(result, None, now)) and written < WRITES_IN_A_PASS:
             objects[changed.target] = changed
@@ -90,7 +95,7 @@ def one_pass(objects, history, answer, strategy, now):
     return advised
 
 
-def measure(containers, layout, strategy):
+def measure(containers, layout, strategy, webhook):
     replicas, per_pod = LAYOUTS[layout]
     workloads = containers // replicas // per_pod
     objects = {getattr(obj, "target", index): obj for index, obj in enumerate(cluster(workloads, replicas, per_pod))}
@@ -102,7 +107,7 @@ def measure(containers, layout, strategy):
     for now in times:
         answer = metrics_answer(pods, levels, random, now)
         began = time.process_time()
-        advised = one_pass(objects, history, answer, STRATEGIES[strategy], now)
+        advised = one_pass(objects, history, answer, STRATEGIES[strategy], now, webhook)
         seconds.append(time.process_time() - began)
         del answer
         if advised != workloads * per_pod:
@@ -117,12 +122,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--containers", type=int, default=FOR_CONTAINERS)
     parser.add_argument("--case", nargs=2, metavar=("LAYOUT", "STRATEGY"), help="run only this one")
+    parser.add_argument("--webhook", action="store_true", help="as beside VPA's admission webhook")
     options = parser.parse_args()
     if options.case:
-        return 0 if measure(options.containers, *options.case) else 1
+        return 0 if measure(options.containers, *options.case, options.webhook) else 1
     print(f"{'layout':12}{'strategy':10}{'VPAs':>10}{'median s':>10}{'worst s':>10}{'peak MiB':>10}", flush=True)
     # A process each, since peak memory cannot be reset.
-    command = [sys.executable, __file__, f"--containers={options.containers}", "--case"]
+    command = [
+        sys.executable,
+        __file__,
+        f"--containers={options.containers}",
+        *["--webhook"] * options.webhook,
+        "--case",
+    ]
     # As the `trimtab` command sets it.
     env = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
     cases = itertools.product(LAYOUTS, STRATEGIES)

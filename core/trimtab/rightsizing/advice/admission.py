@@ -104,6 +104,8 @@ class QuotaRoom:
         if not self._index.quotas_known:
             charges = {(f, r): template.charge(f, r, template.containers) for f in FIELDS for r in RESOURCES}
             return Admission(ranges, {key: Ceiling(amount, _UNREAD) for key, amount in charges.items()})
+        if not self._index.quotas(workload.namespace):
+            return Admission(ranges)
         return Admission(ranges, self._ceilings(template, self._shares(workload, template, _surge(workload))))
 
     def for_resizes(self, workload: Ref, pods: Sequence[SizedPod]) -> Iterator[Admission]:

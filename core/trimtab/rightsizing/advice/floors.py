@@ -10,8 +10,6 @@ from trimtab.rightsizing.usage.history import PEAKS_SEEN_AFTER, Peak
 
 # Samples are averages, and miss the top of a peak. CPU's are the spikier.
 _ROOM = {CPU: 1.25, MEMORY: 1.15}
-# An idle process still has to start, and to answer its probes.
-_LEAST = {CPU: 250, MEMORY: 0}
 # For stacks, compiled code and the collector's own needs.
 _HEAP_ROOM, _LEAST_HEAP_ROOM = 0.25, 128 * MIB
 # A peak that was read off a histogram may be one bucket too high.
@@ -24,22 +22,29 @@ class Floor(NamedTuple):
     why: str
 
 
+# An idle process still has to start, and to answer its probes.
+_TO_START = {CPU: Floor(250, "it needs that much to start"), MEMORY: Floor(0, "")}
+_UNWATCHED = {r: f"its peaks have not been watched for {PEAKS_SEEN_AFTER[r] / DAY:g} days" for r in PEAKS_SEEN_AFTER}
+
+
 def limit_floor(container: SizedContainer, resource: str, peak: Peak) -> Floor:
     """It is above the present limit only if a replica, under another limit, has used more than that."""
     limit, for_peak = container.limits[resource], math.ceil(peak.amount * _ROOM[resource])
-    used = f"it has used {describe(resource, peak.amount)}"
     if peak.amount > limit * _READING_ERROR:
-        return Floor(for_peak, used)
-    floors = [Floor(for_peak, used), Floor(_LEAST[resource], "it needs that much to start")]
-    heap = container.heap if resource == MEMORY else None
+        return Floor(for_peak, _used(resource, peak))
+    heap, always = container.heap if resource == MEMORY else None, _TO_START[resource]
     if heap and heap.unknown:
         return Floor(limit, "its heap may be set by a ConfigMap, a Secret, a file or the limit itself")
-    for_heap = [Floor(needed_for(heap), f"its heap and caches may take {describe(MEMORY, heap.size)}")] if heap else []
-    floor = max(floors + for_heap)
-    if floor.amount < limit and not peak.complete:
-        unwatched = f"its peaks have not been watched for {PEAKS_SEEN_AFTER[resource] / DAY:g} days"
-        return Floor(limit, ", and ".join([*(each.why for each in for_heap), unwatched]))
-    return floor._replace(amount=min(floor.amount, limit))
+    if heap:
+        always = Floor(needed_for(heap), f"its heap and caches may take {describe(MEMORY, heap.size)}")
+    needed = max(for_peak, always.amount)
+    if needed < limit and not peak.complete:
+        return Floor(limit, f"{always.why}, and {_UNWATCHED[resource]}" if heap else _UNWATCHED[resource])
+    return Floor(min(needed, limit), always.why if always.amount > for_peak else _used(resource, peak))
+
+
+def _used(resource: str, peak: Peak) -> str:
+    return f"it has used {describe(resource, peak.amount)}"
 
 
 def needed_for(heap: Heap) -> int:

@@ -1,12 +1,10 @@
 """The request and limit that advice gives one container, in whole millicores and mebibytes."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from trimtab.model.quantity import CPU, MEMORY, MIB
 from trimtab.rightsizing.advice.admission import breaks_ratio
-from trimtab.rightsizing.advice.floors import Floor, limit_floor, needed_for
+from trimtab.rightsizing.advice.floors import limit_floor, needed_for
 from trimtab.rightsizing.objects import RESOURCES, ContainerPolicy, LimitRange, SizedContainer
 from trimtab.rightsizing.usage.history import Peak
 
@@ -41,28 +39,27 @@ def rounded_down(resource: str, amount: int) -> int:
     return amount // _UNITS[resource] * _UNITS[resource] or amount
 
 
-@dataclass(frozen=True, kw_only=True)
 class Dial:
-    """One resource of one container, and the sizes that it can be set to."""
+    """One resource of one container, and the sizes that it can be set to.
 
-    container: SizedContainer
-    resource: str
-    policy: ContainerPolicy
-    ranges: LimitRange
-    peak: Peak
-    # Whether the limit must keep its exact ratio, so that whatever holds the limit up holds the request up too.
-    rigid: bool
+    A `rigid` limit must keep its exact ratio, so that whatever holds the limit up holds the request up too.
+    """
 
-    @cached_property
-    def now(self) -> Size:
-        return Size(self.container.requests.get(self.resource, 0), self.container.limits.get(self.resource, 0))
-
-    @cached_property
-    def floor(self) -> Floor | None:
-        """None if it has no limit that may be changed."""
-        if self.policy.requests_only or not self.now.limit:
-            return None
-        return limit_floor(self.container, self.resource, self.peak)
+    def __init__(
+        self,
+        container: SizedContainer,
+        resource: str,
+        policy: ContainerPolicy,
+        ranges: LimitRange,
+        peak: Peak,
+        rigid: bool,
+    ) -> None:
+        self.container, self.resource, self.policy = container, resource, policy
+        self.ranges, self.peak, self.rigid = ranges, peak, rigid
+        self.now = Size(container.requests.get(resource, 0), container.limits.get(resource, 0))
+        # None if it has no limit that may be changed.
+        self.floor = limit_floor(container, resource, peak) if self.now.limit and not policy.requests_only else None
+        self._most_limit = ranges.container_max.get(resource, _MAX_QUANTITY)
 
     def nearest(self, target: int) -> Size:
         """Within its policy, the bounds on a container, and the floor under its limit."""
@@ -144,10 +141,6 @@ class Dial:
 
     def _scaled(self, request: int) -> int:
         return proportional_limit(limit=self.now.limit, request=self.now.request, recommended=request) or 0
-
-    @property
-    def _most_limit(self) -> int:
-        return self.ranges.container_max.get(self.resource, _MAX_QUANTITY)
 
     @property
     def _gap(self) -> int:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from trimtab.model.frozen import EMPTY
 from trimtab.model.quantity import Resources
 from trimtab.rightsizing.advice.admission import Admission, with_defaults
 from trimtab.rightsizing.advice.limits import Dial, Size
 from trimtab.rightsizing.objects import RESOURCES, SizedContainer, SizedPod, Vpa
-from trimtab.rightsizing.usage.history import Peak, Peaks
+from trimtab.rightsizing.usage.history import NO_PEAK, Peaks
 
 # Enough to find the last mebibyte of a terabyte.
 _HALVINGS = 22
@@ -45,32 +46,22 @@ def resized(
     rigid = by_webhook or qos_class([*admitted.init_containers, *admitted.containers]) == "Guaranteed"
     containers, held_by, floors = list(pod.containers), None, {}
     for resource in RESOURCES:
-        dials = {
-            name: Dial(
-                container=container,
-                resource=resource,
-                policy=vpa.policy(name),
-                ranges=admission.ranges,
-                peak=peaks.get((name, resource), Peak()),
-                rigid=rigid,
-            )
-            for container in admitted.containers
-            if targets.get(name := container.name, {}).get(resource) and resource in vpa.policy(name).resources
-        }
-        wanted = {name: dial.nearest(targets[name][resource]) for name, dial in dials.items()}
-        search = _Search(admitted, resource, dials, admission)
-        sizes: _Sizes = wanted
-        if not admission.is_unbounded and wanted != search.present and (refuser := search.refuser(wanted)):
-            sizes, held_by = search.admitted(wanted), held_by or refuser
-        for index, container in enumerate(containers):
-            if dial := dials.get(container.name):
-                if sizes[container.name] != dial.now:
-                    containers[index] = _with_size(container, dial, sizes[container.name])
-                if (
-                    dial.floor
-                    and targets[container.name][resource] * dial.now.limit < dial.floor.amount * dial.now.request
-                ):
-                    floors[container.name, resource] = dial.floor.why
+        dials, sizes = {}, {}
+        for container in admitted.containers:
+            name, policy = container.name, vpa.policy(container.name)
+            if (target := targets.get(name, EMPTY).get(resource)) and resource in policy.resources:
+                peak = peaks.get((name, resource), NO_PEAK)
+                dials[name] = dial = Dial(container, resource, policy, admission.ranges, peak, rigid)
+                sizes[name] = dial.nearest(target)
+                if dial.floor and target * dial.now.limit < dial.floor.amount * dial.now.request:
+                    floors[name, resource] = dial.floor.why
+        if not admission.is_unbounded:
+            search = _Search(admitted, resource, dials, admission)
+            if sizes != search.present and (refuser := search.refuser(sizes)):
+                sizes, held_by = dict(search.admitted(sizes)), held_by or refuser
+        for place, container in enumerate(containers):
+            if (size := sizes.get(container.name)) and size != dials[container.name].now:
+                containers[place] = _with_size(container, dials[container.name], size)
     return Sizing(tuple(containers), held_by, floors)
 
 

@@ -4,6 +4,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from trimtab.model.quantity import CPU, MEMORY
 from trimtab.rightsizing.advice.admission import QuotaRoom, with_defaults
 from trimtab.rightsizing.advice.floors import limit_floor
 from trimtab.rightsizing.advice.limits import proportional_limit
@@ -11,7 +12,7 @@ from trimtab.rightsizing.advice.recommender import Note, Recommendation
 from trimtab.rightsizing.advice.sizing import resized
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Advice, RequestBounds, SizedPod, Vpa
-from trimtab.rightsizing.usage.history import Peak, Peaks
+from trimtab.rightsizing.usage.history import NO_PEAK, Peaks
 
 
 def made_safe_for_webhook(
@@ -22,21 +23,18 @@ def made_safe_for_webhook(
     template = _next_pod(vpa, index)
     if vpa.mode == "Off" or template is None:
         return result
-    unsure = Note.LITTLE_HISTORY in result.notes
-    targets = {
-        c.name: {r: max(n, c.requests.get(r, 0)) if unsure else n for r, n in result.advice[c.name].target.items()}
-        for c in template.containers
-        if c.name in result.advice and not c.sidecar
-    }
+    sized = [c for c in template.containers if c.name in result.advice and not c.sidecar]
+    targets = {container.name: result.advice[container.name].target for container in sized}
+    if Note.LITTLE_HISTORY in result.notes:
+        targets = {c.name: {r: max(n, c.requests.get(r, 0)) for r, n in targets[c.name].items()} for c in sized}
     sizing = resized(template, targets, vpa, room.for_template(vpa.target, template), peaks, by_webhook=True)
     room.take_for_template(vpa.target, template, sizing.containers)
     advice = dict(result.advice)
     for container in sizing.containers:
         if container.name in targets:
-            advised = advice[container.name].by_resource().items()
-            sizes = container.requests
-            advice[container.name] = Advice(**{r: _around(bounds, sizes[r]) for r, bounds in advised if r in sizes})
-    return replace(result, advice={name: each for name, each in advice.items() if each.target})
+            old, sizes = advice[container.name], container.requests
+            advice[container.name] = Advice(_around(old.cpu, sizes.get(CPU)), _around(old.memory, sizes.get(MEMORY)))
+    return replace(result, advice={name: each for name, each in advice.items() if each.cpu or each.memory})
 
 
 def would_starve(pod: SizedPod, vpa: Vpa, index: WorkloadIndex, peaks: Peaks) -> bool:
@@ -47,7 +45,7 @@ def would_starve(pod: SizedPod, vpa: Vpa, index: WorkloadIndex, peaks: Peaks) ->
         for resource, target in vpa.advice[container.name].target.items():
             request, limit = container.requests.get(resource, 0), container.limits.get(resource, 0)
             if scaled := proportional_limit(limit=limit, request=request, recommended=target):
-                floor = limit_floor(container, resource, peaks.get((container.name, resource), Peak()))
+                floor = limit_floor(container, resource, peaks.get((container.name, resource), NO_PEAK))
                 if scaled < floor.amount:
                     return True
     return False
@@ -63,5 +61,7 @@ def _next_pod(vpa: Vpa, index: WorkloadIndex) -> SizedPod | None:
     return _template(vpa, index) or max(index.pods(vpa.target), key=attrgetter("created"), default=None)
 
 
-def _around(bounds: RequestBounds, target: int) -> RequestBounds:
+def _around(bounds: RequestBounds | None, target: int | None) -> RequestBounds | None:
+    if bounds is None or target is None:
+        return None
     return RequestBounds(min(bounds.lower, target), target, max(bounds.upper, target), bounds.uncapped)

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-import structlog
 from msgspec import field
 
-from trimtab.kube.api.watch import identity_of
 from trimtab.kube.decode.wire import RawJson, Reader, Wire
 from trimtab.model.quantity import CPU
 from trimtab.rightsizing.index import WorkloadObject
@@ -14,9 +12,6 @@ from trimtab.rightsizing.objects import BUILT_IN_KINDS, Batch, Hpa, Ref, Workloa
 from trimtab.rightsizing.sources.decode_bounds import decode_limit_range, decode_quota
 from trimtab.rightsizing.sources.decode_pod import OwnedMetadata, SizedPodSpec, decode_pod, template_pod
 from trimtab.rightsizing.sources.decode_vpa import TargetReference, decode_vpa
-from trimtab.rightsizing.sources.metrics_api import decode_eviction
-
-log = structlog.get_logger()
 
 
 class _PodTemplate(Wire):
@@ -107,18 +102,3 @@ ESSENTIAL_DECODERS: Mapping[str, Callable[[RawJson], WorkloadObject]] = {
     **{kind: partial(_decode_workload, kind) for kind in BUILT_IN_KINDS},
 }
 DECODERS = {**ESSENTIAL_DECODERS, "ResourceQuota": decode_quota}
-
-
-def watch_decoders() -> dict[str, Callable[[RawJson], object]]:
-    decoders = {**DECODERS, "Event": decode_eviction}
-    return {kind: partial(_decoded_or_none, kind, decode) for kind, decode in decoders.items()}
-
-
-def _decoded_or_none(kind: str, decode: Callable[[RawJson], object], raw: RawJson) -> object:
-    try:
-        return decode(raw)
-    except Exception as error:
-        # Node scaling may share this watch, and must not lose it to anything that goes wrong here.
-        name = identity_of(raw).key
-        log.warning("Right-sizing cannot read an object, and ignores it", kind=kind, name=name, error=str(error))
-        return None

@@ -59,6 +59,7 @@ class Peak(NamedTuple):
     ran_out: bool = False
 
 
+NO_PEAK = Peak()
 # By container and resource.
 Peaks: TypeAlias = Mapping[tuple[str, str], Peak]
 
