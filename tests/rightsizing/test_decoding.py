@@ -112,7 +112,8 @@ def test_an_eviction_for_memory_counts_as_a_kill_at_what_was_used():
         "offending_containers_usage": "1Gi,5Gi",
         "starved_resource": "memory",
     }
-    event = {"metadata": {"annotations": annotations, "creationTimestamp": AT}, "involvedObject": {"uid": "web-0"}}
+    metadata = {"name": "web-0.1", "annotations": annotations, "creationTimestamp": AT}
+    event = {"metadata": metadata, "involvedObject": {"uid": "web-0"}}
     found = usage.kills(
         [WEB], WorkloadIndex([pod(phase="Failed")]), [usage.decode_eviction(json.dumps(event).encode())]
     )

@@ -10,7 +10,6 @@ from trimtab.rightsizing.objects import (
     BUILT_IN_KINDS,
     NO_RANGE,
     SIZED_APART,
-    Batch,
     Hpa,
     LimitRange,
     Quota,
@@ -111,8 +110,7 @@ class WorkloadIndex:
         """How many pods it may come to have at once. At least one, since it may be scaled up again."""
         known = self.workloads.get(ref) or Workload(ref)
         scaled_to = (hpa.max_replicas for hpa in self._hpas_of(ref))
-        stated = known.parallelism if isinstance(known, Batch) else known.replicas or 0
-        return max(1, len(self.active_pods(ref)), stated, *scaled_to)
+        return max(1, len(self.active_pods(ref)), known.replicas or 0, known.parallelism, *scaled_to)
 
     def quotas(self, namespace: str) -> Sequence[Quota]:
         return self._quotas.get(namespace, ())

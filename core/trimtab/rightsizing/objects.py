@@ -1,7 +1,7 @@
 """The objects that right-sizing reads. Unlike the planner, it looks inside pods, at each container."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -140,6 +140,13 @@ class SizedPod(Struct, frozen=True, kw_only=True, gc=False):
         starting = (sum(sidecars[: c.sidecars_before]) + c.amount(field, resource) for c in initial)
         return max([sum(c.amount(field, resource) for c in containers if not isinstance(c, InitContainer)), *starting])
 
+    def request_changes(self, containers: Sequence[SizedContainer]) -> Iterator[tuple[str, str, int, int]]:
+        """The container, resource, old amount and new amount of each request that differs in these."""
+        for old, new in zip(self.containers, containers, strict=True):
+            for resource, amount in new.requests.items():
+                if amount != old.requests.get(resource, 0):
+                    yield old.name, resource, old.requests.get(resource, 0), amount
+
     def as_template(self) -> "SizedPod":
         """With init containers among `containers`, so that they are sized too. In a running pod they cannot be."""
         return replace(self, containers=(*self.containers, *self.init_containers), init_containers=())
@@ -154,11 +161,7 @@ class Workload(Struct, frozen=True, gc=False):
     replicas: int | None = None
     # The pod that it would create. None for a revision that is scaled to zero.
     template: SizedPod | None = None
-
-
-class Batch(Workload, frozen=True, gc=False):
-    """A Job, or a CronJob."""
-
+    # Of a Job, or a CronJob.
     parallelism: int = 1
 
 

@@ -22,11 +22,9 @@ class _Expected:
         """Whether it is near the size that was meant. The advice may have moved a little in the meantime."""
         got = {container.name: container.requests for container in pod.containers}
         return all(
-            abs(got[new.name].get(resource, 0) - amount)
-            <= max(abs(amount - old.requests.get(resource, 0)) / 2, amount / 20)
-            for old, new in zip(self.evicted.containers, self.containers, strict=True)
-            for resource, amount in new.requests.items()
-            if new.name in got and amount != old.requests.get(resource, 0)
+            abs(got[name].get(resource, 0) - new) <= max(abs(new - old) / 2, new / 20)
+            for name, resource, old, new in self.evicted.request_changes(self.containers)
+            if name in got
         )
 
 

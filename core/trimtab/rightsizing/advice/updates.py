@@ -38,6 +38,9 @@ class Resize:
     # The LimitRange or quota that keeps it from the advice.
     held_by: str | None = None
 
+    def requests(self) -> Iterator[tuple[str, str, int, int]]:
+        return self.pod.request_changes(self.containers)
+
     def controls(self, container: str, resource: str) -> bool:
         return container in self.controlled and resource in self.controlled[container].resources
 
@@ -144,7 +147,7 @@ class Updater:
         """The unready siblings that are no reason to hold it back: it takes nothing away, or they failed unresized."""
         if isinstance(update, Evict) or _restarts(update):
             return []
-        only_grows = all(new > old for _, _, old, new in _requests(update))
+        only_grows = all(new > old for _, _, old, new in update.requests())
         ailing = tolerance.ailing(update.pod.owner)
         return [pod for pod in ailing if only_grows or pod.ready_changed < self._resized_at.get(pod.uid, 0)]
 
@@ -268,37 +271,29 @@ def _resizes(vpa: Vpa, pods: Sequence[SizedPod], situation: Situation) -> Iterat
         yield Resize(pod, sizing.containers, controlled, sizing.held_by)
 
 
-def _requests(change: Resize) -> Iterator[tuple[str, str, int, int]]:
-    """The container, resource, old amount and new amount of each request that changes."""
-    for old, new in zip(change.pod.containers, change.containers, strict=True):
-        for resource, amount in new.requests.items():
-            if amount != old.requests.get(resource, 0):
-                yield old.name, resource, old.requests.get(resource, 0), amount
-
-
 def _restarts(change: Resize) -> bool:
     restarting = {(c.name, resource) for c in change.pod.containers for resource in c.restarts_on}
-    return any((name, resource) in restarting for name, resource, _, _ in _requests(change))
+    return any((name, resource) in restarting for name, resource, _, _ in change.requests())
 
 
 def _grows(change: Resize) -> bool:
-    return any(new > old for _, _, old, new in _requests(change))
+    return any(new > old for _, _, old, new in change.requests())
 
 
 def _difference(change: Resize) -> float:
     """The sum, over CPU and memory, of the share of the pod's request that changes."""
     totals = {r: sum(c.requests.get(r, 0) for c in change.pod.containers) or 1 for r in RESOURCES}
-    return sum(abs(new - old) / totals[resource] for _, resource, old, new in _requests(change))
+    return sum(abs(new - old) / totals[resource] for _, resource, old, new in change.requests())
 
 
 def _out_of_bounds(change: Resize, vpa: Vpa) -> bool:
-    requests = ((old, vpa.advice[name].by_resource()[resource]) for name, resource, old, _ in _requests(change))
+    requests = ((old, vpa.advice[name].by_resource()[resource]) for name, resource, old, _ in change.requests())
     return any(not old or not bounds.lower <= old <= bounds.upper for old, bounds in requests)
 
 
 def _meets_requirements(change: Resize, vpa: Vpa) -> bool:
     return all(
-        any(resource in rule.resources and (new > old) == rule.higher for _, resource, old, new in _requests(change))
+        any(resource in rule.resources and (new > old) == rule.higher for _, resource, old, new in change.requests())
         for rule in vpa.requirements
     )
 

@@ -9,7 +9,7 @@ import structlog
 from trimtab.kube.api.client import Client, Json
 from trimtab.kube.api.resources import API_RESOURCES, MissingRuleError
 from trimtab.kube.live import request_eviction
-from trimtab.model.errors import KubeError
+from trimtab.model.errors import KubeError, ignoring
 from trimtab.model.times import format_time
 from trimtab.rightsizing.advice.updates import APPLYING_MODES, Evict, Leave, Resize, Situation, Updater
 from trimtab.rightsizing.objects import SizedContainer, SizedPod, Vpa
@@ -29,14 +29,10 @@ _NODE_CAUSES = frozenset({"NodeCapacity", "UnsupportedPlatform"})
 
 
 def webhook_is_live(client: Client, namespace: str, now: float) -> bool:
-    try:
-        with _LEASES.needing("get"):
-            renewed = client.get(_LEASES.path(namespace, _WEBHOOK_LEASE)).get("spec", {}).get("renewTime")
-    except KubeError as error:
-        if error.status == 404:
-            return False
-        raise
-    return bool(renewed) and now - datetime.fromisoformat(renewed).timestamp() <= _WEBHOOK_STALE_AFTER
+    with ignoring(404), _LEASES.needing("get"):
+        renewed = client.get(_LEASES.path(namespace, _WEBHOOK_LEASE)).get("spec", {}).get("renewTime")
+        return bool(renewed) and now - datetime.fromisoformat(renewed).timestamp() <= _WEBHOOK_STALE_AFTER
+    return False
 
 
 def lowering_limits_needs_restart(client: Client) -> bool:
@@ -138,8 +134,6 @@ def _resize_patch(fresh: Json, resize: Resize) -> Json:
 
 def _in_words(pod: SizedPod, containers: Sequence[SizedContainer]) -> str:
     return ", ".join(
-        f"{old.name} {resource} from {quantity(resource, before)} to {quantity(resource, amount)}"
-        for old, new in zip(pod.containers, containers, strict=True)
-        for resource, amount in new.requests.items()
-        if amount != (before := old.requests.get(resource, 0))
+        f"{name} {resource} from {quantity(resource, old)} to {quantity(resource, new)}"
+        for name, resource, old, new in pod.request_changes(containers)
     )

@@ -12,7 +12,7 @@ from trimtab.kube.api.client import Client
 from trimtab.kube.api.resources import API_RESOURCES, ApiResource
 from trimtab.kube.informers.cache import Cache
 from trimtab.model.cluster.view import Cluster
-from trimtab.model.errors import KubeError
+from trimtab.model.errors import ignoring
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
 from trimtab.rightsizing.advice.admission import QuotaRoom
@@ -119,13 +119,10 @@ class VerticalController:
         return None
 
     def _restore(self, now: float) -> list[tuple[str, str]]:
-        try:
+        # After any other failure there may be history, which advice made without it would overwrite.
+        with ignoring(404):
             return self._checkpoints.load(self._vpas, self._cache.collection(_VPAS), now)
-        except KubeError as error:
-            # After any other failure there may be history, which advice made without it would overwrite.
-            if error.status != 404:
-                raise
-            return []
+        return []
 
     def _collect_garbage(self, index: WorkloadIndex, controllers: Controllers, now: float) -> list[tuple[str, str]]:
         """Returns the namespaces and names of the checkpoints that go with it."""

@@ -1,20 +1,18 @@
 """What `trimtab recommend` reads about a cluster: its workloads, and what they have used."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
 
 from trimtab.config.options import Options
 from trimtab.control.reading import connected
 from trimtab.inputs.dumps.capture import capture_in
-from trimtab.inputs.dumps.dump import Dump, field_error
+from trimtab.inputs.dumps.dump import Dump, blaming
 from trimtab.inputs.dumps.gaps import DUMP_COMMAND
-from trimtab.inputs.files.objects import FileObject
 from trimtab.inputs.observation import Observation, observed
 from trimtab.kube.api.client import Client
-from trimtab.kube.decode.wire import RawJson
-from trimtab.model.errors import InputError, KubeError
+from trimtab.model.errors import InputError, KubeError, ignoring
 from trimtab.model.wording import some_of
 from trimtab.rightsizing.index import WorkloadIndex, WorkloadObject
 from trimtab.rightsizing.objects import Ref, SizedPod, Vpa
@@ -22,8 +20,6 @@ from trimtab.rightsizing.recommend.review import vpas_for_all
 from trimtab.rightsizing.sources import checkpoints
 from trimtab.rightsizing.sources.access import listing, read_metrics, served
 from trimtab.rightsizing.sources.kinds import DECODERS, ESSENTIAL_DECODERS
-
-T = TypeVar("T")
 
 # Advice depends on more kinds than a plan does.
 FULL_DUMP_COMMAND = DUMP_COMMAND.replace("jobs,", "jobs,deploy,cj,hpa,quota,")
@@ -61,6 +57,13 @@ class Survey:
                 found.setdefault(top, each.template)
         return found
 
+    @contextmanager
+    def doing_without(self, assumption: str) -> Iterator[None]:
+        try:
+            yield
+        except KubeError as error:
+            self.assumptions.append(f"{assumption}: {error}")
+
 
 def survey_files(paths: Sequence[str], observe: Callable[[Dump], Observation]) -> Survey:
     dump = Dump.read(paths)
@@ -71,8 +74,12 @@ def survey_files(paths: Sequence[str], observe: Callable[[Dump], Observation]) -
         )
     survey = Survey(observe(dump), is_live=False)
     for kind, decode in DECODERS.items():
-        survey.objects += (_decoded(obj, decode) for obj in dump.built_in(kind))
-    survey.saved += (_decoded(obj, checkpoints.decode_checkpoint) for obj in dump.of_kind(checkpoints.CHECKPOINTS.kind))
+        for obj in dump.built_in(kind):
+            with blaming(obj):
+                survey.objects.append(decode(obj.raw))
+    for obj in dump.of_kind(checkpoints.CHECKPOINTS.kind):
+        with blaming(obj):
+            survey.saved.append(checkpoints.decode_checkpoint(obj.raw))
     dumped = {*dump.kinds, *dump.listed_kinds}
     if "HorizontalPodAutoscaler" not in dumped:
         survey.assumptions.append("the files hold no HPA; if the cluster has any, add them, or advice may fight them")
@@ -85,37 +92,20 @@ def survey_cluster(options: Options) -> Survey:
     with connected(options) as reading:
         survey, client = Survey(observed(reading.snapshot(), options["now"]), is_live=True), reading.client
         for kind in ESSENTIAL_DECODERS:
-            survey.objects += _listed(client, kind)
-        try:
+            with ignoring(404) if kind == "VerticalPodAutoscaler" else nullcontext():
+                survey.objects += _listed(client, kind)
+        survey.quotas_known = False
+        with survey.doing_without("ResourceQuotas were not read, so no pod is advised to grow"):
             survey.objects += _listed(client, "ResourceQuota")
-        except KubeError as error:
-            survey.quotas_known = False
-            survey.assumptions.append(f"ResourceQuotas were not read, so no pod is advised to grow: {error}")
-        try:
-            survey.saved += map(checkpoints.decode_checkpoint, checkpoints.list_checkpoints(client))
-        except KubeError as error:
-            if error.status != 404:
-                survey.assumptions.append(f"checkpoints were not read: {error}")
-        try:
+            survey.quotas_known = True
+        with survey.doing_without("checkpoints were not read"), ignoring(404):
+            survey.saved += checkpoints.list_checkpoints(client)
+        with survey.doing_without("present usage was not read"):
             survey.metrics = read_metrics(client)
-        except KubeError as error:
-            survey.assumptions.append(f"present usage was not read: {error}")
     return survey
 
 
 def _listed(client: Client, kind: str) -> list[WorkloadObject]:
     resource = served(client, kind)
-    try:
-        with listing(resource, "list"):
-            return [DECODERS[kind](raw) for raw in client.items(resource.path())]
-    except KubeError as error:
-        if error.status != 404 or kind != "VerticalPodAutoscaler":
-            raise
-        return []
-
-
-def _decoded(obj: FileObject, decode: Callable[[RawJson], T]) -> T:
-    try:
-        return decode(obj.raw)
-    except (ValueError, RecursionError) as error:
-        raise field_error(obj, error) from None
+    with listing(resource, "list"):
+        return [DECODERS[kind](raw) for raw in client.items(resource.path())]

@@ -8,7 +8,7 @@ from msgspec import field
 
 from trimtab.kube.api.client import Client, Json
 from trimtab.kube.api.resources import API_RESOURCES
-from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire
+from trimtab.kube.decode.wire import Metadata, Reader, Wire
 from trimtab.model.errors import KubeError, ignoring
 from trimtab.rightsizing.objects import Ref, Vpa
 from trimtab.rightsizing.sources.access import listing
@@ -45,9 +45,9 @@ class Stored(Wire):
 decode_checkpoint: Reader[Stored] = Reader(Stored)
 
 
-def list_checkpoints(client: Client) -> Iterator[RawJson]:
+def list_checkpoints(client: Client) -> Iterator[Stored]:
     with listing(CHECKPOINTS, "list"):
-        yield from client.items(CHECKPOINTS.path())
+        yield from map(decode_checkpoint, client.items(CHECKPOINTS.path()))
 
 
 class Checkpoints:
@@ -66,7 +66,7 @@ class Checkpoints:
         if all(vpa.uid in self._known_uids for vpa in vpas) and now - self._listed_at < _PERIOD:
             return []
         orphans, unreadable = [], set()
-        for stored in map(decode_checkpoint, list_checkpoints(self._client)):
+        for stored in list_checkpoints(self._client):
             key, vpa = (stored.vpa_key, stored.spec.container_name), by_key.get(stored.vpa_key)
             doubtful = key in self._unreadable or stored.status.get("version") != checkpoint.VERSION
             if stored.vpa_key not in existing:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from trimtab.kube.api.resources import API_RESOURCES
-from trimtab.kube.decode.wire import RawJson, Reader, Wire, seconds
+from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire, seconds
 from trimtab.model.errors import KubeError
 from trimtab.model.quantity import MEMORY, parse_quantity
 from trimtab.rightsizing.index import WorkloadIndex
@@ -93,13 +93,8 @@ class _Involved(Wire):
     uid: str = ""
 
 
-class _EventMetadata(Wire):
-    annotations: dict[str, str] = {}
-    creation_timestamp: datetime | None = None
-
-
 class _EvictionEvent(Wire):
-    metadata: _EventMetadata
+    metadata: Metadata
     involved_object: _Involved = field(default_factory=_Involved)
 
 

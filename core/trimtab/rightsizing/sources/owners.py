@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from trimtab.kube.api.client import Client
 from trimtab.kube.api.resources import ApiResource
-from trimtab.model.errors import KubeError
+from trimtab.model.errors import ignoring
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Ref, Vpa
 from trimtab.rightsizing.sources.access import Complaints
@@ -35,11 +35,7 @@ class Controllers:
         if plural is None:
             return None
         scale = ApiResource(kind, api_version, f"{plural}/scale")
-        try:
-            with scale.needing("get"):
-                self._client.get(scale.path(ref.namespace, ref.name))
-        except KubeError as error:
-            if error.status == 404:
-                return False
-            raise
-        return True
+        with ignoring(404), scale.needing("get"):
+            self._client.get(scale.path(ref.namespace, ref.name))
+            return True
+        return False

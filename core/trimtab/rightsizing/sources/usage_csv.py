@@ -36,7 +36,8 @@ _MOST_OVERSIZING = 512
 _SERIES, _TIME = "series", "unix_seconds"
 _GAPS = ("", "nan", "n/a", "#n/a", "na", "null", "-")
 _TOTALS = ("total", "totals", "grand total", "sum")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,.' \xa0\u202f])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+_DECIMAL = re.compile(r"\d+([.,]\d+)?([eE][+-]?\d+)?")
 _SHORTENED = re.compile(r"\d([.,]\d{0,5})?E\+\d+")
 
 
@@ -134,13 +135,13 @@ def _header(source: str, lines: Iterator[str]) -> tuple[int, str, list[str]]:
     """Its line number, its delimiter and its names."""
     nearest: list[str] = list(_NEEDED)
     for number, line in enumerate(islice(lines, _HEADER_WITHIN), 1):
-        for delimiter in ",;\t":
-            names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-            if twice := [name for name in _NEEDED if names.count(name) > 1]:
-                raise InputError(f"{source}: line {number}: there are two {twice[0]} columns. Remove one.")
-            if not (missing := [name for name in _NEEDED if name not in names]):
-                return number, delimiter, names
-            nearest = min(nearest, missing, key=len)
+        delimiter = max(",;\t", key=line.count)
+        names = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+        if twice := [name for name in _NEEDED if names.count(name) > 1]:
+            raise InputError(f"{source}: line {number}: there are two {twice[0]} columns. Remove one.")
+        if not (missing := [name for name in _NEEDED if name not in names]):
+            return number, delimiter, names
+        nearest = min(nearest, missing, key=len)
     problem = "has no header" if len(nearest) == len(_NEEDED) else f"has no {' or '.join(nearest)} column"
     raise InputError(f"{source}: {problem}. Start it with a line that names the columns {', '.join(_NEEDED)}.")
 
@@ -183,10 +184,9 @@ def _number(text: str, column: _Column) -> float:
 
 
 def _as_displayed(text: str, column: _Column) -> float:
-    if column.is_large and (match := _GROUPED.fullmatch(text)):
-        whole = text[: match.start(2) - 1] if match[2] else text
-        return float(f"{whole.replace(match[1], '')}.{match[2] or 0}")
-    return float(text.replace(",", ".")) if re.fullmatch(r"\d+,\d+([eE][+-]?\d+)?", text) else math.nan
+    if column.is_large and (grouped := _GROUPED.fullmatch(text)):
+        text = text.replace(grouped["mark"], "")
+    return float(text.replace(",", ".")) if _DECIMAL.fullmatch(text) else math.nan
 
 
 def _usage_file(source: str, numbers: dict[str, "array[float]"], names: list[str]) -> UsageFile:
