@@ -52,7 +52,8 @@ def _group(pool: str, zone: str, nodes: list[Json]) -> NodeGroup:
         max_size=max(_ASSUMED_MAX_SIZE, len(nodes)),
         target=len(nodes),
         instances=tuple(sorted((_instance(node, zone) for node in nodes), key=lambda instance: instance.id)),
-        template=_template(newest, zone),
+        # The newest node may still have start-up taints.
+        template=_template(newest, zone, set.intersection(*map(_taints, nodes))),
         assumptions=tuple(assumptions),
     )
 
@@ -62,20 +63,23 @@ def _instance(node: Json, zone: str) -> Instance:
     return Instance(id=provider_id or name, provider_id=provider_id, node_name=name, zone=zone)
 
 
-def _template(node: Json, zone: str) -> NodeTemplate:
+def _template(node: Json, zone: str, taints: set[Taint]) -> NodeTemplate:
     labels = _labels(node)
-    taints = (node.get("spec") or {}).get("taints") or ()
     return NodeTemplate(
         instance_type=_instance_type(labels, (node.get("status") or {}).get("capacity") or {}, zone),
         labels={key: value for key, value in labels.items() if key != "kubernetes.io/hostname"},
-        taints=tuple(
-            Taint(taint["key"], taint.get("value") or "", taint["effect"])
-            for taint in taints
-            if not taint["key"].startswith(_PASSING_TAINTS)
-        ),
+        taints=tuple(sorted(taints)),
         zones=(zone,) if zone else (),
         spot=keys.marks_spot(labels),
     )
+
+
+def _taints(node: Json) -> set[Taint]:
+    return {
+        Taint(taint["key"], taint.get("value") or "", taint["effect"])
+        for taint in (node.get("spec") or {}).get("taints") or ()
+        if not taint["key"].startswith(_PASSING_TAINTS)
+    }
 
 
 def _instance_type(labels: Mapping[str, str], capacity: Json, zone: str) -> str | InstanceType | None:

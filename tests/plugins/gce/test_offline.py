@@ -77,7 +77,7 @@ def test_gke_nodes_become_priced_groups_by_pool_and_zone():
     t4 = {"cloud.google.com/gke-accelerator": "nvidia-tesla-t4"}
     dump = [
         gke_node("a1", "web"),
-        gke_node("a2", "web"),
+        gke_node("a2", "web", taints=[{"key": "example.com/warming", "effect": "NoSchedule"}]),
         gke_node("b1", "web", B),
         gke_node("g1", "gpu", labels=t4, resources={"nvidia.com/gpu": "1"}, taints=taints),
         gke_node("s1", "spot", "europe-west1-b", labels={"cloud.google.com/gke-spot": "true"}),
@@ -95,6 +95,7 @@ def test_gke_nodes_become_priced_groups_by_pool_and_zone():
         f"new/{A}": (1, None),
     }
     assert groups[f"gpu/{A}"].estimate.taints == (Taint("nvidia.com/gpu"),)
+    assert groups[f"web/{A}"].estimate.taints == ()
     assert "from 0 to 1000 nodes" in groups[f"web/{A}"].listed.assumptions[0]
     assert "in europe-west1 cost what they would in us-central1" in groups["spot/europe-west1-b"].listed.assumptions[1]
     assert groups["spot/europe-west1-b"].price_basis == "spot"
