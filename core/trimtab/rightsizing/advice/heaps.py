@@ -19,9 +19,9 @@ _SETTING = _pattern(
     r"(?=[$`]|(?P<number>\d{1,20}(?:\.\d{1,9})?|\.\d{1,9})(?: ?(?P<unit>[kmgt]i?b?|b|%))?(?![\w./]))"
 )
 # Pools are taken beside a heap, and beside each other. Any other setting speaks for the heap or the whole process.
-_POOL = _pattern(r"cache|buffer|direct.?mem|maxmetaspace|off.?heap|mem\w*overhead")
+_POOL = _pattern(r"cache|buffer|direct.?mem|maxmetaspace|off.?heap|mem(?:ory)?.?overhead")
 _MEMORY = _pattern(rf"mem(?!ber)|heap|malloc|(?:max|\b|_)ram(?![a-z])|xm[xs]|{_POOL.pattern}")
-_NOT_AN_AMOUNT = _pattern(r"(?:ttl|time|timeout|interval|period|duration|expir[a-z]+|percent)$|disk|gpu")
+_NOT_AN_AMOUNT = _pattern(r"(?:ttl|time|timeout|interval|period|duration|expiry|expires?|expiration|percent)$|disk|gpu")
 _UNIT_IN_NAME = _pattern(r"(?:([kmgt])(?:i?b|[a-z]{3}bytes)|bytes)$")
 # Only these make a bare number an amount, unlike CACHE_PORT.
 _NAMES_AN_AMOUNT = _pattern(
