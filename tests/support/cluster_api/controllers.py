@@ -152,11 +152,13 @@ class ClusterApi(StandIn):
         if group["metadata"]["name"] in self.sold_out:
             self.api.set_status(machine, self.dialect.failure("the cloud has none left", "InsufficientResources"))
             return
-        self.api.patch(machine, {"spec": {"providerID": f"loopback:///{name}"}})
+        machine = self.api.patch(machine, {"spec": {"providerID": f"loopback:///{name}"}})
         if name not in self.launched:
             self.kubelets.boot(self._node(name, group))
             self.launched.append(name)
-        self.api.set_status(machine, {"phase": "Running", "nodeRef": {"name": name}})
+        # As in Cluster API, the write that names the node also reports a generation.
+        seen = {"observedGeneration": machine["metadata"]["generation"]} if self.reports_generations else {}
+        self.api.set_status(machine, {"phase": "Running", "nodeRef": {"name": name}} | seen)
 
     def _terminate(self, machine: Json) -> None:
         self.kubelets.terminate(machine["metadata"]["name"])
