@@ -15,6 +15,11 @@ from trimtab.simulation.world import World
 pytest_plugins = ["tests.support.commands"]
 
 
+def pytest_itemcollected(item):
+    if {"api_server", "control_plane"} & set(item.fixturenames):
+        item.add_marker("slow")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def refusals(tmp_path_factory):
     """Hides the developer's credentials from all tests, and gives the file of attempts to leave loopback."""

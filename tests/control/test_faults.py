@@ -35,6 +35,8 @@ from trimtab.plugin.guards import InterceptedProvider
 from trimtab.simulation.journal import Verb
 from trimtab.simulation.ports import VirtualCluster, VirtualLease
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(int(os.environ.get("TRIMTAB_TEST_SEEDS", "12")))
 # In this one, a budget is at its limit when a provider ignores a removal.
 RARE_SEEDS = (124,)

@@ -16,6 +16,8 @@ from tests.support.waiting import eventually
 from trimtab import __version__
 from trimtab.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 CHART = Path(__file__).parents[2] / "deploy/helm/trimtab"
 READS = {"get", "list", "watch"}
 EVERYTHING = {

@@ -6,8 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.programs import INSTALLER_ENVIRONMENT
 from trimtab import __version__
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 

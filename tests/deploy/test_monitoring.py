@@ -9,6 +9,8 @@ import yaml
 from tests.control.outputs.serving import serving
 from tests.support.programs import system_program
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "deploy/prometheus/alerts.yaml"
 MANUAL = (ROOT / "docs/monitoring.md").read_text()

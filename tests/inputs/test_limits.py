@@ -9,6 +9,8 @@ import pytest
 
 from trimtab.model.quantity import GIB, MIB
 
+pytestmark = pytest.mark.slow
+
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 
 

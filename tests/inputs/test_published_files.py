@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.support.dumps import group
 from trimtab.cli.main import main
 from trimtab.inputs.dumps.dump import Dump
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_dump_gets_a_plan_that_spares_the_control_plane_and_that_its_capture_repeats(shared, trimtab, write):

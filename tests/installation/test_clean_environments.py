@@ -11,6 +11,8 @@ import pytest
 from tests.support import objects
 from tests.support.programs import INSTALLER_ENVIRONMENT, unavailable
 
+pytestmark = pytest.mark.slow
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 IMPORTED_SDKS = """
 import sys

@@ -330,6 +330,7 @@ def test_the_decoder_keeps_nothing_of_a_pod_that_has_gone():
     assert [reference() for reference in references] == [None, None]
 
 
+@pytest.mark.slow
 def test_endless_spellings_of_one_living_shape_take_bounded_memory():
     decoder = Decoder()
     living = decoder.decode("Pod", pod_json(containers=[asking(1)]))

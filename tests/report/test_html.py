@@ -10,6 +10,8 @@ import pytest
 from tests.support.dumps import NOT_SAFE, group, replicas, shop
 from tests.support.programs import system_program
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '</script><img src=x onerror="document.title=1"><!--'
 
 

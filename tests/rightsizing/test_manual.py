@@ -13,6 +13,8 @@ from trimtab.cli.main import main
 from trimtab.rightsizing.advice.recommender import Note
 from trimtab.rightsizing.sources.decode_vpa import decode_vpa
 
+pytestmark = pytest.mark.slow
+
 RIGHTSIZING, HPA = ((Path(__file__).parents[2] / "docs" / page).read_text() for page in ("rightsizing.md", "hpa.md"))
 EXAMPLES = dict(re.findall(r"```console\n\$ trimtab (.*?)\n(.*?)```", RIGHTSIZING + HPA, re.DOTALL))
 

@@ -97,6 +97,7 @@ def test_little_history_is_said_and_names_stay_text(recommend):
     assert "too little history for --backtest" in recommend(CLEAN, "--backtest")[2]
 
 
+@pytest.mark.slow
 def test_backtest_on_real_series(shared, capsys):
     series = shared / "data/usage/bitbrains-rnd.csv.gz"
     assert main(["recommend", f"--usage={series}", "--backtest", "-o", "json"]) == 0

@@ -17,6 +17,8 @@ from trimtab.rightsizing.objects import RESOURCES, Hpa, Ref, Resizing, SizedCont
 from trimtab.rightsizing.usage.history import UsageHistory, UsageSample
 from trimtab.rightsizing.usage.strategies import cost
 
+pytestmark = pytest.mark.slow
+
 # Replicas, the requests of one, the millicores that all of them share, and the memory that each uses.
 APPS = {
     "web": (4, {"cpu": 1, "memory": "4Gi"}, 4000, 600e6),

@@ -20,7 +20,7 @@ USUAL_CASES = 800
 CASES = int(os.environ.get("SCHEDULER_CASES", USUAL_CASES))
 FIRST_SEED = int(os.environ.get("SCHEDULER_SEED", "0"))
 
-pytestmark = pytest.mark.timeout(max(300, CASES))
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(max(300, CASES))]
 on_the_usual_cases = pytest.mark.skipif(
     FIRST_SEED != 0 or CASES < USUAL_CASES, reason="other samples may lack a case that a rare input decides"
 )

@@ -12,6 +12,8 @@ from trimtab.kube.decode import Decoder
 from trimtab.model.cluster.index import cluster_of
 from trimtab.scheduling.layout import Layout
 
+pytestmark = pytest.mark.slow
+
 CLASSES = {"filler": (-100, "PreemptLowerPriority"), "polite": (1000, "Never"), "pushy": (10, "PreemptLowerPriority")}
 
 

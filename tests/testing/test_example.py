@@ -16,6 +16,8 @@ from trimtab import plugin, testing
 from trimtab.plugin.loading import HOOKS
 from trimtab.testing import FakeProvider, ProviderContract, a_group, a_workload, simulate
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples/trimtab-rack"
 

@@ -92,6 +92,7 @@ def test_a_dry_run_is_no_leader_and_adds_up_what_it_would_have_saved(busy):
     assert before["trimtab_leader"] == 0
 
 
+@pytest.mark.slow
 def test_promtool_finds_no_fault(busy):
     command = [system_program("promtool"), "check", "metrics"]
     checked = subprocess.run(command, input=busy.get("/metrics").data, capture_output=True)

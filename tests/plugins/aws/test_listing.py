@@ -141,6 +141,7 @@ def test_a_call_that_hangs_holds_up_no_other_group(cloud, connect, clock):
     eventually(lambda: changed.is_set() and not unknown(provider), every=0.005)
 
 
+@pytest.mark.slow
 def test_500_groups_at_rest_take_at_most_20_calls_a_minute(cloud, provider, clock):
     cloud.allowed |= PRICE_POLICY
     for number in range(500):

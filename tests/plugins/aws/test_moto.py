@@ -9,6 +9,8 @@ from tests.plugins.aws.lookups import await_lookups
 from trimtab.plugin import ProviderConfig, ProviderContext
 from trimtab_aws import hooks
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def moto(monkeypatch):
