@@ -323,7 +323,7 @@ def capacity(labels, free, largest=None):
 
 def claiming(*sizes):
     claims = [Claim(name=f"c{index}", storage_class="lvm", size=size * GIB) for index, size in enumerate(sizes)]
-    return [*LVM, *claims, *(pod(f"db-{each.name}", claims=(each.name,)) for each in claims)]
+    return [*LVM, *claims, *(pod(f"{each.name}-0", claims=(each.name,)) for each in claims)]
 
 
 @pytest.mark.parametrize("key", [OWN, HOSTNAME])

@@ -19,7 +19,8 @@ from trimtab.simulation.journal import Verb
 def test_a_node_waits_for_a_pod_that_is_slow_to_stop(sim, settings, seconds):
     sim.group(target=2)
     rules = PodRules(grace_seconds=HOUR, safe_to_evict="true")
-    sim.deploy(replicas=2, cpu="800m", workload={"shutdown_seconds": 3500, "rules": rules})
+    for app in ("web", "cart"):
+        sim.deploy(app, cpu="800m", workload={"shutdown_seconds": 3500, "rules": rules})
     sim.settle()
     sim.start(**settings)
     sim.run_until(lambda: sim.journal.of(Verb.EVICT), within=20 * MINUTE)

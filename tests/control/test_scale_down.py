@@ -34,7 +34,7 @@ def test_underused_nodes_go_after_their_wait_and_the_rest_is_left_unmarked(sim):
     sim.start()
     assert sim.churn_over(9 * MINUTE) == []
     sim.run(HOUR)
-    assert (sim.sizes(), sim.launched(), sim.all_running()) == ({"workers": 1}, {}, True)
+    assert (sim.sizes(), sim.launched(), sim.all_running()) == ({"workers": 2}, {}, True)
     assert sim.marked() == sim.cordoned() == []
 
 
@@ -151,7 +151,7 @@ def test_nothing_is_removed_on_a_stale_cache(sim):
     sim.run(MINUTE)
     sim.api.freeze_watch(HOUR)
     assert sim.churn_over(HOUR - 1) == []
-    sim.run_until(lambda: len(sim.nodes()) == 1, within=HOUR)
+    sim.run_until(lambda: len(sim.nodes()) == 2, within=HOUR)
 
 
 @pytest.mark.parametrize("fault", ["lose_replies", "hang"])
@@ -205,14 +205,14 @@ def test_the_pause_switch_stops_removals_but_not_scale_up(sim):
 
 
 def test_pausing_stops_a_drain_that_has_begun(sim):
-    spread_out(sim, nodes=2, replicas=4, workload={"startup_seconds": 40})
+    spread_out(sim, nodes=3, replicas=6, workload={"startup_seconds": 40})
     sim.protect()
     sim.start()
     sim.run_until(lambda: sim.journal.of(Verb.EVICT), within=20 * MINUTE)
     sim.api.lease_annotations[PAUSED] = "true"
     sim.run(15)
     assert sim.churn_over(HOUR) == sim.marked() == sim.cordoned() == []
-    assert len(sim.nodes()) == 2
+    assert len(sim.nodes()) == 3
 
 
 def disable_scale_down(sim, name):
@@ -221,7 +221,7 @@ def disable_scale_down(sim, name):
 
 @pytest.mark.parametrize("policies", [(), (CONSOLIDATING,)], ids=["unsteered", "steered"])
 def test_annotating_a_node_stops_its_drain(sim, policies):
-    spread_out(sim, nodes=2, replicas=4, workload={"startup_seconds": 40})
+    spread_out(sim, nodes=3, replicas=6, workload={"startup_seconds": 40})
     sim.protect()
     sim.start(policies=policies)
     sim.run_until(lambda: sim.journal.of(Verb.EVICT), within=20 * MINUTE)

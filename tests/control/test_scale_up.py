@@ -143,7 +143,7 @@ def test_pitfall_5_an_instance_that_lingers_while_terminating_is_not_capacity(si
     (lingering,) = sim.nodes()
     web = sim.deploy(replicas=20)
     sim.run(sim.settings.scan_interval + 1)
-    assert sim.cloud["workers"].target == 1
+    assert sim.cloud["workers"].target == 2
     sim.settle(within=90)
     assert lingering in sim.nodes()
     assert lingering not in {pod.node for pod in sim.workloads.pods(web)}

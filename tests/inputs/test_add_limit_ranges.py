@@ -21,7 +21,7 @@ def sized(**resources):
     return [{"name": "main", "resources": {key: {"cpu": cpu} for key, cpu in resources.items()}}]
 
 
-# A node has room for one pod of 3 CPUs, or four of 500m.
+# A node has room for one pod of 3 CPUs, or four of 500m. Replicas take two nodes at least.
 NODES_FOR_FOUR_PODS = {
     "the default request": (web(), [limit_range(defaultRequest="3", default="4")], 4),
     "the default limit, with no default request": (web(), [limit_range(default="3", max="4")], 4),
@@ -30,10 +30,10 @@ NODES_FOR_FOUR_PODS = {
     "the largest of several": (web(), [limit_range(default="3"), limit_range("other", default="500m")], 4),
     "each container gets it": (web([{"name": "a"}, {"name": "b"}]), [limit_range(default="1500m")], 4),
     "init containers too": (web(sized(requests="500m"), initContainers=[{"name": "i"}]), [limit_range(default="3")], 4),
-    "a request stands": (web(sized(requests="500m")), [limit_range(default="3")], 1),
-    "a limit beats the default": (web(sized(limits="500m")), [limit_range(default="3")], 1),
-    "another namespace's": (web(), [limit_range(namespace="other", default="3")], 1),
-    "a bound on whole pods is no default": (web(), [limit_range(kind="Pod", max="3")], 1),
+    "a request stands": (web(sized(requests="500m")), [limit_range(default="3")], 2),
+    "a limit beats the default": (web(sized(limits="500m")), [limit_range(default="3")], 2),
+    "another namespace's": (web(), [limit_range(namespace="other", default="3")], 2),
+    "a bound on whole pods is no default": (web(), [limit_range(kind="Pod", max="3")], 2),
 }
 
 
@@ -54,7 +54,7 @@ def test_defaults_survive_a_capture_and_annotations_do_not(add, trimtab, write, 
 
 def test_the_manifests_limit_range_replaces_its_namesake_and_is_named(add):
     made = add(web(), limit_range(default="500m"), cluster=[*group("small"), limit_range(default="3")])
-    assert made["added"]["nodes"] == 1
+    assert made["added"]["nodes"] == 2
     assert said(made, "gets a LimitRange's defaults")
     assert not said(made, "no resources")
 

@@ -14,6 +14,8 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 SAFE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
 DISPOSABLE = {"trimtab.dev/disposable": "true"}
 PAIR = [*group("g", ["busy", "idle"]), *replicas("base", ["busy"], cpu="2100m")]
+# These clusters have one node to move to, so replicas can only go there together.
+MAY_GATHER = "--protect-workloads=false"
 EXPIRY = """
 apiVersion: trimtab.dev/v1alpha1
 kind: Config
@@ -267,7 +269,7 @@ SHARED = {
 
 @pytest.mark.parametrize(("objects", "kept_for"), SHARED.values(), ids=SHARED)
 def test_pods_that_share_a_disk_are_not_parted(plan, objects, kept_for):
-    assert_outcome(plan([*PAIR, *objects]), kept_for)
+    assert_outcome(plan([*PAIR, *objects], MAY_GATHER), kept_for)
 
 
 def pending(objects):
@@ -298,7 +300,7 @@ SIZES = {
 @pytest.mark.parametrize(("resources", "basis", "goes"), SIZES.values(), ids=SIZES)
 def test_a_container_with_no_request_has_a_size_that_the_plan_states(plan, resources, basis, goes):
     groups = [*group("large", ["idle"], memory="64Gi"), *group("small", ["busy"], memory="4Gi")]
-    made = plan([*groups, *replicas("base", ["busy"], cpu="2100m"), *unsized(["idle"] * 3, resources)])
+    made = plan([*groups, *replicas("base", ["busy"], cpu="2100m"), *unsized(["idle"] * 3, resources)], MAY_GATHER)
     assert_outcome(made, None if goes else "fits on no other")
     assert said(made, basis)
 
@@ -327,11 +329,11 @@ def test_a_pod_that_requests_its_share_is_not_doubled_for_a_sidecar_with_no_requ
     for each in (objects[0]["spec"]["template"], *objects[1:]):
         each["spec"]["containers"] = [*each["spec"]["containers"], {"name": "proxy"}]
     groups = [*group("large", ["idle"]), *group("small", ["busy"], memory="8Gi")]
-    assert_outcome(plan([*groups, *replicas("base", ["busy"], cpu="2100m"), *objects]), None)
+    assert_outcome(plan([*groups, *replicas("base", ["busy"], cpu="2100m"), *objects], MAY_GATHER), None)
 
 
 def test_a_few_pods_with_no_requests_still_move_to_a_node_like_theirs(plan):
-    assert_outcome(plan([*PAIR, *unsized(["idle"] * 3, {})]), None)
+    assert_outcome(plan([*PAIR, *unsized(["idle"] * 3, {})], MAY_GATHER), None)
 
 
 @pytest.mark.parametrize(("policy", "bought"), [("Never", 3), ("PreemptLowerPriority", 2)])
@@ -382,4 +384,4 @@ FIELDS = {
 def test_a_field_that_is_not_known_keeps_the_node_though_other_replicas_lack_it(plan, spec, kept_for):
     objects = replicas("app", ["busy", "idle"])
     objects[-1]["spec"] |= spec
-    assert_outcome(plan([*PAIR, *objects]), kept_for)
+    assert_outcome(plan([*PAIR, *objects], MAY_GATHER), kept_for)

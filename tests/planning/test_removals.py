@@ -192,7 +192,7 @@ def test_a_node_is_not_swapped_for_a_cheaper_type_that_its_group_may_not_launch(
 
 def test_without_steering_each_node_is_replaced_on_its_own():
     groups = [group("dear", nodes=["n1", "n2"], price=1), group("cheap"), group("large", cpu=8, price=0.3)]
-    world = snapshot(groups, full("n1", "n2"))
+    world = snapshot(groups, pod("cart-0", node="n1", cpu=4), pod("search-0", node="n2", cpu=4))
     bought = {
         steer: [new.group for new in decide(world, consolidating(steer=steer), NOW).add] for steer in (True, False)
     }

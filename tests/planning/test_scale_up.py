@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from tests.support.builders import GPU, NOW, group, node, pod, pods, shape, snapshot
+from tests.support.builders import GPU, NOW, group, node, pod, pods, shape, singles, snapshot
 from trimtab.clusterstate.templates.sizes import size_keys
 from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Taint
 from trimtab.model.cluster.objects import ConfigMap, Controller
@@ -39,18 +39,18 @@ def priorities(text):
 
 GROWTH = {
     "several groups at once": (snapshot([SMALL, LARGE], pods(10)), {"large": 1, "small": 1}),
-    "fewer nodes at equal cost": (snapshot([SMALL, group("double", price=0.2)], pods(8)), {"double": 2}),
+    "fewer nodes at equal cost": (snapshot([SMALL, group("double", price=0.2)], singles(8)), {"double": 2}),
     "free room first": (snapshot([group(nodes=["n1"])], pods(5)), {"workers": 1}),
     "booting nodes count": (snapshot([group(target=2)], pods(9)), {"workers": 1}),
     "a starting node counts": (
-        snapshot([group(nodes=["n1"])], node("n1", ready=False, created=NOW), pods(4)),
+        snapshot([group(nodes=["n1"])], node("n1", ready=False, created=NOW), singles(4)),
         {},
     ),
     "a start-up taint is waited out": (
         snapshot(
             [group(nodes=["n1"])],
             node("n1", created=NOW, taints=(Taint("startup-taint.cluster-autoscaler.kubernetes.io/cni"),)),
-            pods(4),
+            singles(4),
         ),
         {},
     ),
@@ -102,7 +102,8 @@ CHOICES = {
 
 @pytest.mark.parametrize(("chain", "text", "expected"), CHOICES.values(), ids=CHOICES)
 def test_expanders_choose(chain, text, expected):
-    assert bought(plan_for(snapshot([SMALL, LARGE], pods(6), [priorities(text)] if text else []), *chain)) == expected
+    world = snapshot([SMALL, LARGE], singles(6), [priorities(text)] if text else [])
+    assert bought(plan_for(world, *chain)) == expected
 
 
 def test_a_lower_priority_group_takes_what_the_higher_cannot():
@@ -219,7 +220,7 @@ def test_daemons_still_take_their_share_after_a_trial_is_undone():
 
 def test_pods_with_affinity_follow_the_priorities_too():
     together = pods(2, affinity=(PodTerm(ZONE, WEB, ("default",)),))
-    assert bought(plan_for(snapshot([SMALL, LARGE], together, priorities("5: [large]")), "priority")) == {"large": 1}
+    assert bought(plan_for(snapshot([SMALL, LARGE], together, priorities("5: [large]")), "priority")) == {"large": 2}
 
 
 def test_one_dead_device_plugin_does_not_rule_out_its_group():

@@ -53,6 +53,11 @@ def pods(number, app="web", *, node=None, **fields):
     return [pod(f"{prefix}-{index}", app=app, node=node, **fields) for index in range(number)]
 
 
+def singles(number, app="web", **fields):
+    """Alike, but each a workload of its own, so that they may share a node."""
+    return [pod(f"{app}-{index}", app=f"{app}{index}", **fields) for index in range(number)]
+
+
 def node(name="n1", *, cpu=4, memory="16Gi", gpus=0, zone="a", labels=None, **fields):
     size = resources(cpu, memory, gpus, pods=110)
     defaults = {"capacity": size, "allocatable": size, "created": LONG_AGO, "ready_changed": LONG_AGO}

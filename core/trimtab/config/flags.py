@@ -91,6 +91,12 @@ COST = Section(
             "To save money, never gather replicas on one node, stop the last ready one, or restart a Job. "
             "If false, Cluster Autoscaler's rules decide.",
         ),
+        _setting(
+            "max-preference-cost",
+            number(0),
+            "The share that pods' preferred nodes may add to the price of a packing. "
+            "Spreading a workload beyond two nodes may add half as much.",
+        ),
         _setting("steer", SWITCH, "Nominate pending pods to the nodes that were bought for them."),
         VM_MEMORY_OVERHEAD,
     ),

@@ -22,6 +22,8 @@ class Settings:
 
     # Whether a saving must leave workloads spread, a replica ready and Jobs running. Cluster Autoscaler does not.
     protect_workloads: bool = True
+    # The share that pods' preferences may add to the price of the nodes that they are packed on.
+    max_preference_cost: float = 0.1
     cluster_name: str = ""
     namespace: str = "kube-system"
     scan_interval: float = 10

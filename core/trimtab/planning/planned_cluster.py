@@ -17,6 +17,7 @@ from trimtab.model.cluster.nodes import ZONE, Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, tier_of
+from trimtab.planning.preferences import Preferences
 from trimtab.planning.stand_ins import StandIns
 from trimtab.planning.supply import SUPPLY, Offering
 from trimtab.scheduling.daemons import Daemons
@@ -59,6 +60,7 @@ class PlannedCluster:
         for state in cluster_state.groups.values():
             self._add_awaited(state)
         self._paid_for = len(self.layout.nodes)
+        self.preferences = Preferences(self.layout, self.settings, booting=self.rows_where(self.arriving))
 
     @cached_property
     def offerings(self) -> list[Offering]:

@@ -14,6 +14,8 @@ from trimtab.model.quantity import PODS, describe
 from trimtab.scheduling.census import Census
 from trimtab.scheduling.drivers import Drivers
 from trimtab.scheduling.node_filter import selected, tolerated, why_unsuited
+from trimtab.scheduling.replicas import Replicas
+from trimtab.scheduling.scores import Scores
 from trimtab.scheduling.sharing import Sharing
 from trimtab.scheduling.table import Integers, Mask, NodeTable, Verdict
 from trimtab.scheduling.topology import Topology
@@ -46,6 +48,8 @@ class Layout:
         self.closed = ~self.present
         self._census = Census(cluster, dict(self.rows))
         self.topology = Topology(cluster, self.table, self._census)
+        self.scores = Scores(cluster, self.table, self._census)
+        self.replicas = Replicas(cluster, self.table)
         self.volumes = Volumes(cluster, self.table, self.pods_on)
         self.drivers = Drivers(cluster)
         self.sharing = Sharing(cluster, self.table)
@@ -174,6 +178,7 @@ class Layout:
 
     def _move(self, pod: Pod, row: int, change: int) -> None:
         self._count(pod, row, change)
+        self.replicas.move(pod, row if change > 0 else None)
         if pod.claims:
             for layout in filter(None, (self, self._crowded)):
                 layout.volumes.promise(pod, row if change > 0 else None)

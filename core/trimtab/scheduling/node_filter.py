@@ -44,7 +44,7 @@ def selected(table: NodeTable, shape: PodShape) -> Mask:
         passes = table.meeting(Selector.of(shape.node_selector).requirements)
         return passes if shape.node_affinity is None else passes & table.matching(shape.node_affinity)
 
-    return table.mask(("selected", shape.node_selector, shape.node_affinity), compute)
+    return table.derived(("selected", shape.node_selector, shape.node_affinity), compute)
 
 
 def tolerated(table: NodeTable, shape: PodShape, *, cordons: bool = True) -> Mask:
@@ -54,7 +54,7 @@ def tolerated(table: NodeTable, shape: PodShape, *, cordons: bool = True) -> Mas
         column = table.coded("barriers", _barriers) if cordons else table.coded("taints", lambda node: node.taints)
         return column.where(lambda taints: untolerated(shape.tolerations, taints) is None)
 
-    return table.mask(("tolerated", shape.tolerations, cordons), compute)
+    return table.derived(("tolerated", shape.tolerations, cordons), compute)
 
 
 def _barriers(node: Node) -> tuple[Taint, ...]:

@@ -11,6 +11,7 @@ from trimtab.model.cluster.selectors import NodeTerm, Requirement
 
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.int64]
+T = TypeVar("T")
 V = TypeVar("V", bound=Hashable)
 
 
@@ -56,7 +57,7 @@ class NodeTable:
         self.rows = {node.name: row for row, node in enumerate(self.nodes)}
         self._coded: dict[Hashable, Coded[Any]] = {}
         self._numbers: dict[Hashable, Integers] = {}
-        self._masks: dict[Hashable, Mask] = {}
+        self._derived: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -64,7 +65,7 @@ class NodeTable:
     def append(self, node: Node) -> int:
         self.rows[node.name] = len(self.nodes)
         self.nodes.append(node)
-        self._masks.clear()
+        self._derived.clear()
         return len(self.nodes) - 1
 
     def everywhere(self) -> Mask:
@@ -79,7 +80,7 @@ class NodeTable:
         return self.coded(("label", key), lambda node: node.labels.get(key))
 
     def has_label(self, key: str) -> Mask:
-        return self.mask(("has", key), lambda: ~self.label(key).among([None]))
+        return self.derived(("has", key), lambda: ~self.label(key).among([None]))
 
     def numbers(self, name: Hashable, read: Callable[[int], int]) -> Integers:
         column = self._numbers.get(name)
@@ -95,11 +96,12 @@ class NodeTable:
         if column is not None and row < len(column):
             column[row] += change
 
-    def mask(self, name: Hashable, compute: Callable[[], Mask]) -> Mask:
-        """A mask that depends only on the nodes. Callers must not change it."""
-        if name not in self._masks:
-            self._masks[name] = compute()
-        return self._masks[name]
+    def derived(self, name: Hashable, compute: Callable[[], T]) -> T:
+        """A column that depends only on the nodes. Callers must not change it."""
+        if name not in self._derived:
+            self._derived[name] = compute()
+        column: T = self._derived[name]
+        return column
 
     def meeting(self, requirements: Iterable[Requirement]) -> Mask:
         passes = self.everywhere()

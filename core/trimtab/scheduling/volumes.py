@@ -184,7 +184,7 @@ class Volumes:
 
     def _reaches(self, volume: Volume) -> Mask:
         table, terms = self._table, _label_terms(volume)
-        return table.everywhere() if terms is None else table.mask(("reaches", terms), lambda: table.matching(terms))
+        return table.everywhere() if terms is None else table.derived(("reaches", terms), lambda: table.matching(terms))
 
     def _attachable(self, claim: Claim) -> Attachable | None:
         if volume := self._cluster.volumes.get(claim.volume):

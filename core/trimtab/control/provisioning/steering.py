@@ -16,6 +16,7 @@ from trimtab.clusterstate.readiness import is_booted
 from trimtab.control.context import LoopContext
 from trimtab.control.loop_events import Steered
 from trimtab.control.provisioning.arrivals import Arrival, Arrivals
+from trimtab.control.provisioning.collecting import would_gather
 from trimtab.control.provisioning.following import Following
 from trimtab.control.provisioning.nominating import Nominator
 from trimtab.model.cluster import marks
@@ -31,6 +32,8 @@ _DAEMON_SECONDS = 1.5
 # A wave closes when no node has joined it for a moment, or when it is old.
 _WAVE_QUIET = 3
 _WAVE_LONGEST = 8
+# It stays open for so long if it would otherwise collect every replica of a workload on one node.
+_WAVE_FOR_SPREAD = 30
 # More at once would have to open connections first, while the scheduler is already retrying.
 _CONCURRENT_RELEASES = 12
 # After a release, the scheduler is done once nothing has been bound for a moment, or at the latest after this long.
@@ -83,12 +86,22 @@ class Steering:
             waiting = any(arrival.reservation.node in self.holding for arrival in booting)
             times = [arrival.usable_at or now for arrival in usable]
             due = min(max(times) + _WAVE_QUIET, min(times) + _WAVE_LONGEST) if waiting else now
+            if due <= now < min(times) + _WAVE_FOR_SPREAD and self._would_gather(usable, view):
+                due = min(times) + _WAVE_FOR_SPREAD
             if now >= due:
                 self._releasing = True
                 self._context.spawn(self._release(usable))
             else:
                 wake_at.append(due)
         return min(*wake_at, self._settled_at if now < self._settled_at else math.inf)
+
+    def _would_gather(self, wave: Sequence[Arrival], view: Cluster) -> bool:
+        held = {name: each.pending(view) for each in wave if (name := each.reservation.node or "") in self.holding}
+        if not held or not self._context.settings.protect_workloads:
+            return False
+        later = (pod for each in self._arrivals.by_key.values() if each.usable_at is None for pod in each.pending(view))
+        opened = [_without_hold(view.nodes[name]) for name in held]
+        return would_gather(view, self._context.settings, opened, held, later)
 
     def _prepare(self, arrival: Arrival, node: Node, view: Cluster) -> float:
         now, deadline = self._context.now(), arrival.claimed_at + LONGEST_HOLD

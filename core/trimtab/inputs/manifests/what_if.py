@@ -18,6 +18,7 @@ from trimtab.model.cluster.objects import Claim, Controller, StorageClass
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import InputError
+from trimtab.model.frozen import FrozenMap
 from trimtab.model.wording import some_of
 from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.node_filter import why_unsuited
@@ -137,6 +138,8 @@ class _Application:
         pods = []
         for new in [each for each in names if each not in kept][: count - len(staying)]:
             pod, claims = workload.replica(self._unused(workload, new), self._decoder)
+            if staying:
+                pod = _as_fellow_of(staying[0], pod)
             for claim in claims:
                 self._add_claim(claim)
             self._index.put(pod)
@@ -195,3 +198,11 @@ class _Application:
                 replace(known or StorageClass(name="", provisioner=name), name=name, waits_for_consumer=True)
             )
         self._index.put(replace(claim, storage_class=name, volume="", bound=False))
+
+
+def _as_fellow_of(running: Pod, new: Pod) -> Pod:
+    """More replicas come from the ReplicaSet that made the others, and are spread together with them."""
+    if running.rules.owner is None or running.rules.owner.kind != "ReplicaSet":
+        return new
+    labels = FrozenMap({**running.shape.labels, **new.shape.labels})
+    return replace(new, shape=replace(new.shape, labels=labels), rules=replace(new.rules, owner=running.rules.owner))

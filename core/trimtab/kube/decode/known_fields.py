@@ -18,7 +18,6 @@ from trimtab.model.cluster.pods import Toleration
 
 T = TypeVar("T")
 
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _HARMLESS = {
     # Admission has already copied what a runtime class means into the pod's selector, tolerations and overhead.
     pod.PodSpec: """
@@ -36,8 +35,9 @@ _HARMLESS = {
     pod.Requirements: "claims",
     pod.Port: "name",
     pod.Affinity: "",
-    pod.NodeAffinity: _PREFERRED,
-    pod.PodAffinity: _PREFERRED,
+    # What a preferred term holds is not checked, since it keeps no pod from a node.
+    pod.NodeAffinity: "",
+    pod.PodAffinity: "",
     pod.AffinityTerm: "",
     pod.SpreadConstraint: "",
     Toleration: "tolerationSeconds",

@@ -4,12 +4,13 @@ from datetime import datetime
 
 from msgspec import Struct, field
 
-from trimtab.kube.decode.selectors import LabelSelector, NodeSelector
+from trimtab.kube.decode.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
 from trimtab.kube.decode.wire import Int32, Int64, Quantities, Wire
 from trimtab.model.cluster.pods import SURGE, Toleration
 
 _AUTOSCALER = "cluster-autoscaler.kubernetes.io"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 # Not Kubernetes' own. It carries the paths of fields that are neither read nor harmless, into captures too.
 UNREAD = "trimtab.dev/unread-fields"
 
@@ -75,12 +76,24 @@ class AffinityTerm(Wire):
     mismatch_label_keys: tuple[str, ...] = ()
 
 
+class PreferredNodeTerm(Wire):
+    weight: Int32 = 0
+    preference: NodeSelectorTerm = field(default_factory=NodeSelectorTerm)
+
+
+class PreferredPodTerm(Wire):
+    weight: Int32 = 0
+    pod_affinity_term: AffinityTerm | None = None
+
+
 class NodeAffinity(Wire):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[PreferredNodeTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class PodAffinity(Wire):
     required: tuple[AffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    preferred: tuple[PreferredPodTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class Affinity(Wire):

@@ -37,10 +37,11 @@ def selector(source: LabelSelector | None, also: Iterable[Requirement] = ()) -> 
 def node_terms(source: NodeSelector | None) -> tuple[NodeTerm, ...] | None:
     if source is None:
         return None
-    return tuple(
-        NodeTerm(requirements(term.match_expressions), requirements(term.match_fields))
-        for term in source.node_selector_terms
-    )
+    return tuple(map(node_term, source.node_selector_terms))
+
+
+def node_term(source: NodeSelectorTerm) -> NodeTerm:
+    return NodeTerm(requirements(source.match_expressions), requirements(source.match_fields))
 
 
 def requirements(expressions: Iterable[Expression]) -> tuple[Requirement, ...]:

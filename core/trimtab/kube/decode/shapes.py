@@ -1,15 +1,15 @@
-"""What replicas share: the shape that the scheduler's filters read, and the rules for evicting them."""
+"""What replicas share: the shape that the scheduler reads, and the rules for evicting them."""
 
 import math
 import re
 from collections.abc import Iterable
 
 from trimtab.kube.decode.interning import shared
-from trimtab.kube.decode.pod_schema import Affinity, PodAffinity, PodAnnotations, PodSpec
+from trimtab.kube.decode.pod_schema import Affinity, AffinityTerm, PodAffinity, PodAnnotations, PodSpec
 from trimtab.kube.decode.requests import Grants, is_sidecar, pod_requests
-from trimtab.kube.decode.selectors import node_terms, selector
+from trimtab.kube.decode.selectors import node_term, node_terms, selector
 from trimtab.model.cluster.nodes import CORDON_TAINT
-from trimtab.model.cluster.pods import HostPort, Owner, PodRules, PodShape, PodTerm, Spread, Toleration
+from trimtab.model.cluster.pods import HostPort, Owner, PodRules, PodShape, PodTerm, SoftRules, Spread, Toleration
 from trimtab.model.cluster.selectors import Labels, Requirement
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.times import parse_duration
@@ -48,7 +48,8 @@ def pod_shape(namespace: str, labels: Labels, spec: PodSpec, grants: Grants, adm
         host_ports=_host_ports(spec),
         affinity=_pod_terms(affinity.pod_affinity, namespace, unmerged),
         anti_affinity=_pod_terms(affinity.pod_anti_affinity, namespace, unmerged),
-        spread=_spread(spec, labels),
+        spread=_spread(spec, labels, "DoNotSchedule"),
+        soft=_soft_rules(affinity, namespace, unmerged, _spread(spec, labels, "ScheduleAnyway")),
         unmodelled=_unmodelled(spec),
     )
 
@@ -69,22 +70,32 @@ def _host_ports(spec: PodSpec) -> tuple[HostPort, ...]:
 
 
 def _pod_terms(affinity: PodAffinity | None, namespace: str, labels: Labels) -> tuple[PodTerm, ...]:
-    return tuple(
-        PodTerm(
-            term.topology_key,
-            selector(
-                term.label_selector,
-                _own_values(term.match_label_keys, "In", labels)
-                + _own_values(term.mismatch_label_keys, "NotIn", labels),
-            ),
-            term.namespaces if term.namespaces or term.namespace_selector else (namespace,),
-            selector(term.namespace_selector),
-        )
-        for term in (affinity.required if affinity else ())
+    return tuple(_pod_term(term, namespace, labels) for term in (affinity.required if affinity else ()))
+
+
+def _pod_term(term: AffinityTerm, namespace: str, labels: Labels) -> PodTerm:
+    own = _own_values(term.match_label_keys, "In", labels) + _own_values(term.mismatch_label_keys, "NotIn", labels)
+    return PodTerm(
+        term.topology_key,
+        selector(term.label_selector, own),
+        term.namespaces if term.namespaces or term.namespace_selector else (namespace,),
+        selector(term.namespace_selector),
     )
 
 
-def _spread(spec: PodSpec, labels: Labels) -> tuple[Spread, ...]:
+def _soft_rules(affinity: Affinity, namespace: str, labels: Labels, spread: tuple[Spread, ...]) -> SoftRules:
+    for_nodes = affinity.node_affinity.preferred if affinity.node_affinity else ()
+    for_pods = (
+        (sign * each.weight, _pod_term(each.pod_affinity_term, namespace, labels))
+        for sign, terms in ((1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity))
+        for each in (terms.preferred if terms else ())
+        if each.weight > 0 and each.pod_affinity_term
+    )
+    node_affinity = tuple((each.weight, node_term(each.preference)) for each in for_nodes if each.weight > 0)
+    return shared(SoftRules(node_affinity, tuple(for_pods), spread))
+
+
+def _spread(spec: PodSpec, labels: Labels, when_unsatisfiable: str) -> tuple[Spread, ...]:
     return tuple(
         Spread(
             constraint.topology_key,
@@ -95,7 +106,7 @@ def _spread(spec: PodSpec, labels: Labels) -> tuple[Spread, ...]:
             honor_taints=constraint.node_taints_policy == "Honor",
         )
         for constraint in spec.topology_spread_constraints
-        if constraint.when_unsatisfiable == "DoNotSchedule"
+        if constraint.when_unsatisfiable == when_unsatisfiable
     )
 
 

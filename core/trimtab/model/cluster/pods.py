@@ -41,7 +41,7 @@ class HostPort(Struct, frozen=True):
 
 
 class PodTerm(Struct, frozen=True, cache_hash=True):
-    """A required affinity or anti-affinity term, with its label keys merged in and its own namespace filled in."""
+    """An affinity or anti-affinity term, with its label keys merged in and its own namespace filled in."""
 
     topology_key: str
     selector: Selector | None
@@ -50,7 +50,7 @@ class PodTerm(Struct, frozen=True, cache_hash=True):
 
 
 class Spread(Struct, frozen=True, cache_hash=True):
-    """A DoNotSchedule topology spread constraint, with its label keys merged in."""
+    """A topology spread constraint, with its label keys merged in."""
 
     topology_key: str
     selector: Selector | None
@@ -60,8 +60,18 @@ class Spread(Struct, frozen=True, cache_hash=True):
     honor_taints: bool = False
 
 
+class SoftRules(Struct, frozen=True, cache_hash=True):
+    """What the scheduler scores nodes by, and never keeps a pod waiting for. Terms come with their weights."""
+
+    node_affinity: tuple[tuple[int, NodeTerm], ...] = ()
+    # Anti-affinity has negative weights.
+    pod_affinity: tuple[tuple[int, PodTerm], ...] = ()
+    # The ScheduleAnyway constraints.
+    spread: tuple[Spread, ...] = ()
+
+
 class PodShape(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True):
-    """All that the scheduler's filters read, volumes aside. Pods of one shape are interchangeable."""
+    """All that the scheduler reads, volumes aside. Pods of one shape are interchangeable."""
 
     namespace: str = "default"
     labels: FrozenMap[str] = EMPTY
@@ -78,6 +88,7 @@ class PodShape(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True)
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
+    soft: SoftRules = SoftRules()
     # Completes "the pod ...", as in "uses the scheduler volcano" or "has DRA resource claims".
     unmodelled: str | None = None
 

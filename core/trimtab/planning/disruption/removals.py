@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from trimtab.model.cluster.nodes import ZONE, Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Cause, Kept
+from trimtab.model.policy import Reason
 from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.limits import DisruptionLimits
 from trimtab.planning.disruption.zone_levels import ZoneLevels
@@ -112,15 +113,18 @@ class Removals:
             return None
         real = layout.present.copy()
         real[len(rank) :] = False
-        with self.cluster.trial() as trial:
+        staying = self.cluster.rows_where(self.receiving)
+        staying[: len(rank)] |= rank == 0
+        # A node that is not ready goes for more than money's sake.
+        with self.cluster.trial() as trial, self.cluster.preferences.relaxed(candidate.reason is Reason.UNREADY):
             # Closed, not gone: while it drains it is still a topology domain, and with no pods it may be the emptiest.
             layout.close(candidate.row)
             # A pod with affinity may fit only once the pod that it follows has a place.
             for pod in sorted(self.lift([candidate]), key=lambda pod: bool(pod.shape.affinity)):
-                if (row := place_one(layout, pod, real, rank)) is None:
-                    self.keep([candidate], Kept(Cause.NO_PLACE, f"pod {pod.key} fits on no other node"))
+                if (row := place_one(self.cluster, pod, real, rank, first=staying)) is None:
+                    self.keep([candidate], _no_place(pod, fits=bool((layout.would_fit(pod) & real).any())))
                     return None
-                moves[pod.key] = row
+                moves[pod.key], staying[row] = row, True
             trial.commit()
         return moves
 
@@ -129,3 +133,9 @@ class Removals:
         rank = np.zeros(len(self.cluster.observed.nodes))
         rank[[candidate.row for candidate in worst_first]] = range(len(worst_first), 0, -1)
         return rank
+
+
+def _no_place(pod: Pod, *, fits: bool) -> Kept:
+    if fits:
+        return Kept(Cause.NO_PLACE, f"pod {pod.key} fits only in the node or zone that has the rest of {pod.workload}")
+    return Kept(Cause.NO_PLACE, f"pod {pod.key} fits on no other node")

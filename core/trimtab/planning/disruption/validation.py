@@ -50,10 +50,11 @@ def recheck(
     objections |= _uneven(cluster.state, removals, objections)
     for row in cluster.arriving:
         cluster.layout.close(row)
+    for_money = {pod.key for each in removals if each.reason is Reason.UNDERUTILIZED for pod in pods[each.name]}
     while True:
         going = [removal.name for removal in removals if removal.name not in objections]
         with cluster.trial():
-            found = _place(cluster, going, pods, moves)
+            found = _place(cluster, going, pods, moves, for_money)
         homeless = (
             (name, p.key) for name in going for p in pods[name] if must_move(p, settings) and p.key not in found
         )
@@ -117,7 +118,11 @@ def _by_its_pods(
 
 
 def _place(
-    cluster: PlannedCluster, going: list[str], pods: Mapping[str, Sequence[Pod]], moves: Mapping[str, str]
+    cluster: PlannedCluster,
+    going: list[str],
+    pods: Mapping[str, Sequence[Pod]],
+    moves: Mapping[str, str],
+    for_money: Collection[str],
 ) -> dict[str, str]:
     layout, settings = cluster.layout, cluster.settings
     for row in (layout.rows[name] for name in going):
@@ -128,5 +133,11 @@ def _place(
     placed = as_planned(
         cluster, ((pod, layout.rows[moves[pod.key]]) for pod in waiting if moves.get(pod.key) in layout.rows)
     )
-    placed |= into_free_room(cluster, [pod for pod in waiting if pod.key not in placed])
+    with cluster.preferences.relaxed():
+        placed |= into_free_room(cluster, [pod for pod in waiting if pod.key not in placed])
+    # A workload may have lost its other replicas since.
+    for pod in waiting:
+        if pod.key in for_money and pod.key in placed and cluster.preferences.is_gathered(pod, placed[pod.key]):
+            layout.lift(pod, placed.pop(pod.key))
+            placed |= into_free_room(cluster, [pod])
     return {key: layout.nodes[row].name for key, row in placed.items()}

@@ -12,6 +12,7 @@ Counts = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 UNLIMITED = 10**6
+_ALL = slice(None)
 
 
 class Bin(NamedTuple):
@@ -78,11 +79,11 @@ class Problem:
     def only(self, offers: Flags) -> "Problem":
         return replace(self, most=self.most * offers[:, None])
 
-    def holders(self, counts: Counts) -> Flags:
+    def holders(self, counts: Counts, among: Counts | slice = _ALL) -> Flags:
         """The offers whose bin could hold these items, limits aside."""
         held = np.flatnonzero(counts)
-        has_room = np.all(self.room >= counts[held] @ self.sizes[held], axis=1)
-        return np.asarray(has_room & np.all(self.most[:, held] >= counts[held], axis=1))
+        has_room = np.all(self.room[among] >= counts[held] @ self.sizes[held], axis=1)
+        return np.asarray(has_room & np.all(self.most[among][:, held] >= counts[held], axis=1))
 
     def narrowed(self, classes: Counts) -> "Problem":
         return replace(

@@ -12,6 +12,7 @@ from trimtab.planning.packing.polish import polish
 from trimtab.planning.packing.problem import Bin, Floats, Problem, stack
 
 _WORK = 2.4e8
+_ESTIMATE_WORK = 1e7
 _SECONDS = 30
 # Column generation slows with the square of the classes, so it is given no more than this at a time.
 _MOST_CLASSES = 150
@@ -23,15 +24,24 @@ _RETRY_SHARE = 0.4
 
 def pack(problem: Problem) -> list[Bin]:
     """Bins for as much of the demand as can be placed, at the least cost found."""
+    return _solved(problem, _WORK, _RETRIES)
+
+
+def estimate(problem: Problem) -> list[Bin]:
+    """A packing to compare others with, for a fraction of the work. Only a large problem gets a worse one."""
+    return _solved(problem, _ESTIMATE_WORK, 1)
+
+
+def _solved(problem: Problem, work: float, retries: int) -> list[Bin]:
     offers = np.arange(len(problem.price))
     classes = np.flatnonzero(problem.covers(offers, problem.admits().astype(np.int64)).any(axis=0))
     if not len(classes):
         return []
-    return [problem.widened(each, classes) for each in _search(problem.narrowed(classes))]
+    return [problem.widened(each, classes) for each in _search(problem.narrowed(classes), work, retries)]
 
 
-def _search(problem: Problem) -> list[Bin]:
-    rng, effort = np.random.default_rng(0), Effort(_WORK, _SECONDS)
+def _search(problem: Problem, work: float, retries: int) -> list[Bin]:
+    rng, effort = np.random.default_rng(0), Effort(work, _SECONDS)
     try:
         values = fair_values(problem)
     except SolverError:
@@ -41,14 +51,14 @@ def _search(problem: Problem) -> list[Bin]:
     most_bins, failures = len(best), 0
     # If the solver fails or overruns, the best packing so far stands.
     with contextlib.suppress(SolverError, OutOfTimeError):
-        while best and failures < min(_RETRIES, len(best)):
+        while best and failures < min(retries, len(best)):
             redone, kept = _split(problem, best, values, most_bins, rng)
             kept += dive(problem.after(kept), values, redone, rng, effort)
             found = polish(problem, kept + best_value_first(problem.after(kept), values, rng))
             failures += problem.rank(found) >= problem.rank(best)
             best = min(best, found, key=problem.rank)
             most_bins = _RETRY_BINS if most_bins > _RETRY_BINS else len(best)
-            if effort.left < _WORK * (1 - _RETRY_SHARE):
+            if effort.left < work * (1 - _RETRY_SHARE):
                 break
     return best
 

@@ -17,9 +17,8 @@ from trimtab.planning.planned_cluster import PlannedCluster
 Estimates = dict[str, tuple[ExpansionOption, list[Bin]]]
 
 
-def choose(cluster: PlannedCluster, model: PackingModel, expanders: Sequence[Expander]) -> list[Bin]:
+def choose(cluster: PlannedCluster, model: PackingModel, expanders: Sequence[Expander], problem: Problem) -> list[Bin]:
     """One group wins each round and takes all that it can; `cheapest` packs all those still in the running at once."""
-    problem = model.problem
     bins: list[Bin] = []
     for index, each in enumerate(model.options):
         if each.offering is None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from trimtab.model.cluster.nodes import HOSTNAME
 from trimtab.model.cluster.pods import Pod, PodShape, PodTerm
+from trimtab.planning.packing.problem import Floats
+from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.scheduling.census import TermIndex
-from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.table import Mask
 from trimtab.scheduling.topology import counted_by
 
@@ -21,6 +22,8 @@ class EquivalentPods:
     counted_in: frozenset[PodTerm]
     # New volumes, by driver.
     attachments: tuple[tuple[str, int], ...]
+    # What soft rules hold against each row, if anything.
+    dislike: Floats | None
     pods: list[Pod] = field(default_factory=list)
 
     @property
@@ -32,9 +35,9 @@ class EquivalentPods:
         return shape.preempts and not rules
 
 
-def equivalents_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[EquivalentPods], list[Pod]]:
+def equivalents_of(pods: Sequence[Pod], cluster: PlannedCluster) -> tuple[list[EquivalentPods], list[Pod]]:
     """The sets, and the pods whose affinity for one another, or shared disk, no packing problem expresses."""
-    shapes = dict.fromkeys(pod.shape for pod in pods)
+    layout, shapes = cluster.layout, dict.fromkeys(pod.shape for pod in pods)
     counting, attracting = TermIndex(layout.cluster), TermIndex(layout.cluster)
     for shape in shapes:
         for term in (*shape.anti_affinity, *(counted_by(spread, shape) for spread in shape.spread)):
@@ -54,7 +57,7 @@ def equivalents_of(pods: Sequence[Pod], layout: Layout) -> tuple[list[Equivalent
             entangled.append(pod)
             continue
         if (shape, pod.claims) not in known:
-            equivalent = _equivalent(pod, layout, counting)
+            equivalent = _equivalent(pod, cluster, counting)
             known[shape, pod.claims] = equivalents.setdefault(_identity(equivalent, pod), equivalent)
         known[shape, pod.claims].pods.append(pod)
     return list(equivalents.values()), entangled
@@ -64,12 +67,14 @@ def _shares_node(terms: list[PodTerm]) -> bool:
     return any(term.topology_key == HOSTNAME for term in terms)
 
 
-def _equivalent(pod: Pod, layout: Layout, counting: TermIndex) -> EquivalentPods:
+def _equivalent(pod: Pod, cluster: PlannedCluster, counting: TermIndex) -> EquivalentPods:
+    layout = cluster.layout
     allowed = layout.would_fit(pod, spread=False)
     for spread in pod.shape.spread:
         allowed &= layout.table.has_label(spread.topology_key)
     drivers = Counter(driver for driver, _ in layout.volumes.attachments(pod))
-    return EquivalentPods(pod.shape, allowed, frozenset(counting.selecting(pod.shape)), tuple(sorted(drivers.items())))
+    counted_in, attachments = frozenset(counting.selecting(pod.shape)), tuple(sorted(drivers.items()))
+    return EquivalentPods(pod.shape, allowed, counted_in, attachments, cluster.preferences.dislike(pod))
 
 
 def _identity(equivalent: EquivalentPods, pod: Pod) -> Hashable:
@@ -82,5 +87,6 @@ def _identity(equivalent: EquivalentPods, pod: Pod) -> Hashable:
         shape.node_affinity,
         shape.tolerations,
     )
-    rules = shape.host_ports, shape.anti_affinity, spread, equivalent.counted_in
+    dislike = None if equivalent.dislike is None else hash(equivalent.dislike.tobytes())
+    rules = shape.host_ports, shape.anti_affinity, spread, equivalent.counted_in, dislike
     return shape.requests, equivalent.allowed.tobytes(), equivalent.attachments, bool(pod.claims), shape.preempts, rules

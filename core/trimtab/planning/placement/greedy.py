@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab.model.cluster.nodes import HOSTNAME
-from trimtab.model.cluster.pods import Pod, PodShape
+from trimtab.model.cluster.pods import Owner, Pod, PodShape
 from trimtab.model.quantity import CPU, GIB, MEMORY, PODS, Resources, total
 from trimtab.planning.packing.problem import Floats
 from trimtab.planning.planned_cluster import PlannedCluster
@@ -37,9 +37,21 @@ def in_order(pods: Iterable[Pod]) -> list[Pod]:
     return sorted(pods, key=lambda pod: (-pod.shape.priority, -size(pod.shape.requests), pod.key))
 
 
-def place_one(layout: Layout, pod: Pod, among: Mask, rank: Integers | Floats) -> int | None:
-    """Put the pod on the row with the lowest rank, of those that would take it."""
-    rows = np.flatnonzero(layout.would_fit(pod) & among)
+def place_one(
+    cluster: PlannedCluster, pod: Pod, among: Mask, rank: Integers | Floats, first: Mask | None = None
+) -> int | None:
+    """Of the rows that would take the pod, it gets those that it minds least, and of these the lowest in rank.
+
+    No row outside `first` is taken for a mere preference's sake.
+    """
+    fits = cluster.layout.would_fit(pod) & among
+    for allowed in (fits,) if first is None else (fits & first, fits):
+        if allowed.any() and len(rows := cluster.preferences.best(pod, np.flatnonzero(allowed))):
+            return _on_lowest(cluster.layout, pod, rows, rank)
+    return None
+
+
+def _on_lowest(layout: Layout, pod: Pod, rows: Integers, rank: Integers | Floats) -> int | None:
     if not len(rows):
         return None
     row = int(rows[rank[rows].argmin()])
@@ -48,16 +60,16 @@ def place_one(layout: Layout, pod: Pod, among: Mask, rank: Integers | Floats) ->
 
 
 def into_free_room(cluster: PlannedCluster, pods: Iterable[Pod], avoid: Iterable[int] = ()) -> Placed:
-    """Each pod goes to the node that it leaves with the least CPU to spare."""
+    """Preferences aside, each pod goes to the node that it leaves with the least CPU to spare."""
     layout, placed = cluster.layout, Placed()
     allowed = layout.present & ~cluster.rows_where(avoid)
-    hopeless: set[PodShape] = set()
+    hopeless: set[tuple[PodShape, Owner | None]] = set()
     for pod in pods:
-        if pod.shape not in hopeless:
-            if (row := place_one(layout, pod, allowed, layout.free(CPU))) is not None:
+        if (pod.shape, pod.rules.owner) not in hopeless:
+            if (row := place_one(cluster, pod, allowed, layout.free(CPU))) is not None:
                 placed[pod.key] = row
             elif not pod.claims:
-                hopeless.add(pod.shape)
+                hopeless.add((pod.shape, pod.rules.owner))
     return placed
 
 
@@ -69,7 +81,11 @@ def fit_if_spread(cluster: PlannedCluster, placed: Placed) -> bool:
     with cluster.trial():
         for pod in pods:
             layout.lift(pod, placed[pod.key])
-        return all(place_one(layout, pod, layout.present, -layout.free(CPU)) is not None for pod in reversed(pods))
+        return all(
+            _on_lowest(layout, pod, np.flatnonzero(layout.would_fit(pod) & layout.present), -layout.free(CPU))
+            is not None
+            for pod in reversed(pods)
+        )
 
 
 class Slots(NamedTuple):
@@ -163,7 +179,7 @@ def _one_pass(cluster: PlannedCluster, pods: Sequence[Pod], offerings: Sequence[
     for pod in pods:
         if (pod.shape, pod.claims) in failed:
             continue
-        row = place_one(layout, pod, layout.present, layout.free(CPU))
+        row = place_one(cluster, pod, layout.present, layout.free(CPU))
         if row is None:
             row = _on_new_node(cluster, pod, offerings, wanted, shapes)
         if row is None:
@@ -180,12 +196,11 @@ def _on_new_node(
 ) -> int | None:
     fits = cluster.layout.would_fit(pod)
     suitable = [offering for offering in offerings if fits[offering.row]]
-    if suitable and (offering := _best_buy(cluster, suitable, wanted, _with_followers(cluster, pod, shapes))):
+    if suitable and (offering := _best_buy(cluster, pod, suitable, wanted, _with_followers(cluster, pod, shapes))):
         with cluster.trial() as trial:
             row = cluster.buy(offering)
             # The new node is a topology domain too, which can change the answer.
-            if cluster.layout.would_fit(pod)[row]:
-                cluster.layout.place(pod, row)
+            if place_one(cluster, pod, cluster.rows_where([row]), cluster.layout.free(CPU)) is not None:
                 trial.commit()
                 return row
     return None
@@ -202,9 +217,9 @@ def _with_followers(cluster: PlannedCluster, pod: Pod, shapes: Counter[PodShape]
 
 
 def _best_buy(
-    cluster: PlannedCluster, offerings: list[Offering], wanted: Resources, together: Resources
+    cluster: PlannedCluster, pod: Pod, offerings: list[Offering], wanted: Resources, together: Resources
 ) -> Offering | None:
-    """The lowest price for the share of the remaining pods that a node could take."""
+    """The lowest price for the share of the remaining pods that a node could take, or one that the pod prefers."""
 
     def share(offering: Offering, needs: Resources) -> float:
         shares = (cluster.layout.free(name)[offering.row] / amount for name, amount in needs.items() if amount)
@@ -214,18 +229,28 @@ def _best_buy(
         value = offering.group.price / share(offering, wanted)
         return cluster.tiers[offering.group.name], not offering.zone_is_certain, -share(offering, together), value
 
-    obstacles = cluster.obstacles()
-    return min((offering for offering in offerings if not obstacles[offering]), key=rank, default=None)
+    obstacles, preferences = cluster.obstacles(), cluster.preferences
+    ranks = {offering: rank(offering) for offering in offerings if not obstacles[offering]}
+    ranks = {each: value for each, value in ranks.items() if len(preferences.best(pod, np.array([each.row])))}
+    if not ranks:
+        return None
+    best = min(ranks.values())
+    near = [each for each in ranks if ranks[each] <= (*best[:-1], best[-1] * (1 + preferences.allowance))]
+    liked = preferences.best(pod, np.array([each.row for each in near]))
+    return min((each for each in near if each.row in liked), key=ranks.__getitem__)
 
 
 def _cheaper(cluster: PlannedCluster, current: Offering, pods: list[Pod]) -> list[Offering]:
     needs = {**total(pod.shape.requests for pod in pods), PODS: len(pods)}
     roomy = np.all([cluster.layout.free(name) >= amount for name, amount in needs.items()], axis=0)
+    dislike = sum((each for each in map(cluster.preferences.dislike, pods) if each is not None), np.zeros(len(roomy)))
+    worth_a_preference = current.group.price / (1 + cluster.preferences.allowance)
     found = [
         offering
         for offering in cluster.offerings
         if roomy[offering.row]
         and offering.group.price < current.group.price
+        and (dislike[offering.row] <= dislike[current.row] or offering.group.price < worth_a_preference)
         and (offering.zone, offering.zone_is_certain) == (current.zone, current.zone_is_certain)
         and cluster.tiers[offering.group.name] <= cluster.tiers[current.group.name]
         and not offering.group.barred

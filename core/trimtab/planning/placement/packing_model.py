@@ -65,6 +65,14 @@ class PackingModel:
             limits=limits,
         )
 
+    def dislikes(self) -> Floats:
+        """O x K: what each class's soft rules hold against each offer."""
+        rows, found = [option.row for option in self.options], np.zeros(self.problem.most.shape)
+        for k, equivalent in enumerate(self.equivalents):
+            if equivalent.dislike is not None:
+                found[:, k] = equivalent.dislike[rows]
+        return found
+
     def _count_residents(self) -> Counts:
         living = np.zeros((len(self.options), len(self._equivalents)), np.int64)
         if any(option.residents for option in self.options):

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from trimtab.model.cluster.nodes import ZONE
-from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.pods import Owner, Pod, PodShape
 from trimtab.model.expanders import Expander
 from trimtab.model.quantity import CPU
 from trimtab.planning.expanders import CHEAPEST
@@ -14,31 +15,62 @@ from trimtab.planning.packing.problem import Bin
 from trimtab.planning.packing.solve import pack
 from trimtab.planning.placement.balancing import balanced, families
 from trimtab.planning.placement.choice import choose
+from trimtab.planning.placement.concessions import pack_as_preferred
 from trimtab.planning.placement.equivalence import EquivalentPods, equivalents_of
-from trimtab.planning.placement.greedy import Placed, Slots, buying_as_needed, into_slots, shrink
+from trimtab.planning.placement.greedy import Placed, Slots, buying_as_needed, into_slots, place_one, shrink
 from trimtab.planning.placement.margin import with_margin
 from trimtab.planning.placement.packing_model import NodeOption, PackingModel
+from trimtab.planning.placement.seating import Seating
 from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.supply import Offering
+from trimtab.scheduling.node_filter import why_unsuited
 
 # Nodes with room to spare that the packer is told of. The roomiest are; the others are still tried pod by pod.
 _MOST_SPARE_NODES = 60
 
 
 def place(
-    cluster: PlannedCluster, pods: Sequence[Pod], expanders: Sequence[Expander], idle: Iterable[int] = ()
+    cluster: PlannedCluster, pods: Sequence[Pod], expanders: Sequence[Expander], idle: Sequence[int] = ()
 ) -> Placed:
     """Place as many as can be, buying nodes for them. `idle` rows are booting nodes that have no pods yet."""
+    offerings = cluster.open_offerings()
+    with cluster.trial() as trial:
+        placed = _packed(cluster, pods, expanders, idle)
+        left = [pod for pod in pods if pod.key not in placed]
+        if not _may_wait_for_spread(cluster, left, offerings, idle):
+            trial.commit()
+            return placed
+    with cluster.preferences.relaxed():
+        return _packed(cluster, pods, expanders, idle)
+
+
+def _packed(cluster: PlannedCluster, pods: Sequence[Pod], expanders: Sequence[Expander], idle: Sequence[int]) -> Placed:
     margin = cluster.state.history.steering and all(pod.key in cluster.observed.unbound for pod in pods)
     offerings = cluster.open_offerings()
-    equivalents, _ = equivalents_of(pods, cluster.layout)
+    equivalents, _ = equivalents_of(pods, cluster)
     options = [*spare_room(cluster, equivalents, idle=idle), *(NodeOption(s.row, s.group.price, s) for s in offerings)]
     bins: list[Bin] = []
     model = PackingModel(cluster, equivalents, options) if equivalents and options else None
     if model and len(model.problem.demand):
         if margin and expanders[0] is CHEAPEST:
             model = with_margin(model)
-        bins = pack(model.problem) if expanders[0] is CHEAPEST else choose(cluster, model, expanders)
+        packer = pack if expanders[0] is CHEAPEST else partial(choose, cluster, model, expanders)
+        bins = pack_as_preferred(cluster, model, packer)
     return carry_out(cluster, model, bins, pods, group_sizes(cluster))
+
+
+def _may_wait_for_spread(
+    cluster: PlannedCluster, left: list[Pod], offerings: list[Offering], idle: Sequence[int]
+) -> bool:
+    """Whether a pod was left out that might have had a place, had no room or purchase gone to preferences."""
+    if not left or not cluster.settings.protect_workloads:
+        return False
+    layout, obstacles = cluster.layout, cluster.obstacles()
+    used_up = [layout.nodes[offering.row] for offering in offerings if obstacles[offering]]
+    kinds = {(pod.shape, pod.claims): pod for pod in left}.values()
+    return bool(idle) or any(
+        layout.fits(pod).any() or any(why_unsuited(pod.shape, node) is None for node in used_up) for pod in kinds
+    )
 
 
 def carry_out(
@@ -47,18 +79,14 @@ def carry_out(
     """Buy the bins and fill them. Pods for which that fails are placed one by one."""
     placed, planned, earlier = Placed(), Counter[int](), set(cluster.purchases())
     if model and bins:
-        if family := families(cluster):
-            bins = balanced(model.problem, model.options, bins, family, sizes)
-        rows, wanted = _open(cluster, model, bins), {pod.key for pod in pods}
-        planned.update(row for each in rows.values() for row in each.elements())
-        slots = [
-            Slots([p for p in equivalent.pods if p.key in wanted], rows[equivalent], equivalent.is_plain)
-            for equivalent in rows
-        ]
+        slots = _open(cluster, model, _seated(cluster, model, bins, pods, sizes))
+        planned.update(row for each in slots for row in each.rows.elements())
         placed = into_slots(cluster, slots)
-    known = set(cluster.purchases())
+        _beside_whom_they_prefer(cluster, [pod for each in slots if each.certain for pod in each.pods], placed)
+    known, packed = set(cluster.purchases()), [pod for pod in pods if pod.key in placed]
     if rest := [pod for pod in pods if pod.key not in placed]:
         placed |= buying_as_needed(cluster, rest, cluster.open_offerings())
+    _part_the_gathered(cluster, packed, placed)
     got = Counter(placed.values())
     changed = [
         row for row in cluster.purchases() if row not in earlier and (row not in known or got[row] < planned[row])
@@ -70,6 +98,7 @@ def carry_out(
 def group_sizes(cluster: PlannedCluster) -> Counter[str]:
     sizes = Counter(offering.group.name for offering in cluster.purchases().values())
     sizes.update({name: state.size for name, state in cluster.state.groups.items()})
+    sizes.subtract(state.name for row, state in cluster.arriving.items() if not cluster.layout.present[row])
     return sizes
 
 
@@ -91,13 +120,63 @@ def spare_room(
     return [NodeOption(rows[0], rows=tuple(rows)) for rows in (*alike.values(), *([int(row)] for row in roomiest))]
 
 
-def _open(cluster: PlannedCluster, model: PackingModel, bins: list[Bin]) -> dict[EquivalentPods, Counter[int]]:
-    """All nodes are added before any pod, since they may boot in any order. Rows that cost nothing come first."""
-    rows: dict[EquivalentPods, Counter[int]] = defaultdict(Counter)
-    unused = [list(option.rows) for option in model.options]
-    for index, counts in sorted(bins, key=lambda each: (model.options[each.offer].offering is not None, each.offer)):
-        offering = model.options[index].offering
-        row = cluster.buy(offering) if offering else unused[index].pop(0)
-        for k in np.flatnonzero(counts):
-            rows[model.equivalents[k]][row] += int(counts[k])
-    return rows
+def _seated(
+    cluster: PlannedCluster, model: PackingModel, bins: list[Bin], pods: Sequence[Pod], sizes: Mapping[str, int]
+) -> Seating:
+    """Rows that cost nothing come first. Running nodes that the packing had no use for may still help to spread."""
+    taken, nothing = {each.offer for each in bins}, np.zeros_like(model.problem.demand)
+    unused = [
+        Bin(index, nothing)
+        for index, option in enumerate(model.options)
+        if index not in taken and option.rows and not (option.price or option.row in cluster.arriving)
+    ]
+    bins = sorted([*bins, *unused], key=lambda each: (model.options[each.offer].offering is not None, each.offer))
+    seating = Seating(cluster, model, bins, {pod.key for pod in pods})
+    seating.choose_zones(sizes)
+    if family := families(cluster):
+        seating.offers[:] = [each.offer for each in balanced(model, seating.bins(), family, sizes)]
+    seating.even_out()
+    return seating
+
+
+def _open(cluster: PlannedCluster, model: PackingModel, seating: Seating) -> list[Slots]:
+    """All nodes are added before any pod, since they may boot in any order."""
+    unused, rows = [list(option.rows) for option in model.options], []
+    for offer in seating.offers:
+        offering = model.options[offer].offering
+        rows.append(cluster.buy(offering) if offering else unused[offer].pop(0))
+    slots: dict[tuple[EquivalentPods, PodShape, Owner | None], Slots] = {}
+    for pod, k, seat in zip(seating.pods, seating.classes, seating.seats, strict=True):
+        equivalent = model.equivalents[k]
+        if (key := (equivalent, pod.shape, pod.rules.owner)) not in slots:
+            slots[key] = Slots([], Counter(), equivalent.is_plain)
+        slots[key].pods.append(pod)
+        slots[key].rows[rows[seat]] += 1
+    return list(slots.values())
+
+
+def _beside_whom_they_prefer(cluster: PlannedCluster, pods: list[Pod], placed: Placed) -> None:
+    """A packing knows where the running pods are, but not where it has put the others."""
+    layout, used = cluster.layout, cluster.rows_where(placed.values())
+    for pod in [pod for pod in pods if pod.shape.soft.pod_affinity or pod.shape.soft.spread]:
+        if cluster.preferences.others_minded(pod):
+            with cluster.trial() as trial:
+                layout.lift(pod, placed[pod.key])
+                elsewhere = (~cluster.rows_where([placed[pod.key]])).astype(np.int64)
+                if (row := place_one(cluster, pod, used, elsewhere)) is not None:
+                    placed[pod.key] = row
+                    trial.commit()
+
+
+def _part_the_gathered(cluster: PlannedCluster, pods: list[Pod], placed: Placed) -> None:
+    """A packing's caps are by size, so replicas of different sizes can meet. One of them is then placed anew."""
+    preferences = cluster.preferences
+    for pod in {each.workload: pod for pod in pods if (each := preferences.spreading(pod))}.values():
+        if preferences.is_gathered(pod, row := placed[pod.key]):
+            cluster.layout.lift(pod, row)
+            del placed[pod.key]
+            with preferences.relaxed(False):
+                placed |= buying_as_needed(cluster, [pod], cluster.open_offerings())
+            if pod.key not in placed and not preferences.strict:
+                cluster.layout.place(pod, row)
+                placed[pod.key] = row

@@ -41,7 +41,8 @@ def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expand
     idle = sorted(cluster.arriving.keys() - cluster.reserved.keys() - set(result.placed.values()))
     result.placed |= into_free_room(cluster, [pod for pod in pending if pod.key not in reserved], avoid=idle)
     others = in_order(pod for pod in (*demand.untried, *demand.moving) if pod.key not in reserved)
-    expected = into_free_room(cluster, others, avoid=idle)
+    with cluster.preferences.relaxed():
+        expected = into_free_room(cluster, others, avoid=idle)
     _buy_for(cluster, [pod for pod in pending if pod.key not in result.placed], expanders, idle, result)
     result.expecting = {*result.placed.values(), *reserved.values(), *expected.values(), *cluster.reserved}
     # Only real pods are reported and steered.
@@ -69,7 +70,8 @@ def _buy_for(
             if left and any(state.shunned for state in cluster.state.groups.values()):
                 result.placed |= _by_priority(cluster, left, expanders, [])
             result.unschedulable |= why_unplaced(cluster, [pod for pod in left if pod.key not in result.placed])
-    result.placed |= into_free_room(cluster, [pod for pod in pods if pod.key in refused])
+    with cluster.preferences.relaxed():
+        result.placed |= into_free_room(cluster, [pod for pod in pods if pod.key in refused])
     result.unschedulable |= {key: Unschedulable(reason) for key, reason in refused.items() if key not in result.placed}
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.consolidation.trades import Trade, dearest, trades
 from trimtab.planning.disruption.removals import Change, Removals
-from trimtab.planning.packing.solve import pack
+from trimtab.planning.placement.concessions import pack_as_preferred
 from trimtab.planning.placement.equivalence import equivalents_of
 from trimtab.planning.placement.packing_model import NodeOption, PackingModel
 from trimtab.planning.placement.place import carry_out, group_sizes, spare_room
@@ -64,7 +64,7 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
     before = set(cluster.purchases())
     pods = removals.lift(candidates)
     stand_ins = {pod.key: pod for pod in pods}
-    equivalents, _ = equivalents_of(pods, layout)
+    equivalents, _ = equivalents_of(pods, cluster)
     # Keeping a node spares its pods a move, which counts as money off its price.
     options = [
         NodeOption(
@@ -80,7 +80,7 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
         NodeOption(offering.row, trade.cost_of(offering, cluster), offering) for offering in cluster.open_offerings()
     ]
     model = PackingModel(cluster, equivalents, options) if equivalents else None
-    bins = pack(model.problem) if model and len(model.problem.demand) else []
+    bins = pack_as_preferred(cluster, model) if model and len(model.problem.demand) else []
 
     taken = {offer for offer, _ in bins}
     leaving = [candidate for index, candidate in enumerate(candidates) if index not in taken]
