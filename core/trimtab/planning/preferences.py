@@ -93,7 +93,7 @@ class Preferences:
                 penalty += GATHERED * gathers
                 allowed = ~(gathers & self._is_ours_to_choose(pod, rows))
                 rows, penalty = rows[allowed], penalty[allowed]
-        return rows[penalty <= penalty.min(initial=math.inf) + 1e-9]
+        return np.compress(penalty <= penalty.min(initial=math.inf) + 1e-9, rows)
 
     def is_gathered(self, pod: Pod, row: int) -> bool:
         """Whether a pod that is on the row has gathered its workload there."""
