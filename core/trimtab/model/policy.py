@@ -14,7 +14,7 @@ class Reason(StrEnum):
     UNREADY = "Unready"
 
 
-BUDGETED_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED, Reason.DRIFTED, Reason.EXPIRED)
+BUDGETED_REASONS = tuple(reason for reason in Reason if reason is not Reason.UNREADY)
 
 
 class Consolidation(StrEnum):
