@@ -18,6 +18,7 @@ from trimtab.clusterstate.ownership import Ownership
 from trimtab.clusterstate.state import ClusterState
 from trimtab.control.disruption.draining import Drain
 from trimtab.control.disruption.janitor import Janitor
+from trimtab.control.disruption.surging import Surges
 from trimtab.control.state import store
 from trimtab.control.state.misses import Misses
 from trimtab.model.cluster import marks
@@ -29,6 +30,7 @@ from trimtab.planning.disruption import budgets
 from trimtab.planning.disruption import orchestrator as disruption
 from trimtab.planning.disruption.limits import DisruptionLimits
 from trimtab.planning.drainability.blockers import Blockers
+from trimtab.planning.drainability.last_replicas import LastReplicas
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.scale_up import orchestrator as scale_up
 from trimtab.plugin.guards import InterceptedProvider
@@ -138,6 +140,23 @@ def keeps_what_nobody_needs(patch):
     patch.setattr(disruption, "scale_down", lambda *_: None)
 
 
+def evicts_without_looking(patch):
+    patch.setattr(Surges, "_judge", lambda self, pod: None)
+
+
+def plans_and_evicts_without_looking(patch):
+    evicts_without_looking(patch)
+    patch.setattr(LastReplicas, "keeping", lambda self, movers: None)
+
+
+def surges_whatever_it_is(patch):
+    patch.setattr(LastReplicas, "obstacle", lambda self, pod: None)
+
+
+def never_undoes_a_surge(patch):
+    patch.setattr(VirtualCluster, "undo_surge", lambda self, pod: None)
+
+
 def ignores_budgets(patch):
     patch.setattr(DisruptionLimits, "refusal", lambda *_, **__: None)
 
@@ -156,12 +175,16 @@ def ignores_budgets(patch):
         (forgets_what_is_booting, "rule 4.*on their way"),
         (records_nothing, "rule 4.*nothing recorded"),
         (leaves_what_the_last_leader_began, "rule 4.*are left on"),
+        (never_undoes_a_surge, "rule 4.*no ReplicaSet"),
         (lifts_every_cordon, "rule 4.*uncordoned"),
         (lifts_every_taint, "rule 4.*others' taints"),
         (never_backs_off, "rule 5.*backed off"),
         (keeps_what_nobody_needs, "rule 5.*they are empty"),
         (stops_for_a_failed_zone, "rule 6.*too little is coming"),
         (stops_for_one_bad_group, "rule 6.*too little is coming"),
+        (evicts_without_looking, "rule 7.*last ready replica"),
+        (plans_and_evicts_without_looking, "rule 7.*threw away"),
+        (surges_whatever_it_is, "rule 7.*second copy"),
         (ignores_budgets, "rule of budgets.*at once"),
         (forgets_its_rate_on_a_restart, "rule of budgets.*rate"),
         (ignores_schedules, "rule of budgets.*frozen"),

@@ -72,11 +72,11 @@ def test_pitfall_10_a_hard_hostname_spread_never_makes_it_alternate(sim, honor, 
 def test_pitfall_11_a_pod_under_two_budgets_keeps_its_node_untouched_while_others_go(sim):
     sim.group(target=3)
     first, second, third = sim.nodes()
+    for app in ("db", "web", "big"):
+        sim.deploy(app, cpu="100m")
     sim.store.put(pod("db-0", node=first, cpu="100m"))
     sim.store.put(pod("web-0", node=second, cpu="100m"))
     sim.store.put(pod("big-0", node=third, cpu=3))
-    for app in ("db", "web", "big"):
-        sim.deploy(app, cpu="100m")
     sim.protect("db", name="by-team")
     sim.protect("db", name="by-chart")
     sim.start()

@@ -21,6 +21,7 @@ apiVersion: trimtab.dev/v1alpha1
 kind: Config
 disruption: [{groups: ["*"], expireAfter: 1h, terminationGracePeriod: 1h, budgets: [{nodes: "100%"}]}]
 """
+GENTLE_EXPIRY = EXPIRY.replace(" terminationGracePeriod: 1h,", "")
 
 
 @pytest.fixture
@@ -94,19 +95,19 @@ JOBS = {
 
 
 @pytest.mark.parametrize(("objects", "kept_for"), JOBS.values(), ids=JOBS)
-def test_a_jobs_pod_moves_only_if_the_job_would_go_on(plan, objects, kept_for):
-    assert_outcome(plan([*PAIR, *objects]), kept_for)
+def test_a_jobs_pod_leaves_an_expired_node_only_if_the_job_would_go_on(plan, write, objects, kept_for):
+    assert_outcome(plan([*PAIR, *objects], "--config", write(GENTLE_EXPIRY)), kept_for)
 
 
 @pytest.mark.parametrize("limit", [1, 2])
-def test_nodes_share_a_jobs_retries(plan, limit):
-    cluster = [*group("g", ["busy", "a", "b"]), *replicas("base", ["busy"], cpu="2100m")]
-    assert len(removed(plan([*cluster, *job(["a", "b"], backoffLimit=limit)], "--max-drain-parallelism=5"))) == limit
+def test_nodes_share_a_jobs_retries(plan, write, limit):
+    cluster = [*group("g", ["a", "b"]), *job(["a", "b"], backoffLimit=limit)]
+    assert len(removed(plan(cluster, "--config", write(GENTLE_EXPIRY)))) == limit
 
 
 def edited(kind="StatefulSet", pod=None, metadata=None, **template):
-    """One pod on the idle node, and a controller whose template has come to differ from it."""
-    head, running = copy.deepcopy(replicas("app", ["idle"], kind=kind))
+    """One pod on the idle node, and a controller whose template has come to differ from it. The pod may be down."""
+    head, running = copy.deepcopy(replicas("app", ["idle"], kind=kind, annotations=None if metadata else SAFE))
     head["spec"]["template"]["spec"] |= template
     head["metadata"] |= metadata or {}
     running["spec"] |= pod or {}
@@ -241,7 +242,8 @@ def test_neither_expiry_nor_unreadiness_discards_data(plan, write, ready, annota
 
 
 def sharers(node, cpu="100m", **reader):
-    return [*replicas("writer", [node], cpu=cpu, **MOUNT), *replicas("reader", [node], cpu=cpu, **MOUNT, **reader)]
+    both = MOUNT | {"cpu": cpu, "annotations": SAFE}
+    return [*replicas("writer", [node], **both), *replicas("reader", [node], **both, **reader)]
 
 
 def driver(**spec):
@@ -262,7 +264,7 @@ SHARED = {
     "written by one": ([*volume(modes=EITHER, **CSI), *readers("idle"), *replicas("w", ["idle"], **MOUNT)], "part"),
     "only read": ([*volume(modes=EITHER, **CSI), *readers("idle", "idle")], None),
     "only read, but from one node": ([*volume(**CSI), *readers("idle", "idle")], "could part them"),
-    "one user": ([*volume(**CSI), *replicas("writer", ["idle"], **MOUNT)], None),
+    "one user": ([*volume(**CSI), *replicas("writer", ["idle"], annotations=SAFE, **MOUNT)], None),
     "tied by affinity": ([*volume(**CSI), *sharers("idle", "1m", affinity=near("podAffinity", "writer"))], None),
 }
 
@@ -358,7 +360,8 @@ def csi_node(name, *drivers):
 )
 def test_a_pod_moves_only_to_where_a_required_driver_is(plan, required, on_busy, kept_for):
     storage = [driver(preventPodSchedulingIfMissing=required), csi_node("idle", "disks"), csi_node("busy", *on_busy)]
-    assert_outcome(plan([*PAIR, *storage, *volume(**CSI), *replicas("db", ["idle"], **MOUNT)]), kept_for)
+    db = replicas("db", ["idle"], annotations=SAFE, **MOUNT)
+    assert_outcome(plan([*PAIR, *storage, *volume(**CSI), *db]), kept_for)
 
 
 def test_a_group_whose_nodes_lack_a_required_driver_is_not_grown(plan):

@@ -6,7 +6,7 @@ from itertools import count
 
 from trimtab.model.cluster.index import cluster_of
 from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Node
-from trimtab.model.cluster.objects import Controller, DisruptionBudget
+from trimtab.model.cluster.objects import Controller, Deployment, DisruptionBudget
 from trimtab.model.cluster.pods import Owner, Pod, PodRules, PodShape
 from trimtab.model.cluster.selectors import Selector
 from trimtab.model.frozen import FrozenMap
@@ -106,13 +106,10 @@ def _controllers_of(objects):
     for each in objects:
         if isinstance(each, Pod) and (owner := each.rules.owner):
             key = each.namespace, owner
-            controllers[key] = Controller(
-                kind=owner.kind,
-                name=owner.name,
-                namespace=each.namespace,
-                replicas=next(replicas.setdefault(key, count(1))),
-                template=each.shape,
-            )
+            identity = {"name": owner.name, "namespace": each.namespace}
+            identity["replicas"] = next(replicas.setdefault(key, count(1)))
+            deployment = Deployment(**identity) if owner.kind == "ReplicaSet" else None
+            controllers[key] = Controller(kind=owner.kind, template=each.shape, deployment=deployment, **identity)
     return list(controllers.values())
 
 

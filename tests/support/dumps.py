@@ -5,6 +5,7 @@ from tests.support import objects
 CAPI = "cluster.x-k8s.io"
 ZONE = "topology.kubernetes.io/zone"
 NOT_SAFE = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+DESIRED, MOST = "deployment.kubernetes.io/desired-replicas", "deployment.kubernetes.io/max-replicas"
 NOW = "2026-03-02T10:00:00Z"
 
 
@@ -44,6 +45,11 @@ def replicas(app, nodes, *, namespace="shop", kind="ReplicaSet", **template):
     pod["metadata"]["labels"] |= {"pod-template-hash": suffix[1:]} if suffix else {}
     spec = {"replicas": len(nodes), "template": pod}
     head = objects.resource("apps/v1", kind, app + suffix, spec, namespace=namespace, uid=app)
+    if suffix:
+        head["metadata"] |= {
+            "ownerReferences": objects.owned_by(objects.resource("apps/v1", "Deployment", app, uid=f"{app}-owner")),
+            "annotations": {DESIRED: str(len(nodes)), MOST: str(len(nodes) + 1)},
+        }
     made = [head]
     for number, node in enumerate(nodes):
         metadata = pod["metadata"] | {"namespace": namespace, "ownerReferences": objects.owned_by(head)}

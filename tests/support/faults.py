@@ -12,6 +12,7 @@ from trimtab.control.loop_events import RemovalStarted, ScaledUp
 from trimtab.control.state.store import read_state
 from trimtab.model.cluster.marks import REMOVAL, record_in
 from trimtab.model.cluster.nodes import Taint
+from trimtab.model.cluster.objects import Deployment
 from trimtab.model.groups import InstanceState
 from trimtab.model.policy import BUDGETED_REASONS, Budget, NodeCount, Reason
 from trimtab.simulation.cloud.traits import Stockout, Traits
@@ -57,6 +58,7 @@ class Storm(Simulation):
             )
         self.deploy("exotic", dice.randrange(3), unmodelled="has DRA resource claims")
         self.protect("db")
+        self.add_fragile_workloads()
         self.budget = Budget(nodes=dice.choice([NodeCount(1), NodeCount(2), NodeCount(30, percent=True)]))
         self.rate = Budget(nodes=NodeCount(dice.choice([2, 4, 99])), per=10 * MINUTE)
         self.freeze = Budget(
@@ -87,6 +89,14 @@ class Storm(Simulation):
             scale_down_delay_after_add=MINUTE,
             scale_down_unready_time=5 * MINUTE,
         )
+
+    def add_fragile_workloads(self):
+        dice = self.random("fragile")
+        for app in ("solo", "slow")[: dice.randint(1, 2)]:
+            self.deploy(app, workload={"startup_seconds": 90 if app == "slow" else 20})
+        self.deploy("lock", dice.randrange(2), workload={"deployment": Deployment(name="", no_surge="it says so")})
+        report = self.deploy("report", dice.randrange(3), workload={"kind": "Job"})
+        self.clock.after(dice.uniform(0, STORM_SECONDS), self.workloads.scale, report, 0)
 
     def add_foreign_groups(self, *, named):
         """The cheapest of all. Only its name can give an empty one away."""
@@ -120,6 +130,7 @@ class Storm(Simulation):
         require = self.safety.require
         require(self.all_running(), 6, f"{self.pending()} pods still wait: {dict(self.plan.unschedulable)}")
         require(not self.marked(), 4, f"marks are left on {self.marked()}")
+        require(not self.surging(), 4, f"{self.surging()} are left with no ReplicaSet")
         require(set(self.cordoned()) <= self.safety.operator_cordons, 4, f"cordons are left on {self.cordoned()}")
         targets = sum(self.cloud[name].target for name in SLOTS)
         machines = sum(machine.group in SLOTS for machine in self.machines)

@@ -5,7 +5,9 @@ import math
 from trimtab.control.loop_events import ScaleUpFailed
 from trimtab.model.cluster.marks import DELETION_CANDIDATE, HOLD, REMOVAL, RESERVED, TO_BE_DELETED, has_taint, record_in
 from trimtab.model.cluster.nodes import CORDON_TAINT, Node
+from trimtab.model.cluster.pods import Pod
 from trimtab.model.groups import InstanceState
+from trimtab.model.policy import Reason
 from trimtab.simulation.cluster.api import STALE_AFTER_SECONDS
 from trimtab.simulation.journal import Verb
 
@@ -23,8 +25,12 @@ class Safety:
         self.operator_cordons = set()
         self.backoffs = {}
         self.foreign_groups = set()
+        # By workload, when its controller or a failure last took a ready pod. And the pods that trimtab asked to go.
+        self.lost_replica = {}
+        self.evicted = set()
         sim.journal.listeners.append(self.check)
         sim.store.watch(Node, self.node_changed)
+        sim.store.watch(Pod, self.pod_changed)
 
     def require(self, holds, rule, message):
         if not holds:
@@ -50,6 +56,8 @@ class Safety:
                 self.check_removal(write.subject, write.detail)
             case Verb.EVICT | Verb.DELETE_POD:
                 self.check_eviction(write)
+            case Verb.SURGE:
+                self.check_surge(write.detail)
             case Verb.EDIT_NODE:
                 self.check_edit(self.sim.store.node(write.subject), write)
             case Verb.GROW:
@@ -82,6 +90,31 @@ class Safety:
         self.require(REMOVAL in node.annotations or not on_time, 4, f"evicted {pod.key} with nothing recorded")
         if write.verb is Verb.DELETE_POD:
             self.require(self.may_force(node.name), 1, f"deleted {pod.key}")
+        elif pod.deleted is None and self.sim.settings.protect_workloads:
+            self.check_availability(pod, record_in(node.marks, REMOVAL), write)
+        self.evicted.add(pod.uid)
+
+    def check_availability(self, pod, record, write):
+        for_money = record is None or record.reason in (Reason.EMPTY, Reason.UNDERUTILIZED)
+        expendable = pod.shape.priority < self.sim.settings.expendable_pods_priority_cutoff
+        workload = self.sim.workloads.owner_of(pod)
+        if not for_money or expendable or pod.rules.safe_to_evict == "true" or not workload:
+            return
+        self.require(workload.kind != "Job", 7, f"threw away the work of {pod.key}")
+        # A second's allowance, for the time between looking and writing.
+        unforeseeable = max(self.lost_replica.get(pod.workload, 0), pod.ready_since) > write.sent - 1
+        if pod.ready and self.sim.workloads.replicas(workload) and not unforeseeable:
+            others = [other for other in self.sim.store.view().replicas[pod.workload] if other.uid != pod.uid]
+            self.require(any(map(_serves, others)), 7, f"took down {pod.key}, the last ready replica")
+
+    def check_surge(self, pod):
+        workload = self.sim.workloads.owner_of(pod)
+        may = workload.kind == "ReplicaSet" and workload.deployment and not workload.deployment.no_surge
+        self.require(may, 7, f"started a second copy of {pod.key}")
+
+    def pod_changed(self, old, new):
+        if old and _serves(old) and not (new and _serves(new)) and old.uid not in self.evicted:
+            self.lost_replica[old.workload] = self.sim.clock.now()
 
     def may_force(self, node):
         policy = self.sim.settings.policy_for(next(m.group for m in self.sim.machines.ever if m.node == node))
@@ -107,6 +140,10 @@ class Safety:
     def cordon_by_hand(self, node):
         self.operator_cordons.add(node)
         self.sim.store.update_node(node, cordoned=True)
+
+
+def _serves(pod):
+    return pod.ready and pod.deleted is None
 
 
 def _raise(error):

@@ -95,12 +95,15 @@ class Simulation(World):
         nodes = self.store.view().nodes.values()
         return sorted(n.name for n in nodes if wanted & {*n.annotations, *(taint.key for taint in n.taints)})
 
+    def surging(self):
+        return sorted(self.store.view().surging)
+
     def cordoned(self):
         return sorted(node.name for node in self.store.view().nodes.values() if node.cordoned)
 
     def churn(self, since=0):
-        """Launches, removals and evictions."""
-        return self.journal.of(Verb.GROW, Verb.REMOVE, Verb.EVICT, Verb.DELETE_POD, since=since)
+        """Launches, removals, surges and evictions."""
+        return self.journal.of(Verb.GROW, Verb.REMOVE, Verb.EVICT, Verb.SURGE, Verb.DELETE_POD, since=since)
 
     def churn_over(self, seconds):
         since = self.clock.now()

@@ -1,9 +1,10 @@
-"""Lifts the marks of a trimtab that is gone and has no successor."""
+"""Lifts the marks, and undoes the surges, of a trimtab that is gone and has no successor."""
 
 import time
 
 import structlog
 
+from trimtab.kube import surge
 from trimtab.kube.api.client import Client
 from trimtab.kube.api.leaders import Leaders
 from trimtab.kube.live import marks_by_node, replace_marks
@@ -24,13 +25,18 @@ def clean_up(client: Client, lease: str) -> None:
             break
         if time.monotonic() >= deadline:
             log.info("A trimtab is still at work, and sees to its own marks")
-            return
+            break
         time.sleep(2)
     # Read before the Leases, so that no mark of a leader that starts now is among them.
-    found, at_work = marks_by_node(client), leaders.now()
-    if not any(leader.is_trimtab for leader in at_work):
-        for name, old in found.items():
-            _lift(client, name, old, soft_taint=not at_work)
+    surging, found, at_work = surge.surging_pods(client), marks_by_node(client), leaders.now()
+    is_gone = not any(leader.is_trimtab for leader in at_work)
+    for pod, node in surging:
+        # A surge lasts only as long as its node's removal, and the leader may be of a release that knows none.
+        if is_gone or node not in found or marks.REMOVAL not in found[node].annotations:
+            surge.hand_back(client, pod.namespace, pod.name)
+            log.info("Handed a pod back to its ReplicaSet", pod=f"{pod.namespace}/{pod.name}")
+    for name, old in found.items() if is_gone else ():
+        _lift(client, name, old, soft_taint=not at_work)
 
 
 def _is_marked(found: Marks) -> bool:

@@ -80,6 +80,8 @@ class Autoscaler:
         context, self._loop = self._context, asyncio.get_running_loop()
         context.cluster.subscribe(self._cluster_changed)
         context.spawn(self._group_cache.keep_listing())
+        if not self._dry_run:
+            context.spawn(self._remover.surges.keep_checking_rights())
         try:
             while not self._stopping:
                 if not (self._dry_run or context.lease.held()):
@@ -172,6 +174,7 @@ class Autoscaler:
             departing=dict(self._remover.departing),
             abandoned_pods=self._arrivals.abandoned(view),
             removals_stopped=self._context.removals_stopped(),
+            surge_denied=state.surge_denied,
             listing_problem=self._group_cache.problem,
             steering=self._steering.is_on,
             consolidation_stopped=self._timers.consolidation_stopped(),

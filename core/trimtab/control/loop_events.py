@@ -60,6 +60,18 @@ class Evicted(LoopEvent, frozen=True):
     error: str | None = None
 
 
+class Surged(LoopEvent, frozen=True):
+    """The pod's replacement is starting, and the pod will be evicted once that is available."""
+
+    pod: Pod
+
+
+class SurgeUndone(LoopEvent, frozen=True):
+    """The pod is its ReplicaSet's again."""
+
+    pod: Pod
+
+
 class Steered(LoopEvent, frozen=True):
     """Of the pods nominated to a node, how many the scheduler bound there, and how many it did not."""
 

@@ -6,6 +6,7 @@ from typing import ParamSpec, Protocol, TypeVar
 from trimtab.control.loop_events import LoopEvent
 from trimtab.model.cluster.eviction import Eviction
 from trimtab.model.cluster.nodes import Marks, Node
+from trimtab.model.cluster.objects import Deployment
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan
@@ -45,6 +46,18 @@ class ClusterPort(Protocol):
 
     def pods_on(self, node: str) -> Sequence[Pod]:
         """Read afresh from the API server, not from the cache."""
+
+    def reread(self, pod: Pod) -> Pod | None:
+        """Likewise. None if it is gone or has finished."""
+
+    def surge_denied(self) -> str | None:
+        """Which right `surge` lacks, if it lacks one."""
+
+    def surge(self, pod: Pod, deployment: Deployment) -> None:
+        """Have its ReplicaSet replace a pod that keeps running, and record that on the pod in the same update."""
+
+    def undo_surge(self, pod: Pod) -> None:
+        """For a pod that is not surging, do nothing."""
 
     def evict(self, pod: Pod, grace_seconds: int) -> Eviction: ...
 

@@ -95,6 +95,7 @@ class ClusterReader:
             disruptions=tuple(state.disruptions),
             joined_groups=state.joined_groups,
             requests=state.requests,
+            surge_denied=state.surge_denied,
             removals_stopped=why_paused(annotations) or snapshot.history.removals_stopped,
         )
         groups = tuple(

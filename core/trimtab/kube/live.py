@@ -5,25 +5,23 @@ read at, and the server refuses it if anyone else has written since.
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import msgspec
 
+from trimtab.kube import surge
 from trimtab.kube.api.client import Client, Json, writable
-from trimtab.kube.api.pacing import backoff, retried
+from trimtab.kube.api.pacing import despite_conflicts
 from trimtab.kube.api.resources import API_RESOURCES, UNFINISHED
 from trimtab.kube.decode import Decoder, nodes
 from trimtab.kube.decode.pods import unreadable_pod
 from trimtab.kube.informers.cache import Cache
 from trimtab.model.cluster.eviction import Eviction
 from trimtab.model.cluster.nodes import Marks, Node, Taint
+from trimtab.model.cluster.objects import Deployment
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import KubeError, ignoring
 
-T = TypeVar("T")
-
-_CONFLICT_ATTEMPTS = 10
 _PODS = API_RESOURCES["Pod"]
 
 
@@ -59,7 +57,7 @@ class LiveCluster:
 
         known = self._cache.nodes.get(name)
         with ignoring(404):
-            return _despite_conflicts(attempt)
+            return despite_conflicts(attempt)
         if known:
             self._cache.nodes.forget(known)
         return None
@@ -68,12 +66,28 @@ class LiveCluster:
         listed = self._client.items("/api/v1/pods", {"fieldSelector": f"spec.nodeName={node},{UNFINISHED}"})
         return [pod for raw in listed if (pod := _decode_pod(self._decoder, raw))]
 
+    def reread(self, pod: Pod) -> Pod | None:
+        raw = surge.read_pod(self._client, pod.namespace, pod.name)
+        found = None if raw is None else _decode_pod(self._decoder, raw)
+        return found if found and found.uid == pod.uid else None
+
+    def surge_denied(self) -> str | None:
+        if "Deployment" in self.view().unseen_kinds:
+            return f"trimtab lacks the RBAC rule {API_RESOURCES['Deployment'].rule('list, watch')}"
+        return surge.missing_right(self._client)
+
+    def surge(self, pod: Pod, deployment: Deployment) -> None:
+        surge.hand_over(self._client, pod.namespace, pod.name, deployment)
+
+    def undo_surge(self, pod: Pod) -> None:
+        surge.hand_back(self._client, pod.namespace, pod.name)
+
     def evict(self, pod: Pod, grace_seconds: int) -> Eviction:
         try:
             request_eviction(self._client, pod.namespace, pod.name, _delete_options(pod, grace_seconds))
         except KubeError as error:
             # A conflict is either another pod of this name, or a lost race to update the budget.
-            if error.status == 404 or (error.status == 409 and self._reread(pod) is None):
+            if error.status == 404 or (error.status == 409 and self._whole(pod) is None):
                 return Eviction.GONE
             if error.status in (409, 429):
                 return Eviction.BLOCKED
@@ -93,7 +107,7 @@ class LiveCluster:
     def nominate(self, pod: Pod, node: str) -> None:
         def attempt() -> None:
             watched = self._cache.pods.originals.pop(pod.key, None)
-            whole = writable(watched) if watched else self._reread(pod)
+            whole = writable(watched) if watched else self._whole(pod)
             if whole is None or whole["metadata"]["uid"] != pod.uid or whole["spec"].get("nodeName"):
                 return
             # The scheduler may have nominated it meanwhile, and be preempting pods to make that room.
@@ -103,9 +117,9 @@ class LiveCluster:
             self._client.write_raw("PUT", f"{_path(pod)}/status", whole)
 
         with ignoring(404):
-            _despite_conflicts(attempt)
+            despite_conflicts(attempt)
 
-    def _reread(self, pod: Pod) -> Json | None:
+    def _whole(self, pod: Pod) -> Json | None:
         """None if the pod is gone, or another has taken its name."""
         with ignoring(404):
             whole = self._client.get(_path(pod))
@@ -144,16 +158,12 @@ def replace_marks(client: Client, name: str, edit: Callable[[Marks], Marks]) -> 
         return new != old
 
     with ignoring(404):
-        return _despite_conflicts(attempt)
+        return despite_conflicts(attempt)
     return False
 
 
 def _decode_node(raw: bytes | msgspec.Raw) -> Node:
     return nodes.node(msgspec.json.decode(raw, type=nodes.NodeObject))
-
-
-def _despite_conflicts(attempt: Callable[[], T]) -> T:
-    return retried(attempt, (409,), _CONFLICT_ATTEMPTS, backoff(0.005, 0.5))
 
 
 def _mark(node: Json, old: Marks, new: Marks) -> None:

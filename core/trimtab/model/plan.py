@@ -70,6 +70,8 @@ class Cause(StrEnum):
     NO_CONTROLLER = "NoController"
     SYSTEM_POD = "SystemPod"
     LOCAL_STORAGE = "LocalStorage"
+    LAST_REPLICA = "LastReplica"
+    RUNNING_JOB = "RunningJob"
     UNMODELLED = "Unmodelled"
     WAITING = "Waiting"
     BUDGET = "Budget"

@@ -15,6 +15,8 @@ class Reason(StrEnum):
 
 
 BUDGETED_REASONS = tuple(reason for reason in Reason if reason is not Reason.UNREADY)
+# A node goes for these only to save money.
+COST_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED)
 
 
 class Consolidation(StrEnum):

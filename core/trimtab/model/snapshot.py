@@ -118,6 +118,8 @@ class History(Struct, frozen=True, kw_only=True):
     abandoned_pods: Mapping[str, str] = EMPTY
     # Why nothing may be removed just now: the pause switch, or a stale cache.
     removals_stopped: str | None = None
+    # Which right the controller lacks to start a replacement before it stops a pod.
+    surge_denied: str | None = None
     # Why the provider's last listing failed.
     listing_problem: str | None = None
     # Whether new nodes will be held and their pods nominated, which calls for some room to spare.

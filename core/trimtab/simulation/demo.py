@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from trimtab.model.cluster.index import ClusterObject, cluster_of
 from trimtab.model.cluster.nodes import HOSTNAME, Taint
-from trimtab.model.cluster.objects import Controller, DisruptionBudget
+from trimtab.model.cluster.objects import Controller, Deployment, DisruptionBudget
 from trimtab.model.cluster.pods import PodShape, PodTerm, Toleration
 from trimtab.model.cluster.selectors import Selector
 from trimtab.model.frozen import FrozenMap
@@ -84,4 +84,6 @@ def _shape(namespace: str, app: str, **requests: str) -> PodShape:
 
 
 def _controller(shape: PodShape, replicas: int | None, kind: str = "ReplicaSet") -> Controller:
-    return Controller(kind=kind, namespace=shape.namespace, name=shape.labels["app"], replicas=replicas, template=shape)
+    namespace, name = shape.namespace, shape.labels["app"]
+    owner = Deployment(namespace=namespace, name=name) if kind == "ReplicaSet" else None
+    return Controller(kind=kind, namespace=namespace, name=name, replicas=replicas, template=shape, deployment=owner)

@@ -11,6 +11,8 @@ class Verb(StrEnum):
     GIVE_UP = "give up"
     EDIT_NODE = "edit node"
     EVICT = "evict"
+    SURGE = "surge"
+    UNDO_SURGE = "undo surge"
     DELETE_POD = "delete pod"
     NOMINATE = "nominate"
     ANNOTATE_LEASE = "annotate lease"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from msgspec import structs
 
@@ -98,22 +99,30 @@ def _workloads(cluster: Cluster) -> Iterator[SimulatedWorkload]:
         # A Job's parallelism says nothing of how much work it has left.
         replicas = controller.replicas if controller and kind != "Job" else None
         replicas = sum(pod.deleted is None for pod in pods) if replicas is None else replicas
+        shown = controller.deployment if controller else None
+        workload = partial(
+            SimulatedWorkload,
+            kind=kind,
+            name=name,
+            replicas=replicas,
+            deployment=cluster.deployments.get(shown.key, shown) if shown else None,
+        )
         if pods:
             # A real pod shows what admission adds to the template: priority, sidecars, default requests.
             newest = max(pods, key=lambda pod: (pod.created, pod.name))
             shared = tuple(claim for claim in newest.claims if claim not in newest.ephemeral_claims)
             claims = () if kind == "StatefulSet" else shared
-            yield SimulatedWorkload(
-                kind=kind, name=name, replicas=replicas, shape=newest.shape, rules=newest.rules, claims=claims
-            )
+            yield workload(shape=newest.shape, rules=newest.rules, claims=claims)
         elif controller and controller.template:
             shape = structs.replace(controller.template, namespace=controller.namespace)
-            yield SimulatedWorkload(kind=kind, name=name, replicas=replicas, shape=shape)
+            yield workload(shape=shape)
 
 
 def _spec_of(status: DisruptionBudget, cluster: Cluster) -> PodBudget:
     """A snapshot has only a budget's status. This is the maxUnavailable that would give it."""
     spec = PodBudget(namespace=status.namespace, name=status.name, selector=status.selector)
+    if status.keeps_one:
+        return replace(spec, min_available=NodeCount(1))
     covered = [pod for pod in cluster.pods() if spec.covers(pod.shape) and pod.deleted is None]
     unready = sum(not pod.ready for pod in covered)
     # With no pod ready, any budget allows none. It will not stay so once they run.

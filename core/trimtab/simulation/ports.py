@@ -7,8 +7,11 @@ from functools import partial
 from random import Random
 from typing import ParamSpec, TypeVar
 
+from msgspec.structs import replace
+
 from trimtab.model.cluster.eviction import Eviction
 from trimtab.model.cluster.nodes import Marks, Node
+from trimtab.model.cluster.objects import Deployment
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import KubeError
@@ -101,6 +104,29 @@ class VirtualCluster:
     def pods_on(self, node: str) -> Sequence[Pod]:
         with self._api.link.request():
             return self._store.view().load(node).pods
+
+    def reread(self, pod: Pod) -> Pod | None:
+        with self._api.link.request():
+            return self._store.current(pod)
+
+    def surge_denied(self) -> str | None:
+        with self._api.link.request():
+            return self._api.surge_denied
+
+    def surge(self, pod: Pod, deployment: Deployment) -> None:
+        self._set_surging(pod, Verb.SURGE)
+
+    def undo_surge(self, pod: Pod) -> None:
+        self._set_surging(pod, Verb.UNDO_SURGE)
+
+    def _set_surging(self, pod: Pod, verb: Verb) -> None:
+        with self._api.link.request():
+            if self._api.surge_denied:
+                raise KubeError(self._api.surge_denied, status=403)
+            current, surging = self._store.current(pod), verb is Verb.SURGE
+            if current and current.deleted is None and current.rules.surging != surging:
+                self._record(verb, pod.key, current)
+                self._store.update_pod(pod, rules=replace(current.rules, surging=surging))
 
     def evict(self, pod: Pod, grace_seconds: int) -> Eviction:
         with self._api.link.request():

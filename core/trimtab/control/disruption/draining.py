@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from trimtab.clusterstate.membership import members
 from trimtab.control.context import LoopContext
+from trimtab.control.disruption.surging import Hold, Refusal, Surges
 from trimtab.control.loop_events import Evicted
 from trimtab.control.state.group_cache import GroupCache, NoAnswerError
 from trimtab.model.cluster import marks
@@ -66,24 +67,28 @@ def _time_to_stop(pods: Sequence[Pod], settings: Settings) -> float:
 class Evictor:
     """Shared by all drains, so that together they leave the API server time for a scale-up."""
 
-    def __init__(self, context: LoopContext) -> None:
-        self._context = context
+    def __init__(self, context: LoopContext, surges: Surges) -> None:
+        self._context, self.surges = context, surges
         self._turns = asyncio.Semaphore(_CONCURRENT_EVICTIONS)
 
-    async def evict(self, pod: Pod) -> str | None:
-        """Returns why the pod is not on its way out, if it is not."""
+    async def evict(self, pod: Pod) -> Refusal | None:
         context = self._context
         async with self._turns:
             # A pod may opt out in the middle of a drain, and under a terminationGracePeriod it may have all along.
             if objection := why_it_stays(context, pod.node or "") or opts_out(pod, context.settings, context.now()):
-                return objection
+                return Refusal(objection)
             try:
+                if refusal := await self.surges.release(pod):
+                    return refusal
                 answer = await context.write(context.cluster.evict, pod, _grace_of(pod, context.settings))
             except KubeError as error:
-                return str(error)
+                return Refusal(str(error))
+        if answer is Eviction.BLOCKED:
+            self.surges.stays(pod)
+            return Refusal("a PodDisruptionBudget forbids it")
         if answer is Eviction.STARTED:
             context.report(Evicted(pod=pod))
-        return "a PodDisruptionBudget forbids it" if answer is Eviction.BLOCKED else None
+        return None
 
 
 @dataclass
@@ -112,20 +117,35 @@ class Drain:
             # A pod that tolerates every taint can come back for ever.
             if stranger := next((pod for pod in pods if pod.uid not in self._known and pod.deleted is None), None):
                 raise FailedError(f"pod {stranger.key} was scheduled onto it during the drain")
-            staying = [pod for pod in pods if pod.deleted is None and pod.uid not in self._asked]
+            staying = self._next_to_go([pod for pod in pods if pod.deleted is None and pod.uid not in self._asked])
             refusals = await asyncio.gather(*map(self._send_off, staying))
-            if not all(refusals):
+            # The wait for another replica has a deadline of its own.
+            if not all(refusals) or (staying and all(refusal and refusal.hold for refusal in refusals)):
                 deadline = context.now() + settings.max_pod_eviction_time
-            elif staying and context.now() >= deadline and self._force_at == math.inf:
-                context.report(Evicted(pod=staying[0], error=refusals[0]))
-                raise FailedError(f"pod {staying[0].key} could not be evicted: {refusals[0]}")
-            elif not staying and context.now() >= deadline + _time_to_stop(pods, settings):
+            for pod, refusal in zip(staying, refusals, strict=True):
+                if refusal and self._force_at == math.inf:
+                    self._give_up_on(pod, refusal, overdue=context.now() > deadline)
+            if not staying and context.now() >= deadline + _time_to_stop(pods, settings):
                 raise FailedError(f"pod {pods[0].key} has not stopped")
             await context.until(lambda: not self._occupants(self._cached()), _RETRY_SECONDS)
 
-    async def _send_off(self, pod: Pod) -> str | None:
+    def _next_to_go(self, pods: list[Pod]) -> list[Pod]:
+        """Those that could still keep the node, so that the others are not evicted in vain."""
+        surges = self._evictor.surges
+        doubtful = [pod for pod in pods if surges.is_surging(pod) or surges.hold_on(pod) in (Hold.SURGE, Hold.KEEP)]
+        return doubtful if doubtful and self._force_at == math.inf else pods
+
+    def _give_up_on(self, pod: Pod, refusal: Refusal, *, overdue: bool) -> None:
+        """Raises, unless a later try may succeed."""
+        if refusal.hold is Hold.KEEP:
+            raise CalledOffError(refusal.why)
+        if refusal.hold is Hold.FAILED or (overdue and not refusal.hold):
+            self._context.report(Evicted(pod=pod, error=refusal.why))
+            raise FailedError(f"pod {pod.key} could not be evicted: {refusal.why}")
+
+    async def _send_off(self, pod: Pod) -> Refusal | None:
         context = self._context
-        refusal: str | None = None
+        refusal: Refusal | None = None
         left = self._force_at - context.now()
         if left <= pod.rules.grace_seconds:
             try:

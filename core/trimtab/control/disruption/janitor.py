@@ -34,6 +34,7 @@ class Janitor:
         self._turns = asyncio.Semaphore(8)
 
     def sweep(self, view: Cluster) -> None:
+        self._remover.surges.sweep(view)
         if view.nodes is not self._nodes:
             self._nodes, self._marked = view.nodes, _marked(view)
         stray = {
@@ -64,7 +65,8 @@ class Janitor:
     async def lift_all(self) -> None:
         """On the way out."""
         marked = _marked(self._context.cluster.view())
-        await asyncio.gather(*(self._context.try_edit(node.name, marks.undone) for node in marked))
+        edits = (self._context.try_edit(node.name, marks.undone) for node in marked)
+        await asyncio.gather(self._remover.surges.undo_all(), *edits)
 
     def _has_stray_marks(self, node: Node) -> bool:
         if marks.HOLD in node.annotations and node.name not in self._steering.holding:

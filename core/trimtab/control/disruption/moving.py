@@ -13,6 +13,7 @@ from functools import partial
 from trimtab.clusterstate.state import DecisionTime
 from trimtab.control.context import LoopContext
 from trimtab.control.disruption.draining import Evictor, why_it_stays
+from trimtab.control.disruption.surging import Hold, Surges
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
@@ -37,6 +38,7 @@ class Mover:
         replan: Callable[[Mapping[str, str]], Awaitable[Mapping[str, str]]],
     ) -> None:
         self._context, self._evictor, self._tainted, self._replan = context, evictor, tainted, replan
+        self._surges = evictor.surges
         self._pods: dict[str, Pod] = {}
         self._moves: dict[str, str] = {}
         self._open: str | None = None
@@ -84,15 +86,17 @@ class Mover:
             context.wake()
 
     def _refresh(self, view: Cluster) -> None:
-        """A pod or node that has opted out since is left to the drain, which will not evict from it either."""
+        """A pod or node that may no longer be evicted is left to the drain, which will not evict it either."""
         context, uids = self._context, {self._pods[key].uid for key in self._moves}
         nodes = {self._pods[key].node or "" for key in self._moves}
         nodes = {node for node in nodes if not why_it_stays(context, node)}
         current = (pod for node in nodes for pod in view.load(node).pods if pod.uid in uids and pod.deleted is None)
-        self.load([pod for pod in current if not opts_out(pod, context.settings, context.now())], self._moves)
+        willing = (pod for pod in current if not opts_out(pod, context.settings, context.now()))
+        waiting = (pod for pod in willing if not self._surges.is_surging(pod))
+        self.load([pod for pod in waiting if self._surges.hold_on(pod) is not Hold.KEEP], self._moves)
 
     def _next_batch(self, view: Cluster) -> tuple[str, list[Pod], bool]:
-        """The destination that can take the most pods just now, those pods, and whether a budget held any back."""
+        """The destination that can take the most pods just now, those pods, and whether any had to wait."""
         layout, blockers = Layout(view), Blockers(view, self._context.settings, DecisionTime(self._context.now()))
         alike: dict[Hashable, list[Pod]] = defaultdict(list)
         wanted: dict[str, Counter[Hashable]] = defaultdict(Counter)
@@ -106,7 +110,8 @@ class Mover:
         for destination in sorted(wanted.keys() & layout.rows.keys(), key=lambda name: (-wanted[name].total(), name)):
             if wanted[destination].total() > len(best[1]):
                 with layout.trial():
-                    batch, waits = _batch(layout, blockers, layout.rows[destination], wanted[destination], alike)
+                    row = layout.rows[destination]
+                    batch, waits = _batch(layout, blockers, self._surges, row, wanted[destination], alike)
                 best, held_back = max(best, (destination, batch), key=lambda each: len(each[1])), held_back or waits
         return *best, held_back
 
@@ -115,7 +120,8 @@ class Mover:
         await self._open_only(destination)
         before = {pod.uid for pod in _siblings(batch, context.cluster.view())}
         refusals = await asyncio.gather(*map(self._evictor.evict, batch))
-        evicted = [pod for pod, refusal in zip(batch, refusals, strict=True) if refusal is None]
+        # A surge makes the replacement too. The drain sees the rest of it through.
+        evicted = [pod for pod, no in zip(batch, refusals, strict=True) if no is None or no.hold is Hold.SURGE]
         for pod in evicted:
             # The pod took some replica's place there, and that replica takes over its move.
             twin = next(
@@ -131,6 +137,10 @@ class Mover:
             return sum(pod.node is not None or pod.unschedulable for pod in new) >= len(evicted)
 
         await context.until(replaced, _BIND_SECONDS)
+        for pod, no in zip(batch, refusals, strict=True):
+            if no and no.hold is Hold.FAILED:
+                # Its drain will fail too, so its neighbours stay.
+                self._moves = {key: node for key, node in self._moves.items() if self._pods[key].node != pod.node}
         return bool(evicted)
 
     async def _open_only(self, destination: str) -> None:
@@ -147,16 +157,22 @@ class Mover:
 
 
 def _batch(
-    layout: Layout, blockers: Blockers, row: int, wanted: Counter[Hashable], alike: Mapping[Hashable, list[Pod]]
+    layout: Layout,
+    blockers: Blockers,
+    surges: Surges,
+    row: int,
+    wanted: Counter[Hashable],
+    alike: Mapping[Hashable, list[Pod]],
 ) -> tuple[list[Pod], bool]:
     batch, drawn, held_back = list[Pod](), Counter[str](), False
     for likeness, count in wanted.items():
         taken: list[Pod] = []
         for pod in alike[likeness]:
-            budgets = blockers.budgets_of(pod)
             if len(taken) == count or pod.node not in layout.rows:
                 break
-            if any(drawn[budget.key] >= budget.allowed for budget in budgets):
+            hold = surges.hold_on(pod)
+            budgets = [] if hold is Hold.SURGE else blockers.budgets_of(pod)
+            if hold is Hold.WAIT or any(drawn[budget.key] >= budget.allowed for budget in budgets):
                 held_back = True
                 break
             # Evicted together, pods from several domains would each change where the others may go.
@@ -183,9 +199,4 @@ def _domains(pod: Pod, layout: Layout) -> list[str | None]:
 
 
 def _siblings(pods: Sequence[Pod], view: Cluster) -> list[Pod]:
-    """Pods of the same owners, found by the labels that replicas share."""
-    owners = {(pod.namespace, pod.rules.owner) for pod in pods}
-    labels = {(pod.namespace, key, value) for pod in pods for key, value in pod.shape.labels.items()}
-    shapes = {pod.shape for pod in pods}.union(*(view.shapes_by_label.get(label, ()) for label in labels))
-    candidates = (*view.unbound.values(), *(pod for shape in shapes for pod in view.bound.get(shape, ())))
-    return [pod for pod in candidates if (pod.namespace, pod.rules.owner) in owners]
+    return [pod for workload in {pod.workload for pod in pods} for pod in view.replicas.get(workload, ())]

@@ -23,6 +23,7 @@ from trimtab.control.disruption.draining import (
 )
 from trimtab.control.disruption.moving import Mover
 from trimtab.control.disruption.replacing import Replacer
+from trimtab.control.disruption.surging import Surges
 from trimtab.control.loop_events import RemovalEnded, RemovalStarted
 from trimtab.control.state.group_cache import GroupCache
 from trimtab.control.state.store import StateStore
@@ -79,9 +80,10 @@ class Remover:
     snapshot: Callable[[], Snapshot]
 
     def __post_init__(self) -> None:
-        self.evictor = Evictor(self.context)
         self.turns = asyncio.Semaphore(_CONCURRENT_CALLS)
         self.departing: dict[str, Reason] = {}
+        self.surges = Surges(self.context, self.store, self.departing)
+        self.evictor = Evictor(self.context, self.surges)
         # Nodes whose soft taints are a mover's to lift. The janitor lifts any other.
         self.reserved: set[str] = set()
 

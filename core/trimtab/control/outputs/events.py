@@ -47,6 +47,8 @@ class Events(Observer):
                 self._sink.send(Event(self._node(removal.name), "ScaleDownFailed", message, warning=True))
             case loop_events.Evicted():
                 self._sink.send_later([_eviction(event)])
+            case loop_events.Surged(pod=pod):
+                self._sink.send(Event(_pod(pod), "Surge", "starting its replacement before it is evicted"))
             case loop_events.SteeringStopped(message=message):
                 self._warn("SteeringStopped", message)
             case loop_events.MarksLifted(node=node):

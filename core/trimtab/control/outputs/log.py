@@ -91,6 +91,10 @@ def _about_a_node(event: loop_events.LoopEvent) -> None:
             log.info("Evicted a pod", pod=pod.key, node=pod.node)
         case loop_events.Evicted(pod=pod, error=error):
             log.warning("Could not evict a pod", pod=pod.key, node=pod.node, error=error)
+        case loop_events.Surged(pod=pod):
+            log.info("Starting a replacement before evicting a last replica", pod=pod.key, node=pod.node)
+        case loop_events.SurgeUndone(pod=pod):
+            log.info("Handed a pod back to its ReplicaSet", pod=pod.key, node=pod.node)
         case loop_events.Steered(node=node, hits=hits, misses=misses):
             (log.info if misses else log.debug)("Steered pods to a node", node=node, hits=hits, misses=misses)
         case loop_events.MarksLifted(node=node):

@@ -46,6 +46,7 @@ class StoredState(msgspec.Struct, kw_only=True):
     joined_groups: dict[str, str] = {}
     requests: dict[str, Request] = {}
     missed_removals: dict[str, Miss] = {}
+    surge_denied: str | None = None
 
 
 def read_state(annotations: Mapping[str, str]) -> StoredState:

@@ -158,3 +158,4 @@ class CaptureRecord(_CapturePart, kw_only=True):
     joined_groups: dict[str, str] = {}
     requests: dict[str, RequestRecord] = {}
     removals_stopped: str | None = None
+    surge_denied: str | None = None

@@ -10,6 +10,8 @@ from trimtab.model.errors import ignoring
 
 T = TypeVar("T")
 
+_CONFLICT_ATTEMPTS = 10
+
 
 class RateLimit:
     """A token bucket that many threads share."""
@@ -45,3 +47,7 @@ def retried(attempt: Callable[[], T], statuses: tuple[int, ...], attempts: int, 
             return attempt()
         time.sleep(next(delays))
     return attempt()
+
+
+def despite_conflicts(attempt: Callable[[], T]) -> T:
+    return retried(attempt, (409,), _CONFLICT_ATTEMPTS, backoff(0.005, 0.5))

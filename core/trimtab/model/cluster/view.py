@@ -68,12 +68,10 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
         return self.controllers.get(f"{owner.kind}/{pod.namespace}/{owner.name}") if owner else None
 
     def deployment_of(self, pod: Pod) -> objects.Deployment | None:
-        # A surging pod can outlive its ReplicaSet.
-        if pod.rules.owner and pod.rules.owner.kind == "Deployment":
-            return self.deployments.get(f"{pod.namespace}/{pod.rules.owner.name}")
-        controller = self.controller_of(pod)
-        shown = controller.deployment if controller else None
-        return self.deployments.get(shown.key, shown) if shown else None
+        if (controller := self.controller_of(pod)) and (shown := controller.deployment):
+            return self.deployments.get(shown.key, shown)
+        # A dump may lack the ReplicaSet, and a surging pod can outlive it.
+        return None if controller else self.deployments.get(pod.workload.removeprefix("Deployment "))
 
     def daemon_sets(self) -> list[objects.Controller]:
         return sorted((c for c in self.controllers.values() if c.kind == "DaemonSet"), key=lambda c: c.key)

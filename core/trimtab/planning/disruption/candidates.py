@@ -80,8 +80,10 @@ class Eligibility:
         if isinstance(detail, Kept):
             return detail
         forced = method.action is Action.REPLACE and policy is not None and policy.termination_grace_period is not None
-        by_pods = self.blockers.first_unmodelled(pods) if forced else self.blockers.first(pods)
-        if blocked := by_pods or self._losses.first(node, pods, forced=forced):
+        # With no policy, no node goes that Cluster Autoscaler would keep.
+        surges = self._losses.will_surge if policy else None
+        by_pods = self.blockers.first_unmodelled(pods) if forced else self.blockers.first(pods, surges=surges)
+        if blocked := by_pods or self._losses.first(node, pods, method.reason, forced=forced):
             return blocked
         if method.action is Action.REPACK and policy and policy.consolidation is Consolidation.WHEN_EMPTY:
             return Kept(Cause.BUSY, "it has pods, and its policy is WhenEmpty")

@@ -1,4 +1,4 @@
-"""What the removal of a node would lose, beyond what its pods' own rules protect: data, a Job, or a shared disk."""
+"""What the removal of a node would lose, beyond what its pods' own rules protect: data, work, or a service."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ from trimtab.clusterstate.readiness import NodeState
 from trimtab.model.cluster.nodes import HOSTNAME, Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Cause, Kept
+from trimtab.model.policy import COST_REASONS, Reason
 from trimtab.planning.drainability.blockers import must_move
+from trimtab.planning.drainability.last_replicas import LastReplicas
 from trimtab.planning.drainability.local_volumes import LocalVolumes
 from trimtab.planning.drainability.owners import Jobs
 from trimtab.planning.planned_cluster import PlannedCluster
@@ -20,15 +22,21 @@ class Losses:
         self._volumes = LocalVolumes(cluster.observed)
         leaving = (name for name, state in cluster_state.states.items() if state is NodeState.LEAVING)
         self._jobs = Jobs(cluster.observed, cluster_state.clock, leaving)
+        self._replicas = LastReplicas(cluster.observed, cluster_state.history.surge_denied)
 
-    def first(self, node: Node, pods: Sequence[Pod], *, forced: bool) -> Kept | None:
+    def first(self, node: Node, pods: Sequence[Pod], reason: Reason, *, forced: bool) -> Kept | None:
         """A terminationGracePeriod (`forced`) overrides what pods need, but it is no consent to losing data."""
         if (kept := self._volumes.keeping(node, pods)) or forced:
             return kept
         movers = [pod for pod in pods if must_move(pod, self._cluster.settings)]
         if (kept := self._by_shared_volumes(movers)) or not self._cluster.settings.protect_workloads:
             return kept
-        return self._jobs.harmed_by_evicting(movers)
+        by_cost = self._replicas.keeping(movers) if reason in COST_REASONS else None
+        return by_cost or self._jobs.harmed_by_evicting(movers)
+
+    def will_surge(self, pod: Pod) -> bool:
+        settings = self._cluster.settings
+        return settings.protect_workloads and must_move(pod, settings) and self._replicas.will_surge(pod)
 
     def allow_for(self, pods: Sequence[Pod]) -> None:
         self._jobs.set_aside(pods)

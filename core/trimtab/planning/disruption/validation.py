@@ -38,6 +38,8 @@ def recheck(
     """`pods` are those on each node just now. They keep their planned destinations where they can."""
     cluster = PlannedCluster(ClusterState(snapshot, settings, DecisionTime(now)))
     blockers, losses = Blockers(cluster.observed, settings, cluster.state.clock), Losses(cluster)
+    # A pod that is surging has its replacement already.
+    pods = {name: [pod for pod in own if not pod.rules.surging] for name, own in pods.items()}
     objections: dict[str, str] = {}
     for removal in removals:
         if why := _by_its_group(cluster, removal) or _by_its_pods(
@@ -113,7 +115,8 @@ def _by_its_pods(
     if not removal.pods and (arrived := next((pod for pod in pods if must_move(pod, cluster.settings)), None)):
         return f"pod {arrived.key} has arrived on it"
     by_pods = blockers.first(pods, budgets=False) if removal.force_after is None else blockers.first_unmodelled(pods)
-    kept = by_annotations(node) or by_pods or losses.first(node, pods, forced=removal.force_after is not None)
+    forced = removal.force_after is not None
+    kept = by_annotations(node) or by_pods or losses.first(node, pods, removal.reason, forced=forced)
     return kept.message if kept else None
 
 

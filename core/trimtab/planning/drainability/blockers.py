@@ -1,7 +1,7 @@
 """Pods that keep their node, by Cluster Autoscaler's rules and Karpenter's annotation."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from trimtab.clusterstate.state import DecisionTime
 from trimtab.model.cluster.objects import DisruptionBudget
@@ -47,10 +47,16 @@ class Blockers:
             self._index.add(term)
             self._by_term[term].append(budget)
 
-    def first(self, pods: Sequence[Pod], *, budgets: bool = True) -> Kept | None:
-        """What keeps a node with these pods. Without `budgets`, a budget that is merely spent for now does not."""
+    def first(
+        self, pods: Sequence[Pod], *, budgets: bool = True, surges: Callable[[Pod], bool] | None = None
+    ) -> Kept | None:
+        """What keeps a node with these pods. Without `budgets`, a budget that is merely spent for now does not.
+
+        Nor does `minAvailable: 1`, for a pod that `surges`.
+        """
         for pod in pods:
-            if pod.deleted is None and (kept := self._opted_out(pod) or self._unmovable(pod, budgets)):
+            met = surges and any(budget.keeps_one for budget in self.budgets_of(pod)) and surges(pod)
+            if pod.deleted is None and (kept := self._opted_out(pod) or self._unmovable(pod, budgets and not met)):
                 return kept
         return self._by_expendable_pods(pods) if budgets else None
 

@@ -21,6 +21,8 @@ class SimulatedApiServer:
         self._store = store
         self.link = Link(clock, KubeError)
         self.lease_annotations: dict[str, str] = {}
+        # The right that trimtab lacks to surge, if it lacks one.
+        self.surge_denied: str | None = None
         self.on_change: list[Callable[[], None]] = []
         self._frozen: Cluster | None = None
         self._frozen_since = self._frozen_until = 0.0

@@ -64,6 +64,7 @@ class DisruptionController:
             selector=budget.selector,
             allowed=max(healthy - desired, 0),
             unready_may_go=budget.always_allow_unready or healthy >= desired > 0,
+            keeps_one=budget.min_available == NodeCount(1),
         )
 
     def evict(self, pod: Pod, grace_seconds: float) -> Eviction:

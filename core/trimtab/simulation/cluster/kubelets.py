@@ -26,7 +26,8 @@ class Kubelets:
             self._clock.after(min(timing.shutdown_seconds, new.deleted - self._clock.now()), self._stop, new)
 
     def _start(self, pod: Pod) -> None:
-        self._store.update_pod(pod, running=True, ready=True, started=self._clock.now())
+        now = self._clock.now()
+        self._store.update_pod(pod, running=True, ready=True, ready_since=now, started=now)
 
     def _stop(self, pod: Pod) -> None:
         if self._store.current(pod):

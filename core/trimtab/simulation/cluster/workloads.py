@@ -9,7 +9,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster.objects import Controller
+from trimtab.model.cluster.objects import Controller, Deployment
 from trimtab.model.cluster.pods import Owner, Pod, PodRules, PodShape
 from trimtab.simulation.clock import VirtualClock
 from trimtab.simulation.cluster.store import ObjectStore
@@ -26,6 +26,8 @@ class SimulatedWorkload:
     replicas: int = 1
     # A StatefulSet's pods come back under their own names and with their claims. Other kinds act as a ReplicaSet.
     kind: str = "ReplicaSet"
+    # The strategy of a ReplicaSet's Deployment, or None if it has none. Its name and replicas are the workload's.
+    deployment: Deployment | None = Deployment(name="")  # noqa: RUF009 (it is frozen)
     rules: PodRules = field(default_factory=PodRules)
     claims: tuple[str, ...] = ()
     startup_seconds: float = 2
@@ -75,8 +77,9 @@ class Workloads:
         return self._states[workload.key].replicas
 
     def pods(self, workload: SimulatedWorkload) -> list[Pod]:
-        """Those that are not terminating."""
-        return [pod for pod in self._states[workload.key].pods.values() if pod.deleted is None]
+        """Those that count towards its replicas."""
+        pods = self._states[workload.key].pods.values()
+        return [pod for pod in pods if pod.deleted is None and not pod.rules.surging]
 
     def owner_of(self, pod: Pod) -> SimulatedWorkload | None:
         state = self._state_of(pod)
@@ -88,9 +91,13 @@ class Workloads:
 
     def _publish(self, state: _WorkloadState) -> None:
         kind, name, shape = state.workload.kind, state.workload.name, state.workload.shape
-        self._store.put(
-            Controller(kind=kind, namespace=shape.namespace, name=name, replicas=state.replicas, template=shape)
+        controller = Controller(
+            kind=kind, namespace=shape.namespace, name=name, replicas=state.replicas, template=shape
         )
+        if kind == "ReplicaSet" and (strategy := state.workload.deployment):
+            deployment = replace(strategy, namespace=shape.namespace, name=name, replicas=state.replicas)
+            controller = replace(controller, deployment=deployment)
+        self._store.put(controller)
         self._unsettle(state)
 
     def _unsettle(self, state: _WorkloadState) -> None:
@@ -107,7 +114,7 @@ class Workloads:
             state.pods.pop(pod.name, None)
         if state.workload.kind == "StatefulSet":
             state.claims_by_name[pod.name] = tuple(c for c in pod.claims if c not in pod.ephemeral_claims)
-        if not (old and new) or new.deleted is not None:
+        if not (old and new) or new.deleted is not None or old.rules.surging != new.rules.surging:
             self._unsettle(state)
 
     def _reconcile(self) -> None:
@@ -131,7 +138,7 @@ class Workloads:
             name=name,
             uid=f"pod-{serial}",
             shape=workload.shape,
-            rules=replace(workload.rules, owner=Owner(workload.kind, workload.name)),
+            rules=replace(workload.rules, owner=Owner(workload.kind, workload.name), surging=False),
             claims=state.claims_by_name.get(name, workload.claims),
             created=self._clock.now(),
         )

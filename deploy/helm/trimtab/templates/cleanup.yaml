@@ -22,6 +22,7 @@ metadata:
   annotations: {{- toYaml $hook | nindent 4 }}
 rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, update]}
+- {apiGroups: [""], resources: [pods], verbs: [list, update]}
 - {{ include "trimtab.leasesRule" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -26,6 +26,8 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, update]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+# Starting a last replica's replacement before it is evicted.
+- {apiGroups: [""], resources: [pods], verbs: [update]}
 {{- if .Values.steer }}
 # Steering.
 - {apiGroups: [""], resources: [pods], verbs: [get]}

@@ -1,4 +1,4 @@
-"""Pods on nodes that are being removed."""
+"""Pods on nodes that are being removed, unless their replacements exist already."""
 
 from trimtab.clusterstate.readiness import NodeState
 from trimtab.planning.drainability.blockers import must_move
@@ -9,6 +9,6 @@ from trimtab.planning.scale_up.demand.base import Demand
 def add(cluster: PlannedCluster, demand: Demand) -> None:
     for name, state in cluster.state.states.items():
         for pod in cluster.observed.load(name).pods if state is NodeState.LEAVING else ():
-            if must_move(pod, cluster.settings):
+            if must_move(pod, cluster.settings) and not pod.rules.surging:
                 cluster.layout.lift(pod, cluster.layout.rows[name])
                 demand.moving.append(cluster.stand_in(pod))

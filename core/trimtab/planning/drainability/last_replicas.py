@@ -1,0 +1,100 @@
+"""Work that no saving may interrupt: a workload's last ready replica, and a Job's pod.
+
+A Deployment's last replica can still move, by a surge: its replacement starts first.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from trimtab.model.cluster.nodes import HOSTNAME
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.view import Cluster
+from trimtab.model.plan import Cause, Kept
+from trimtab.planning.drainability.owners import ANNOTATE
+from trimtab.scheduling.census import selects
+
+_SHARED_ACCESS = {"ReadWriteMany", "ReadOnlyMany"}
+
+
+class Obstacle(NamedTuple):
+    """Why a pod cannot surge."""
+
+    why: str
+    fix: str = "add a replica"
+
+
+class LastReplicas:
+    """`denied` says which right to surge is missing, if one is."""
+
+    def __init__(self, cluster: Cluster, denied: str | None) -> None:
+        self._cluster, self._denied = cluster, denied
+
+    def keeping(self, movers: Sequence[Pod]) -> Kept | None:
+        """Of several ready replicas any may go, even from several nodes at once: a drain holds back the last."""
+        for pod in (pod for pod in movers if pod.rules.safe_to_evict != "true"):
+            if kept := by_its_job(pod) or (self.as_the_last(pod) if self.is_last(pod) else None):
+                return kept
+        return None
+
+    def as_the_last(self, pod: Pod) -> Kept | None:
+        if not (obstacle := self.obstacle(pod)):
+            return None
+        message = f"pod {pod.key} is the last ready replica of {pod.workload}, and no second may start: {obstacle.why}"
+        fix = f"{obstacle.fix}, or, if it may be down for a moment, {ANNOTATE}"
+        return Kept(Cause.LAST_REPLICA, message, pod.workload, fix)
+
+    def will_surge(self, pod: Pod) -> bool:
+        return self.is_last(pod) and not self.obstacle(pod)
+
+    def is_last(self, pod: Pod) -> bool:
+        return self.is_serving(pod) and not any(other.ready for other in self.others(pod))
+
+    def is_serving(self, pod: Pod) -> bool:
+        return pod.ready and pod.rules.owner is not None and not _is_a_jobs(pod) and self.wanted(pod) != 0
+
+    def others(self, pod: Pod) -> Iterator[Pod]:
+        """Its workload's other pods that are not terminating."""
+        replicas = self._cluster.replicas.get(pod.workload, ())
+        return (other for other in replicas if other.deleted is None and other.name != pod.name)
+
+    def wanted(self, pod: Pod) -> int | None:
+        owner = self._cluster.deployment_of(pod) or self._cluster.controller_of(pod)
+        return owner.replicas if owner else None
+
+    def obstacle(self, pod: Pod) -> Obstacle | None:
+        deployment = self._cluster.deployment_of(pod)
+        if deployment is None:
+            if pod.workload.startswith("Deployment ") and not self._cluster.controller_of(pod):
+                return Obstacle("its Deployment was not read", "let trimtab read Deployments and ReplicaSets")
+            return Obstacle("only a Deployment can surge")
+        if deployment.no_surge:
+            return Obstacle(deployment.no_surge, "give it a RollingUpdate strategy with a maxSurge above 0")
+        if claim := next(self._single_writer_claims(pod), None):
+            return Obstacle(f"its claim {claim} is not known to be ReadWriteMany or ReadOnlyMany")
+        if self._clashes_with_itself(pod):
+            return Obstacle("its own pod affinity rules would count the old pod", "make them preferences")
+        return Obstacle(self._denied, "grant that right") if self._denied else None
+
+    def _single_writer_claims(self, pod: Pod) -> Iterator[str]:
+        for name in pod.claims:
+            claim = self._cluster.claims.get(f"{pod.namespace}/{name}")
+            if name not in pod.ephemeral_claims and not (claim and _SHARED_ACCESS.intersection(claim.access_modes)):
+                yield name
+
+    def _clashes_with_itself(self, pod: Pod) -> bool:
+        """The replacement would have to leave the old pod's zone, or to join it on the node that is going."""
+        apart = (term for term in pod.shape.anti_affinity if term.topology_key != HOSTNAME)
+        together = (term for term in pod.shape.affinity if term.topology_key == HOSTNAME)
+        return any(selects(term, pod.shape, self._cluster) for term in (*apart, *together))
+
+
+def by_its_job(pod: Pod) -> Kept | None:
+    """Even a pod that is still Pending may be at work, in an init container."""
+    if not _is_a_jobs(pod):
+        return None
+    message = f"pod {pod.key} belongs to {pod.workload}, and would have to start its work again"
+    return Kept(Cause.RUNNING_JOB, message, pod.workload, f"let it finish, or {ANNOTATE}")
+
+
+def _is_a_jobs(pod: Pod) -> bool:
+    return pod.rules.owner is not None and pod.rules.owner.kind == "Job"
