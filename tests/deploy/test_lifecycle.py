@@ -118,6 +118,17 @@ def test_an_uninstall_in_mid_drain_leaves_no_mark_and_no_right(scene, release):
     assert [each for each in bindings if each["metadata"]["name"].startswith(release.name)] == []
 
 
+def test_an_uninstall_in_mid_surge_hands_the_pod_back(scene, release):
+    release.apply()
+    _, old = scene.strand_a_single_replica()
+    release.start()
+    scene.wait_for_a_surge()
+    release.do("uninstall")
+    owners = old["metadata"]["ownerReferences"]
+    eventually(lambda: [pod["metadata"]["ownerReferences"] for pod in scene.pods("app")] == [owners], timeout=10)
+    assert objects.is_running(scene.api.get(old))
+
+
 def test_a_dry_run_reports_marks_and_cleanup_lifts_only_those_that_are_safe_to(scene, release):
     scene.api.scale(scene.workers, 3)
     held, drained, operators = scene.capi.wait_for(scene.workers, 3)

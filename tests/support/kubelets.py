@@ -71,9 +71,10 @@ class Kubelets(StandIn):
         if node and ("deletionTimestamp" in pod["metadata"] or node in self.terminated):
             self.after(self.stop_after, lambda: self._stop(pod))
         elif node and pod["status"]["phase"] == "Pending":
-            self.after(self.start_after, lambda: self._start(pod))
+            self.after(self.start_after, lambda: self.start(pod))
 
-    def _start(self, pod: Json) -> None:
+    def start(self, pod: Json) -> None:
+        """Report a pod as running and ready."""
         conditions = [_condition(kind, True) for kind in ("PodScheduled", "Initialized", "ContainersReady", "Ready")]
         self.api.set_status(pod, {"phase": "Running", "startTime": _now(), "conditions": conditions})
 

@@ -36,6 +36,30 @@ class Scene:
         eventually(lambda: sum("conditions" in pod["status"] for pod in self.api.items(PODS)) == 4, "the scheduler")
         return web
 
+    def strand_a_single_replica(self, **spec):
+        """Returns a Deployment and its pod, which has a node to itself and would fit on the other. No more start."""
+        self.api.scale(self.workers, 2)
+        eventually(lambda: len(self.api.items(NODES)) == 2 and not self.marks())
+        self.api.create(objects.deployment("base", 1, cpu="2100m"))
+        eventually(lambda: self.kubelets.running("base"))
+        app = objects.deployment("app", 1, cpu="500m")
+        app = self.api.create(app | {"spec": app["spec"] | spec})
+        [pod] = eventually(lambda: self.kubelets.running("app"))
+        self.kubelets.start_after = 3600
+        return app, pod
+
+    def wait_for_a_surge(self):
+        """Returns the replacement, once it has a node."""
+
+        def starting():
+            pods = (pod for pod in self.pods("app") if "deletionTimestamp" not in pod["metadata"])
+            return [pod for pod in pods if pod["status"]["phase"] == "Pending" and pod["spec"].get("nodeName")]
+
+        return eventually(starting, "a surge", timeout=60)[0]
+
+    def pods(self, app):
+        return self.api.items(PODS, labelSelector=f"app={app}")
+
     def marks(self):
         """The cordons, taints and trimtab's annotations of each node that has any."""
         found = {

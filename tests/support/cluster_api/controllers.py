@@ -47,7 +47,9 @@ class ClusterApi(StandIn):
             self.api.install(*self.dialect.definitions())
         for kind in (*SCALABLE_KINDS, "Machine", TEMPLATE_KIND):
             for obj in self.api.items(self.dialect.path(kind)):
-                self.api.patch(obj, {"metadata": {"finalizers": None}})
+                # A garbage collector may have been quicker.
+                with ignoring(404):
+                    self.api.patch(obj, {"metadata": {"finalizers": None}})
                 self.api.delete(obj)
         self.follow(self.api, self.dialect.path("MachineDeployment"), self._reconcile_deployment)
         self.follow(self.api, self.dialect.path("MachineSet"), self._reconcile_set)
