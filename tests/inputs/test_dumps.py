@@ -155,7 +155,9 @@ def test_a_whole_dump_needs_no_assumption(plan):
 
 
 def test_a_missing_owner_kind_does_not_make_its_pods_ownerless(plan):
-    assert "light" in [removal["name"] for removal in plan(without("ReplicaSet"))["remove"]]
+    cart = objects.deployment("cart", 1, namespace="shop")
+    assert "light" in [removal["name"] for removal in plan([*without("ReplicaSet"), cart])["remove"]]
+    assert "its Deployment was not read" in plan(without("ReplicaSet"))["kept"]["light"]
 
 
 REFUSED = {

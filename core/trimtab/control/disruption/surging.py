@@ -78,7 +78,8 @@ class Surges:
         context = self._context
         while True:
             with contextlib.suppress(KubeError):
-                self._store.state.surge_denied = await context.write(context.cluster.surge_denied)
+                if context.settings.protect_workloads:
+                    self._store.state.surge_denied = await context.write(context.cluster.surge_denied)
             await asyncio.sleep(_RIGHTS_SECONDS)
 
     def is_surging(self, pod: Pod) -> bool:
