@@ -40,6 +40,7 @@ class Storm(Simulation):
         self.recent_totals = deque(maxlen=240)
         self.replacements = []
         self.short_since = None
+        self.stray_since, self.api_upset_until = {}, 0
         cluster = dice.choice(["", "ours"])
         for name, slots in SLOTS.items():
             traits = Traits(boot_seconds=dice.uniform(20, 90), termination_seconds=dice.choice([5, 30, 300]))
@@ -70,6 +71,7 @@ class Storm(Simulation):
         self.started, self.tainted_starts = {}, []
         self.journal.listeners.append(self.check_budget)
         self.clock.every(5, self.check_progress)
+        self.clock.every(5, self.check_surges)
         policy = replace(
             CONSOLIDATING,
             budgets=(self.budget, self.rate, self.freeze),
@@ -114,7 +116,7 @@ class Storm(Simulation):
         events += [self.scale_foreign_group, self.ignore_marks, self.fail_zone, self.deliver_late]
         while self.clock.now() < self.clock.start + STORM_SECONDS:
             self.wait_for_a_bad_moment()
-            self.dice.choice(events)()
+            self.dice.choice(events + [self.end_process] * len(events) if self.surging() else events)()
 
     def calm(self):
         """Once the faults are over, everything must come right, and then to rest."""
@@ -151,9 +153,11 @@ class Storm(Simulation):
         return [name for name in names if all(pod.rules.daemon for pod in self.store.view().load(name).pods)]
 
     def wait_for_a_bad_moment(self):
-        """Half the faults strike within a second of a write, when work is half done."""
+        """Half the faults strike within a second of a write, when work is half done. More strike during a surge."""
         if self.dice.random() < 0.5:
-            self.run(self.dice.expovariate(1 / 90))
+            deadline, surges = self.clock.now() + self.dice.expovariate(1 / 90), self.surging()
+            while self.clock.now() < deadline and self.surging() == surges:
+                self.run(self.dice.uniform(0, 15))
             return
         writes, deadline = len(self.journal), self.clock.now() + 2 * MINUTE
         while len(self.journal) == writes and self.clock.now() < deadline:
@@ -223,6 +227,7 @@ class Storm(Simulation):
     def upset_api(self):
         seconds = self.dice.uniform(2, 2 * MINUTE)
         self.upset("control", seconds)
+        self.api_upset_until = max(self.api_upset_until, self.clock.now() + seconds)
         self.dice.choice([self.api.restart, self.api.freeze_watch, self.api.link.lose_replies])(seconds)
 
     def upset_listing(self):
@@ -290,6 +295,16 @@ class Storm(Simulation):
         if now < self.upset_until["control"] or waiting <= sum(map(self.coming, SLOTS)):
             self.short_since = now
         self.safety.require(now - self.short_since < 3 * MINUTE, 6, f"{waiting} pods wait, and too little is coming")
+
+    def check_surges(self):
+        now, view = self.clock.now(), self.store.view()
+        running = (pod for pod in view.surging.values() if pod.deleted is None and pod.node in view.nodes)
+        stray = (pod.key for pod in running if REMOVAL not in view.nodes[pod.node].annotations)
+        # Undoing waits out an eviction that got no answer.
+        able = self.process.running and self.process.lease.held() and now > self.api_upset_until + 2 * MINUTE
+        self.stray_since = {key: self.stray_since.get(key, now) for key in stray if able}
+        for key, since in self.stray_since.items():
+            self.safety.require(now < since + 20, 4, f"{key} is left with no ReplicaSet")
 
     def check_budget(self, write):
         if write.verb is not Verb.EDIT_NODE or not self.settings.policies:
