@@ -39,6 +39,13 @@ def spread_thin(sim, replicas=1, *, kind="ReplicaSet", **workload):
     return place(sim, "app", idle, kind=kind, workload={"startup_seconds": 40} | workload)
 
 
+def add_full_node(sim):
+    """For a second replica, which no saving may bring together with the first."""
+    sim.group("full", target=1)
+    place(sim, "filler", sim.nodes("full"), cpu="3900m", safe_to_evict="false")
+    return sim.nodes("full")[0]
+
+
 def start_a_surge(sim, **workload):
     app = spread_thin(sim, **workload)
     sim.start(**QUICK)
@@ -98,7 +105,7 @@ def test_a_replacement_that_never_gets_ready_is_undone_and_tried_ever_more_rarel
 
 def test_no_neighbour_is_evicted_for_a_surge_that_fails(sim):
     spread_thin(sim, startup_seconds=math.inf)
-    place(sim, "web", sim.nodes())
+    place(sim, "web", [sim.nodes()[1], add_full_node(sim)])
     sim.start(**QUICK)
     sim.run_until(lambda: failures(sim), within=HOUR)
     assert sim.journal.of(Verb.EVICT) == []
@@ -180,7 +187,7 @@ def test_a_surge_that_makes_no_pod_keeps_the_node_from_a_saving_but_not_from_exp
 def test_a_replica_that_the_cache_still_shows_is_not_relied_on(sim):
     app = spread_thin(sim, deployment=RECREATE)
     sim.workloads.scale(app, 2)
-    twin = pod("app-1", node=sim.nodes()[0], cpu="100m")
+    twin = pod("app-1", node=add_full_node(sim), cpu="100m")
     sim.store.put(twin)
     sim.start(**QUICK)
     sim.run_until(sim.marked, within=HOUR, step=0.5)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.planning.test_losses import CSI, GENTLE_EXPIRY, MOUNT, PAIR, REQUIRED, SAFE, assert_outcome, job, volume
 from tests.support import objects
-from tests.support.dumps import DESIRED, MOST, ZONE, replicas, strict_budget
+from tests.support.dumps import DESIRED, FULL, MOST, ZONE, replicas, strict_budget
 
 
 def single(annotations=None, **template):
@@ -59,8 +59,8 @@ CASES = {
     "one that opts in": (stateful("idle", annotations=SAFE), None),
     "one that is down already": (stateful("idle", unready=["idle"]), None),
     "one that is expendable": (stateful("idle", priority=-100), None),
-    "one of two": (stateful("idle", "busy"), None),
-    "the last ready one of two": (stateful("idle", "busy", unready=["busy"]), "last ready replica"),
+    "one of two": ([*FULL, *stateful("idle", "a")], None),
+    "the last ready one of two": ([*FULL, *stateful("idle", "a", unready=["a"])], "last ready replica"),
     "a Job": (job(), "start its work again"),
     "a Job that opts in": (job(annotations=SAFE), None),
 }

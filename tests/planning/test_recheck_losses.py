@@ -12,10 +12,10 @@ from trimtab.model.settings import Settings
 from trimtab.planning.decide import decide
 from trimtab.planning.disruption.validation import recheck
 
-PAIR = group(nodes=["busy", "idle"])
-BUSY = pod("base-0", node="busy", cpu="2100m")
+GROUP = group(nodes=["busy", "full", "idle"])
+BUSY = [pod("base-0", node="busy", cpu="2100m"), pod("filler-0", node="full", cpu="3900m")]
 WORK = pod("work-0", node="idle", cpu="100m", owner=Owner("StatefulSet", "work"))
-TWIN = pod("work-1", node="busy", cpu="100m", owner=Owner("StatefulSet", "work"))
+TWIN = pod("work-1", node="full", cpu="100m", owner=Owner("StatefulSet", "work"))
 HERE = (NodeTerm((Requirement(HOSTNAME, "In", ("idle",)),)),)
 SHARERS = [pod(f"db-{number}", node="idle", cpu="100m", claims=("data",)) for number in range(2)]
 
@@ -29,9 +29,9 @@ CHANGES = {
 
 
 def objections(changes, settings):
-    removals = decide(snapshot([PAIR], BUSY, WORK, TWIN), settings, NOW).remove
+    removals = decide(snapshot([GROUP], BUSY, WORK, TWIN), settings, NOW).remove
     assert [removal.name for removal in removals] == ["idle"]
-    fresh = snapshot([PAIR], BUSY, WORK, TWIN, changes)
+    fresh = snapshot([GROUP], BUSY, WORK, TWIN, changes)
     return recheck(fresh, settings, NOW, removals, {"idle": fresh.cluster.load("idle").pods}, {}).objections
 
 
