@@ -35,19 +35,23 @@ def would_gather(
     for name, pods in nominees.items():
         for pod in pods:
             layout.place(pod, layout.rows[name])
-    return any(_ends_gathered(layout, preferences, pods) for pods in at_risk)
+    rows = [layout.rows[node.name] for node in opened]
+    return any(_could_collect(layout, preferences, pods, rows) for pods in at_risk)
 
 
 def _is_on_one_node_at_most(replicas: Sequence[Pod]) -> bool:
     return len(replicas) > 1 and len({pod.node for pod in replicas if pod.node and pod.deleted is None}) < 2
 
 
-def _ends_gathered(layout: Layout, preferences: Preferences, pods: list[Pod]) -> bool:
-    """The scheduler spreads where it has a choice, and a pod that finds no room waits for its own node."""
-    with layout.trial():
-        for pod in pods:
-            rows = preferences.best(pod, np.flatnonzero(layout.would_fit(pod)))
-            if not len(rows):
-                return False
-            layout.place(pod, row := int(rows[0]))
-        return preferences.is_gathered(pods[-1], row)
+def _could_collect(layout: Layout, preferences: Preferences, pods: list[Pod], rows: list[int]) -> bool:
+    """The scheduler's spreading is easily outweighed by a node's free room, so it is not counted on."""
+    for row in np.compress(layout.would_fit(pods[0])[rows], rows).tolist():
+        with layout.trial():
+            for pod in pods:
+                if not layout.would_fit(pod)[row]:
+                    break
+                layout.place(pod, row)
+            else:
+                if preferences.is_gathered(pods[-1], row):
+                    return True
+    return False

@@ -96,7 +96,11 @@ class Steering:
         return min(*wake_at, self._settled_at if now < self._settled_at else math.inf)
 
     def _would_gather(self, wave: Sequence[Arrival], view: Cluster) -> bool:
-        held = {name: each.pending(view) for each in wave if (name := each.reservation.node or "") in self.holding}
+        held = {
+            name: [pod for pod in each.pending(view) if pod.key not in each.loose]
+            for each in wave
+            if (name := each.reservation.node or "") in self.holding
+        }
         if not held or not self._context.settings.protect_workloads:
             return False
         later = (pod for each in self._arrivals.by_key.values() if each.usable_at is None for pod in each.pending(view))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from trimtab.model.plan import Cause, Kept
 from trimtab.planning.disruption.candidates import Candidate
+from trimtab.planning.disruption.even_zones import EvenZones
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.disruption.waiting import still_waiting
 from trimtab.planning.drainability.blockers import Blockers
@@ -21,6 +22,7 @@ def scale_down(removals: Removals, candidates: Sequence[Candidate], blockers: Bl
         candidates,
         key=lambda c: (bool(c.movers), since.get(c.name, float("inf")), c.disruption_cost, -c.price, c.name),
     )
+    ordered = EvenZones(removals).fullest_first(ordered, {c for c in ordered if not c.movers or c.name in since})
     destinations, drawn, tried = removals.destinations(ordered), Counter[str](), 0
     for candidate in removals.levels.in_turn(ordered):
         if tried > _MOST_PODS_TRIED:

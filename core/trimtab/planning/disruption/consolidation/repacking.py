@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.consolidation.trades import Trade, dearest, trades
+from trimtab.planning.disruption.even_zones import EvenZones
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.placement.concessions import pack_as_preferred
 from trimtab.planning.placement.equivalence import equivalents_of
@@ -33,12 +34,29 @@ def rearrange(removals: Removals, candidates: Sequence[Candidate]) -> Change | N
         settled = {*(c.row for c in whole.leaving), *whole.moves.values()}
         rest = [c for c in trade.candidates if c.row not in settled]
         with removals.cluster.offering_only(trade.offerings):
-            change = _traded(removals, trade._replace(candidates=rest)) if rest else None
+            change = _evenly_traded(removals, trade._replace(candidates=rest)) if rest else None
         if change:
             whole = Change(
                 [*whole.leaving, *change.leaving], {**whole.moves, **change.moves}, [*whole.bought, *change.bought]
             )
     return whole if whole.leaving else None
+
+
+def _evenly_traded(removals: Removals, trade: Trade) -> Change | None:
+    """The packer keeps the fullest nodes, wherever they are. Others of their price go instead if that saves as much."""
+    cluster = removals.cluster
+    with cluster.trial() as trial:
+        change = _traded(removals, trade)
+        other = EvenZones(removals).instead_of(change.leaving, trade.candidates) if change else None
+        if not change or not other or change.bought:
+            trial.commit()
+            return change
+    with cluster.trial() as trial:
+        even = _traded(removals, trade._replace(candidates=other))
+        if even and len(even.leaving) == len(other) and not even.bought:
+            trial.commit()
+            return even
+    return _traded(removals, trade)
 
 
 def _traded(removals: Removals, trade: Trade) -> Change | None:

@@ -11,6 +11,7 @@ from trimtab.model.plan import Cause, Kept
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.consolidation.repacking import rearrange, required_saving
+from trimtab.planning.disruption.even_zones import EvenZones
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.placement.balancing import families, imbalance
 from trimtab.planning.placement.greedy import fit_if_spread
@@ -154,7 +155,8 @@ class Consolidator:
             waste = max(candidate.price - worth, candidate.price / 100, 1e-9)
             return round(candidate.disruption_cost / waste, 6), -sizes[candidate.group.name], candidate.name
 
-        return [candidate for candidate, _ in sorted(zip(candidates, fair, strict=True), key=rank)]
+        ordered = [candidate for candidate, _ in sorted(zip(candidates, fair, strict=True), key=rank)]
+        return EvenZones(self._removals).fullest_first(ordered)
 
 
 def _neighbourhoods(ordered: Sequence[Candidate]) -> Iterator[list[Candidate]]:
