@@ -24,7 +24,7 @@ QUICK = (
 
 # For `ControlPlane.user`. It may not bind or delete pods, nor patch or delete nodes.
 AUTOSCALER_RIGHTS = (
-    *(rule(group, "*", "get list watch") for group in ("", "apps", "batch", "policy", "storage.k8s.io")),
+    *(rule(group, "*", "get list watch") for group in ("", "apps", "batch", "policy", "storage.k8s.io", "node.k8s.io")),
     rule("", "nodes pods pods/status", "update"),
     rule("", "pods/eviction", "create"),
     rule("", "events", "create patch"),

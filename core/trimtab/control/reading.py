@@ -49,8 +49,7 @@ class ClusterReader:
 
     def dump(self) -> tuple[Dump, Snapshot]:
         """As `snapshot`, but the objects are kept as JSON too, which takes many times the memory."""
-        # No snapshot holds them, but `plan --add` consults them.
-        objects = self.objects("v1", "LimitRange")
+        objects: list[FileObject] = []
         listed_kinds = set()
         for resource in api_resources(self._options.settings.namespace):
             try:

@@ -52,6 +52,15 @@ def total(amounts: Iterable[Resources]) -> FrozenMap[int]:
     return summed
 
 
+def largest(amounts: Iterable[Resources]) -> FrozenMap[int]:
+    """The most of each resource."""
+    most: FrozenMap[int] = FrozenMap()
+    for resources in amounts:
+        for name, amount in resources.items():
+            most[name] = max(amount, most.get(name, 0))
+    return most
+
+
 def is_extended(resource: str) -> bool:
     """Whether a device plugin or an operator, rather than the kubelet, advertises it."""
     return "/" in resource

@@ -10,8 +10,8 @@ from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.objects import Controller
 from trimtab.model.cluster.pods import Owner, Pod, PodRules
 from trimtab.model.cluster.view import Cluster
-from trimtab.model.frozen import FrozenMap
-from trimtab.model.quantity import PODS, Resources, describe
+from trimtab.model.quantity import PODS, Resources, describe, largest
+from trimtab.scheduling.admission import admitted_requests
 from trimtab.scheduling.node_filter import why_unsuited
 
 
@@ -38,7 +38,7 @@ class Daemons:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._sets = {daemon_set.key: daemon_set for daemon_set in cluster.daemon_sets()}
+        self._sets = {daemon_set.key: _defaulted(daemon_set, cluster) for daemon_set in cluster.daemon_sets()}
         self._admitted: dict[str, list[Controller]] = {}
 
     def on_new(self, node: Node, sample: Node | None) -> tuple[Pod, ...]:
@@ -91,7 +91,7 @@ class Daemons:
         if daemon_set.rolling or not any(written <= pod.containers.requests.keys() for pod in real):
             # The pods are of an older template, so being smaller shows nothing.
             sizes.append(template.requests)
-        shape = replace(template, requests=_largest(sizes), priority=real[-1].shape.priority)
+        shape = replace(template, requests=largest(sizes), priority=real[-1].shape.priority)
         return replace(daemon_set, template=shape)
 
     @cached_property
@@ -107,12 +107,15 @@ class Daemons:
         }
 
 
+def _defaulted(daemon_set: Controller, cluster: Cluster) -> Controller:
+    if (template := daemon_set.template) is None:
+        return daemon_set
+    requests = admitted_requests(template, daemon_set.written, cluster)
+    return replace(daemon_set, template=replace(template, requests=requests))
+
+
 def _age(pod: Pod) -> tuple[float, str]:
     return pod.created, pod.name
-
-
-def _largest(sizes: Sequence[Resources]) -> FrozenMap[int]:
-    return FrozenMap({name: max(each.get(name, 0) for each in sizes) for size in sizes for name in size})
 
 
 def _fitting(pods: Sequence[Pod], node: Node, there: Sequence[Pod]) -> list[Pod]:

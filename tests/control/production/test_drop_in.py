@@ -53,7 +53,9 @@ def test_it_grows_steers_and_drains_within_the_role_of_cluster_autoscaler_s_char
     requests = scene.plane.requests_by("chart")
     # That role may not look for autoscalers in other namespaces, which is tried once and then done without.
     refused = [(e["verb"], e["objectRef"]["resource"]) for e in requests if e["responseStatus"]["code"] == 403]
-    assert refused == [("list", "leases")]
+    # Nor may it read what admission adds to DaemonSets, which is asked for again in case the role changes.
+    admission = {("list", "limitranges"), ("list", "runtimeclasses")}
+    assert [each for each in refused if each not in admission] == [("list", "leases")]
     assert len(trimtab.events("go unseen")) == 1
     assert {"status", "eviction", "scale"} <= {
         event["objectRef"].get("subresource") for event in scene.writes_by("chart")

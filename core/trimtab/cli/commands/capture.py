@@ -16,7 +16,7 @@ def main(options: Options) -> int:
     with progress("Capturing"):
         dump, seen = _from_files(options) if options["filename"] else _from_cluster(options)
         # Finished before any of it is written, so that a failure leaves no half of a capture.
-        lines = list(capture_lines(seen.snapshot, [*dump.modelled(), *dump.built_in("LimitRange")], seen.now))
+        lines = list(capture_lines(seen.snapshot, dump.modelled(), seen.now))
     sys.stdout.buffer.writelines(lines)
     return 0
 

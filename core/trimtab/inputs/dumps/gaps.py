@@ -6,7 +6,7 @@ from trimtab.inputs.dumps.dump import Dump
 from trimtab.model.cluster.view import Cluster
 
 DUMP_COMMAND = (
-    "kubectl get -A -o json no,ns,po,pdb,ds,deploy,rs,rc,sts,jobs,limits,pvc,pv,sc,"
+    "kubectl get -A -o json no,ns,po,pdb,ds,deploy,rs,rc,sts,jobs,limits,runtimeclasses,pvc,pv,sc,"
     "csinodes,csidrivers,csistoragecapacities,volumeattachments > cluster.json"
 )
 PODS_LEFT_OUT = "the files hold no pods, so the nodes only look empty"

@@ -8,12 +8,9 @@ from typing import Any
 
 import msgspec
 
-from trimtab.inputs.dumps.dump import blaming
 from trimtab.inputs.files.objects import FileObject
 from trimtab.kube.decode import READERS
 from trimtab.kube.decode.deployments import DESIRED_REPLICAS, MAX_REPLICAS
-from trimtab.kube.decode.wire import Reader
-from trimtab.kube.decode.workloads import LimitRangeObject
 from trimtab.model.cluster.nodes import ANNOTATION_PREFIXES
 from trimtab.model.cluster.objects import DISPOSABLE
 
@@ -34,16 +31,10 @@ _ANNOTATIONS = {
     ),
 }
 _SELECTED_BY_LABEL = ("Namespace", "Node", "PersistentVolume", "Pod")
-_read_limit_range = Reader(LimitRangeObject)
 
 
 def pruned(obj: FileObject) -> dict[str, Any]:
-    """`obj` is a LimitRange, or is of a kind that planning reads and is known to decode."""
-    if obj.kind == "LimitRange":
-        with blaming(obj):
-            spec = msgspec.to_builtins(_read_limit_range(obj.raw).spec)
-        metadata = {"name": obj.name, "namespace": obj.namespace}
-        return {"apiVersion": obj.api_version, "kind": obj.kind, "metadata": metadata, "spec": spec}
+    """`obj` is of a kind that planning reads, and is known to decode."""
     body: dict[str, Any] = msgspec.to_builtins(READERS[obj.kind].essentials(obj.raw))
     metadata = body["metadata"]
     if obj.kind != "Pod":

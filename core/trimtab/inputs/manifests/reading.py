@@ -12,14 +12,13 @@ from trimtab.inputs.dumps.dump import Dump, blaming, decoded
 from trimtab.inputs.files.objects import FileObject, read_objects
 from trimtab.inputs.files.sources import source_name
 from trimtab.inputs.manifests.autoscalers import AUTOSCALER, HpaBounds, autoscaler_of, autoscalers_by_target
-from trimtab.inputs.manifests.limit_ranges import LIMIT_RANGE
 from trimtab.inputs.manifests.stray_keys import stray_keys
 from trimtab.inputs.manifests.workloads import WORKLOAD_KINDS, ManifestWorkload, PriorityClass, makers, workload_in
 from trimtab.kube.decode import Decoder
 from trimtab.kube.decode.pod_schema import OwnerReference
 from trimtab.kube.decode.wire import Reader, Wire
 from trimtab.model.cluster.index import ClusterObject
-from trimtab.model.cluster.objects import Claim
+from trimtab.model.cluster.objects import Namespaced
 from trimtab.model.cluster.pods import Owner
 from trimtab.model.errors import InputError
 from trimtab.model.wording import some_of
@@ -27,7 +26,14 @@ from trimtab.model.wording import some_of
 T = TypeVar("T")
 
 # Classes come before the claims that name them.
-_SUPPORTING_KINDS = ("Namespace", "StorageClass", "PersistentVolume", "PersistentVolumeClaim")
+_SUPPORTING_KINDS = (
+    "Namespace",
+    "LimitRange",
+    "RuntimeClass",
+    "StorageClass",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+)
 _IF_NO_KIND = "Add it. For a chart or a kustomization, give the output of `helm template` or `kustomize build`."
 _MOST_STRAY_KEYS = 10
 
@@ -52,7 +58,6 @@ class Manifests:
     # By their workloads' titles.
     autoscalers: dict[str, HpaBounds]
     supporting: tuple[ClusterObject, ...]
-    limit_ranges: tuple[FileObject, ...]
     assumptions: tuple[str, ...]
 
 
@@ -88,7 +93,6 @@ def read_manifests(paths: Sequence[str], namespace: str) -> Manifests:
         workloads=tuple(workloads),
         autoscalers=by_target,
         supporting=tuple(_supporting(dump, namespace, decoder)),
-        limit_ranges=tuple(replace(obj, namespace=obj.namespace or namespace) for obj in dump.built_in(LIMIT_RANGE)),
         assumptions=(*strays, *_uncounted(dump, workloads, by_target, custom_kinds)),
     )
 
@@ -152,7 +156,7 @@ def _supporting(dump: Dump, namespace: str, decoder: Decoder) -> Iterator[Cluste
     for kind in _SUPPORTING_KINDS:
         for source in dump.of_kind(kind):
             if obj := decoded(decoder, source):
-                yield replace(obj, namespace=source.namespace or namespace) if isinstance(obj, Claim) else obj
+                yield replace(obj, namespace=source.namespace or namespace) if isinstance(obj, Namespaced) else obj
 
 
 def _uncounted(dump: Dump, workloads: list[ManifestWorkload], scaled: Iterable[str], custom: set[str]) -> Iterator[str]:

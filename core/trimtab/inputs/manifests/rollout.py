@@ -20,7 +20,7 @@ _SCALABLE_KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "Statefu
 @dataclass(frozen=True)
 class Rollout:
     workload: ManifestWorkload
-    # The requests of its template, with the defaults of its namespace's LimitRanges.
+    # The requests of its template, with LimitRanges' defaults and its RuntimeClass's overhead.
     defaulted: Resources
     running: Sequence[Pod]
     autoscaler: HpaBounds | None
@@ -58,7 +58,7 @@ class Rollout:
     def assumptions(self) -> Iterator[str]:
         if self.defaulted != self.workload.shape.requests:
             amounts = ", ".join(describe(*each) for each in sorted(self.defaulted.items()))
-            yield f"{self.workload.title} gets a LimitRange's defaults, and so asks for {amounts} a pod"
+            yield f"{self.workload.title} gets a LimitRange's defaults or an overhead, and so asks for {amounts} a pod"
         if not self._newest:
             return
         title, stated, running = self.workload.title, self.workload.replicas, len(self.running)

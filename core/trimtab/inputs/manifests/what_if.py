@@ -2,13 +2,12 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from trimtab.inputs.files.objects import FileObject
 from trimtab.inputs.manifests.autoscalers import AUTOSCALER, HpaBounds, autoscalers_by_target
-from trimtab.inputs.manifests.limit_ranges import LIMIT_RANGE, default_requests
 from trimtab.inputs.manifests.reading import Manifests
 from trimtab.inputs.manifests.rollout import Rollout
 from trimtab.inputs.manifests.workloads import ManifestWorkload, makers
@@ -20,13 +19,14 @@ from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.wording import some_of
+from trimtab.scheduling.admission import admitted_requests
 from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.node_filter import why_unsuited
 
 # As many as Kubernetes supports in a cluster.
 MAX_ADDED_PODS = 150_000
 # What bears on new pods, though no snapshot holds it.
-KINDS_CONSULTED = (("autoscaling/v1", AUTOSCALER), ("v1", LIMIT_RANGE))
+KINDS_CONSULTED = (("autoscaling/v1", AUTOSCALER),)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,9 +39,8 @@ class Applied:
 
 def apply_manifests(cluster: Cluster, consulted: Sequence[FileObject], manifests: Manifests) -> Applied:
     """`consulted` are the cluster's objects of KINDS_CONSULTED. Raises InputError."""
-    autoscalers = autoscalers_by_target(obj for obj in consulted if obj.kind == AUTOSCALER) | manifests.autoscalers
-    defaults = default_requests([*(obj for obj in consulted if obj.kind == LIMIT_RANGE), *manifests.limit_ranges])
-    application = _Application(cluster, defaults)
+    autoscalers = autoscalers_by_target(consulted) | manifests.autoscalers
+    application = _Application(cluster)
     application.add_supporting(manifests.supporting)
     rollouts = [application.rollout(each, autoscalers.get(each.title)) for each in manifests.workloads]
     _check_size(rollouts)
@@ -73,9 +72,8 @@ def _check_size(rollouts: list[Rollout]) -> None:
 
 
 class _Application:
-    def __init__(self, cluster: Cluster, default_requests: Mapping[str, Mapping[str, int]]) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._before = cluster
-        self._default_requests = default_requests
         self._decoder = Decoder()
         self._index = ClusterIndex()
         self._classes = dict(cluster.storage_classes)
@@ -109,7 +107,7 @@ class _Application:
                 f"{workload.title} names no namespace and counts as new, though one of that name runs in {elsewhere}: "
                 f"if they are the same, give --add-namespace={elsewhere}"
             )
-        defaulted = workload.requests_given(self._default_requests.get(workload.shape.namespace, {}), self._decoder)
+        defaulted = admitted_requests(workload.shape, workload.written, self.view())
         return Rollout(workload, defaulted, running, autoscaler, self._before)
 
     def add(self, rollout: Rollout) -> tuple[Pod, ...]:
@@ -126,6 +124,7 @@ class _Application:
                     kind=owner.kind,
                     replicas=None if is_daemon_set else count,
                     template=workload.shape,
+                    written=workload.written,
                     rolling=is_daemon_set and len(staying) < len(rollout.running),
                 )
             )

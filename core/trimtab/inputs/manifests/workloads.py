@@ -12,10 +12,9 @@ from trimtab.inputs.dumps.dump import blaming
 from trimtab.inputs.files.objects import FileObject
 from trimtab.kube.decode import Decoder
 from trimtab.kube.decode.wire import Int32, Reader, Wire
-from trimtab.model.cluster.objects import Claim
+from trimtab.model.cluster.objects import Claim, WrittenRequests
 from trimtab.model.cluster.pods import Containers, Owner, Pod, PodShape
 from trimtab.model.errors import InputError
-from trimtab.model.quantity import Resources
 
 WORKLOAD_KINDS = (
     "CronJob",
@@ -72,6 +71,7 @@ class ManifestWorkload:
     first_ordinal: int = 1
     shape: PodShape
     containers: Containers = dataclasses.field(compare=False)
+    written: WrittenRequests = dataclasses.field(compare=False)
     template: Json = dataclasses.field(compare=False)
     claim_templates: tuple[Json, ...] = ()
 
@@ -87,13 +87,6 @@ class ManifestWorkload:
             if kind == "Pod"
             else Owner({"Deployment": "ReplicaSet", "CronJob": "Job"}.get(kind, kind), self.source.name)
         )
-
-    def requests_given(self, defaults: Mapping[str, int], decoder: Decoder) -> Resources:
-        """A pod's requests once each container has these, in thousandths, where it has neither request nor limit."""
-        spec = dict(self.template["spec"])
-        for key in ("containers", "initContainers"):
-            spec[key] = [_with_defaults(container, defaults) for container in spec.get(key) or () if container]
-        return decoder.template(self.shape.namespace, {"spec": spec})[0].requests
 
     def replica(self, name: str, decoder: Decoder) -> tuple[Pod, list[Claim]]:
         """One pending pod, and the claims that would be made for it."""
@@ -157,15 +150,10 @@ def workload_in(
         first_ordinal=spec.ordinals.start if obj.kind == "StatefulSet" else 1,
         shape=shape,
         containers=decoder.containers(spec.template),
+        written=decoder.written_requests(spec.template),
         template=spec.template,
         claim_templates=claim_templates,
     )
-
-
-def _with_defaults(container: Json, defaults: Mapping[str, int]) -> Json:
-    resources = container.get("resources") or {}
-    missing = {name: f"{amount}m" for name, amount in defaults.items() if name not in (resources.get("limits") or ())}
-    return container | {"resources": resources | {"requests": missing | (resources.get("requests") or {})}}
 
 
 def _spec_of(obj: FileObject) -> tuple[_ManifestSpec, str]:

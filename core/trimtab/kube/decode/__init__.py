@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trimtab.kube.decode import deployments, nodes, storage, volumes, workloads
+from trimtab.kube.decode import admission, deployments, nodes, storage, volumes, workloads
 from trimtab.kube.decode.known_fields import PodSpecReader
 from trimtab.kube.decode.pod_schema import PodObject, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
+from trimtab.kube.decode.requests import written_requests
 from trimtab.kube.decode.wire import RawJson, Reader
 from trimtab.model.cluster.index import ClusterObject
+from trimtab.model.cluster.objects import WrittenRequests
 from trimtab.model.cluster.pods import Containers, PodRules, PodShape
 
 _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
@@ -17,6 +19,8 @@ _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
     "Deployment": (Reader(deployments.DeploymentObject), deployments.deployment),
     "PodDisruptionBudget": (Reader(workloads.BudgetObject), workloads.disruption_budget),
     "ConfigMap": (Reader(workloads.ConfigMapObject), workloads.config_map),
+    "LimitRange": (Reader(admission.LimitRangeObject), admission.default_requests),
+    "RuntimeClass": (Reader(admission.RuntimeClassObject), admission.runtime_class),
     "PersistentVolumeClaim": (Reader(volumes.ClaimObject), volumes.claim),
     "PersistentVolume": (Reader(volumes.VolumeObject), volumes.volume),
     "StorageClass": (Reader(storage.ClassObject), storage.storage_class),
@@ -57,6 +61,9 @@ class Decoder:
     ) -> tuple[PodShape, PodRules]:
         """The pod that a template would become once the API server has defaulted it. Its rules name no owner."""
         return self._pods.template(namespace, _read_template.convert(template), daemon=daemon)
+
+    def written_requests(self, template: Mapping[str, Any]) -> WrittenRequests:
+        return written_requests(_read_template.convert(template).spec)
 
     def containers(self, template: Mapping[str, Any]) -> Containers:
         return self._pods.containers(_read_template.convert(template).spec)

@@ -19,11 +19,10 @@ from trimtab.model.cluster.pods import Toleration
 T = TypeVar("T")
 
 _HARMLESS = {
-    # Admission has already copied what a runtime class means into the pod's selector, tolerations and overhead.
     pod.PodSpec: """
         activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks ephemeralContainers
         hostAliases hostIPC hostPID hostUsers hostname hostnameOverride imagePullSecrets os readinessGates
-        restartPolicy runtimeClassName securityContext serviceAccount serviceAccountName setHostnameAsFQDN
+        restartPolicy securityContext serviceAccount serviceAccountName setHostnameAsFQDN
         shareProcessNamespace subdomain""",
     pod.Container: """
         args command env envFrom image imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy

@@ -140,6 +140,7 @@ class PodSpec(Wire):
     init_containers: tuple[Container, ...] = ()
     resources: Requirements | None = None
     overhead: Quantities | None = None
+    runtime_class_name: str = ""
     priority: Int32 | None = None
     priority_class_name: str = ""
     preemption_policy: str = ""

@@ -1,14 +1,14 @@
 """What a pod requests in all, by the scheduler's arithmetic. Amounts are thousandths until the total is rounded."""
 
-from collections.abc import Iterable
 from typing import TypeAlias
 
 from trimtab.kube.decode.amounts import resources, rounded_up, thousandths
 from trimtab.kube.decode.pod_schema import Container, ContainerStatus, Granted, PodSpec, Requirements
 from trimtab.kube.decode.wire import Quantities, Wire
+from trimtab.model.cluster.objects import WrittenRequests
 from trimtab.model.cluster.pods import Containers
 from trimtab.model.frozen import FrozenMap
-from trimtab.model.quantity import CPU, MEMORY, total
+from trimtab.model.quantity import CPU, MEMORY, largest, total
 
 Amounts: TypeAlias = dict[str, int]
 
@@ -50,6 +50,13 @@ def container_requests(spec: PodSpec) -> Containers:
     return Containers(FrozenMap(requests), FrozenMap(unrequested))
 
 
+def written_requests(spec: PodSpec) -> WrittenRequests:
+    """Of a spec that `pod_requests` has accepted."""
+    in_order = [(each, is_sidecar(each)) for each in spec.init_containers] + [(each, True) for each in spec.containers]
+    containers = tuple((rounded_up(_asked(each, "")), lasts) for each, lasts in in_order)
+    return WrittenRequests(containers, "" if spec.overhead else spec.runtime_class_name)
+
+
 def _limit(container: Container, resource: str) -> int:
     return resources(container.resources.limits, "").get(resource, 0) if container.resources else 0
 
@@ -70,7 +77,7 @@ def _of_containers(spec: PodSpec, grants: Grants) -> Amounts:
         else:
             peaks.append(total([*lasting, _asked(container, path)]))
     lasting += (held(container, f"$.spec.containers[{index}]") for index, container in enumerate(spec.containers))
-    return _largest([total(lasting), *peaks])
+    return largest([total(lasting), *peaks])
 
 
 def _asked(container: Container, path: str) -> Amounts:
@@ -93,18 +100,10 @@ def _of_pod(stated: Requirements, of_containers: Amounts, grants: Grants) -> Amo
 def _resized(asked: Amounts, granted: Granted | None, allocated: Quantities | None, infeasible: bool) -> Amounts:
     if granted is None:
         return asked
-    return _largest(
+    return largest(
         [
             {} if infeasible else asked,
             thousandths(granted.requests, "$.status..resources.requests"),
             thousandths(allocated or {}, "$.status..allocatedResources"),
         ]
     )
-
-
-def _largest(candidates: Iterable[Amounts]) -> Amounts:
-    largest: Amounts = {}
-    for amounts in candidates:
-        for name, amount in amounts.items():
-            largest[name] = max(amount, largest.get(name, 0))
-    return largest

@@ -1,4 +1,4 @@
-"""The objects around pods: controllers, disruption budgets, namespaces, config maps and LimitRanges."""
+"""The objects around pods: controllers, disruption budgets, namespaces and config maps."""
 
 from msgspec import field
 
@@ -6,9 +6,10 @@ from trimtab.kube.decode.deployments import deployment_behind
 from trimtab.kube.decode.jobs import JobSpec, JobStatus, job_limits
 from trimtab.kube.decode.pod_schema import OwnerReference, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
+from trimtab.kube.decode.requests import written_requests
 from trimtab.kube.decode.selectors import LabelSelector, selector
-from trimtab.kube.decode.wire import Int32, Int64, Metadata, Quantities, Wire
-from trimtab.model.cluster.objects import ConfigMap, Controller, DisruptionBudget, Namespace
+from trimtab.kube.decode.wire import Int32, Int64, Metadata, Wire
+from trimtab.model.cluster.objects import ConfigMap, Controller, DisruptionBudget, Namespace, WrittenRequests
 from trimtab.model.cluster.pods import Containers
 from trimtab.model.frozen import FrozenMap
 
@@ -66,23 +67,6 @@ class ConfigMapObject(Wire):
     data: dict[str, str] = {}
 
 
-class LimitRangeItem(Wire):
-    type: str = ""
-    min: Quantities = {}
-    max: Quantities = {}
-    default: Quantities = {}
-    default_request: Quantities = {}
-    max_limit_request_ratio: Quantities = {}
-
-
-class _LimitRangeSpec(Wire):
-    limits: tuple[LimitRangeItem, ...] = ()
-
-
-class LimitRangeObject(Wire):
-    spec: _LimitRangeSpec = field(default_factory=_LimitRangeSpec)
-
-
 def controller(pods: PodDecoder, kind: str, source: ControllerObject) -> Controller:
     namespace, spec = source.metadata.namespace or "default", source.spec
     try:
@@ -98,6 +82,7 @@ def controller(pods: PodDecoder, kind: str, source: ControllerObject) -> Control
         replicas=replicas,
         template=template,
         containers=pods.containers(spec.template.spec) if spec.template else Containers(),
+        written=written_requests(spec.template.spec) if spec.template and kind == "DaemonSet" else WrittenRequests(),
         node=spec.template.spec.node_name if spec.template else "",
         revision=source.status.update_revision,
         deleting=source.metadata.deletion_timestamp is not None,

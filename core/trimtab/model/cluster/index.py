@@ -24,6 +24,8 @@ ClusterObject: TypeAlias = (
     | objects.Deployment
     | objects.DisruptionBudget
     | objects.ConfigMap
+    | objects.DefaultRequests
+    | objects.RuntimeClass
     | objects.Claim
     | objects.Volume
     | objects.StorageClass
@@ -40,6 +42,8 @@ _FIELDS: dict[type, str] = {
     objects.Deployment: "deployments",
     objects.DisruptionBudget: "disruption_budgets",
     objects.ConfigMap: "config_maps",
+    objects.DefaultRequests: "limit_ranges",
+    objects.RuntimeClass: "runtime_classes",
     objects.Claim: "claims",
     objects.Volume: "volumes",
     objects.StorageClass: "storage_classes",

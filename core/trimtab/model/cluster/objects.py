@@ -7,6 +7,7 @@ from msgspec import Struct
 from trimtab.model.cluster.pods import Containers, PodShape
 from trimtab.model.cluster.selectors import Labels, NodeTerm, Selector
 from trimtab.model.frozen import EMPTY
+from trimtab.model.quantity import Resources
 
 # On a PersistentVolume or a StorageClass, "true" lets a node go with the data that is on its own disks.
 DISPOSABLE = "trimtab.dev/disposable"
@@ -46,6 +47,25 @@ class Deployment(Namespaced, frozen=True, kw_only=True):
     progress_deadline_seconds: int = 600
 
 
+class DefaultRequests(Namespaced, frozen=True, kw_only=True):
+    """What a LimitRange gives a container that has neither a request nor a limit."""
+
+    amounts: Resources = EMPTY
+
+
+class RuntimeClass(Struct, frozen=True, kw_only=True):
+    name: str
+    overhead: Resources = EMPTY
+
+
+class WrittenRequests(Struct, frozen=True):
+    """What admission goes by when it adds to a template's requests."""
+
+    # In the order of starting: what each container requests, and whether it goes on running.
+    containers: tuple[tuple[Resources, bool], ...] = ()
+    runtime_class: str = ""
+
+
 class Controller(Namespaced, frozen=True, kw_only=True):
     """A ReplicaSet, ReplicationController, StatefulSet, Job or DaemonSet."""
 
@@ -54,6 +74,8 @@ class Controller(Namespaced, frozen=True, kw_only=True):
     # The pod it would create: defaulted, and for a DaemonSet with the tolerations that its controller adds.
     template: PodShape | None = None
     containers: Containers = Containers()
+    # A DaemonSet's only, since no other's pods are planned for before they exist.
+    written: WrittenRequests = WrittenRequests()
     # The template's `nodeName`.
     node: str = ""
     # A StatefulSet's `updateRevision`, with which the pods of its present template are labelled.

@@ -45,6 +45,8 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
     deployments: Mapping[str, objects.Deployment] = EMPTY
     disruption_budgets: Mapping[str, objects.DisruptionBudget] = EMPTY
     config_maps: Mapping[str, objects.ConfigMap] = EMPTY
+    limit_ranges: Mapping[str, objects.DefaultRequests] = EMPTY
+    runtime_classes: Mapping[str, objects.RuntimeClass] = EMPTY
     claims: Mapping[str, objects.Claim] = EMPTY
     volumes: Mapping[str, objects.Volume] = EMPTY
     storage_classes: Mapping[str, objects.StorageClass] = EMPTY

@@ -4,18 +4,14 @@ from collections.abc import Iterable
 
 from msgspec import field
 
+from trimtab.kube.decode.admission import LimitRangeItem, LimitRangeObject
 from trimtab.kube.decode.amounts import resources, thousandths
 from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire
-from trimtab.kube.decode.workloads import LimitRangeItem, LimitRangeObject
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.quantity import Resources
 from trimtab.rightsizing.objects import RESOURCES, LimitRange, Quota, Scope
 from trimtab.rightsizing.sources.amounts import amounts
 from trimtab.rightsizing.sources.decode_pod import OwnedMetadata
-
-
-class _LimitRange(LimitRangeObject, kw_only=True):
-    metadata: OwnedMetadata
 
 
 class _ScopeExpression(Wire):
@@ -44,7 +40,7 @@ class _Quota(Wire):
     status: _QuotaStatus = field(default_factory=_QuotaStatus)
 
 
-_read_limit_range, _read_quota = Reader(_LimitRange), Reader(_Quota)
+_read_limit_range, _read_quota = Reader(LimitRangeObject), Reader(_Quota)
 
 
 def decode_limit_range(raw: RawJson) -> LimitRange:
@@ -55,7 +51,7 @@ def decode_limit_range(raw: RawJson) -> LimitRange:
     default_limit = container.max | container.default
     default_request = container.min | default_limit | container.default_request
     return LimitRange(
-        namespace=given.metadata.namespace,
+        namespace=given.metadata.namespace or "default",
         container_min=amounts(container.min, f"{path}.min"),
         container_max=amounts(container.max, f"{path}.max"),
         container_ratio=thousandths(container.max_limit_request_ratio, f"{path}.maxLimitRequestRatio"),
