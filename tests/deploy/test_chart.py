@@ -156,7 +156,8 @@ def test_it_grows_and_shrinks_a_cluster_under_the_charts_role(control_plane, kub
         eventually(lambda: api.items("/api/v1/events", fieldSelector="reason=TriggeredScaleUp"))
 
         # One small pod on each node, so that shrinking takes an eviction.
-        api.create(objects.deployment("small", 2, cpu="700m"))
+        for small in objects.movable_pair(cpu="700m"):
+            api.create(small)
         eventually(lambda: sum(map(objects.is_running, api.items(PODS))) == 6)
         api.scale(web, 0)
         eventually(lambda: len(api.items(NODES)) == 1, "a node to go", timeout=90)

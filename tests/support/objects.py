@@ -71,6 +71,12 @@ def deployment(name: str, replicas: int, *, namespace: str = "default", **templa
     return resource("apps/v1", "Deployment", name, spec, namespace=namespace)
 
 
+def movable_pair(**template: object) -> list[Json]:
+    """Two pods that may be evicted onto one node, as two replicas of one Deployment may not."""
+    safe = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
+    return [deployment(name, 1, annotations=safe, **template) for name in ("left", "right")]
+
+
 def daemon_set(name: str, *, namespace: str = "default", **template: object) -> Json:
     """A DaemonSet whose pods are labelled `app=NAME`. Keywords are `pod_template`'s."""
     spec = {"selector": _app(name), "template": pod_template(name, **template)}

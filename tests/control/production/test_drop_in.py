@@ -43,8 +43,9 @@ def test_it_grows_steers_and_drains_within_the_role_of_cluster_autoscaler_s_char
     assert scene.api.find(STATUS)
 
     # One small pod fits on each node, so shrinking takes an eviction.
-    scene.api.create(objects.deployment("small", 2, cpu="700m"))
-    eventually(lambda: len(scene.kubelets.running("small")) == 2)
+    for small in objects.movable_pair(cpu="700m"):
+        scene.api.create(small)
+    eventually(lambda: scene.kubelets.running("left") and scene.kubelets.running("right"))
     scene.api.scale(web, 0)
     scene.ends_well(pods=2, nodes=1)
 
