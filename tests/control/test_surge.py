@@ -10,8 +10,9 @@ from tests.support.builders import pod
 from tests.support.simulated import CONSOLIDATING, EVERYTHING, HOUR, MINUTE
 from trimtab.control.context import PAUSE
 from trimtab.control.loop_events import RemovalEnded
+from trimtab.model.cluster.nodes import ZONE
 from trimtab.model.cluster.objects import Deployment
-from trimtab.model.cluster.pods import Owner
+from trimtab.model.cluster.pods import Owner, Spread
 from trimtab.model.cluster.selectors import Selector
 from trimtab.model.plan import Cause
 from trimtab.model.policy import NodeCount, Policy
@@ -182,6 +183,20 @@ def test_a_surge_that_makes_no_pod_keeps_the_node_from_a_saving_but_not_from_exp
     sim.process.settings = replace(sim.settings, policies=(Policy(expire_after=1, budgets=EVERYTHING),))
     sim.run_until(lambda: sim.journal.of(Verb.EVICT), within=HOUR)
     assert [write.verb for write in sim.journal.of(Verb.UNDO_SURGE, Verb.EVICT)[-2:]] == [Verb.UNDO_SURGE, Verb.EVICT]
+
+
+def test_drift_evicts_a_pod_whose_spread_constraint_leaves_no_place_for_a_second(sim):
+    sim.group(target=1, zone="a")
+    sim.group("full", target=1, zone="b", max_size=1)
+    place(sim, "filler", sim.nodes("full"), cpu="4", safe_to_evict="false")
+    old = sim.nodes("workers")
+    sim.deploy("app", spread=(Spread(ZONE, Selector.of({"app": "app"})),))
+    sim.cloud.drift("workers", "a new image")
+    sim.start(policies=(Policy(budgets=EVERYTHING),))
+    sim.run(HOUR)
+    assert [write.verb for write in sim.journal.of(Verb.SURGE, Verb.EVICT)] == [Verb.SURGE, Verb.EVICT]
+    assert sim.all_running()
+    assert sim.nodes("workers") != old
 
 
 def test_a_replica_that_the_cache_still_shows_is_not_relied_on(sim):

@@ -182,9 +182,12 @@ class Surges:
             return refusal
         waited = context.now() - wait.since
         patience = min(deployment.progress_deadline_seconds, _LONGEST_WAIT) + deployment.min_ready_seconds
-        alone = not any(LastReplicas(view, None).others(pod))
-        if self.is_surging(pod) and alone and waited >= min(patience, context.settings.max_pod_eviction_time):
-            return await self._without_a_surge(wait, "its ReplicaSet made no replacement; a ResourceQuota may be full")
+        if self.is_surging(pod):
+            others = list(LastReplicas(view, None).others(pod))
+            if not others and waited >= min(patience, context.settings.max_pod_eviction_time):
+                return await self._without_a_surge(wait, "no replacement was created; a ResourceQuota may be full")
+            if pod.shape.spread and waited >= patience and not any(other.node for other in others):
+                return await self._without_a_surge(wait, "its spread constraints leave its replacement no node")
         if waited >= patience:
             return Refusal(f"{refusal.why}, and no other came within {format_duration(patience)}", Hold.FAILED)
         return refusal
