@@ -10,10 +10,12 @@ import pytest
 
 from trimtab.kube.decode import Decoder
 from trimtab.kube.decode.amounts import LARGEST_AMOUNT
-from trimtab.model.cluster.pods import HostPort, Owner, PodRules, PodTerm, Spread, Toleration
+from trimtab.model.cluster.pods import HostPort, Owner, PodRules, PodTerm, SoftRules, Spread, Toleration
 from trimtab.model.cluster.selectors import NodeTerm, Requirement, Selector
 from trimtab.model.quantity import GIB, MIB
 
+IN_ZONE_A = {"key": "zone", "operator": "In", "values": ["a"]}
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 CA = "cluster-autoscaler.kubernetes.io"
 
@@ -144,6 +146,24 @@ SHAPES = {
             "topologySpreadConstraints": [term(whenUnsatisfiable="ScheduleAnyway")],
         },
         {"node_affinity": None, "spread": ()},
+    ),
+    "preferences are kept, with their weights": (
+        {
+            "affinity": {
+                "nodeAffinity": {PREFERRED: [{"weight": 5, "preference": {"matchExpressions": [IN_ZONE_A]}}]},
+                "podAffinity": {PREFERRED: [{"weight": 7, "podAffinityTerm": {"topologyKey": "rack"}}]},
+                "podAntiAffinity": {PREFERRED: [{"weight": 9, "podAffinityTerm": {"topologyKey": "row", "new": 1}}]},
+            },
+            "topologySpreadConstraints": [{"topologyKey": "zone", "maxSkew": 2, "whenUnsatisfiable": "ScheduleAnyway"}],
+        },
+        {
+            "soft": SoftRules(
+                ((5, NodeTerm((Requirement("zone", "In", ("a",)),))),),
+                ((7, PodTerm("rack", None, ("shop",))), (-9, PodTerm("row", None, ("shop",)))),
+                (Spread("zone", None, 2),),
+            ),
+            "unmodelled": None,
+        },
     ),
     "no terms is not no affinity": (
         {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": None}}}},

@@ -1,9 +1,11 @@
 """Where replicas end up, and what pods' soft rules change, when nodes are bought and when they go."""
 
+import json
 from collections import Counter
 
 import pytest
 
+from tests.support import dumps
 from tests.support.builders import NOW, group, node, pod, pods, singles, snapshot
 from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Taint
 from trimtab.model.cluster.objects import ConfigMap
@@ -330,3 +332,26 @@ def test_a_removal_is_called_off_if_the_other_replicas_have_gone_since():
     assert list(recheck(later, Settings(), NOW, plan.remove, {"n2": [running[1]]}, plan.placements).objections) == [
         "n2"
     ]
+
+
+@POLICIES
+@pytest.mark.parametrize(("allowance", "stays"), [(0.1, False), (3, False), (5, True)])
+def test_a_preference_keeps_a_node_only_if_it_may_cost_that_much(allowance, stays, policies):
+    """The pod takes a quarter of the node, so the node costs four times its share."""
+    groups = [group("a", nodes=["n1"]), group("b", zone="b", nodes=["n2"])]
+    world = snapshot(groups, busy("n1"), pod(node="n2", soft=on(ZONE, "b"), safe_to_evict="true"))
+    assert ("n2" in plan_for(world, policies=policies, max_preference_cost=allowance).kept) == stays
+
+
+def test_pods_that_are_placed_one_by_one_share_the_zones_too():
+    entangled = [pod(app, cpu=4, affinity=(term(HOSTNAME, app),)) for app in "uvw"]
+    assert bought(plan_for(snapshot(ZONAL, entangled))) == {"a": 1, "b": 1, "c": 1}
+
+
+def test_a_capture_keeps_preferences(plan, trimtab, write):
+    wish = {"weight": 1, "preference": {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["b"]}]}}
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
+    objects = [*dumps.group("a"), *dumps.group("b", zone="b"), *dumps.replicas("web", [None], affinity=affinity)]
+    for source in (write(objects), write(trimtab("capture", "-f", write(objects)))):
+        (new,) = json.loads(trimtab("plan", "-f", source, "-o", "json"))["add"]
+        assert new["group"].endswith("/b")

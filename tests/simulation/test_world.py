@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from tests.support.builders import GPU, listed, node, pod, shape
 from trimtab.model.cluster.eviction import Eviction
-from trimtab.model.cluster.nodes import CORDON_TAINT, ZONE, Taint
-from trimtab.model.cluster.selectors import Selector
+from trimtab.model.cluster.nodes import CORDON_TAINT, HOSTNAME, ZONE, Taint
+from trimtab.model.cluster.pods import PodTerm, SoftRules, Spread
+from trimtab.model.cluster.selectors import NodeTerm, Requirement, Selector
 from trimtab.model.errors import KubeError, NoCapacityError, ProviderError
 from trimtab.model.policy import NodeCount
 from trimtab.simulation.cloud.traits import Stockout, Traits
@@ -138,6 +139,18 @@ RANKINGS = {
     "away from its siblings, though fuller": (
         [node("best", cpu=32), node("other", cpu=32), pod("web-0", node="other"), pod("a-0", node="best", cpu=2)],
         {},
+    ),
+    "preferred node affinity, though fuller": (
+        [node("best", zone="b"), node("other"), pod("a-0", node="best", cpu=3)],
+        {"soft": SoftRules(node_affinity=((1, NodeTerm((Requirement(ZONE, "In", ("b",)),))),))},
+    ),
+    "preferred pod affinity, though fuller": (
+        [node("best"), node("other"), pod("a-0", node="best", cpu=3)],
+        {"soft": SoftRules(pod_affinity=((1, PodTerm(HOSTNAME, Selector.of({"app": "a"}), ("default",))),))},
+    ),
+    "its own soft spread, though fuller": (
+        [node("best", zone="b"), node("other"), pod("b-0", node="best", cpu=3), pod("a-0", node="other")],
+        {"soft": SoftRules(spread=(Spread(ZONE, Selector.of({"app": "a"})),))},
     ),
     "the zone without its siblings": (
         [

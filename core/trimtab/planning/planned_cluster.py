@@ -110,6 +110,12 @@ class PlannedCluster:
     def purchases(self) -> dict[int, Offering]:
         return {row: offering for row, offering in self._bought.items() if self.layout.present[row]}
 
+    def group_sizes(self) -> Counter[str]:
+        sizes = Counter(offering.group.name for offering in self.purchases().values())
+        sizes.update({name: state.size for name, state in self.state.groups.items()})
+        sizes.subtract(state.name for row, state in self.arriving.items() if not self.layout.present[row])
+        return sizes
+
     def group_headroom(self) -> dict[str, int]:
         bought = Counter(offering.group.name for offering in self.purchases().values())
         listed = (offering.group.group.listed for offering in self.offerings)

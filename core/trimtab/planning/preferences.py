@@ -5,7 +5,7 @@ for both. Only one thing here is a rule: a workload is not gathered on one node.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.nodes import HOSTNAME, ZONE
 from trimtab.model.cluster.pods import Pod, PodShape, PodTerm
+from trimtab.model.quantity import CPU, MEMORY, total
 from trimtab.model.settings import Settings
 from trimtab.planning.packing.problem import Floats
 from trimtab.scheduling.census import selects
@@ -45,6 +46,8 @@ class Spreading(NamedTuple):
     weights: dict[str, float]
     # The keys for which they may not all be in one domain.
     guarded: tuple[str, ...]
+    # It would be moved, and is not pending.
+    moved: bool
 
 
 class Preferences:
@@ -72,9 +75,9 @@ class Preferences:
         workload = layout.replicas.workload_of(pod) if self._is_on else None
         if workload is None or (pod.claims and layout.sharing.claims_of(pod)):
             return None
-        if (key := (workload, pod.shape, self._is_moved(pod))) not in self._spreading:
+        if (key := (workload, pod.shape, moved := pod.key not in layout.cluster.unbound)) not in self._spreading:
             weights = self._weights(pod.shape)
-            self._spreading[key] = Spreading(workload, weights, self._guarded(pod, workload, weights))
+            self._spreading[key] = Spreading(workload, weights, self._guarded(workload, weights, moved), moved)
         return self._spreading[key]
 
     def domains(self, key: str, rows: Integers) -> Integers:
@@ -91,7 +94,7 @@ class Preferences:
             penalty += self._crowding(spreading, rows)
             if (gathers := self._gathers(pod, spreading, rows)).any():
                 penalty += GATHERED * gathers
-                allowed = ~(gathers & self._is_ours_to_choose(pod, rows))
+                allowed = ~(gathers & self._is_ours_to_choose(spreading, rows))
                 rows, penalty = rows[allowed], penalty[allowed]
         return np.compress(penalty <= penalty.min(initial=math.inf) + 1e-9, rows)
 
@@ -116,6 +119,15 @@ class Preferences:
             return by_node
         near = [weight * layout.scores.neighbours(key, shapes, layout.present) for weight, key, shapes in others]
         return _AFFINITY * _scaled(-np.sum(near, axis=0)) + (0 if by_node is None else by_node)
+
+    def worth_the_node(self, pods: Sequence[Pod], row: int, moves: Mapping[str, int]) -> Pod | None:
+        """One of a row's pods that would be worse off, if preferences may cost as much as removing the row saves."""
+        requested, size = total(pod.shape.requests for pod in pods), self._layout.nodes[row].allocatable
+        fullness = max(requested.get(name, 0) / max(size.get(name, 0), 1) for name in (CPU, MEMORY))
+        for pod in pods if self.strict and self.allowance * fullness >= 1 else ():
+            if (dislike := self.dislike(pod)) is not None and dislike[moves[pod.key]] > dislike[row] + 1e-9:
+                return pod
+        return None
 
     def others_minded(self, pod: Pod) -> list[tuple[int, str, list[PodShape]]]:
         """Pods outside its workload that it would rather be near or away from, by weight and topology key."""
@@ -144,12 +156,12 @@ class Preferences:
             del weights[ZONE]
         return weights
 
-    def _guarded(self, pod: Pod, workload: Workload, weights: dict[str, float]) -> tuple[str, ...]:
+    def _guarded(self, workload: Workload, weights: dict[str, float], moved: bool) -> tuple[str, ...]:
         """Nor does a move take the second zone from a workload that has one, and asks to be spread over zones."""
         if weights[HOSTNAME] == _TOGETHER:
             return ()
         asked = [key for key, weight in weights.items() if weight == _APART and key != HOSTNAME]
-        if not (self.allowance and self._is_moved(pod)):
+        if not (self.allowance and moved):
             return (HOSTNAME,)
         return HOSTNAME, *(key for key in asked if len(set(self.domains(key, workload.homes).tolist())) > 1)
 
@@ -169,7 +181,7 @@ class Preferences:
     def _gathers(self, pod: Pod, spreading: Spreading, rows: Integers) -> Mask:
         """A replica that is not ready keeps no service up, so it does not excuse gathering those that are."""
         gathers = np.zeros(len(rows), np.bool_)
-        taken = spreading.workload.rows(ready=self._is_moved(pod))
+        taken = spreading.workload.rows(ready=spreading.moved)
         taken = taken if len(taken) else spreading.workload.rows()
         for key in spreading.guarded if len(taken) else ():
             domains = self.domains(key, taken)
@@ -187,15 +199,12 @@ class Preferences:
                     return True
         return False
 
-    def _is_ours_to_choose(self, pod: Pod, rows: Integers) -> Mask:
+    def _is_ours_to_choose(self, spreading: Spreading, rows: Integers) -> Mask:
         """The scheduler will bind a pending pod to a running node that has room, so no purchase could prevent it."""
         running = np.zeros(len(self._layout.nodes), np.bool_)
-        if not self._is_moved(pod):
+        if not spreading.moved:
             running[: len(self._booting)] = ~self._booting
         return ~running[rows] & self.strict
-
-    def _is_moved(self, pod: Pod) -> bool:
-        return pod.key not in self._layout.cluster.unbound
 
 
 def _spread_terms(shape: PodShape) -> list[PodTerm]:

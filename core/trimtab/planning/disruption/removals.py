@@ -125,6 +125,10 @@ class Removals:
                     self.keep([candidate], _no_place(pod, fits=bool((layout.would_fit(pod) & real).any())))
                     return None
                 moves[pod.key], staying[row] = row, True
+            if fussy := self.cluster.preferences.worth_the_node(candidate.movers, candidate.row, moves):
+                message = f"pod {fussy.key} prefers it to the nodes with room, and --max-preference-cost allows that"
+                self.keep([candidate], Kept(Cause.BUSY, message))
+                return None
             trial.commit()
         return moves
 

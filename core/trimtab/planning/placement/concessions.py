@@ -4,10 +4,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from trimtab.model.cluster.nodes import HOSTNAME
+from trimtab.planning.packing.linear import SolverError, resource_prices
 from trimtab.planning.packing.problem import UNLIMITED, Bin, Counts, Flags, Problem
 from trimtab.planning.packing.solve import estimate, pack
 from trimtab.planning.placement.equivalence import EquivalentPods
@@ -24,20 +26,57 @@ def pack_as_preferred(cluster: PlannedCluster, model: PackingModel, packer: Pack
     if not cluster.preferences.strict:
         return packer(model.problem)
     caps, preferences = _Caps(cluster, model), cluster.preferences
-    plain = _capped(model.problem, caps.leaving_one())
+    base = _capped(model.problem, caps.leaving_one())
     yardstick = estimate if packer is pack else packer
-    base, bins = plain, None
-    if (liked := _liked(cluster, model, plain)) is not None:
-        wanted = _capped(plain, liked * UNLIMITED)
-        if _is_affordable(plain, yardstick(wanted), yardstick(plain), preferences.allowance):
+    if (liked := _liked(cluster, model, base)) is not None:
+        wanted = _capped(base, liked * UNLIMITED)
+        if _Budget(base, yardstick, preferences.allowance).covers(yardstick(wanted)):
             base = wanted
+    budget = _Budget(base, yardstick, preferences.spread_allowance)
     for wanted in _stricter(base, map(caps.sharing_among, (ENOUGH_NODES, 2))):
-        bins = yardstick(base) if bins is None else bins
-        if _least_cost(wanted) <= (1 + preferences.spread_allowance) * base.cost(bins):
-            found = packer(wanted)
-            if _is_affordable(base, found, bins, preferences.spread_allowance):
-                return found
+        if budget.allows(_least_cost(wanted)) and budget.covers(found := packer(wanted)):
+            return found
     return packer(base)
+
+
+class _Budget:
+    """What a plain packing costs, and a share more. Room that is free still counts toward what the share is of."""
+
+    def __init__(self, problem: Problem, yardstick: Packer, share: float) -> None:
+        self._problem, self._yardstick, self._share = problem, yardstick, share
+
+    def allows(self, cost: float) -> bool:
+        worth, least = self._poured
+        # The bound spares most large packings the search for a plain one.
+        if cost <= least + self._share * worth + 1e-9:
+            return True
+        plain = self._problem.cost(self._plain)
+        return cost <= plain + self._share * max(plain, worth) + 1e-9
+
+    def covers(self, bins: list[Bin]) -> bool:
+        left_out = self._problem.after(bins).demand.sum()
+        if left_out and left_out > self._problem.after(self._plain).demand.sum():
+            return False
+        return self.allows(self._problem.cost(bins))
+
+    @cached_property
+    def _plain(self) -> list[Bin]:
+        return self._yardstick(self._problem)
+
+    @cached_property
+    def _poured(self) -> tuple[float, float]:
+        """What the items would cost if they could be poured into paid bins: all, and those that free bins leave."""
+        problem, paid = self._problem, self._problem.price > 0
+        offers = np.arange(len(paid))
+        placeable = problem.covers(offers, problem.admits().astype(np.int64)).any(axis=0)
+        needed = (problem.demand * placeable) @ problem.sizes
+        room = problem.room + problem.covers(offers, np.zeros_like(problem.most)) @ problem.sizes
+        free = np.array([problem.supply(offer) for offer in offers[~paid]]) @ room[~paid]
+        try:
+            prices = resource_prices(room[paid], problem.price[paid], needed)
+        except SolverError:
+            return 0, 0
+        return float(needed @ prices), max(float((needed - free) @ prices), 0)
 
 
 class _Caps:
@@ -110,11 +149,6 @@ def _least_cost(problem: Problem) -> float:
     copies = _copies(problem)
     each = np.where(copies > 0, problem.price[:, None] / np.maximum(copies, 1), np.inf).min(axis=0)
     return float(np.max(np.where(np.isfinite(each), each, 0) * problem.demand))
-
-
-def _is_affordable(problem: Problem, bins: list[Bin], plain: list[Bin], allowance: float) -> bool:
-    (left_out, cost, _), (plainly_left_out, plain_cost, _) = problem.rank(bins), problem.rank(plain)
-    return left_out <= plainly_left_out and cost <= (1 + allowance) * plain_cost
 
 
 def _liked(cluster: PlannedCluster, model: PackingModel, problem: Problem) -> Flags | None:

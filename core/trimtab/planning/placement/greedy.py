@@ -237,7 +237,8 @@ def _best_buy(
     best = min(ranks.values())
     near = [each for each in ranks if ranks[each] <= (*best[:-1], best[-1] * (1 + preferences.allowance))]
     liked = preferences.best(pod, np.array([each.row for each in near]))
-    return min((each for each in near if each.row in liked), key=ranks.__getitem__)
+    sizes = cluster.group_sizes() if cluster.settings.protect_workloads else Counter[str]()
+    return min((each for each in near if each.row in liked), key=lambda each: (ranks[each], sizes[each.group.name]))
 
 
 def _cheaper(cluster: PlannedCluster, current: Offering, pods: list[Pod]) -> list[Offering]:

@@ -96,10 +96,7 @@ def carry_out(
 
 
 def group_sizes(cluster: PlannedCluster) -> Counter[str]:
-    sizes = Counter(offering.group.name for offering in cluster.purchases().values())
-    sizes.update({name: state.size for name, state in cluster.state.groups.items()})
-    sizes.subtract(state.name for row, state in cluster.arriving.items() if not cluster.layout.present[row])
-    return sizes
+    return cluster.group_sizes()
 
 
 def spare_room(
