@@ -1,9 +1,13 @@
 """A provider that is told to remove an instance, says that it has, and takes another or none."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.simulated import HOUR, MINUTE
 from tests.support.unreliable import Unreliable
+from trimtab.model.cluster.marks import REMOVAL
+from trimtab.model.policy import Budget, NodeCount, Policy
 from trimtab.simulation.journal import Verb
 
 
@@ -38,3 +42,14 @@ def test_after_it_takes_none_it_is_asked_again_only_now_and_then(sim, provider):
     sim.run(2 * HOUR)
     assert 2 <= len(sim.journal.of(Verb.REMOVE)) <= 4
     sim.run_until(lambda: sim.sizes() == {"workers": 4}, within=HOUR, step=MINUTE)
+
+
+def test_a_node_that_was_not_taken_still_counts_against_the_budget(sim, provider):
+    sim.group("others", target=3)
+    sim.process.settings = replace(sim.settings, policies=(Policy(budgets=(Budget(nodes=NodeCount(1)),)),))
+    for name in ("workers", "others"):
+        provider.ignore_marks(name, HOUR, takes_another=False)
+    at_once = []
+    sim.store.on_change.append(lambda: at_once.append(len(sim.marked(REMOVAL))))
+    sim.run(HOUR)
+    assert max(at_once) == 1

@@ -89,7 +89,8 @@ def start_a_drain(scene, release):
     eventually(lambda: len(scene.api.items(NODES)) == 2 and not scene.marks())
     filler = scene.api.create(objects.deployment("filler", 2, cpu="3"))
     eventually(lambda: len(scene.kubelets.running()) == 2)
-    scene.api.create(objects.deployment("web", 2, cpu="700m"))
+    for small in objects.movable_pair(cpu="700m"):
+        scene.api.create(small)
     eventually(lambda: len(scene.kubelets.running()) == 4)
     scene.api.scale(filler, 0)
     eventually(lambda: len(scene.api.items(PODS)) == 2)

@@ -32,6 +32,8 @@ FREEZE_PERIOD, FREEZE_SECONDS = 20 * MINUTE, 8 * MINUTE
 class Storm(Simulation):
     """Faults strike everything but the group `steady`, which is the dearest."""
 
+    RATES = (2, 4, 99)
+
     def __init__(self, seed):
         super().__init__(seed=seed)
         self.dice = dice = self.random("storm")
@@ -61,7 +63,7 @@ class Storm(Simulation):
         self.protect("db")
         self.add_fragile_workloads()
         self.budget = Budget(nodes=dice.choice([NodeCount(1), NodeCount(2), NodeCount(30, percent=True)]))
-        self.rate = Budget(nodes=NodeCount(dice.choice([2, 4, 99])), per=10 * MINUTE)
+        self.rate = Budget(nodes=NodeCount(dice.choice(self.RATES)), per=10 * MINUTE)
         self.freeze = Budget(
             nodes=NodeCount(0),
             reasons=frozenset(dice.sample(BUDGETED_REASONS, dice.randrange(4))),

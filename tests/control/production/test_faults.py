@@ -66,7 +66,8 @@ def start_a_drain(scene, *flags):
     scene.api.patch(f"{NODES}/{cordoned}", {"metadata": {"annotations": keep}, "spec": {"unschedulable": True}})
     filler = scene.api.create(objects.deployment("filler", 2, cpu="3"))
     eventually(lambda: len(scene.kubelets.running()) == 2)
-    scene.api.create(objects.deployment("web", 2, cpu="700m"))
+    for small in objects.movable_pair(cpu="700m"):
+        scene.api.create(small)
     eventually(lambda: len(scene.kubelets.running()) == 4)
     scene.api.scale(filler, 0)
     eventually(lambda: len(scene.api.items(PODS)) == 2)
