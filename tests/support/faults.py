@@ -280,13 +280,18 @@ class Storm(Simulation):
         now = self.clock.now()
         bought = (event.new_target - event.old_target) * SLOTS[event.group]
         if event.reason != "PendingPods":
-            self.replacements.append((now, bought))
+            grown = max(write.at for write in self.journal.of(Verb.GROW) if write.subject == event.group)
+            self.replacements.append((grown, bought))
             return
         stuck = {m.group for m in self.machines if not self.store.node(m.node) and now > m.started + 2 * MINUTE}
         trusted = [name for name in SLOTS if now > self.upset_until[name] + 2 * PROVISION_SECONDS and name not in stuck]
-        spoken_for = sum(slots for at, slots in self.replacements if now < at + PROVISION_SECONDS)
-        coming = sum(map(self.coming, trusted)) - (bought if event.group in trusted else 0) - spoken_for
+        coming = sum(map(self.coming, trusted)) - (bought if event.group in trusted else 0)
         demand = max(len(event.pods), self.demand(), *self.recent_demand)
+        # A replacement that was bought at the same moment is coming already, but has yet to be reported as one.
+        self.clock.after(1, self.check_purchase, now, bought, demand, coming)
+
+    def check_purchase(self, now, bought, demand, coming):
+        coming -= sum(slots for at, slots in self.replacements if at <= now < at + PROVISION_SECONDS)
         self.safety.require(coming < demand, 4, f"bought {bought} slots for {demand} pods, with {coming} on their way")
 
     def check_progress(self):
