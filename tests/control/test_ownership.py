@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.builders import listed
 from tests.support.simulated import HOUR, MINUTE
+from tests.support.unreliable import Unreliable
 from trimtab.simulation.cloud.traits import Stockout, Traits
 from trimtab.simulation.journal import Verb
 
@@ -98,6 +99,20 @@ def test_an_instance_asked_for_here_is_reaped_by_the_next_leader_too(sim):
     sim.restart()
     sim.run(HOUR)
     assert (sim.launched(), sim.sizes()) == ({"workers": 1}, {})
+
+
+def test_instances_asked_for_here_stay_ours_when_a_removal_is_ignored(sim):
+    sim.group(traits=Traits(boot_seconds=math.inf))
+    web = sim.deploy(replicas=3, cpu=3)
+    sim.provider = Unreliable(sim, sim.random("provider"))
+    sim.provider.ignore_marks("workers", 20 * MINUTE, takes_another=False)
+    sim.start()
+    sim.run(MINUTE)
+    sim.workloads.scale(web, 0)
+    # The listing that would show the miss comes late.
+    sim.journal.listeners.append(lambda write: write.verb is Verb.REMOVE and sim.cloud.link.hang(MINUTE))
+    sim.run(3 * HOUR)
+    assert (sim.launched(), sim.sizes()) == ({"workers": 3}, {})
 
 
 def test_nothing_is_reaped_where_our_instance_cannot_be_told_from_others(sim):

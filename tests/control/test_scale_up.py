@@ -90,6 +90,19 @@ def test_pitfall_3_a_group_that_launches_nothing_gives_way_to_the_next(sim, stoc
     assert [failure.group for failure in sim.seen(ScaleUpFailed)] == ["preferred"]
 
 
+def test_a_node_that_came_while_its_group_could_not_be_listed_is_not_waited_for_again(sim):
+    sim.group("a", zone="a", price=0.1)
+    sim.group("b", zone="b")
+    web = sim.deploy(replicas=1, cpu=3)
+    sim.start()
+    sim.run_until(lambda: sim.cloud["a"].target, within=MINUTE, step=0.01)
+    sim.cloud.links["a"].cut(HOUR)
+    sim.run(3 * MINUTE)
+    sim.workloads.scale(web, 2)
+    sim.run(3 * MINUTE)
+    assert sim.all_running()
+
+
 def test_a_zone_that_hangs_delays_nobody_and_loses_nothing(sim):
     sim.group("a", zone="a", price=0.1, target=2)
     sim.group("b", zone="b")

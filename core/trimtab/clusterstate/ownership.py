@@ -23,7 +23,7 @@ def ownerships(snapshot: Snapshot, members: Mapping[str, Member], cluster_name: 
     groups, history = [group.listed for group in snapshot.groups], snapshot.history
     joined = {member.group.name for member in members.values()}
     joined |= {group.name for group in groups if history.joined_groups.get(group.name) == group.cluster}
-    asked = {g.name for g in groups if (request := history.requests.get(g.name)) and g.target <= request.count}
+    asked = {g.name for g in groups if (request := history.requests.get(g.name)) and places(g) <= request.count}
     strange = {group.name for group in groups if group.name not in joined and group.name not in asked and _runs(group)}
     clusters = sorted({group.cluster for group in groups} - {""})
     ours = {group.cluster for group in groups if group.name in joined} - {""} or _called(cluster_name, clusters)
@@ -62,6 +62,11 @@ def ownerships(snapshot: Snapshot, members: Mapping[str, Member], cluster_name: 
         )
         for group in groups
     }
+
+
+def places(group: NodeGroup) -> int:
+    """Its target, and the instances that were told to go. Until they have gone, a provider may yet keep them."""
+    return group.target + sum(instance.state is InstanceState.DELETING for instance in group.instances)
 
 
 def _runs(group: NodeGroup) -> bool:

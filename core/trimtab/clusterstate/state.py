@@ -173,7 +173,7 @@ class ClusterState:
         alive = [instance for instance in listed.instances if instance.state != InstanceState.DELETING]
         unregistered = [instance for instance in alive if instance.id not in registered]
         late = [i for i in unregistered if overdue(timers.unregistered_since.get(i.id))]
-        unfilled = max(listed.target - len(alive), 0)
+        unfilled = max(listed.target - len(alive) - self._come_unlisted(state), 0)
         state.left_alone = ownership.foreign
         if ownership.has_strangers and (late or not ownership.named):
             state.left_alone = "it has running instances that were not asked for here, and has never had a node here"
@@ -216,6 +216,14 @@ class ClusterState:
             booting = [instance for instance in unregistered if instance not in lost]
             later = cleanup(booting, unfilled - missing, spare - len(due.instances) - due.unfilled, None)
             state.at_deadline = replace(later, due=False) if later.instances or later.unfilled else None
+
+    def _come_unlisted(self, state: GroupState) -> int:
+        """While a group cannot be listed, its new nodes match no instance. They must not be waited for as well."""
+        since = self.history.timers.launching_since.get(state.name) if self.history.timers else None
+        if not state.group.listed.unknown or since is None:
+            return 0
+        strays = (node for name, node in self.cluster.nodes.items() if name not in self.members)
+        return sum(node.created >= since and node.labels.get(ZONE, "") in state.launch_zones for node in strays)
 
     def _is_surely_empty(self, instance: Instance) -> bool:
         """One that names a node has joined some cluster. And a node that matches nothing may be this very machine."""

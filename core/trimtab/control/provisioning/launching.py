@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from trimtab.clusterstate.membership import members
+from trimtab.clusterstate.ownership import places
 from trimtab.control.context import LoopContext
 from trimtab.control.loop_events import GiveUpFailed, ScaledUp, ScaleUpFailed, UnregisteredRemoved
 from trimtab.control.state.group_cache import GroupCache
@@ -50,8 +51,8 @@ class Launcher:
         if pods:
             state.last_scale_up[group] = now
         if group not in state.joined_groups:
-            target = next((each.listed.target for each in self._group_cache.groups() if each.name == group), 0)
-            earlier = min(state.requests[group].count, target) if group in state.requests else 0
+            held = next((places(each.listed) for each in self._group_cache.groups() if each.name == group), 0)
+            earlier = min(state.requests[group].count, held) if group in state.requests else 0
             state.requests[group] = Request(count=earlier + count, at=now)
         self._group_cache.expect_growth(group, count)
         self._context.spawn(self._grow(group, count, reason, tuple(pods)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from trimtab.clusterstate.membership import members
+from trimtab.clusterstate.ownership import places
 from trimtab.control.context import LoopContext
 from trimtab.control.state.learning import learn_sizes
 from trimtab.control.state.store import StateStore, next_backoff
@@ -103,7 +104,7 @@ class TimerTracker:
             elif request:
                 # A request that an earlier leader made may not show in the target at once.
                 settled = self._context.now() >= request.at + self._context.settings.max_node_provision_time
-                count = min(request.count, group.target) if settled and not group.unknown else request.count
+                count = min(request.count, places(group)) if settled and not group.unknown else request.count
                 requests[name] = Request(count=count, at=request.at)
         state.joined_groups = joined
         state.requests = {name: request for name, request in requests.items() if request.count}
