@@ -181,6 +181,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     kept: Mapping[str, Kept] = EMPTY
     # Nodes that will be removed once their waiting periods and budgets allow.
     unneeded: frozenset[str] = frozenset()
+    # Nodes that are waiting for their Jobs to end. New pods are steered away from these too.
+    finishing: frozenset[str] = frozenset()
     budgets: tuple[BudgetStatus, ...] = ()
     groups: Mapping[str, GroupStatus] = EMPTY
     # For nodes in groups. Costs cover those, and the nodes that are booting.

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from trimtab.model.cluster.nodes import Storage, Taint
-from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.cluster.view import Cluster
-from trimtab.model.frozen import EMPTY
+from trimtab.model.demand import Swing
+from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import Group
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import Resources
@@ -95,6 +96,8 @@ class Timers(Struct, frozen=True, kw_only=True):
     last_scale_up: Mapping[str, float] = EMPTY
     last_removal: Mapping[str, float] = EMPTY
     last_removal_failure: Mapping[str, float] = EMPTY
+    # By pool, oldest first.
+    swings: Mapping[PodShape, tuple[Swing, ...]] = FrozenMap()  # type: ignore[assignment]
 
 
 class History(Struct, frozen=True, kw_only=True):
@@ -124,8 +127,10 @@ class History(Struct, frozen=True, kw_only=True):
     listing_problem: str | None = None
     # Whether new nodes will be held and their pods nominated, which calls for some room to spare.
     steering: bool = False
-    # Why consolidation and replacement are resting: the last attempt did no good.
-    consolidation_stopped: str | None = None
+    # By group, why consolidation and replacement are resting there: the last attempt did no good.
+    consolidation_stopped: Mapping[str, str] = EMPTY
+    # Nodes for which a round of searches, too large for one decision, has found nothing cheaper so far.
+    weighed_in_vain: frozenset[str] = frozenset()
 
 
 class Snapshot(Struct, frozen=True, kw_only=True, eq=False):

@@ -8,6 +8,7 @@ from trimtab.clusterstate.templates.next_node import named
 from trimtab.model.cluster.nodes import ZONE
 from trimtab.model.plan import GroupStatus, NewNode, Plan, Step
 from trimtab.model.snapshot import Reservation
+from trimtab.planning.disruption.finishing import finishing_nodes
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.disruption.waiting import in_cooldown
 from trimtab.planning.expanders import parse_priorities
@@ -39,6 +40,7 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> 
         unschedulable=dict(sorted(growth.unschedulable.items())),
         kept=dict(sorted(removals.kept.items())),
         unneeded=frozenset(removals.unneeded),
+        finishing=finishing_nodes(removals),
         budgets=removals.limits.in_force,
         groups=_group_statuses(cluster, steps),
         node_prices=dict(sorted(cluster_state.prices.items())),
@@ -72,7 +74,9 @@ class _Writer:
         remove = tuple(
             c.removal(c.price * (1 - paid / freed) if freed else -paid / len(change.leaving)) for c in change.leaving
         )
-        return Step(remove=remove, add=add, moves={key: self.name(row) for key, row in sorted(change.moves.items())})
+        placeholders = {pod.key for candidate in change.leaving for pod in candidate.placeholders}
+        moves = {key: self.name(row) for key, row in sorted(change.moves.items()) if key not in placeholders}
+        return Step(remove=remove, add=add, moves=moves)
 
     def reservations(self, growth: ScaleUp) -> dict[str, Reservation]:
         cluster = self._cluster

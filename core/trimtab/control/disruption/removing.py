@@ -84,8 +84,7 @@ class Remover:
         self.departing: dict[str, Reason] = {}
         self.surges = Surges(self.context, self.store, self.departing)
         self.evictor = Evictor(self.context, self.surges)
-        # Nodes whose soft taints are a mover's to lift. The janitor lifts any other.
-        self.reserved: set[str] = set()
+        self.reserved = self.replacer.reserved
 
     def start(self, steps: Sequence[Step], *, steered: bool = False, resumed: bool = False) -> None:
         """The steps are checked together. Their nodes count as going, against budgets too, from this moment."""
@@ -165,6 +164,7 @@ class _Operation:
 
     async def _drain_all(self) -> None:
         remover, drains = self._remover, []
+        await remover.replacer.open_up(self._replacements)
         if self._steered and len(set(self._moves.values())) <= _MOST_STEERED_DESTINATIONS:
             self._mover.load([pod for name in self._going for pod in self._pods[name]], self._moves)
         for name, removal in self._going.items():
@@ -190,7 +190,7 @@ class _Operation:
 
     async def _replace(self) -> None:
         if self._replacements:
-            real_names = await self._remover.replacer.wait_for(self._replacements)
+            real_names = await self._remover.replacer.wait_for(self._replacements, self._going.values())
             self._moves = {key: real_names.get(node, node) for key, node in self._moves.items()}
             self._replaced = True
             await self._recheck({name: self._cached(name) for name in self._going})
@@ -252,7 +252,7 @@ class _Operation:
         called_off = postponed or type(error) is CalledOffError
         timers.note_removal(removal, failed=error is not None and not called_off, called_off=called_off)
         if error and self._replaced and not postponed:
-            timers.rest_consolidation(f"node {name} stayed although its replacement had come: {error}")
+            timers.rest_consolidation(removal.group, f"node {name} stayed although its replacement had come: {error}")
         self._context.report(RemovalEnded(removal=removal, phase=phase, error=str(error) if error else None))
         self._context.wake(urgent=True)
 

@@ -12,7 +12,7 @@ from trimtab.planning.decide import decide
 
 # Searching while pods are still coming and going moves some of them twice, so it waits for a lull, but not for long.
 _LULL_SECONDS = 15
-_LONGEST_WAIT = 60
+_LULLS_WAITED = 4
 # It takes no more than a tenth of the time.
 _REST_FACTOR = 9
 
@@ -26,14 +26,18 @@ class Searcher:
         self._considered: Plan | None = None
         self.running = False
         self._rested_at = 0.0
+        # When the last search's outcome could change with time alone, as when a surge is no longer recent.
+        self._outdated_at = math.inf
         # Counts the plans that launched nodes, which may have used up limits that a search was counting on.
         self._launches = 0
         self._reasons: dict[str, Kept] = {}
+        # In a large cluster, a round of searches goes on until it has reached every node.
+        self._weighed: frozenset[str] = frozenset()
 
     def note_plan(self, plan: Plan) -> None:
         self._launches += bool(plan.launches)
         if not any(kept.cause is Cause.DEFERRED for kept in plan.kept.values()):
-            self._wanted_since = None
+            self._wanted_since, self._outdated_at = None, math.inf
         elif self._wanted_since is None and (self._considered is None or plan.now != self._considered.now):
             self._wanted_since = self._context.now()
         self._considered = plan
@@ -49,14 +53,17 @@ class Searcher:
 
     def step(self) -> float:
         """Returns when to be called again, should nothing change."""
-        if self._wanted_since is None or self.running:
-            return math.inf
+        if self._context.now() >= self._outdated_at:
+            self._wanted_since, self._outdated_at = self._wanted_since or self._outdated_at, math.inf
+        if self.running or (self._wanted_since is None and not self._weighed):
+            return self._outdated_at
         lull = min([_LULL_SECONDS, *(policy.consolidate_after for policy in self._context.settings.policies)])
         quiet_at = self._remover.timers.last_pod_change + lull
-        due = max(min(quiet_at, self._wanted_since + _LONGEST_WAIT), self._rested_at)
+        due = max(min(quiet_at, (self._wanted_since or 0) + _LULLS_WAITED * lull), self._rested_at)
         if self._context.now() < due:
             return due
-        self._wanted_since, self.running = None, True
+        # What has changed since a round began calls for another after it.
+        self._wanted_since, self.running = self._wanted_since if self._weighed else None, True
         self._context.spawn(self._search())
         return math.inf
 
@@ -64,8 +71,10 @@ class Searcher:
         context, launches, began = self._context, self._launches, self._context.now()
         try:
             snapshot = self._remover.snapshot()
+            snapshot = replace(snapshot, history=replace(snapshot.history, weighed_in_vain=self._weighed))
             plan = await context.runtime.call(decide, snapshot, context.settings, began, self._expanders)
-            self._reasons = dict(plan.kept)
+            self._reasons, self._outdated_at = dict(plan.kept), plan.valid_until
+            self._weighed = _carried_over(plan, self._weighed)
             limits_used = launches != self._launches and any(step.add for step in plan.steps)
             if limits_used or self._remover.overtook(snapshot):
                 self._wanted_since = began
@@ -74,3 +83,10 @@ class Searcher:
         finally:
             self.running, self._rested_at = False, context.now() + max(_REST_FACTOR * (context.now() - began), 1)
             context.wake()
+
+
+def _carried_over(plan: Plan, before: frozenset[str]) -> frozenset[str]:
+    """The nodes that the round's next search skips. With none, the round is over."""
+    in_vain = frozenset(name for name, kept in plan.kept.items() if kept.cause is Cause.NO_SAVING)
+    unfinished = any(kept.cause is Cause.DEFERRED for kept in plan.kept.values())
+    return before | in_vain if unfinished and in_vain - before else frozenset()

@@ -42,7 +42,9 @@ class StoredState(msgspec.Struct, kw_only=True):
     last_scale_up: dict[str, float] = {}
     learned_sizes: dict[str, LearnedSize] = {}
     disruptions: list[Disruption] = []
+    # For every group, as 0.1.0 stored it, and by group.
     consolidation_backoff: Backoff | None = None
+    consolidation_backoffs: dict[str, Backoff] = {}
     joined_groups: dict[str, str] = {}
     requests: dict[str, Request] = {}
     missed_removals: dict[str, Miss] = {}
@@ -111,7 +113,10 @@ class StateStore:
         remembered = max([3600, *rates])
         state.disruptions = [each for each in state.disruptions if now < each.at + remembered]
         reset = settings.node_group_backoff_reset_timeout
-        state.backoffs = {k: b for k, b in state.backoffs.items() if now < max(b.until, b.failed_at + reset)}
+        state.backoffs, state.consolidation_backoffs = (
+            {k: b for k, b in backoffs.items() if now < max(b.until, b.failed_at + reset)}
+            for backoffs in (state.backoffs, state.consolidation_backoffs)
+        )
         while len(encoded := msgspec.json.encode(state)) > _MOST_BYTES:
             newest_first = sorted(state.learned_sizes.items(), key=lambda item: -item[1].seen)
             state.learned_sizes = dict(newest_first[: len(newest_first) * 3 // 4])

@@ -1,10 +1,14 @@
 """What the loop learns by watching: when things were first seen or last happened."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from trimtab.clusterstate.membership import members
 from trimtab.clusterstate.ownership import places
 from trimtab.control.context import LoopContext
+from trimtab.control.state.demand import DemandTracker
 from trimtab.control.state.learning import learn_sizes
 from trimtab.control.state.store import StateStore, next_backoff
 from trimtab.model.cluster.nodes import Node
@@ -12,7 +16,7 @@ from trimtab.model.cluster.pods import Owner, Pod
 from trimtab.model.cluster.view import Cluster, Load
 from trimtab.model.groups import Group, InstanceState
 from trimtab.model.plan import Plan, Removal
-from trimtab.model.policy import Reason
+from trimtab.model.policy import Consolidation, Reason
 from trimtab.model.snapshot import Request, Timers
 from trimtab.model.times import format_time
 
@@ -22,10 +26,18 @@ _MOST_DOUBLINGS = 4
 _REGRET_SECONDS = 120
 
 
+class _Move(NamedTuple):
+    until: float
+    group: str
+    # What the workload's controller asked for then.
+    replicas: int
+
+
 class TimerTracker:
     def __init__(self, context: LoopContext, store: StateStore) -> None:
         self._context, self._store = context, store
         self._view = Cluster()
+        self._groups: list[str] = []
         self._matched: tuple[object, object] = (None, None)
         self.last_pod_change = context.now()
         self._pod_changes: dict[str, float] = {}
@@ -36,7 +48,8 @@ class TimerTracker:
         self._call_offs: dict[str, int] = {}
         self._removed: dict[str, float] = {}
         self._failed: dict[str, float] = {}
-        self._moved_until: dict[tuple[str, Owner | None], float] = {}
+        self._moved: dict[tuple[str, Owner | None], _Move] = {}
+        self._demand = DemandTracker()
 
     def timers(self) -> Timers:
         return Timers(
@@ -48,6 +61,7 @@ class TimerTracker:
             last_scale_up=dict(self._store.state.last_scale_up),
             last_removal=dict(self._removed),
             last_removal_failure=dict(self._failed),
+            swings=self._demand.swings(),
         )
 
     def retry_at(self, node: str) -> float:
@@ -57,14 +71,19 @@ class TimerTracker:
         """Whether every attempt to remove it has met an objection, for a quarter of an hour or more."""
         return self._call_offs.get(node, 0) >= _MOST_DOUBLINGS
 
-    def consolidation_stopped(self) -> str | None:
-        backoff = self._store.state.consolidation_backoff
-        if backoff and self._context.now() < backoff.until:
-            return f"consolidation and replacement rest until {format_time(backoff.until)}: {backoff.message}"
-        return None
+    def consolidation_stopped(self) -> dict[str, str]:
+        state = self._store.state
+        rests = dict.fromkeys(self._groups, state.consolidation_backoff) | state.consolidation_backoffs
+        return {
+            group: f"consolidation and replacement rest until {format_time(rest.until)}: {rest.message}"
+            for group, rest in rests.items()
+            if rest and self._context.now() < rest.until
+        }
 
     def watch(self, view: Cluster) -> None:
         old, now, self._view = self._view, self._context.now(), view
+        if (period := self._shortest_wait()) < math.inf:
+            self._demand.watch(view, now, period)
         if view.nodes is not old.nodes:
             # A node's wait starts when it is first seen ready.
             self._pod_changes = {
@@ -77,11 +96,16 @@ class TimerTracker:
                 if before is not after and _residents(before) != _residents(after):
                     self._pod_changes[name] = self.last_pod_change = now
 
+    def _shortest_wait(self) -> float:
+        settings = self._context.settings
+        repacking = (p for p in settings.policies if p.consolidation is Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED)
+        return max(min((policy.consolidate_after for policy in repacking), default=math.inf), settings.scan_interval)
+
     def match(self, groups: Sequence[Group], nodes: Mapping[str, Node]) -> None:
         if self._matched[0] is groups and self._matched[1] is nodes:
             return
         self._matched, now, state = (groups, nodes), self._context.now(), self._store.state
-        found = members(groups, nodes)
+        self._groups, found = [group.name for group in groups], members(groups, nodes)
         registered = {member.instance.id for member in found.values()}
         alive = {g.name: [i.id for i in g.listed.instances if i.state is not InstanceState.DELETING] for g in groups}
         unregistered = (instance for ids in alive.values() for instance in ids if instance not in registered)
@@ -115,7 +139,7 @@ class TimerTracker:
         self._retry_at = {name: at for name, at in self._retry_at.items() if at > now}
         self._failures = {name: count for name, count in self._failures.items() if name in plan.node_prices}
         self._call_offs = {name: count for name, count in self._call_offs.items() if name in plan.node_prices}
-        self._moved_until = {owner: until for owner, until in self._moved_until.items() if until > now}
+        self._moved = {owner: move for owner, move in self._moved.items() if move.until > now}
 
     def note_removal(self, removal: Removal, *, failed: bool, called_off: bool) -> None:
         now, settings = self._context.now(), self._context.settings
@@ -134,19 +158,34 @@ class TimerTracker:
 
     def note_moves(self, removal: Removal) -> None:
         for pod in removal.pods if removal.reason is Reason.UNDERUTILIZED else ():
-            self._moved_until[pod.namespace, pod.rules.owner] = self._context.now() + _REGRET_SECONDS
+            move = _Move(self._context.now() + _REGRET_SECONDS, removal.group, self._replicas(pod))
+            self._moved[pod.namespace, pod.rules.owner] = move
 
     def note_purchase_for(self, pods: Iterable[Pod]) -> None:
-        if regretted := next((p for p in pods if (p.namespace, p.rules.owner) in self._moved_until), None):
-            self.rest_consolidation(f"after the last moves, pod {regretted.key} needed a new node")
+        for pod in pods:
+            move = self._moved.get((pod.namespace, pod.rules.owner))
+            # A workload that has grown since might have needed the node anyway.
+            if move and self._replicas(pod) <= move.replicas:
+                self.rest_consolidation(move.group, f"after the last moves, pod {pod.key} needed a new node")
 
-    def rest_consolidation(self, message: str) -> None:
-        state = self._store.state
-        if not self.consolidation_stopped():
-            state.consolidation_backoff = next_backoff(
-                state.consolidation_backoff, self._context.now(), self._context.settings, message
+    def rest_consolidation(self, group: str, message: str) -> None:
+        """At first for no longer than the group's nodes wait anyway, since that is the pace that its user chose."""
+        if group in self.consolidation_stopped():
+            return
+        settings, rests = self._context.settings, self._store.state.consolidation_backoffs
+        if (policy := settings.policy_for(group)) and policy.consolidation:
+            first = min(
+                max(policy.consolidate_after, settings.scan_interval), settings.initial_node_group_backoff_duration
             )
+            settings = replace(settings, initial_node_group_backoff_duration=first)
+        rests[group] = next_backoff(rests.get(group), self._context.now(), settings, message)
+
+    def _replicas(self, pod: Pod) -> int:
+        controller = self._view.controller_of(pod)
+        return (controller.replicas or 0) if controller else 0
 
 
 def _residents(load: Load) -> list[str]:
-    return [pod.uid for pod in load.pods if pod.deleted is None and not pod.rules.daemon]
+    """Jobs count only where they are alone, or a CronJob would keep the emptiest node waiting for ever."""
+    pods = [pod for pod in load.pods if pod.deleted is None and not (pod.rules.daemon or pod.rules.mirror)]
+    return [pod.uid for pod in pods if not pod.is_of_job] or [pod.uid for pod in pods]

@@ -166,6 +166,10 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
         return f"{self.shape.namespace}/{self.name}"
 
     @property
+    def is_of_job(self) -> bool:
+        return self.rules.owner is not None and self.rules.owner.kind == "Job"
+
+    @property
     def workload(self) -> str:
         """As in `Deployment shop/cart`, which covers the pods of all its ReplicaSets."""
         owner, revision = self.rules.owner, self.shape.labels.get("pod-template-hash")

@@ -15,6 +15,7 @@ from trimtab.planning.disruption.limits import DisruptionLimits
 from trimtab.planning.disruption.losses import Losses
 from trimtab.planning.disruption.methods import METHODS
 from trimtab.planning.disruption.methods.base import Action, ManagedNode, Method
+from trimtab.planning.disruption.methods.unneeded import utilization
 from trimtab.planning.drainability.blockers import Blockers
 from trimtab.planning.planned_cluster import PlannedCluster
 
@@ -31,10 +32,22 @@ class Candidate:
     movers: tuple[Pod, ...]
     price: float
     disruption_cost: float
+    utilization: float
+    # See consolidation/outlook.py: pods that stand for the room it holds for the next surge, and the dollars an hour
+    # that moving its pods must save while demand keeps changing.
+    placeholders: tuple[Pod, ...] = ()
+    moving_cost: float = 0.0
+    # What the cheapest room for its pods would cost.
+    worth: float = 0.0
 
     @property
     def name(self) -> str:
         return self.node.name
+
+    @property
+    def load(self) -> tuple[Pod, ...]:
+        """All that needs room elsewhere if it goes."""
+        return self.movers + self.placeholders
 
     @property
     def must_go(self) -> bool:
@@ -100,6 +113,7 @@ class Eligibility:
             movers=managed.movers,
             price=self._state.prices[node.name],
             disruption_cost=disruption_cost(node, managed.movers, expire_after, self._state.clock.now),
+            utilization=utilization(managed),
         )
 
     def _by_its_state(self, node: Node, group: GroupState) -> Kept | None:

@@ -33,6 +33,7 @@ def disrupt(cluster: PlannedCluster, expecting: set[int], expanders: Sequence[Ex
         removals.unneeded.add(candidate.name)
         cluster.layout.close(candidate.row)
     scale_down(removals, candidates[Action.DELETE], eligibility.blockers)
+    to_replace, to_repack = _not_resting(removals, to_replace), _not_resting(removals, to_repack)
     if not to_replace and not to_repack:
         return removals
     if postponed := _why_postponed(cluster, expecting, search=search):
@@ -56,6 +57,14 @@ def _candidates(removals: Removals, eligibility: Eligibility) -> dict[Action, li
     return candidates
 
 
+def _not_resting(removals: Removals, candidates: list[Candidate]) -> list[Candidate]:
+    stopped = removals.cluster.state.history.consolidation_stopped
+    for candidate in candidates:
+        if why := stopped.get(candidate.group.name):
+            removals.keep([candidate], Kept(Cause.STOPPED, why))
+    return [candidate for candidate in candidates if candidate.group.name not in stopped]
+
+
 def _ripe(removals: Removals, candidates: list[Candidate], postponed: Kept | None) -> list[Candidate]:
     """Those that may be consolidated now. The others are given their reasons."""
     ripe = []
@@ -71,7 +80,7 @@ def _ripe(removals: Removals, candidates: list[Candidate], postponed: Kept | Non
 
 def _why_postponed(cluster: PlannedCluster, expecting: set[int], *, search: bool) -> Kept | None:
     cluster_state = cluster.state
-    if stopped := cluster_state.history.removals_stopped or cluster_state.history.consolidation_stopped:
+    if stopped := cluster_state.history.removals_stopped:
         return Kept(Cause.STOPPED, stopped)
     # They may be the replacements that an earlier leader bought.
     if cluster_state.history.timers and cluster.arriving.keys() - expecting:

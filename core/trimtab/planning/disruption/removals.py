@@ -19,6 +19,7 @@ from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.scheduling.node_filter import why_unsuited
 
 RECEIVING = Kept(Cause.BUSY, "it takes pods from nodes that are going")
+HOLDS_ROOM = Kept(Cause.NO_SAVING, "it has room that recent surges needed, and the next is likely before a move pays")
 
 
 @dataclass
@@ -103,6 +104,9 @@ class Removals:
             for pod in candidate.movers:
                 self.cluster.layout.lift(pod, candidate.row)
                 stand_ins.append(self.cluster.stand_in(pod))
+            for pod in candidate.placeholders:
+                self.cluster.layout.lift(pod, candidate.row)
+                stand_ins.append(pod)
         return in_order(stand_ins)
 
     def empty_out(self, candidate: Candidate, rank: Floats) -> Placed | None:
@@ -122,7 +126,8 @@ class Removals:
             # A pod with affinity may fit only once the pod that it follows has a place.
             for pod in sorted(self.lift([candidate]), key=lambda pod: bool(pod.shape.affinity)):
                 if (row := place_one(self.cluster, pod, real, rank, first=staying)) is None:
-                    self.keep([candidate], _no_place(pod, fits=bool((layout.would_fit(pod) & real).any())))
+                    no_place = _no_place(pod, fits=bool((layout.would_fit(pod) & real).any()))
+                    self.keep([candidate], HOLDS_ROOM if pod in candidate.placeholders else no_place)
                     return None
                 moves[pod.key], staying[row] = row, True
             if fussy := self.cluster.preferences.worth_the_node(candidate.movers, candidate.row, moves):

@@ -9,8 +9,7 @@ from trimtab.planning.disruption.candidates import Candidate
 
 
 def still_waiting(candidate: Candidate, cluster_state: ClusterState) -> Kept | None:
-    own = candidate.group.group.options.unneeded_time
-    if candidate.is_consolidated and own is None and _consolidate_after(candidate) == float("inf"):
+    if candidate.is_consolidated and consolidate_after(candidate) == float("inf"):
         return Kept(Cause.STOPPED, "its policy's consolidateAfter is Never")
     timers = cluster_state.history.timers
     if timers is None:
@@ -33,7 +32,7 @@ def in_cooldown(cluster_state: ClusterState) -> bool:
 def _own_wait(candidate: Candidate, cluster_state: ClusterState, timers: Timers) -> tuple[float, str]:
     settings, options, now = cluster_state.settings, candidate.group.group.options, cluster_state.clock.now
     if candidate.is_consolidated:
-        wait = _consolidate_after(candidate) if options.unneeded_time is None else options.unneeded_time
+        wait = consolidate_after(candidate)
         since = timers.last_pod_change.get(candidate.name, now)
         return since + wait, f"its pods changed less than {format_duration(wait)} ago"
     if candidate.reason is Reason.UNREADY:
@@ -48,22 +47,21 @@ def _own_wait(candidate: Candidate, cluster_state: ClusterState, timers: Timers)
 
 def _cooldowns(candidate: Candidate, cluster_state: ClusterState, timers: Timers) -> list[tuple[float, str]]:
     settings, after_add = cluster_state.settings, cluster_state.settings.scale_down_delay_after_add
+    local = local_add = settings.scale_down_delay_type_local
     if candidate.is_consolidated and not settings.scale_down_delay_after_add_is_set:
-        after_add = min(after_add, _consolidate_after(candidate))
+        after_add, local_add = min(after_add, consolidate_after(candidate)), True
     found = []
-    for times, delay, event in (
-        (timers.last_scale_up, after_add, "a scale-up"),
-        (timers.last_removal, settings.scale_down_delay_after_delete, "a removal"),
-        (timers.last_removal_failure, settings.scale_down_delay_after_failure, "a failed removal"),
+    for times, delay, own_group_only, event in (
+        (timers.last_scale_up, after_add, local_add, "a scale-up"),
+        (timers.last_removal, settings.scale_down_delay_after_delete, local, "a removal"),
+        (timers.last_removal_failure, settings.scale_down_delay_after_failure, local, "a failed removal"),
     ):
-        last = (
-            times.get(candidate.group.name)
-            if settings.scale_down_delay_type_local
-            else max(times.values(), default=None)
-        )
+        last = times.get(candidate.group.name) if own_group_only else max(times.values(), default=None)
         found.append((0 if last is None else last + delay, f"removals rest for {format_duration(delay)} after {event}"))
     return found
 
 
-def _consolidate_after(candidate: Candidate) -> float:
-    return candidate.policy.consolidate_after if candidate.policy else 0
+def consolidate_after(candidate: Candidate) -> float:
+    """A group's own unneeded time outranks its policy."""
+    own = candidate.group.group.options.unneeded_time
+    return own if own is not None else candidate.policy.consolidate_after if candidate.policy else 0

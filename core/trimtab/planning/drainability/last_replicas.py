@@ -50,7 +50,7 @@ class LastReplicas:
         return self.is_serving(pod) and not any(other.ready for other in self.others(pod))
 
     def is_serving(self, pod: Pod) -> bool:
-        return pod.ready and pod.rules.owner is not None and not _is_a_jobs(pod) and self.wanted(pod) != 0
+        return pod.ready and pod.rules.owner is not None and not pod.is_of_job and self.wanted(pod) != 0
 
     def others(self, pod: Pod) -> Iterator[Pod]:
         """Its workload's other pods that are not terminating."""
@@ -90,11 +90,7 @@ class LastReplicas:
 
 def by_its_job(pod: Pod) -> Kept | None:
     """Even a pod that is still Pending may be at work, in an init container."""
-    if not _is_a_jobs(pod):
+    if not pod.is_of_job:
         return None
     message = f"pod {pod.key} belongs to {pod.workload}, and would have to start its work again"
     return Kept(Cause.RUNNING_JOB, message, pod.workload, f"let it finish, or {ANNOTATE}")
-
-
-def _is_a_jobs(pod: Pod) -> bool:
-    return pod.rules.owner is not None and pod.rules.owner.kind == "Job"

@@ -11,6 +11,7 @@ from trimtab.model.plan import Unschedulable
 from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.placement.explain import why_unplaced
 from trimtab.planning.placement.greedy import Placed, as_planned, in_order, into_free_room
+from trimtab.planning.placement.jobs import place_by_lifetime
 from trimtab.planning.placement.margin import spare_for
 from trimtab.planning.placement.place import place
 from trimtab.planning.planned_cluster import PlannedCluster
@@ -116,7 +117,7 @@ def _onto_idle_or_new(
 ) -> Placed:
     layout = cluster.layout
     with cluster.trial() as trial:
-        placed = place(cluster, pods, expanders, idle)
+        placed = place(cluster, pods, expanders, idle) if idle else place_by_lifetime(cluster, pods, expanders)
         if not (idle and cluster.purchases()):
             trial.commit()
             return placed
@@ -125,7 +126,7 @@ def _onto_idle_or_new(
     with cluster.trial():
         for row in idle:
             layout.set_present(row, False)
-        as_before, bought = place(cluster, pods, expanders), cluster.purchases()
+        as_before, bought = place_by_lifetime(cluster, pods, expanders), cluster.purchases()
     spare = {name: [row for row in idle if cluster.arriving[row].name == name] for name in cluster.state.groups}
     wanted = Counter(offering.group.name for offering in bought.values())
     certain = all(offering.zone_is_certain for offering in bought.values())

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimtab.planning.disruption.candidates import Candidate
+from trimtab.planning.disruption.consolidation.outlook import required_share
 from trimtab.planning.disruption.consolidation.trades import Trade, dearest, trades
 from trimtab.planning.disruption.even_zones import EvenZones
 from trimtab.planning.disruption.removals import Change, Removals
@@ -11,7 +12,6 @@ from trimtab.planning.placement.concessions import pack_as_preferred
 from trimtab.planning.placement.equivalence import equivalents_of
 from trimtab.planning.placement.packing_model import NodeOption, PackingModel
 from trimtab.planning.placement.place import carry_out, group_sizes, spare_room
-from trimtab.planning.planned_cluster import PlannedCluster
 
 _ATTEMPTS = 3
 
@@ -20,10 +20,6 @@ class _Outcome(NamedTuple):
     change: Change
     # Nodes that were to go, but have a pod that found no place.
     stuck: list[Candidate]
-
-
-def required_saving(candidate: Candidate, cluster: PlannedCluster) -> float:
-    return cluster.settings.min_saving * candidate.disruption_cost * candidate.price
 
 
 def rearrange(removals: Removals, candidates: Sequence[Candidate]) -> Change | None:
@@ -67,7 +63,7 @@ def _traded(removals: Removals, trade: Trade) -> Change | None:
             purchases = cluster.purchases()
             bought = [purchases[row] for row in change.bought]
             saving = sum(c.price for c in change.leaving) - sum(dearest(offering.group) for offering in bought)
-            pays = saving > max(sum(required_saving(c, cluster) for c in change.leaving), 1e-6)
+            pays = saving > max(sum(required_share(c, cluster) * c.price for c in change.leaving), 1e-6)
             if not stuck and pays and trade.allows(change.leaving, bought, cluster):
                 trial.commit()
                 return change
@@ -87,9 +83,9 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
     options = [
         NodeOption(
             c.row,
-            max(trade.worth_of(c) * (1 - cluster.settings.min_saving * c.disruption_cost), 1e-6),
+            max(trade.worth_of(c) * (1 - required_share(c, cluster)), 1e-6),
             rows=(c.row,),
-            residents=tuple(stand_ins[pod.key] for pod in c.movers),
+            residents=tuple(stand_ins[pod.key] for pod in c.load),
         )
         for c in candidates
     ]
@@ -104,7 +100,7 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
     leaving = [candidate for index, candidate in enumerate(candidates) if index not in taken]
     for index, candidate in enumerate(candidates):
         if index in taken:
-            for pod in candidate.movers:
+            for pod in candidate.load:
                 layout.place(pod, candidate.row)
                 del stand_ins[pod.key]
         else:
@@ -112,5 +108,10 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
     sizes = group_sizes(cluster)
     sizes.subtract(c.group.name for c in (*leaving, *(c for change in removals.changes for c in change.leaving)))
     moves = carry_out(cluster, model, bins, list(stand_ins.values()), sizes)
-    stuck = [candidate for candidate in leaving if any(pod.key not in moves for pod in candidate.movers)]
+    stuck = [candidate for candidate in leaving if any(pod.key not in moves for pod in candidate.load)]
+    # Room is kept, but a node that was bought for nothing else would only be removed again as empty.
+    used = {moves.get(pod.key) for candidate in leaving for pod in candidate.movers}
+    for row in cluster.purchases().keys() - before - used:
+        layout.set_present(row, False)
+        stuck += [c for c in leaving if c not in stuck and any(moves[pod.key] == row for pod in c.placeholders)]
     return _Outcome(Change(leaving, moves, [row for row in cluster.purchases() if row not in before]), stuck)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -10,7 +11,8 @@ from trimtab.model.cluster.pods import PodShape
 from trimtab.model.plan import Cause, Kept
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.disruption.candidates import Candidate
-from trimtab.planning.disruption.consolidation.repacking import rearrange, required_saving
+from trimtab.planning.disruption.consolidation.outlook import required_share, with_outlook
+from trimtab.planning.disruption.consolidation.repacking import rearrange
 from trimtab.planning.disruption.even_zones import EvenZones
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.placement.balancing import families, imbalance
@@ -26,6 +28,8 @@ _MOST_PODS_TRIED = 20_000
 _MOST_PODS_UNSTEERED = 500
 
 _NO_SAVING = Kept(Cause.NO_SAVING, "no cheaper arrangement of its pods is worth the disruption")
+_SHORT_LIVED = Kept(Cause.NO_SAVING, "demand is changing too fast for a saving to outlast the cost of moving its pods")
+_NOT_REACHED = Kept(Cause.DEFERRED, "the search for savings covers only so many nodes at a time, and others came first")
 
 
 class Consolidator:
@@ -34,19 +38,40 @@ class Consolidator:
         self._families = families(self._cluster)
 
     def run(self, candidates: Sequence[Candidate]) -> None:
+        cluster, removals = self._cluster, self._removals
         ordered = self._above_minimum(self._worst_first(candidates))
-        self._removals.keep(ordered, _NO_SAVING)
+        removals.keep(ordered, _NO_SAVING)
+        ordered = [each for each in ordered if each.name not in cluster.state.history.weighed_in_vain]
+        ordered = self._worth_moving(with_outlook(cluster, ordered)) if ordered else []
         if not ordered:
             return
-        if not self._cluster.settings.steer:
+        if not cluster.settings.steer:
             self._replace_singly(self._delete(ordered))
-            return
-        if len(next(_neighbourhoods(ordered))) == len(ordered):
+        elif len(next(_neighbourhoods(ordered))) == len(ordered):
             self._toward_resting_state(ordered)
+        else:
+            # Too large to solve whole. Deleting is quick and saves the most for each pod moved, so it goes first.
+            self._repack_in_parts(self._delete(ordered))
+
+    def _worth_moving(self, ordered: list[Candidate]) -> list[Candidate]:
+        """The others would not pay even if their pods needed no other node."""
+        too_dear = {each for each in ordered if each.moving_cost and each.moving_cost >= each.price}
+        self._removals.keep(too_dear, _SHORT_LIVED)
+        return [each for each in ordered if each not in too_dear]
+
+    def _repack_in_parts(self, ordered: list[Candidate]) -> None:
+        removals, earlier = self._removals, len(self._removals.changes)
+        worst = removals.affordable(ordered)
+        if not worst or self._try(next(_neighbourhoods(worst))):
+            removals.keep((each for each in worst if each.name in removals.kept), _NOT_REACHED)
             return
-        # Too large to solve whole. Deleting is quick and saves the most for each pod moved, so it goes first.
-        rest = self._removals.affordable(self._delete(ordered))
-        any(map(self._try, islice(_neighbourhoods(rest), _MOST_TRIES)))
+        # The nodes that look worst may be beyond help, so the others are weighed too, whatever the budgets allow.
+        removals.keep(ordered, _NOT_REACHED)
+        for nodes in islice(_neighbourhoods(ordered), _MOST_TRIES):
+            removals.keep(nodes, _NO_SAVING)
+            self._toward_resting_state(nodes)
+            if len(removals.changes) > earlier:
+                return
 
     def _toward_resting_state(self, ordered: list[Candidate]) -> None:
         cluster, removals = self._cluster, self._removals
@@ -74,6 +99,7 @@ class Consolidator:
     def _replace_singly(self, ordered: list[Candidate]) -> None:
         """Left to itself, the scheduler would undo a tight packing of many nodes, and some pods would find no room."""
         removals = self._removals
+        removals.keep(ordered[_MOST_SINGLE_TRIES:], _NOT_REACHED)
         for candidate in ordered[:_MOST_SINGLE_TRIES]:
             if candidate.row not in removals.receiving and self._try(removals.affordable([candidate])):
                 for row in removals.changes[-1].bought:
@@ -94,9 +120,9 @@ class Consolidator:
         for candidate in ordered:
             kept = removals.limits.below_minimum(candidate.node, candidate.group) or removals.refusal(candidate)
             if kept or tried > (_MOST_PODS_TRIED if self._cluster.settings.steer else _MOST_PODS_UNSTEERED):
-                removals.keep([candidate], kept or Kept(Cause.WAITING, "emptier nodes are dealt with first"))
+                removals.keep([candidate], kept or _NOT_REACHED)
                 continue
-            worthwhile = required_saving(candidate, self._cluster) < candidate.price
+            worthwhile = required_share(candidate, self._cluster) < 1
             if worthwhile and self._stays_balanced(Change([candidate])):
                 tried += len(candidate.movers)
                 with self._cluster.trial() as trial:
@@ -150,13 +176,12 @@ class Consolidator:
         fair = (share * [offering.group.price for offering in offerings]).min(axis=1, initial=np.inf)
         sizes = Counter({name: state.size for name, state in cluster.state.groups.items()} if self._families else {})
 
-        def rank(pair: tuple[Candidate, float]) -> tuple[float, int, str]:
-            candidate, worth = pair
-            waste = max(candidate.price - worth, candidate.price / 100, 1e-9)
+        def rank(candidate: Candidate) -> tuple[float, int, str]:
+            waste = max(candidate.price - candidate.worth, candidate.price / 100, 1e-9)
             return round(candidate.disruption_cost / waste, 6), -sizes[candidate.group.name], candidate.name
 
-        ordered = [candidate for candidate, _ in sorted(zip(candidates, fair, strict=True), key=rank)]
-        return EvenZones(self._removals).fullest_first(ordered)
+        valued = (replace(each, worth=float(worth)) for each, worth in zip(candidates, fair, strict=True))
+        return EvenZones(self._removals).fullest_first(sorted(valued, key=rank))
 
 
 def _neighbourhoods(ordered: Sequence[Candidate]) -> Iterator[list[Candidate]]:

@@ -24,7 +24,7 @@ def _dearer_than_needed(managed: ManagedNode) -> str | None:
 
 
 def _underutilized(managed: ManagedNode) -> str:
-    return f"{_utilization(managed):.0%} of it is requested"
+    return f"{utilization(managed):.0%} of it is requested"
 
 
 UNREADINESS = Method(Reason.UNREADY, Action.DELETE, _unready)
@@ -39,7 +39,7 @@ def _is_judged_by_cost(managed: ManagedNode) -> bool:
 
 def _too_busy(managed: ManagedNode) -> Kept | None:
     threshold = _threshold(managed)
-    if threshold is None or (used := _utilization(managed)) <= threshold:
+    if threshold is None or (used := utilization(managed)) <= threshold:
         return None
     return Kept(Cause.BUSY, f"{used:.0%} of it is requested, above the threshold of {threshold:.0%}")
 
@@ -54,7 +54,7 @@ def _threshold(managed: ManagedNode) -> float | None:
     return default if own is None and not _is_judged_by_cost(managed) else own
 
 
-def _utilization(managed: ManagedNode) -> float:
+def utilization(managed: ManagedNode) -> float:
     """Cluster Autoscaler's measure: the highest share requested of its GPUs, or else of CPU and memory."""
     node, settings, now = managed.node, managed.cluster_state.settings, managed.cluster_state.clock.now
     load = managed.cluster_state.cluster.load(node.name)
