@@ -6,6 +6,9 @@ import pytest
 
 from tests.support.simulated import HOUR, MINUTE
 from trimtab.model.cluster.marks import HOLD
+from trimtab.model.cluster.nodes import ZONE
+from trimtab.model.cluster.pods import Spread
+from trimtab.model.cluster.selectors import Selector
 from trimtab.simulation.cloud.traits import Traits
 
 
@@ -54,3 +57,34 @@ def test_no_spare_is_bought(sim, nodes, web_cpu, steer):
     sim.start(steer=steer)
     sim.run(10)
     assert sim.cloud["workers"].target == nodes
+
+
+def zone_spread_among_others(sim, replicas, others):
+    for zone in "abc":
+        for cpu in (2, 4, 8, 16):
+            sim.group(f"{cpu}-{zone}", zone=zone, cpu=cpu, memory=f"{4 * cpu}Gi", price=0.05 * cpu + 0.01)
+    for cpu in ("300m", "700m", "1300m"):
+        sim.deploy(f"app-{cpu}", replicas, cpu=cpu, spread=(Spread(ZONE, Selector.of({"app": f"app-{cpu}"})),))
+        sim.run(1)
+    sim.deploy("plain", others, cpu="1100m")
+    sim.run(1)
+    sim.start()
+    sim.run(10)
+
+
+def test_replicas_that_cannot_be_nominated_get_room_to_fit_in_one_round(sim):
+    zone_spread_among_others(sim, 15, 240)
+    first_round = sim.launched()
+    sim.settle()
+    assert sim.launched() == first_round
+
+
+def test_that_room_is_not_bought_where_it_would_take_a_further_node_in_each_zone(sim):
+    for zone in "abc":
+        sim.group(zone, zone=zone, cpu=16, memory="64Gi")
+    for cpu in ("500m", "800m", "1200m", "1400m"):
+        sim.deploy(f"app-{cpu}", 36, cpu=cpu, spread=(Spread(ZONE, Selector.of({"app": f"app-{cpu}"})),))
+    sim.run(1)
+    sim.start()
+    sim.run(10)
+    assert sim.launched() == {"a": 3, "b": 3, "c": 3}

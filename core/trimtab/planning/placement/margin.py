@@ -16,20 +16,18 @@ import numpy as np
 
 from trimtab.model.cluster.nodes import HOSTNAME
 from trimtab.model.cluster.pods import Pod, PodShape
-from trimtab.model.quantity import CPU, MEMORY
-from trimtab.planning.packing.problem import Counts, Flags, Floats
+from trimtab.planning.packing.problem import Counts, Floats
+from trimtab.planning.packing.solve import estimate
 from trimtab.planning.placement.greedy import Placed
 from trimtab.planning.placement.packing_model import PackingModel
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.supply import Offering
 from trimtab.scheduling.layout import Layout
 
-# Of the largest such pod's requests, what each node that takes any of them keeps free.
-_MARGINS = {CPU: 0.7, MEMORY: 0.3}
-# Such a node also counts as dearer by this share of the cheapest node's price, so that there are few of them.
-_SURCHARGE = 0.2
-# A few such pods need no more than a node to a zone. Beyond this many nodes' worth, a second round is the lesser cost.
+# The margin covers the worst order, which is far from likely on many nodes. There, and where it would add more than
+# this share to a purchase, a second round of nodes is the lesser cost.
 _MOST_NODES = 12
+_MOST_MARGIN = 0.05
 # A purchase of so many nodes gets a spare, if one costs at most this share of it. A sample of the pods chooses which.
 _LARGE_RELEASE = 20
 _SPARE_SHARE = 0.02
@@ -51,37 +49,38 @@ def with_margin(model: PackingModel) -> PackingModel:
         ]
     )
     bought = np.array([option.offering is not None for option in model.options])
-    # Pods of one size cannot fragment each other's room.
-    if len(np.unique(problem.sizes[loose], axis=0)) < 2 or not bought.any():
+    if not (loose.any() and bought.any()):
         return model
-    nodes = np.max(problem.demand[loose] @ problem.sizes[loose] / np.maximum(problem.room[bought].max(axis=0), 1))
-    if not 1 < nodes <= _MOST_NODES:
+    margin = _margin(problem.sizes[loose])
+    room = np.maximum(problem.room[bought] - margin, 0)
+    loose &= np.all(problem.sizes <= room[:, None], axis=2).any(axis=0)
+    if not (margin.any() and loose.any()):
         return model
-    sizes = _at_average_ratio(model, loose)
-    shares = np.array([_MARGINS.get(resource, 0) for resource in model.resources])
-    room = np.maximum(problem.room[bought] - np.ceil(problem.sizes[loose].max(axis=0) * shares), 0)
-    loose &= np.all(sizes <= room[:, None], axis=2).any(axis=0)
+    filled = np.max(problem.demand[loose] @ problem.sizes[loose] / np.maximum(room.max(axis=0), 1))
+    if filled > _MOST_NODES:
+        return model
     padded = copy.copy(model)
     padded.options = [*model.options, *(option for option in model.options if option.offering)]
     padded.problem = replace(
         problem,
-        sizes=np.where(loose[:, None], sizes, problem.sizes),
         room=np.vstack([problem.room, room]),
-        price=np.concatenate([problem.price, problem.price[bought] + _SURCHARGE * problem.price[bought].min()]),
+        price=np.concatenate([problem.price, problem.price[bought]]),
         most=np.vstack([problem.most * ~np.outer(bought, loose), problem.most[bought]]),
         usage=np.hstack([problem.usage, problem.usage[:, bought]]),
     )
-    return padded
+    left_out, cost, _ = padded.problem.rank(estimate(padded.problem))
+    plainly_left_out, plain_cost, _ = problem.rank(estimate(problem))
+    return padded if left_out <= plainly_left_out and cost <= (1 + _MOST_MARGIN) * plain_cost else model
 
 
-def _at_average_ratio(model: PackingModel, loose: Flags) -> Floats:
-    """Room that was meant for a pod with little memory may go to any other, so each counts as at least average."""
-    sizes = model.problem.sizes.copy()
-    if CPU in model.resources and MEMORY in model.resources:
-        cpu, memory = model.resources.index(CPU), model.resources.index(MEMORY)
-        in_all = model.problem.demand[loose] @ sizes[loose]
-        sizes[:, memory] = np.maximum(sizes[:, memory], np.ceil(sizes[:, cpu] * in_all[memory] / max(in_all[cpu], 1)))
-    return sizes
+def _margin(sizes: Floats) -> Floats:
+    """For each resource, the most room that can be left on a node which turns one of these pods away.
+
+    That is the largest pod, less the step in which they all come. With this much to spare on each node, a node that
+    turns a pod away has taken all that was planned for it, and not all can have while a pod is left. So in any order,
+    none lacks that resource. Pods of one size need no margin.
+    """
+    return np.asarray(sizes.max(axis=0) - np.gcd.reduce(sizes.astype(np.int64), axis=0))
 
 
 def spare_for(cluster: PlannedCluster, placed: Placed) -> Offering | None:
