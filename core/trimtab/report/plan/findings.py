@@ -10,6 +10,7 @@ from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.model.wording import budget_in_words, counted, monthly, some_of
 from trimtab.report.plan.blockers import Blocker, blockers
+from trimtab.report.plan.exposure import Exposure, exposures
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +75,10 @@ class Findings:
     @cached_property
     def blockers(self) -> list[Blocker]:
         return blockers(self.plan)
+
+    @cached_property
+    def exposures(self) -> list[Exposure]:
+        return exposures(self.snapshot.cluster, self.plan)
 
     @property
     def addition_headline(self) -> str:

@@ -13,6 +13,7 @@ from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.quantity import CPU, MEMORY, MIB
 from trimtab.model.times import format_time
+from trimtab.report.plan.exposure import exposure_counts
 from trimtab.report.plan.findings import Findings
 from trimtab.report.text_safety import printable
 from trimtab.report.web import rendered
@@ -38,6 +39,7 @@ def plan_html(findings: Findings) -> str:
         plan=findings.plan,
         groups=findings.groups_in_use,
         blockers=findings.blockers,
+        exposure_counts=exposure_counts(findings.exposures),
         data=_data(findings),
         style=Markup(_asset("plan.css")),
         script=Markup(script),

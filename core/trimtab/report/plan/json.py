@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from trimtab.model.cluster.nodes import ZONE
@@ -35,6 +36,10 @@ def plan_json(findings: Findings) -> str:
             if (cost := kept.disruption_cost) is not None
         ],
         "blockers": [_blocker(blocker) for blocker in findings.blockers],
+        "exposure": [
+            {"workload": each.workload, "before": asdict(each.before), "after": asdict(each.after)}
+            for each in findings.exposures
+        ],
         "budgets": [_budget(budget) for budget in plan.budgets],
         "groups": [_group(change) for _, change in sorted(findings.groups.items())],
         "hourlyCost": {

@@ -20,6 +20,7 @@ from trimtab.model.wording import (
 )
 from trimtab.report.page import Cell, Page
 from trimtab.report.plan.blockers import ordinary_stays
+from trimtab.report.plan.exposure import exposure_counts
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ def plan_text(findings: Findings, page: Page) -> str:
     _pending(findings, page)
     _blockers(findings, page)
     _stays(findings, page)
+    _exposures(findings, page)
     _groups(findings, page)
     _budgets(findings, page)
     page.assumptions(findings.assumptions)
@@ -193,6 +195,29 @@ def _stays(findings: Findings, page: Page) -> None:
     if findings.could_consolidate:
         page.line("--consolidate would also try them on fewer or cheaper nodes.")
     page.line(("`trimtab explain node/NAME` gives the reason for any one.", "dim"))
+
+
+def _exposures(findings: Findings, page: Page) -> None:
+    found = findings.exposures
+    if not found:
+        return
+    page.heading("Workloads that one loss would take down")
+    header: list[Cell] = ["", ("now", "dim"), ("after", "dim"), ""]
+    counts: list[list[Cell]] = [
+        [lost, f"{now:,}", f"{after:,}", ""] for lost, (now, after) in exposure_counts(found).items()
+    ]
+    page.table([header, *counts], right=(1, 2))
+    page.blank()
+    rows: list[list[Cell]] = [
+        [
+            (each.workload, "yellow" if each.worsens else ""),
+            counted(max(each.before.replicas, each.after.replicas), "replica"),
+            " -> ".join(dict.fromkeys((str(each.before), str(each.after)))),
+        ]
+        for each in found[:_MOST]
+    ]
+    page.table(rows)
+    page.left_out(len(found) - _MOST, "workloads")
 
 
 def _groups(findings: Findings, page: Page) -> None:
