@@ -13,7 +13,7 @@ from trimtab.rightsizing.advice.offers import Offers
 from trimtab.rightsizing.advice.recommender import Note, recommend
 from trimtab.rightsizing.advice.sizing import resized
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import ContainerPolicy, Hpa, InitContainer, Ref, Workload
+from trimtab.rightsizing.objects import ContainerPolicy, Hpa, InitContainer, Ref, SizedWorkload
 from trimtab.rightsizing.usage.backtest import Trace, backtest
 from trimtab.rightsizing.usage.checkpoint import restore, save
 from trimtab.rightsizing.usage.history import Kill, UsageHistory
@@ -249,7 +249,7 @@ def test_a_killed_init_container_is_advised_and_capped_apart_from_the_others(pha
 
 def test_owners_in_a_cycle_end_the_search():
     other = Ref("default", "ReplicaSet", "other")
-    index = WorkloadIndex([Workload(WEB, other), Workload(other, WEB), pod()])
+    index = WorkloadIndex([SizedWorkload(WEB, other), SizedWorkload(other, WEB), pod()])
     assert index.active_pods(WEB) == index.active_pods(other) == (pod(),)
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.sized import DAY, HOUR, NOW, WEB, pod, sample
 from trimtab.model.quantity import MIB
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import Ref, Workload
+from trimtab.rightsizing.objects import Ref, SizedWorkload
 from trimtab.rightsizing.usage.backtest import Trace
 from trimtab.rightsizing.usage.checkpoint import Checkpoint, restore, save
 from trimtab.rightsizing.usage.garbage import collect_garbage
@@ -223,7 +223,7 @@ def test_garbage_collection(exists, phase, age, kept):
 
 
 def test_a_longer_window_keeps_a_monthly_cronjobs_history():
-    history, index = UsageHistory(window=35 * DAY), WorkloadIndex([Workload(WEB)])
+    history, index = UsageHistory(window=35 * DAY), WorkloadIndex([SizedWorkload(WEB)])
     history.record([sample(NOW - 31 * DAY, cpu="500m", memory="1Gi")])
     collect_garbage(history, index, index.exists, NOW)
     assert estimates(history, vpa)[:, 1].tolist() == [587, 1238659775]
@@ -244,7 +244,7 @@ def test_memory_is_bounded_under_endless_jobs():
         for minute in minutes:
             now, job = NOW + 60 * minute, Ref("default", "Job", f"once-{minute}")
             running = [pod(f"once-{minute}", owner=job), pod(f"report-{minute}", owner=cron_job)]
-            index = WorkloadIndex([Workload(job), Workload(cron_job), *running])
+            index = WorkloadIndex([SizedWorkload(job), SizedWorkload(cron_job), *running])
             collect_garbage(history, index, index.exists, now)
             history.record([sample(now, workload=each.owner, uid=each.uid) for each in running])
         return len(pickle.dumps(history))

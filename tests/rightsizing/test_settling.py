@@ -13,7 +13,16 @@ from trimtab.rightsizing.advice.offers import Offers
 from trimtab.rightsizing.advice.recommender import recommend
 from trimtab.rightsizing.advice.updates import Evict, Resize, Situation, Updater
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import RESOURCES, Hpa, Ref, Resizing, SizedContainer, SizedPod, VpaCondition, Workload
+from trimtab.rightsizing.objects import (
+    RESOURCES,
+    Hpa,
+    Ref,
+    Resizing,
+    SizedContainer,
+    SizedPod,
+    SizedWorkload,
+    VpaCondition,
+)
 from trimtab.rightsizing.usage.history import UsageHistory, UsageSample
 from trimtab.rightsizing.usage.strategies import cost
 
@@ -71,7 +80,7 @@ class Shop:
         self._history.record([self._sample(ref, pod, now) for ref in self.apps for pod in self._running(ref)])
         pods = {pod.uid: (ref, pod) for ref, app in self.apps.items() for pod in self.sim.workloads.pods(app)}
         self._history.keep_pods(pods)
-        workloads = [Workload(ref, replicas=self.sim.workloads.replicas(app)) for ref, app in self.apps.items()]
+        workloads = [SizedWorkload(ref, replicas=self.sim.workloads.replicas(app)) for ref, app in self.apps.items()]
         index = WorkloadIndex([*workloads, *self._hpas, *(self._sized(*each) for each in pods.values())])
         offers = Offers(self.sim.store.view(), self.sim.plan)
         situation = Situation(

@@ -22,7 +22,7 @@ from trimtab.rightsizing.objects import (
     Ref,
     Scope,
     SizedContainer,
-    Workload,
+    SizedWorkload,
 )
 from trimtab.rightsizing.usage.history import Peak
 
@@ -114,7 +114,7 @@ SHARES = {
     "every replica": (SET, [quota()], 600),
     "what others use": (SET, [quota(used=FrozenMap({"requests.cpu": 1000}))], 200),
     "others' pods, with no status": (SET, [quota(), pod("other", container(cpu="400m"))], 400),
-    "replicas to come": (SET, [quota(), Workload(SET, replicas=4)], 300),
+    "replicas to come": (SET, [quota(), SizedWorkload(SET, replicas=4)], 300),
     "an HPA's most": (SET, [quota(), Hpa("db", SET, frozenset(), 6)], 200),
     "a rollout's extra pod": (WEB, [quota()], 400),
     "a quota that is overdrawn": (SET, [quota(used=FrozenMap({"requests.cpu": 5000}))], 100),
@@ -154,6 +154,6 @@ FOR_WEBHOOK = {
 
 @pytest.mark.parametrize(("notes", "seen", "mode", "expected"), FOR_WEBHOOK.values(), ids=FOR_WEBHOOK)
 def test_a_status_is_safe_for_the_webhook_to_scale_a_template_by(notes, seen, mode, expected):
-    index = WorkloadIndex([Workload(WEB, template=pod("web", LIMITED))])
+    index = WorkloadIndex([SizedWorkload(WEB, template=pod("web", LIMITED))])
     result = Recommendation(vpa(mode=mode), {"main": advice("100m", "300Mi")}, notes, has_pods=False)
     assert made_safe_for_webhook(result, index, seen, QuotaRoom(index)).advice["main"].target == expected

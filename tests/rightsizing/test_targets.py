@@ -6,7 +6,7 @@ from tests.support.sized import WEB, pod, vpa
 from trimtab.rightsizing.advice.precedence import followed
 from trimtab.rightsizing.hpa import target_of
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import Ref, Workload
+from trimtab.rightsizing.objects import Ref, SizedWorkload
 
 SUITE = Ref("default", "Suite.example.com", "shop")
 CACHE, JOB = Ref("default", "StatefulSet", "cache"), Ref("default", "Job", "migrate")
@@ -26,7 +26,7 @@ OWNED = {
 
 @pytest.mark.parametrize(("owned", "running", "supported"), OWNED.values(), ids=OWNED)
 def test_a_custom_target_must_own_one_workload(owned, running, supported):
-    why = WorkloadIndex([*running, *(Workload(ref, SUITE) for ref in owned)]).why_unsupported(vpa(target=SUITE))
+    why = WorkloadIndex([*running, *(SizedWorkload(ref, SUITE) for ref in owned)]).why_unsupported(vpa(target=SUITE))
     assert why is None if supported else "owns several workloads" in why
 
 
@@ -46,7 +46,7 @@ FOLLOWED = {
 
 @pytest.mark.parametrize(("owned", "vpas", "expected"), FOLLOWED.values(), ids=FOLLOWED)
 def test_which_vpa_is_followed(owned, vpas, expected):
-    index = WorkloadIndex([*vpas, *(Workload(ref, SUITE) for ref in owned)])
+    index = WorkloadIndex([*vpas, *(SizedWorkload(ref, SUITE) for ref in owned)])
     assert {each.name: leader.name for each, leader in followed(index)} == expected
 
 

@@ -21,8 +21,8 @@ from trimtab.rightsizing.objects import (
     Quota,
     Ref,
     Resizing,
+    SizedWorkload,
     VpaCondition,
-    Workload,
 )
 from trimtab.rightsizing.sources.access import Complaints
 from trimtab.rightsizing.usage.history import UsageHistory
@@ -90,7 +90,7 @@ def test_advice_from_before_an_hpa_is_not_applied_against_it():
 def test_tolerance(replicas, running, in_flight, allowed):
     busy = {"resizing": Resizing("InProgress", NOW)}
     listed = [replace(each, **busy) if index < in_flight else each for index, each in enumerate(pods(running))]
-    assert kinds(decide(listed, Workload(WEB, replicas=replicas))) == [Resize] * allowed
+    assert kinds(decide(listed, SizedWorkload(WEB, replicas=replicas))) == [Resize] * allowed
 
 
 def test_growing_pods_go_first():

@@ -15,11 +15,11 @@ from trimtab.rightsizing.objects import (
     Quota,
     Ref,
     SizedPod,
+    SizedWorkload,
     Vpa,
-    Workload,
 )
 
-WorkloadObject: TypeAlias = SizedPod | Workload | Hpa | LimitRange | Quota | Vpa
+WorkloadObject: TypeAlias = SizedPod | SizedWorkload | Hpa | LimitRange | Quota | Vpa
 
 
 class WorkloadIndex:
@@ -28,7 +28,7 @@ class WorkloadIndex:
     def __init__(self, objects: Iterable[WorkloadObject], *, quotas_known: bool = True) -> None:
         self.quotas_known = quotas_known
         self._quotas: dict[str, list[Quota]] = defaultdict(list)
-        self.workloads: dict[Ref, Workload] = {}
+        self.workloads: dict[Ref, SizedWorkload] = {}
         self.vpas: list[Vpa] = []
         owned: dict[Ref, list[SizedPod]] = defaultdict(list)
         self._hpas: dict[Ref, list[Hpa]] = defaultdict(list)
@@ -37,7 +37,7 @@ class WorkloadIndex:
             if isinstance(obj, SizedPod):
                 if obj.owner:
                     owned[obj.owner].append(obj)
-            elif isinstance(obj, Workload):
+            elif isinstance(obj, SizedWorkload):
                 self.workloads[obj.ref] = obj
             elif isinstance(obj, Vpa):
                 self.vpas.append(obj)
@@ -108,7 +108,7 @@ class WorkloadIndex:
 
     def most_replicas(self, ref: Ref) -> int:
         """How many pods it may come to have at once. At least one, since it may be scaled up again."""
-        known = self.workloads.get(ref) or Workload(ref)
+        known = self.workloads.get(ref) or SizedWorkload(ref)
         scaled_to = (hpa.max_replicas for hpa in self._hpas_of(ref))
         return max(1, len(self.active_pods(ref)), known.replicas or 0, known.parallelism, *scaled_to)
 

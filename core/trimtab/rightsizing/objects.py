@@ -152,7 +152,7 @@ class SizedPod(Struct, frozen=True, kw_only=True, gc=False):
         return replace(self, containers=(*self.containers, *self.init_containers), init_containers=())
 
 
-class Workload(Struct, frozen=True, gc=False):
+class SizedWorkload(Struct, frozen=True, gc=False):
     """A controller of one of the built-in kinds."""
 
     ref: Ref

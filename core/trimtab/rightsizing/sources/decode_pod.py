@@ -109,13 +109,13 @@ class _SizedPodStatus(Wire):
     init_container_statuses: list[_ContainerStatus] = []
 
 
-class _Pod(Wire):
+class _SizedPodObject(Wire):
     metadata: _SizedPodMetadata
     spec: SizedPodSpec
     status: _SizedPodStatus = field(default_factory=_SizedPodStatus)
 
 
-_read = Reader(_Pod)
+_read = Reader(_SizedPodObject)
 _shared_traits = lru_cache(256)(QuotaTraits)
 
 
@@ -125,10 +125,10 @@ def decode_pod(raw: RawJson) -> SizedPod:
 
 def template_pod(workload: Ref, spec: SizedPodSpec) -> SizedPod:
     """The pod that a workload would create. Raises ValueError."""
-    return _sized(_Pod(_SizedPodMetadata(workload.name, workload.namespace), spec))
+    return _sized(_SizedPodObject(_SizedPodMetadata(workload.name, workload.namespace), spec))
 
 
-def _sized(pod: _Pod) -> SizedPod:
+def _sized(pod: _SizedPodObject) -> SizedPod:
     metadata, spec, status = pod.metadata, pod.spec, pod.status
     statuses = {each.name: each for each in (*status.container_statuses, *status.init_container_statuses)}
     observed = metadata.annotations.vpa_observed_containers

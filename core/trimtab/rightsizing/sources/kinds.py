@@ -8,7 +8,7 @@ from msgspec import field
 from trimtab.kube.decode.wire import RawJson, Reader, Wire
 from trimtab.model.quantity import CPU
 from trimtab.rightsizing.index import WorkloadObject
-from trimtab.rightsizing.objects import BUILT_IN_KINDS, Hpa, Ref, Workload
+from trimtab.rightsizing.objects import BUILT_IN_KINDS, Hpa, Ref, SizedWorkload
 from trimtab.rightsizing.sources.decode_bounds import decode_limit_range, decode_quota
 from trimtab.rightsizing.sources.decode_pod import OwnedMetadata, SizedPodSpec, decode_pod, template_pod
 from trimtab.rightsizing.sources.decode_vpa import TargetReference, decode_vpa
@@ -71,14 +71,14 @@ class _Hpa(Wire):
 _read_workload, _read_hpa = Reader(_WorkloadObject), Reader(_Hpa)
 
 
-def _decode_workload(kind: str, raw: RawJson) -> Workload:
+def _decode_workload(kind: str, raw: RawJson) -> SizedWorkload:
     given = _read_workload(raw)
     replicas = given.status.desired_number_scheduled if kind == "DaemonSet" else given.spec.replicas
     ref, owner = Ref.of(given.metadata.namespace, "", kind, given.metadata.name), given.metadata.owner
     pods = given.spec.job_template.spec if given.spec.job_template else given.spec
     spec = None if kind == "ReplicaSet" and owner and not replicas else pods.template.spec
     template = template_pod(ref, spec) if spec else None
-    return Workload(ref, owner, replicas, template, pods.parallelism)
+    return SizedWorkload(ref, owner, replicas, template, pods.parallelism)
 
 
 def _decode_hpa(raw: RawJson) -> Hpa:
