@@ -155,3 +155,12 @@ def test_the_optimum_lies_between_the_bound_and_the_plan(seed):
     assert not plan.unschedulable
     assert 0.6 * best < plan.lower_bound <= best + 1e-9
     assert best - 1e-9 <= plan.cost_after <= decide(world, Settings(), NOW, [LEAST_WASTE]).cost_after + 1e-9
+
+
+@pytest.mark.parametrize("seed", range(120, 140))
+def test_spreading_leaves_no_more_pods_waiting(seed):
+    world = snapshot(*random_cluster(seed, running=0.5 * (seed % 2), pending=True))
+    spread, plain = (
+        decide(world, Settings(protect_workloads=on, scale_down_enabled=False), NOW) for on in (True, False)
+    )
+    assert len(spread.unschedulable) <= len(plain.unschedulable)

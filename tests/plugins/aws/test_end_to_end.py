@@ -109,9 +109,9 @@ def test_a_drifted_node_is_replaced_after_a_drain(cloud, control_plane, kubelets
     start(f"--config={config}")
 
     eventually(lambda: old in kubelets.terminated and len(kubelets.running()) == 2, "the replacement", timeout=60)
-    [new] = asg["Instances"]
-    assert (new["LaunchTemplate"]["Version"], asg["DesiredCapacity"]) == ("2", 1)
-    assert (kubelets.killed_undrained, cloud.victims, len(kubelets.booted)) == ([], [], 2)
+    # Each replica gets a node of its own.
+    assert ([new["LaunchTemplate"]["Version"] for new in asg["Instances"]], asg["DesiredCapacity"]) == (["2", "2"], 2)
+    assert (kubelets.killed_undrained, cloud.victims, len(kubelets.booted)) == ([], [], 3)
 
 
 def test_pitfall_1_an_overestimated_group_is_tried_once_even_across_a_restart(cloud, control_plane, kubelets, start):

@@ -43,7 +43,7 @@ def test_grows_and_shrinks_under_a_custom_api_group(control_plane, kubelets, run
         for pod in survivors.values():
             api.patch(pod, {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "1"}}})
         api.scale(web, 3)
-        eventually(lambda: len(capi.machines(workers)) == 1 and len(kubelets.running("web")) == 3, "a shrink", **SLOWLY)
+        eventually(lambda: len(capi.machines(workers)) == 2 and len(kubelets.running("web")) == 3, "a shrink", **SLOWLY)
 
         api.scale(web, 0)
         eventually(lambda: not capi.machines(workers), "the last node to go", **SLOWLY)

@@ -37,11 +37,17 @@ def place(
     with cluster.trial() as trial:
         placed = _packed(cluster, pods, expanders, idle)
         left = [pod for pod in pods if pod.key not in placed]
-        if not _may_wait_for_spread(cluster, left, offerings, idle):
+        crowded_out = _may_wait_for_spread(cluster, left, offerings, idle)
+        if not (crowded_out or (cluster.settings.protect_workloads and placed and any(p.shape.affinity for p in left))):
             trial.commit()
             return placed
-    with cluster.preferences.relaxed():
-        return _packed(cluster, pods, expanders, idle)
+    with cluster.trial() as trial, cluster.preferences.relaxed():
+        plainly = _packed(cluster, pods, expanders, idle)
+        # A pod with affinity finds room beside another more by luck than by plan, so either try may do better.
+        if len(plainly) > len(placed) or (crowded_out and len(plainly) == len(placed)):
+            trial.commit()
+            return plainly
+    return _packed(cluster, pods, expanders, idle)
 
 
 def _packed(cluster: PlannedCluster, pods: Sequence[Pod], expanders: Sequence[Expander], idle: Sequence[int]) -> Placed:
@@ -56,7 +62,7 @@ def _packed(cluster: PlannedCluster, pods: Sequence[Pod], expanders: Sequence[Ex
             model = with_margin(model)
         packer = pack if expanders[0] is CHEAPEST else partial(choose, cluster, model, expanders)
         bins = pack_as_preferred(cluster, model, packer)
-    return carry_out(cluster, model, bins, pods, group_sizes(cluster))
+    return carry_out(cluster, model, bins, pods, cluster.group_sizes())
 
 
 def _may_wait_for_spread(
@@ -93,10 +99,6 @@ def carry_out(
     ]
     shrink(cluster, changed, pods, placed)
     return placed
-
-
-def group_sizes(cluster: PlannedCluster) -> Counter[str]:
-    return cluster.group_sizes()
 
 
 def spare_room(

@@ -11,7 +11,7 @@ from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.placement.concessions import pack_as_preferred
 from trimtab.planning.placement.equivalence import equivalents_of
 from trimtab.planning.placement.packing_model import NodeOption, PackingModel
-from trimtab.planning.placement.place import carry_out, group_sizes, spare_room
+from trimtab.planning.placement.place import carry_out, spare_room
 
 _ATTEMPTS = 3
 
@@ -105,7 +105,7 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
                 del stand_ins[pod.key]
         else:
             layout.close(candidate.row)
-    sizes = group_sizes(cluster)
+    sizes = cluster.group_sizes()
     sizes.subtract(c.group.name for c in (*leaving, *(c for change in removals.changes for c in change.leaving)))
     moves = carry_out(cluster, model, bins, list(stand_ins.values()), sizes)
     stuck = [candidate for candidate in leaving if any(pod.key not in moves for pod in candidate.load)]

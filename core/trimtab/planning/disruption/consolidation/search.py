@@ -17,7 +17,6 @@ from trimtab.planning.disruption.even_zones import EvenZones
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.placement.balancing import families, imbalance
 from trimtab.planning.placement.greedy import fit_if_spread
-from trimtab.planning.placement.place import group_sizes
 
 # What one packing problem may hold, how many are tried in a decision, and how many pods are moved one by one.
 _MOST_NODES = 120
@@ -145,7 +144,7 @@ class Consolidator:
     def _stays_balanced(self, change: Change) -> bool:
         if not self._families:
             return True
-        after = group_sizes(self._cluster)
+        after = self._cluster.group_sizes()
         after.subtract(c.group.name for earlier in self._removals.changes for c in earlier.leaving)
         before = after.copy()
         before.subtract(self._cluster.purchases()[row].group.name for row in change.bought)
