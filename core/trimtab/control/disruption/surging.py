@@ -150,7 +150,9 @@ class Surges:
         kept = None if surging else replicas.as_the_last(pod)
         if kept and not self._is_protected(pod):
             return None
-        if surging or ready or (wanted != 1 and (evicted.keys() - {pod.uid} or (kept and (others or wanted)))):
+        peer_is_moving = wanted != 1 and evicted.keys() - {pod.uid}
+        has_peers = bool(others) if wanted is None else wanted > 1
+        if surging or ready or peer_is_moving or (kept and has_peers):
             return Refusal(f"it is the last available replica of {pod.workload}", Hold.WAIT)
         return Refusal(kept.message, Hold.KEEP) if kept else Refusal("its replacement is starting", Hold.SURGE)
 
