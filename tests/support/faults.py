@@ -287,8 +287,16 @@ class Storm(Simulation):
         trusted = [name for name in SLOTS if now > self.upset_until[name] + 2 * PROVISION_SECONDS and name not in stuck]
         coming = sum(map(self.coming, trusted)) - (bought if event.group in trusted else 0)
         demand = max(len(event.pods), self.demand(), *self.recent_demand)
+        nodes_coming = sum(self.coming(name) // SLOTS[name] for name in trusted)
+        if event.group in trusted and bought == SLOTS[event.group] and nodes_coming == 2:
+            # By rule 7, the one other node that is coming has no room for the whole of a workload.
+            coming = min(coming, demand - 1) if any(map(self.all_replicas_wait, event.pods)) else coming
         # A replacement that was bought at the same moment is coming already, but has yet to be reported as one.
         self.clock.after(1, self.check_purchase, now, bought, demand, coming)
+
+    def all_replicas_wait(self, pod):
+        replicas = self.store.view().replicas.get(pod.workload, ())
+        return len(replicas) > 1 and not any(replica.node for replica in replicas)
 
     def check_purchase(self, now, bought, demand, coming):
         coming -= sum(slots for at, slots in self.replacements if at <= now < at + PROVISION_SECONDS)
