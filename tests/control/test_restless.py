@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.builders import shape
 from tests.support.restless import Deployment, run_job
 from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.control.loop_events import RemovalEnded
 from trimtab.model.cluster.marks import DELETION_CANDIDATE, RESERVED
 from trimtab.model.cluster.nodes import HOSTNAME
+from trimtab.model.cluster.objects import Controller
 from trimtab.model.cluster.pods import PodRules
 from trimtab.model.plan import Cause
 from trimtab.model.policy import Consolidation, Policy, Reason
@@ -45,6 +47,17 @@ def test_a_release_every_ten_minutes_keeps_its_room_until_the_releases_stop(sim)
     assert len(sim.journal.of(Verb.GROW, since=began)) == 1
     sim.run(2 * HOUR)
     assert sim.plan.cost_before <= at_rest + 1e-6
+
+
+def test_a_mistyped_replica_count_that_was_put_right_does_not_stall_the_search(sim):
+    sim.group(target=2)
+    sim.deploy("web", 2)
+    sim.start(policies=(CONSOLIDATING,))
+    for replicas in (0, 2**31 - 1, 0):
+        sim.store.put(Controller(kind="ReplicaSet", name="typo", replicas=replicas, template=shape("typo", cpu="1")))
+        sim.run(5)
+    sim.run(2 * MINUTE)
+    assert any("recent surges" in kept.message for kept in sim.plan.kept.values())
 
 
 @pytest.mark.parametrize("pace", [1, 30], ids=["seconds", "minutes"])

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from statistics import fmean
 
 from msgspec import structs
@@ -45,8 +46,8 @@ def with_outlook(cluster: PlannedCluster, worst_first: Sequence[Candidate]) -> l
         recent = [swing for swing in swings if clock.before(swing.at + window)]
         turnover[pool] = sum(swing.turnover for swing in recent) / window
         if surge := _likely_surge(recent):
-            expected += _placeholders(pool, surge, first=len(expected))
-    room = _hold_room(cluster, expected[:_MOST_PLACEHOLDERS], worst_first)
+            expected += islice(_placeholders(pool, surge, first=len(expected)), _MOST_PLACEHOLDERS - len(expected))
+    room = _hold_room(cluster, expected, worst_first)
     # A pod costs as much to move from a large node as from a small one.
     rent = cluster.settings.min_saving * fmean(each.price for each in worst_first)
     return [
@@ -98,10 +99,11 @@ def _placeholders(pool: PodShape, swing: Swing, *, first: int) -> Iterator[Pod]:
     for shape, count in sorted(swing.surge, key=lambda each: -size_of({each[0]: 1})):
         plain = structs.replace(pool, requests=shape.requests, tolerations=shape.tolerations)
         for _ in range(count):
-            if (size := size_of({shape: 1})) <= left + 1e-9:
-                left, number = left - size, number + 1
-                # No real pod's name has a plus sign.
-                yield Pod(name=f"+{number}", shape=plain)
+            if (size := size_of({shape: 1})) > left + 1e-9:
+                break
+            left, number = left - size, number + 1
+            # No real pod's name has a plus sign.
+            yield Pod(name=f"+{number}", shape=plain)
 
 
 def _hold_room(cluster: PlannedCluster, pods: list[Pod], worst_first: Sequence[Candidate]) -> dict[int, list[Pod]]:
