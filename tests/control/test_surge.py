@@ -10,9 +10,9 @@ from tests.support.builders import pod
 from tests.support.simulated import CONSOLIDATING, EVERYTHING, HOUR, MINUTE
 from trimtab.control.context import PAUSE
 from trimtab.control.loop_events import RemovalEnded
-from trimtab.model.cluster.nodes import ZONE
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE
 from trimtab.model.cluster.objects import Deployment
-from trimtab.model.cluster.pods import Owner, Spread
+from trimtab.model.cluster.pods import Owner, PodTerm, Spread
 from trimtab.model.cluster.selectors import Selector
 from trimtab.model.plan import Cause
 from trimtab.model.policy import NodeCount, Policy
@@ -24,11 +24,12 @@ QUICK = {"scale_down_unneeded_time": MINUTE, "max_drain_parallelism": 5}
 BOTH_WAYS = pytest.mark.parametrize("policies", [(), (CONSOLIDATING,)], ids=["scale-down", "consolidation"])
 
 
-def place(sim, app, nodes, *, kind="ReplicaSet", cpu="100m", workload=None, **fields):
-    """A workload with a ready pod on each of the nodes."""
-    made = sim.deploy(app, len(nodes), cpu=cpu, workload={"kind": kind, **(workload or {})})
+def place(sim, app, nodes, *, kind="ReplicaSet", cpu="100m", workload=None, near=None, **fields):
+    """A workload with a ready pod on each of the nodes. They must be `near` an app, by a topology key."""
+    affinity = (PodTerm(near[1], Selector.of({"app": near[0]}), ("default",)),) if near else ()
+    made = sim.deploy(app, len(nodes), cpu=cpu, affinity=affinity, workload={"kind": kind, **(workload or {})})
     for number, node in enumerate(nodes):
-        sim.store.put(pod(f"{app}-{number}", node=node, cpu=cpu, owner=Owner(kind, app), **fields))
+        sim.store.put(pod(f"{app}-{number}", node=node, cpu=cpu, owner=Owner(kind, app), affinity=affinity, **fields))
     return made
 
 
@@ -92,6 +93,51 @@ def test_of_replicas_on_nodes_that_drain_at_once_the_last_waits_for_another(sim,
     first, second, last = (write.at for write in sim.journal.of(Verb.EVICT))
     assert second - first < 1 < 40 < last - first
     assert (len(sim.nodes()), sim.all_running(), failures(sim)) == (2, True, [])
+
+
+@pytest.mark.parametrize(("startup", "least"), [(5 * MINUTE, 1), (math.inf, 0)], ids=["slow", "never ready"])
+def test_drift_too_leaves_a_stateful_set_one_replica_but_does_not_wait_for_ever(sim, startup, least):
+    sim.group(target=3)
+    old = sim.nodes()
+    app = place(sim, "app", old, kind="StatefulSet", workload={"startup_seconds": startup})
+    sim.cloud.drift("workers", "a new image")
+    sim.start(policies=(Policy(),))
+    ready = set()
+    for _ in range(120):
+        sim.run(10)
+        ready.add(sum(each.ready for each in sim.workloads.pods(app)))
+    assert (min(ready), set(old) & set(sim.nodes()), failures(sim)) == (least, set(), [])
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize(("key", "replicas"), [(HOSTNAME, 2), (ZONE, 1), (ZONE, 2)])
+def test_no_saving_is_tried_that_replicas_could_only_make_all_at_once(sim, policies, key, replicas):
+    for name, zone, target in (("busy", "a", 2), ("idle", "b", 1)):
+        sim.group(name, target=target, zone=zone)
+    place(sim, "base", sim.nodes("busy"), cpu="2100m", safe_to_evict="false")
+    place(sim, "app", sim.nodes("idle") * replicas, near=("app", key))
+    sim.start(policies=policies, **QUICK)
+    assert sim.churn_over(20 * MINUTE) == []
+
+
+def test_drift_moves_replicas_that_must_share_a_node_together(sim):
+    sim.group(target=1)
+    place(sim, "app", sim.nodes() * 2, near=("app", HOSTNAME))
+    sim.cloud.drift("workers", "a new image")
+    sim.start(policies=(Policy(),))
+    sim.run(5 * MINUTE)
+    assert (len(sim.journal.of(Verb.REMOVE)), sim.all_running(), failures(sim)) == (1, True, [])
+
+
+def test_a_pod_that_a_replacement_must_be_near_does_not_wait_for_the_surge(sim):
+    sim.group(target=2)
+    busy, idle = sim.nodes()
+    place(sim, "base", [busy], cpu="2100m", safe_to_evict="false")
+    place(sim, "cache", [idle, add_full_node(sim)])
+    place(sim, "app", [idle], near=("cache", HOSTNAME))
+    sim.start(**QUICK)
+    sim.run(10 * MINUTE)
+    assert (sim.nodes("workers"), sim.all_running(), failures(sim)) == ([busy], True, [])
 
 
 def test_a_replacement_that_never_gets_ready_is_undone_and_tried_ever_more_rarely(sim):

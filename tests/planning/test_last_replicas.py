@@ -5,7 +5,19 @@ import json
 
 import pytest
 
-from tests.planning.test_losses import CSI, GENTLE_EXPIRY, MOUNT, PAIR, REQUIRED, SAFE, assert_outcome, job, volume
+from tests.planning.test_losses import (
+    CSI,
+    EITHER,
+    GENTLE_EXPIRY,
+    MOUNT,
+    PAIR,
+    REQUIRED,
+    SAFE,
+    assert_outcome,
+    job,
+    readers,
+    volume,
+)
 from tests.support import objects
 from tests.support.dumps import DESIRED, FULL, MOST, ZONE, replicas, strict_budget
 
@@ -53,6 +65,9 @@ CASES = {
     "a single pod's": ([*single(**MOUNT), *volume(modes=["ReadWriteOncePod"], **CSI)], "claim data"),
     "an unseen claim": (single(**MOUNT), "claim data"),
     "many writers": ([*single(**MOUNT), *volume(modes=["ReadWriteMany"], **CSI)], None),
+    "the writer of what many could read": ([*single(**MOUNT), *volume(modes=EITHER, **CSI)], "claim data"),
+    "a reader of it": ([*readers("idle"), *volume(modes=EITHER, **CSI)], None),
+    "what can only be read": ([*single(**MOUNT), *volume(modes=["ReadOnlyMany"], **CSI)], None),
     "one to a node": (single(affinity=apart("kubernetes.io/hostname")), None),
     "one to a zone": (single(affinity=apart(ZONE)), "affinity"),
     "a StatefulSet": (stateful("idle"), "only a Deployment can surge"),
@@ -85,6 +100,14 @@ def test_the_plan_says_what_it_costs_and_how_to_opt_in(trimtab, write):
     assert "StatefulSet shop/app" in text
     assert "$146" in text
     assert 'safe-to-evict: "true"' in text
+
+
+@pytest.mark.parametrize("dropped", ["annotations", "ownerReferences"])
+def test_a_dump_that_does_not_show_the_strategy_is_told_to_include_deployments(trimtab, write, dropped):
+    head, pod = single()
+    head["metadata"] = {key: value for key, value in head["metadata"].items() if key != dropped}
+    text = " ".join(trimtab("plan", "-f", write([*PAIR, head, pod])).split())
+    assert "the Deployment was not read Fix: let trimtab read Deployments" in text
 
 
 def test_under_a_policy_a_surge_meets_a_budget_of_one_available_but_not_one_of_no_disruption(plan):

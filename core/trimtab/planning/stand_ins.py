@@ -6,13 +6,14 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster.nodes import ZONE, Node
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Node
 from trimtab.model.cluster.objects import Controller
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.cluster.selectors import NodeTerm, Requirement
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.quantity import CPU, GIB, MEMORY, describe
+from trimtab.scheduling.census import selects
 
 # For a container that has neither a request nor a limit.
 _LEAST = {CPU: 100, MEMORY: GIB // 4}
@@ -22,8 +23,8 @@ _MOST_NAMED = 3
 
 
 class StandIns:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, *, protect_workloads: bool) -> None:
+        self._cluster, self._protect_workloads = cluster, protect_workloads
         self._shapes: dict[tuple[PodShape, str], PodShape] = {}
         self._shares: dict[str, int] = {}
         # Pod keys, by what was assumed of their size.
@@ -41,6 +42,8 @@ class StandIns:
             shape = self._sized(pod, shape, node, controller)
         if pod.claims and node and ZONE in node.labels and not self._knows_volumes(pod):
             shape = replace(shape, node_selector=FrozenMap({**shape.node_selector, ZONE: node.labels[ZONE]}))
+        if node and shape.affinity and (domains := self._shared_domains(pod, shape, node)):
+            shape = replace(shape, node_selector=FrozenMap({**shape.node_selector, **domains}))
         return replace(pod, shape=shape, node=None, nominated_node=None, running=True)
 
     def assumptions(self) -> Iterator[str]:
@@ -82,6 +85,13 @@ class StandIns:
             # In round amounts, so that replicas on like nodes stay one kind to the packer.
             self._shares[node.name] = share - share % _LEAST[MEMORY]
         return self._shares[node.name]
+
+    def _shared_domains(self, pod: Pod, shape: PodShape, node: Node) -> dict[str, str]:
+        """One replica runs on until another is ready, so those that must share a zone never get to leave it."""
+        if not (self._protect_workloads and pod.ready) or pod.is_of_job:
+            return {}
+        keys = (term.topology_key for term in shape.affinity if selects(term, pod.shape, self._cluster))
+        return {key: node.labels[key] for key in keys if key != HOSTNAME and key in node.labels}
 
     def _knows_volumes(self, pod: Pod) -> bool:
         claims = [self._cluster.claims.get(f"{pod.namespace}/{name}") for name in pod.claims]

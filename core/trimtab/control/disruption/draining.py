@@ -19,6 +19,7 @@ from trimtab.model.plan import Removal
 from trimtab.model.settings import Settings
 from trimtab.planning.disruption.candidates import by_annotations
 from trimtab.planning.drainability.blockers import is_long_terminating, opts_out
+from trimtab.scheduling.census import selects
 
 _RETRY_SECONDS = 2
 _DAEMON_SECONDS = 30
@@ -133,7 +134,14 @@ class Drain:
         """Those that could still keep the node, so that the others are not evicted in vain."""
         surges = self._evictor.surges
         doubtful = [pod for pod in pods if surges.is_surging(pod) or surges.hold_on(pod) in (Hold.SURGE, Hold.KEEP)]
-        return doubtful if doubtful and self._force_at == math.inf else pods
+        if not doubtful or self._force_at < math.inf:
+            return pods
+        # A replacement gets no node until the pods that it must be near have left this one.
+        view, first, leaders = self._context.cluster.view(), {pod.uid for pod in doubtful}, doubtful
+        while terms := {term for pod in leaders for term in pod.shape.affinity}:
+            leaders = [pod for pod in pods if pod.uid not in first and any(selects(t, pod.shape, view) for t in terms)]
+            first.update(pod.uid for pod in leaders)
+        return [pod for pod in pods if pod.uid in first]
 
     def _give_up_on(self, pod: Pod, refusal: Refusal, *, overdue: bool) -> None:
         """Raises, unless a later try may succeed."""

@@ -148,13 +148,13 @@ class Surges:
         if (surging or wanted != 1) and (available := self._available(ready, deployment)):
             return available
         kept = None if surging else replicas.as_the_last(pod)
-        if kept and not self._is_protected(pod):
-            return None
         peer_is_moving = wanted != 1 and evicted.keys() - {pod.uid}
         has_peers = bool(others) if wanted is None else wanted > 1
-        if surging or ready or peer_is_moving or (kept and has_peers):
+        if surging or ready or ((peer_is_moving or (kept and has_peers)) and not replicas.is_tied(pod)):
             return Refusal(f"it is the last available replica of {pod.workload}", Hold.WAIT)
-        return Refusal(kept.message, Hold.KEEP) if kept else Refusal("its replacement is starting", Hold.SURGE)
+        if kept:
+            return Refusal(kept.message, Hold.KEEP) if self._is_protected(pod) else None
+        return Refusal("its replacement is starting", Hold.SURGE)
 
     def _available(self, ready: list[Pod], deployment: Deployment | None) -> Pod | None:
         if not deployment or not deployment.min_ready_seconds:
@@ -163,7 +163,7 @@ class Surges:
         return next((pod for pod in ready if pod.ready_since <= latest), None)
 
     def _is_protected(self, pod: Pod) -> bool:
-        """Any other pod surges where it can, and is evicted where it cannot."""
+        """Any other pod surges or waits for a fellow replica where it can, and is evicted where it cannot."""
         return self._departing.get(pod.node or "", Reason.EMPTY) in COST_REASONS and pod.rules.safe_to_evict != "true"
 
     async def _act_on(self, pod: Pod, refusal: Refusal) -> Refusal | None:
@@ -190,9 +190,12 @@ class Surges:
                 return await self._without_a_surge(wait, "no replacement was created; a ResourceQuota may be full")
             if pod.shape.spread and waited >= patience and not any(other.node for other in others):
                 return await self._without_a_surge(wait, "its spread constraints leave its replacement no node")
-        if waited >= patience:
-            return Refusal(f"{refusal.why}, and no other came within {format_duration(patience)}", Hold.FAILED)
-        return refusal
+        if waited < patience:
+            return refusal
+        why = f"{refusal.why}, and no other came within {format_duration(patience)}"
+        if not self.is_surging(pod) and LastReplicas(view, self._store.state.surge_denied).obstacle(pod):
+            return await self._without_a_surge(wait, why)
+        return Refusal(why, Hold.FAILED)
 
     async def _without_a_surge(self, wait: _Wait, why: str) -> Refusal | None:
         if self._is_protected(wait.pod):

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from trimtab.kube.decode.wire import Int32, Metadata, Wire
-from trimtab.model.cluster.objects import Deployment
+from trimtab.model.cluster.objects import STRATEGY_UNKNOWN, Deployment
 
 # The Deployment controller writes these on a ReplicaSet whenever it scales it. They differ by maxSurge.
 DESIRED_REPLICAS = "deployment.kubernetes.io/desired-replicas"
@@ -58,7 +58,7 @@ def deployment_behind(replica_set: Metadata, name: str, replicas: int) -> Deploy
     desired, most = (replica_set.annotations.get(key, "") for key in (DESIRED_REPLICAS, MAX_REPLICAS))
     no_surge = None
     if not (desired and most):
-        no_surge = "its strategy is unknown, since the Deployment was not read"
+        no_surge = STRATEGY_UNKNOWN
     elif most == desired:
         no_surge = "its strategy is Recreate, or its maxSurge is 0"
     return Deployment(namespace=replica_set.namespace or "default", name=name, replicas=replicas, no_surge=no_surge)

@@ -12,6 +12,8 @@ from trimtab.model.quantity import Resources
 # On a PersistentVolume or a StorageClass, "true" lets a node go with the data that is on its own disks.
 DISPOSABLE = "trimtab.dev/disposable"
 
+STRATEGY_UNKNOWN = "its strategy is unknown, since the Deployment was not read"
+
 
 class Namespace(Struct, frozen=True, kw_only=True):
     name: str

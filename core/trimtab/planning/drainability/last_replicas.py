@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from trimtab.model.cluster.nodes import HOSTNAME
+from trimtab.model.cluster.objects import STRATEGY_UNKNOWN
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Cause, Kept
 from trimtab.planning.drainability.owners import ANNOTATE
 from trimtab.scheduling.census import selects
-
-_SHARED_ACCESS = {"ReadWriteMany", "ReadOnlyMany"}
 
 
 class Obstacle(NamedTuple):
@@ -53,9 +52,15 @@ class LastReplicas:
         return pod.ready and pod.rules.owner is not None and not pod.is_of_job and self.wanted(pod) != 0
 
     def others(self, pod: Pod) -> Iterator[Pod]:
-        """Its workload's other pods that are not terminating."""
-        replicas = self._cluster.replicas.get(pod.workload, ())
-        return (other for other in replicas if other.deleted is None and other.name != pod.name)
+        """Its workload's other pods that are not terminating, and that could serve while it moves."""
+        replicas, tied = self._cluster.replicas.get(pod.workload, ()), self.is_tied(pod)
+        others = (other for other in replicas if other.deleted is None and other.name != pod.name)
+        return (other for other in others if not (tied and other.node == pod.node))
+
+    def is_tied(self, pod: Pod) -> bool:
+        """Its replacement must join its replicas on their node, so those on one node can only go together."""
+        terms = (term for term in pod.shape.affinity if term.topology_key == HOSTNAME)
+        return any(selects(term, pod.shape, self._cluster) for term in terms)
 
     def wanted(self, pod: Pod) -> int | None:
         owner = self._cluster.deployment_of(pod) or self._cluster.controller_of(pod)
@@ -63,14 +68,14 @@ class LastReplicas:
 
     def obstacle(self, pod: Pod) -> Obstacle | None:
         deployment = self._cluster.deployment_of(pod)
-        if deployment is None:
-            if pod.workload.startswith("Deployment ") and not self._cluster.controller_of(pod):
-                return Obstacle("its Deployment was not read", "let trimtab read Deployments and ReplicaSets")
+        if deployment is None and not pod.workload.startswith("Deployment "):
             return Obstacle("only a Deployment can surge")
+        if deployment is None or deployment.no_surge == STRATEGY_UNKNOWN:
+            return Obstacle(STRATEGY_UNKNOWN, "let trimtab read Deployments and ReplicaSets")
         if deployment.no_surge:
             return Obstacle(deployment.no_surge, "give it a RollingUpdate strategy with a maxSurge above 0")
         if claim := next(self._single_writer_claims(pod), None):
-            return Obstacle(f"its claim {claim} is not known to be ReadWriteMany or ReadOnlyMany")
+            return Obstacle(f"its claim {claim} is not known to be ReadWriteMany, or ReadOnlyMany and only read")
         if self._clashes_with_itself(pod):
             return Obstacle("its own pod affinity rules would count the old pod", "make them preferences")
         return Obstacle(self._denied, "grant that right") if self._denied else None
@@ -78,14 +83,16 @@ class LastReplicas:
     def _single_writer_claims(self, pod: Pod) -> Iterator[str]:
         for name in pod.claims:
             claim = self._cluster.claims.get(f"{pod.namespace}/{name}")
-            if name not in pod.ephemeral_claims and not (claim and _SHARED_ACCESS.intersection(claim.access_modes)):
+            modes = set(claim.access_modes if claim else ())
+            # A volume that offers both ways is attached to one node alone for a pod that writes to it.
+            only_read = "ReadOnlyMany" in modes and (len(modes) == 1 or name in pod.read_only_claims)
+            if not (name in pod.ephemeral_claims or "ReadWriteMany" in modes or only_read):
                 yield name
 
     def _clashes_with_itself(self, pod: Pod) -> bool:
         """The replacement would have to leave the old pod's zone, or to join it on the node that is going."""
         apart = (term for term in pod.shape.anti_affinity if term.topology_key != HOSTNAME)
-        together = (term for term in pod.shape.affinity if term.topology_key == HOSTNAME)
-        return any(selects(term, pod.shape, self._cluster) for term in (*apart, *together))
+        return self.is_tied(pod) or any(selects(term, pod.shape, self._cluster) for term in apart)
 
 
 def by_its_job(pod: Pod) -> Kept | None:
