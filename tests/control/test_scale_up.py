@@ -103,6 +103,17 @@ def test_a_node_that_came_while_its_group_could_not_be_listed_is_not_waited_for_
     assert sim.all_running()
 
 
+def test_a_taint_put_on_a_groups_only_node_of_an_older_image_does_not_stop_its_growth(sim):
+    sim.group(target=1)
+    sim.cloud.drift("workers", "a new image")
+    sim.start(scale_down_enabled=False)
+    sim.run(HOUR)
+    sim.store.update_node(*sim.nodes(), taints=(Taint("suspect"),))
+    sim.deploy()
+    sim.settle()
+    assert sim.launched() == {"workers": 1}
+
+
 def test_a_zone_that_hangs_delays_nobody_and_loses_nothing(sim):
     sim.group("a", zone="a", price=0.1, target=2)
     sim.group("b", zone="b")

@@ -177,6 +177,9 @@ class NextNode:
             if len(nodes) == 1:
                 taints = tuple(taint for taint in taints if taint in (*stated, *learned.taints))
             sure = [taint for taint in learned.taints if taint not in learned.doubted]
+        elif len(samples.drifted) == 1 and not samples.current and self._sized:
+            # One node of an older image is too little to rule its group out by.
+            taints = tuple(taint for taint in taints if taint in (*stated, *(learned.taints if learned else ())))
         doubted = tuple(taint for taint in taints if taint not in (*stated, *sure))
         return Template(replace(node, taints=taints), self._source, doubted=doubted, learned=learned)
 
