@@ -19,11 +19,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.support import objects
-from tests.support.api import ALL_PODS, NODES
-from tests.support.autoscaler import TRIMTAB, Autoscaler
 from tests.support.cluster_api.controllers import ClusterApi
-from tests.support.control_plane import ControlPlane
-from tests.support.kubelets import Kubelets
+from tests.support.real.api import ALL_PODS, NODES
+from tests.support.real.autoscaler import TRIMTAB, Autoscaler
+from tests.support.real.control_plane import ControlPlane
+from tests.support.real.kubelets import Kubelets
 from tests.support.waiting import eventually
 from trimtab.model.cluster.marks import REMOVAL
 from trimtab.simulation.cloud.traits import Traits

@@ -23,11 +23,11 @@ import psutil
 import urllib3
 
 from tests.support import objects
-from tests.support.api import Api
-from tests.support.autoscaler import AUTOSCALER_RIGHTS, QUICK, Autoscaler
 from tests.support.cluster_api.controllers import ClusterApi
-from tests.support.control_plane import CONTROLLERS, ControlPlane
-from tests.support.kubelets import Kubelets
+from tests.support.real.api import Api
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS, QUICK, Autoscaler
+from tests.support.real.control_plane import CONTROLLERS, ControlPlane
+from tests.support.real.kubelets import Kubelets
 from tests.support.waiting import eventually
 from trimtab.model.times import parse_duration
 

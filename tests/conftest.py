@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import structlog
 
-from tests.support.autoscaler import QUICK, Autoscaler
-from tests.support.control_plane import ControlPlane
 from tests.support.isolation import isolate
-from tests.support.kubelets import Kubelets
-from tests.support.simulated import Simulation
+from tests.support.real.autoscaler import QUICK, Autoscaler
+from tests.support.real.control_plane import ControlPlane
+from tests.support.real.kubelets import Kubelets
+from tests.support.virtual.simulated import Simulation
 from trimtab.simulation.world import World
 
 pytest_plugins = ["tests.support.commands"]

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from tests.support import builders, objects
 from tests.support.dumps import autoscaler, said
-from tests.support.programs import conda_program
+from tests.support.real.programs import conda_program
 from trimtab.control.state.stored_nodes import packed
 from trimtab.inputs.dumps.gaps import DUMP_COMMAND
 from trimtab.model.settings import Settings

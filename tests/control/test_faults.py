@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.faults import Storm
-from tests.support.safety import BrokenRuleError
-from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
+from tests.support.virtual.faults import Storm
+from tests.support.virtual.safety import BrokenRuleError
+from tests.support.virtual.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
 from trimtab.clusterstate import state as cluster_state
 from trimtab.clusterstate.ownership import Ownership
 from trimtab.clusterstate.state import ClusterState

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.simulated import HOUR, MINUTE
+from tests.support.virtual.simulated import HOUR, MINUTE
 from trimtab.control.loop_events import Steered, SteeringStopped
 from trimtab.simulation.cluster import scheduler
 from trimtab.simulation.journal import Verb

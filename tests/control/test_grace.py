@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.parsing import parse
-from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
+from tests.support.virtual.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.cli.commands.registry import COMMANDS
 from trimtab.cli.parsing import parse_options
 from trimtab.control.loop_events import RemovalEnded

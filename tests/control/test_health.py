@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support.builders import node
-from tests.support.simulated import HOUR, MINUTE
-from tests.support.zones import Zones
+from tests.support.virtual.simulated import HOUR, MINUTE
+from tests.support.virtual.zones import Zones
 from trimtab.model.cluster.nodes import Taint
 from trimtab.simulation.cloud.traits import Traits
 from trimtab.simulation.journal import Verb

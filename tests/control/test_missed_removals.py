@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.simulated import HOUR, MINUTE
-from tests.support.unreliable import Unreliable
+from tests.support.virtual.simulated import HOUR, MINUTE
+from tests.support.virtual.unreliable import Unreliable
 from trimtab.model.cluster.marks import REMOVAL
 from trimtab.model.policy import Budget, NodeCount, Policy
 from trimtab.simulation.journal import Verb

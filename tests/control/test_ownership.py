@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from tests.support.builders import listed
-from tests.support.simulated import HOUR, MINUTE
-from tests.support.unreliable import Unreliable
+from tests.support.virtual.simulated import HOUR, MINUTE
+from tests.support.virtual.unreliable import Unreliable
 from trimtab.simulation.cloud.traits import Stockout, Traits
 from trimtab.simulation.journal import Verb
 

@@ -1,7 +1,7 @@
 """A plugin's fault is reported, and holds nothing else up."""
 
 from tests.support.builders import NOW, group, pods, snapshot
-from tests.support.simulated import MINUTE
+from tests.support.virtual.simulated import MINUTE
 from trimtab.control.loop_events import Trouble
 from trimtab.model.expanders import Expander
 from trimtab.model.settings import Settings

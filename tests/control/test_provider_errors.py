@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.simulated import HOUR, MINUTE
+from tests.support.virtual.simulated import HOUR, MINUTE
 from trimtab.control.disruption.removing import Phase
 from trimtab.control.loop_events import RemovalEnded, RemovalStarted, ScaleUpFailed, Trouble
 from trimtab.model.errors import DeniedError, GoneError, NoCapacityError, ProviderError, ThrottledError

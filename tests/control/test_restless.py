@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tests.support.builders import shape
-from tests.support.restless import Deployment, run_job
-from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
+from tests.support.virtual.restless import Deployment, run_job
+from tests.support.virtual.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.control.loop_events import RemovalEnded
 from trimtab.model.cluster.marks import DELETION_CANDIDATE, RESERVED
 from trimtab.model.cluster.nodes import HOSTNAME

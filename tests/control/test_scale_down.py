@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.builders import pod
-from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
+from tests.support.virtual.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.control.disruption.removing import Phase
 from trimtab.control.loop_events import RemovalEnded
 from trimtab.model.cluster.marks import REMOVAL, SCALE_DOWN_DISABLED, TO_BE_DELETED, is_drained

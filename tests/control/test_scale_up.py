@@ -5,7 +5,7 @@ import math
 import pytest
 
 from tests.support.builders import listed, node, pod
-from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
+from tests.support.virtual.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.control.loop_events import ScaleUpFailed, Steered, UnregisteredRemoved
 from trimtab.model.cluster.marks import HOLD
 from trimtab.model.cluster.nodes import ZONE, Taint

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE
+from tests.support.virtual.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.simulation.cloud.traits import Traits
 
 

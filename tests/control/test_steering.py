@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.support.simulated import HOUR, MINUTE
+from tests.support.virtual.simulated import HOUR, MINUTE
 from trimtab.model.cluster.marks import HOLD
 from trimtab.model.cluster.nodes import ZONE
 from trimtab.model.cluster.pods import Spread

@@ -7,7 +7,7 @@ import pytest
 from msgspec import structs
 
 from tests.support.builders import pod
-from tests.support.simulated import CONSOLIDATING, EVERYTHING, HOUR, MINUTE
+from tests.support.virtual.simulated import CONSOLIDATING, EVERYTHING, HOUR, MINUTE
 from trimtab.control.context import PAUSE
 from trimtab.control.loop_events import RemovalEnded
 from trimtab.model.cluster.nodes import HOSTNAME, ZONE

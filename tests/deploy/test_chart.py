@@ -8,9 +8,9 @@ import yaml
 
 from tests.control.outputs.serving import samples_in
 from tests.support import objects
-from tests.support.api import NODES, PODS
 from tests.support.cluster_api.controllers import ClusterApi
-from tests.support.programs import conda_program
+from tests.support.real.api import NODES, PODS
+from tests.support.real.programs import conda_program
 from tests.support.rightsizing import RIGHTS
 from tests.support.waiting import eventually
 from trimtab import __version__

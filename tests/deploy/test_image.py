@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import INSTALLER_ENVIRONMENT
+from tests.support.real.programs import INSTALLER_ENVIRONMENT
 from trimtab import __version__
 
 pytestmark = pytest.mark.slow

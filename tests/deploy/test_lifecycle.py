@@ -10,11 +10,11 @@ import pytest
 from tests.control.production.scene import SHORT_LEASE, Scene, wait_for_a_decision
 from tests.deploy.test_chart import CHART, flags_of, helm
 from tests.support import objects
-from tests.support.api import NODES, PODS
-from tests.support.autoscaler import TRIMTAB
 from tests.support.cluster_api.controllers import ClusterApi
-from tests.support.control_plane import CONTROLLERS, ControlPlane
-from tests.support.stand_in import StandIn
+from tests.support.real.api import NODES, PODS
+from tests.support.real.autoscaler import TRIMTAB
+from tests.support.real.control_plane import CONTROLLERS, ControlPlane
+from tests.support.real.stand_in import StandIn
 from tests.support.waiting import consistently, eventually
 
 REMOVAL = "trimtab.dev/removal"

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.control.outputs.serving import serving
-from tests.support.programs import system_program
+from tests.support.real.programs import system_program
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import objects
-from tests.support.programs import INSTALLER_ENVIRONMENT, unavailable
+from tests.support.real.programs import INSTALLER_ENVIRONMENT, unavailable
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from tests.support import objects
-from tests.support.relay import Relay
+from tests.support.real.relay import Relay
 from tests.support.waiting import consistently, eventually
 from trimtab.kube.api import listing, transport, watch
 from trimtab.kube.api.client import connect

@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.support.autoscaler import AUTOSCALER_RIGHTS
-from tests.support.processes import Process
-from tests.support.programs import kubernetes_program
-from tests.support.relay import Relay
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.real.processes import Process
+from tests.support.real.programs import kubernetes_program
+from tests.support.real.relay import Relay
 from tests.support.waiting import consistently, eventually
 from trimtab.kube.api.client import connect
 from trimtab.kube.api.lease import Lease, LeaseSettings, UnelectedLease

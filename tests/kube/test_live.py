@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from tests.support import objects
-from tests.support.api import NODES, PODS
-from tests.support.autoscaler import AUTOSCALER_RIGHTS
-from tests.support.relay import Relay
+from tests.support.real.api import NODES, PODS
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.real.relay import Relay
 from tests.support.waiting import consistently, eventually
 from trimtab.kube.api.client import connect
 from trimtab.kube.informers.cache import Cache

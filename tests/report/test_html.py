@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.dumps import NOT_SAFE, group, replicas, shop
-from tests.support.programs import system_program
+from tests.support.real.programs import system_program
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import json
 import random
 
 from tests.support import objects
-from tests.support.api import ApiError, collection_path
+from tests.support.real.api import ApiError, collection_path
 from tests.support.sized import DAY, NOW, sample
 from tests.support.waiting import eventually
 from trimtab.model.quantity import MIB

@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from tests.support import objects, rightsizing
-from tests.support.api import DEPLOYMENTS, PODS
-from tests.support.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.cluster_api.controllers import ClusterApi
-from tests.support.control_plane import CONTROLLERS, HPA_CONTROLLER, ControlPlane
+from tests.support.real.api import DEPLOYMENTS, PODS
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.real.control_plane import CONTROLLERS, HPA_CONTROLLER, ControlPlane
 from tests.support.rightsizing import RIGHTS, VPA_API, MetricsApi, condition, prometheus
 from tests.support.sized import DAY, WEB
 from tests.support.waiting import consistently, eventually

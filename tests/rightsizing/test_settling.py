@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import sized
-from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
+from tests.support.virtual.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
 from trimtab.model.frozen import FrozenMap
 from trimtab.rightsizing.advice.offers import Offers
 from trimtab.rightsizing.advice.recommender import recommend

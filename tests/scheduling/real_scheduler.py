@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.scheduling.dice import NAMESPACES
-from tests.support.api import ALL_PODS, NODES, collection_path
-from tests.support.control_plane import ControlPlane
 from tests.support.objects import owned_by, resource
+from tests.support.real.api import ALL_PODS, NODES, collection_path
+from tests.support.real.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
 # These would refuse or rewrite what the trials state outright: priorities, overheads, taints and finalizers.

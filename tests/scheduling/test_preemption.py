@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.support import objects
-from tests.support.api import ALL_PODS
-from tests.support.control_plane import ControlPlane
+from tests.support.real.api import ALL_PODS
+from tests.support.real.control_plane import ControlPlane
 from tests.support.waiting import eventually
 from trimtab.kube.decode import Decoder
 from trimtab.model.cluster.index import cluster_of

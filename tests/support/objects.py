@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tests.support.api import Json
+from tests.support.real.api import Json
 
 RBAC = "rbac.authorization.k8s.io"
 Strings = Mapping[str, str]

@@ -15,8 +15,8 @@ import yaml
 
 from tests.support import objects
 from tests.support.objects import rule
-from tests.support.processes import Process, free_port
-from tests.support.programs import conda_program
+from tests.support.real.processes import Process, free_port
+from tests.support.real.programs import conda_program
 from tests.support.waiting import eventually
 from trimtab.model.times import format_time
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from tests.support import objects
-from tests.support.api import NODES, PODS, Api, ApiError
-from tests.support.programs import unavailable
+from tests.support.real.api import NODES, PODS, Api, ApiError
+from tests.support.real.programs import unavailable
 from tests.support.waiting import eventually
 
 # An audit event with no socket behind it: nothing is sent, even if the guard is broken.

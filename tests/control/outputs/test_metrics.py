@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from tests.control.outputs.serving import REMOVAL, serving
 from tests.support.builders import NOW, group, pod, snapshot
 from tests.support.parsing import parse
-from tests.support.programs import system_program
+from tests.support.real.programs import system_program
 from tests.support.waiting import consistently, eventually
 from trimtab.control import loop_events
 from trimtab.control.outputs.lower_bound import LowerBound

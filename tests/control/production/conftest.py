@@ -2,7 +2,7 @@ import pytest
 
 from tests.control.production.scene import Scene
 from tests.support.cluster_api.controllers import ClusterApi
-from tests.support.control_plane import ControlPlane
+from tests.support.real.control_plane import ControlPlane
 
 
 @pytest.fixture(scope="module")

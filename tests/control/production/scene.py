@@ -3,8 +3,8 @@
 import urllib3
 
 from tests.support import objects
-from tests.support.api import NODES, PODS
-from tests.support.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.real.api import NODES, PODS
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.waiting import consistently, eventually
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cluster-autoscaler"

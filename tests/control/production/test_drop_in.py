@@ -4,8 +4,8 @@ import json
 
 from tests.control.production.scene import LEASE, STATUS, fetch, metric, wait_for_a_decision
 from tests.support import objects
-from tests.support.api import NODES
 from tests.support.objects import rule
+from tests.support.real.api import NODES
 from tests.support.waiting import consistently, eventually
 from trimtab.cli.main import main
 

@@ -9,8 +9,8 @@ import pytest
 
 from tests.control.production.scene import LEASE, SHORT_LEASE, STATUS, fetch, wait_for_a_decision
 from tests.support import objects
-from tests.support.api import NODES, PODS
-from tests.support.relay import Relay
+from tests.support.real.api import NODES, PODS
+from tests.support.real.relay import Relay
 from tests.support.waiting import consistently, eventually
 
 HOLD = "trimtab.dev/hold"

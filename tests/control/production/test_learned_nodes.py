@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from tests.support.simulated import MINUTE
+from tests.support.virtual.simulated import MINUTE
 from trimtab.control.state import store
 from trimtab.control.state.stored_nodes import NODES, packed, read_nodes
 from trimtab.model.cluster.nodes import Storage, Taint

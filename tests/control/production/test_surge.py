@@ -7,9 +7,9 @@ import pytest
 
 from tests.control.production.scene import LEASE, SHORT_LEASE
 from tests.support import objects
-from tests.support.api import NODES, PODS
-from tests.support.autoscaler import AUTOSCALER_RIGHTS, TRIMTAB
-from tests.support.control_plane import CONTROLLERS, ControlPlane
+from tests.support.real.api import NODES, PODS
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS, TRIMTAB
+from tests.support.real.control_plane import CONTROLLERS, ControlPlane
 from tests.support.waiting import eventually
 
 SURGE = "trimtab.dev/surge"

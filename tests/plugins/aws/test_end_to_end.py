@@ -7,8 +7,8 @@ import pytest
 
 from tests.plugins.aws.cloud import ENABLED, MINIMAL_POLICY, STOCKOUT, TEMPLATE_TAG, Cloud, refuse
 from tests.support import objects
-from tests.support.api import NODES, PODS
-from tests.support.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.real.api import NODES, PODS
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.waiting import consistently, eventually
 
 ZONE, EBS_ZONE = "topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"

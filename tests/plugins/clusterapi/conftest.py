@@ -3,10 +3,10 @@
 import pytest
 
 from tests.plugins.clusterapi.meddling import Meddling
-from tests.support.api import NODES
 from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.cluster_api.objects import Dialect
-from tests.support.kubelets import Kubelets
+from tests.support.real.api import NODES
+from tests.support.real.kubelets import Kubelets
 from trimtab.kube.api import client
 from trimtab.plugin import ProviderConfig, ProviderContext
 from trimtab_clusterapi import hooks, provider

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.api import NODES
 from tests.support.cluster_api.objects import Dialect
+from tests.support.real.api import NODES
 from trimtab.testing import ProviderContract
 
 

@@ -7,7 +7,7 @@ from structlog.testing import capture_logs
 
 from tests.plugins.clusterapi.meddling import Meddling
 from tests.support import objects
-from tests.support.api import collection_path
+from tests.support.real.api import collection_path
 from tests.support.waiting import eventually
 from trimtab.kube.api import watch
 from trimtab.plugin import DeniedError, InputError, ProviderConfig, ProviderContext

@@ -3,11 +3,11 @@
 import signal
 
 from tests.support import objects
-from tests.support.api import NODES
-from tests.support.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.cluster_api.objects import Dialect
-from tests.support.kubelets import Kubelets
+from tests.support.real.api import NODES
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.real.kubelets import Kubelets
 from tests.support.waiting import consistently, eventually
 
 SLOWLY = {"timeout": 90}

@@ -10,9 +10,9 @@ import pytest
 
 from tests.plugins.clusterapi.meddling import Killed, Meddling, raising
 from tests.plugins.clusterapi.reading import id_of
-from tests.support.api import path_of
 from tests.support.cluster_api.objects import Dialect
 from tests.support.objects import rule
+from tests.support.real.api import path_of
 from tests.support.waiting import eventually
 from trimtab.plugin import DeniedError, GoneError, InstanceState, KubeError, ProviderError, ThrottledError
 from trimtab_clusterapi import provider as provider_module

@@ -6,7 +6,7 @@ import yaml
 from tests.plugins.clusterapi.meddling import Meddling
 from tests.plugins.clusterapi.reading import id_of
 from tests.support.cluster_api.objects import Dialect
-from tests.support.control_plane import ControlPlane
+from tests.support.real.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
 

@@ -7,8 +7,8 @@ import pytest
 from tests.plugins.gce.cloud import REGION, STOCKOUT, ZONES, A, kube_env
 from tests.plugins.gce.server import RefusalError
 from tests.support import objects
-from tests.support.autoscaler import AUTOSCALER_RIGHTS
-from tests.support.stand_in import StandIn
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.real.stand_in import StandIn
 from tests.support.waiting import consistently, eventually
 
 RESERVED = "cpu=80m,memory=2662Mi"

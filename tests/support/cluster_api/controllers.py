@@ -8,10 +8,10 @@ from functools import partial
 from typing import Self
 
 from tests.support import objects
-from tests.support.api import Api, Json, ignoring
 from tests.support.cluster_api.objects import CAPACITY, REVISION, SCALABLE_KINDS, TEMPLATE_KIND, Dialect
-from tests.support.kubelets import Kubelets
-from tests.support.stand_in import StandIn
+from tests.support.real.api import Api, Json, ignoring
+from tests.support.real.kubelets import Kubelets
+from tests.support.real.stand_in import StandIn
 from tests.support.waiting import eventually
 
 _FINALIZER = "loopback.example/instance"

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tests.support.api import Json
 from tests.support.objects import owned_by, resource, rule
+from tests.support.real.api import Json
 
 CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
 DEPLOYMENT_NAME = "cluster.x-k8s.io/deployment-name"

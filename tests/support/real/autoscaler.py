@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tests.support.api import Json
 from tests.support.objects import rule
-from tests.support.processes import Process, free_port
+from tests.support.real.api import Json
+from tests.support.real.processes import Process, free_port
 
 TRIMTAB = Path(sys.executable).with_name("trimtab")
 

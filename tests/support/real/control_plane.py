@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support import objects
-from tests.support.api import NODES, Api, ApiError, Json, ignoring
-from tests.support.processes import Process, free_port
-from tests.support.programs import kubernetes_program
+from tests.support.real.api import NODES, Api, ApiError, Json, ignoring
+from tests.support.real.processes import Process, free_port
+from tests.support.real.programs import kubernetes_program
 from tests.support.waiting import eventually
 
 CONTROLLERS = ("deployment", "replicaset", "daemonset", "statefulset", "job", "disruption", "nodelifecycle")

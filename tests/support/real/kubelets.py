@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Self
 
-from tests.support.api import ALL_PODS, NODES, Api, Json, ignoring, path_of
 from tests.support.objects import belongs_to_its_node, is_running
-from tests.support.stand_in import StandIn
+from tests.support.real.api import ALL_PODS, NODES, Api, Json, ignoring, path_of
+from tests.support.real.stand_in import StandIn
 
 
 class Kubelets(StandIn):

@@ -5,9 +5,9 @@ from collections import deque
 from dataclasses import replace
 
 from tests.support.builders import listed, pod
-from tests.support.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
-from tests.support.unreliable import Unreliable
-from tests.support.zones import TOLERATED_SECONDS, UNREACHABLE, Zones
+from tests.support.virtual.simulated import CONSOLIDATING, HOUR, MINUTE, Simulation
+from tests.support.virtual.unreliable import Unreliable
+from tests.support.virtual.zones import TOLERATED_SECONDS, UNREACHABLE, Zones
 from trimtab.control.loop_events import RemovalStarted, ScaledUp
 from trimtab.control.state.store import read_state
 from trimtab.model.cluster.marks import REMOVAL, record_in

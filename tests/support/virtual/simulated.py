@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from tests.support.builders import listed, shape
-from tests.support.safety import Safety
+from tests.support.virtual.safety import Safety
 from trimtab.control.loop_events import Trouble
 from trimtab.model.cluster.marks import HOLD, REMOVAL, RESERVED, TO_BE_DELETED
 from trimtab.model.cluster.selectors import Selector

@@ -8,7 +8,7 @@ from functools import partial
 from heapq import heappop, heappush
 from typing import Self
 
-from tests.support.api import Api, ApiError, Json, ignoring
+from tests.support.real.api import Api, ApiError, Json, ignoring
 
 # No answer, a conflict, or a server that is starting: its first moments can refuse even the administrator.
 _PASSING = (0, 401, 403, 409, 429, 500, 503, 504)
