@@ -114,6 +114,19 @@ def test_a_taint_put_on_a_groups_only_node_of_an_older_image_does_not_stop_its_g
     assert sim.launched() == {"workers": 1}
 
 
+def test_a_request_that_waited_while_another_failed_is_not_sent(sim):
+    sim.group(traits=Traits(stockout=Stockout.REFUSED))
+    sim.start()
+    sim.run(MINUTE)
+    # A first request waits a few seconds to be recorded on the Lease.
+    sim.api.link.hang(10)
+    sim.deploy("first", cpu=3)
+    sim.run(3)
+    sim.deploy("second", cpu=3)
+    sim.run(MINUTE)
+    assert len(sim.journal.of(Verb.GROW)) == 1
+
+
 def test_a_zone_that_hangs_delays_nobody_and_loses_nothing(sim):
     sim.group("a", zone="a", price=0.1, target=2)
     sim.group("b", zone="b")

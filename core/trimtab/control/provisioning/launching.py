@@ -99,7 +99,7 @@ class Launcher:
         if name in self._store.state.requests:
             await asyncio.wait([saving], timeout=_PROOF_SECONDS)
         try:
-            group = await self._group_cache.grow(name, count)
+            group = await self._group_cache.grow(name, count, lambda: self._why_backed_off(name))
         except ProviderError as error:
             # A group that is gone is in no further plan, and one that is made under its name starts afresh.
             if not isinstance(error, GoneError):
@@ -118,6 +118,11 @@ class Launcher:
                 pods=pods,
             )
         )
+
+    def _why_backed_off(self, group: str) -> str | None:
+        """A request may have waited its turn behind one that failed."""
+        backoff = self._store.state.backoffs.get(group)
+        return backoff.message if backoff and self._context.now() < backoff.until else None
 
     async def _clean(self, cleanup: Cleanup) -> None:
         try:

@@ -94,10 +94,10 @@ class GroupCache:
         self._growing[name] += by
         self._groups = None
 
-    async def grow(self, name: str, by: int) -> NodeGroup:
+    async def grow(self, name: str, by: int, veto: Callable[[], str | None]) -> NodeGroup:
         """Follows `expect_growth`. Returns the group as it was."""
         try:
-            group = await self._write(name, lambda group: self._provider.grow(group, by))
+            group = await self._write(name, lambda group: self._provider.grow(group, by), veto)
             self._put(replace(group, target=group.target + by))
             return group
         except NoAnswerError:
