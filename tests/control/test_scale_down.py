@@ -15,6 +15,7 @@ from trimtab.model.cluster.pods import Owner, PodRules, Spread
 from trimtab.model.cluster.selectors import Selector
 from trimtab.model.plan import Cause
 from trimtab.model.policy import Budget, NodeCount, Policy, Reason
+from trimtab.simulation.cloud.traits import Traits
 from trimtab.simulation.journal import Verb
 
 PAUSED = "trimtab.dev/paused"
@@ -381,3 +382,15 @@ def test_consolidation_swaps_many_for_few_and_moves_each_pod_once(sim):
     assert (sim.sizes(), sim.launched(), sim.all_running()) == ({"large": 2}, {"large": 2}, True)
     assert len(sim.journal.of(Verb.EVICT)) == 32
     assert sim.churn_over(HOUR) == sim.marked() == []
+
+
+def test_no_replacement_is_bought_just_before_a_freeze(sim):
+    sim.group("large", cpu=16, price=0.8, target=1)
+    sim.deploy()
+    sim.settle()
+    sim.group("small", Traits(boot_seconds=2 * MINUTE), price=0.2)
+    sim.run(9 * MINUTE - (sim.clock.now() - sim.clock.start))
+    freeze = Budget(nodes=NodeCount(0), schedule="11 * * * *", duration=20 * MINUTE)
+    sim.start(policies=(replace(CONSOLIDATING, budgets=(freeze,)),))
+    sim.run(HOUR)
+    assert (sim.launched(), sim.sizes()) == ({"small": 1}, {"small": 1})

@@ -128,8 +128,9 @@ class Storm(Simulation):
         ageless = tuple(replace(policy, expire_after=math.inf) for policy in self.settings.policies)
         self.process.settings = replace(self.settings, scan_interval=MINUTE, policies=ageless)
         self.run(HOUR)
-        # A slow rate may have left work to do.
-        while self.clock.now() < self.clock.start + 5 * HOUR and self.churn(self.clock.now() - 12 * MINUTE):
+        # Work may be left that waits for the rate, then for a freeze that is about to begin, and then for its end.
+        longest_wait = self.rate.per + 4 * MINUTE + FREEZE_SECONDS
+        while self.clock.now() < self.clock.start + 5 * HOUR and self.churn(self.clock.now() - longest_wait):
             self.run(12 * MINUTE)
         require = self.safety.require
         require(self.all_running(), 6, f"{self.pending()} pods still wait: {dict(self.plan.unschedulable)}")

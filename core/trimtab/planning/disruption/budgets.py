@@ -41,6 +41,16 @@ def budget_status(
     )
 
 
+def freezes_soon(policy: Policy, reason: Reason, now: float, within: float) -> bool:
+    """A window that has only just opened does not count, so that even a short one can be used."""
+
+    def is_frozen(at: float) -> bool:
+        limits = (_limit(budget, at) for budget in _covering(policy, reason).values())
+        return any(limit is not None and limit.amount == 0 for limit in limits)
+
+    return is_frozen(now + within) and not is_frozen(now - within)
+
+
 def first_unlimited(policy: Policy, reason: Reason, now: float) -> float | None:
     """The first time within a month at which no budget limits a reason."""
     budgets = _covering(policy, reason).values()

@@ -12,9 +12,12 @@ from trimtab.model.plan import BudgetStatus, Cause, Kept
 from trimtab.model.policy import BUDGETED_REASONS, Policy, Reason
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.model.snapshot import Disruption
-from trimtab.planning.disruption.budgets import budget_status
+from trimtab.planning.disruption.budgets import budget_status, freezes_soon
 from trimtab.planning.drainability.blockers import must_move
 from trimtab.planning.planned_cluster import PlannedCluster
+
+# A replacement takes about this long to boot. One that is ready only after a freeze has begun was bought in vain.
+_LEAD_SECONDS = 180
 
 
 class DisruptionLimits:
@@ -87,6 +90,8 @@ class DisruptionLimits:
                 message = f"no more nodes may go as {reason} just now ({status.source})"
                 subject = f"The disruption budget for {reason} nodes"
                 return Kept(Cause.BUDGET, message, subject, "wait for their turn, or raise it", status.next_change)
+            if drains and status.next_change and self._is_too_late(policy, reason):
+                return Kept(Cause.WAITING, f"the budget for {reason} nodes is about to fall to zero")
         elif self._removing >= settings.max_scale_down_parallelism:
             return _waits_under(f"--max-scale-down-parallelism={settings.max_scale_down_parallelism}")
         elif drains and self._draining >= settings.max_drain_parallelism:
@@ -102,6 +107,11 @@ class DisruptionLimits:
         else:
             self._removing += 1
             self._draining += drains
+
+    def _is_too_late(self, policy: Policy, reason: Reason) -> bool:
+        """Only the loop looks ahead. A plan applies the budgets in force."""
+        state = self._cluster_state
+        return state.history.timers is not None and freezes_soon(policy, reason, state.clock.now, _LEAD_SECONDS)
 
     def _count(self, node: Node) -> None:
         cluster_state = self._cluster_state
