@@ -297,7 +297,9 @@ class Storm(Simulation):
 
     def all_replicas_wait(self, pod):
         replicas = self.store.view().replicas.get(pod.workload, ())
-        return len(replicas) > 1 and not any(replica.node for replica in replicas)
+        staying = {machine.node for name in SLOTS for machine in self.staying(name)}
+        waiting = sum(replica.node is None for replica in replicas)
+        return waiting > 1 and not any(replica.node in staying for replica in replicas)
 
     def check_purchase(self, now, bought, demand, coming):
         coming -= sum(slots for at, slots in self.replacements if at <= now < at + PROVISION_SECONDS)
