@@ -288,8 +288,8 @@ class Storm(Simulation):
         trusted = [name for name in SLOTS if now > self.upset_until[name] + 2 * PROVISION_SECONDS and name not in stuck]
         coming = sum(map(self.coming, trusted)) - (bought if event.group in trusted else 0)
         demand = max(len(event.pods), self.demand(), *self.recent_demand)
-        nodes_coming = sum(self.coming(name) // SLOTS[name] for name in trusted)
-        if event.group in trusted and bought == SLOTS[event.group] and nodes_coming == 2:
+        other_nodes = sum(self.coming(name) // SLOTS[name] for name in trusted) - (event.group in trusted)
+        if bought == SLOTS[event.group] and other_nodes == 1:
             # By rule 7, the one other node that is coming has no room for the whole of a workload.
             coming = min(coming, demand - 1) if any(map(self.all_replicas_wait, event.pods)) else coming
         # A replacement that was bought at the same moment is coming already, but has yet to be reported as one.
