@@ -19,6 +19,7 @@ from trimtab.clusterstate.state import ClusterState
 from trimtab.control.disruption.draining import Drain
 from trimtab.control.disruption.janitor import Janitor
 from trimtab.control.disruption.surging import Surges
+from trimtab.control.provisioning.launching import Launcher
 from trimtab.control.state import store
 from trimtab.control.state.misses import Misses
 from trimtab.model.cluster import marks
@@ -116,6 +117,7 @@ def lifts_every_cordon(patch):
 
 
 def never_backs_off(patch):
+    patch.setattr(Launcher, "_why_backed_off", lambda self, group: None)
     patch.setattr(ClusterState, "_why_barred", lambda self, state: state.group.listed.unknown or state.left_alone)
 
 

@@ -157,7 +157,7 @@ def test_a_whole_dump_needs_no_assumption(plan):
 def test_a_missing_owner_kind_does_not_make_its_pods_ownerless(plan):
     cart = objects.deployment("cart", 1, namespace="shop")
     assert "light" in [removal["name"] for removal in plan([*without("ReplicaSet"), cart])["remove"]]
-    assert "its Deployment was not read" in plan(without("ReplicaSet"))["kept"]["light"]
+    assert "the Deployment was not read" in plan(without("ReplicaSet"))["kept"]["light"]
 
 
 REFUSED = {

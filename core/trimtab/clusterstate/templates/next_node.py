@@ -58,6 +58,7 @@ class NextNode:
     def __init__(self, group: Group, peers: Peers, snapshot: Snapshot, settings: Settings, now: float) -> None:
         self._group, self._peers, self._cluster = group, peers, snapshot.cluster
         self._settings, self._now = settings, now
+        self._is_live = snapshot.history.timers is not None
         self._learned = recalled(group, snapshot.history.learned_nodes.get(group.name), now)
         estimate, self._source = corrected(group, snapshot.history.learned_sizes)
         self._estimate = replace(estimate, labels=self._stated(), taints=lasting_taints(estimate, group, settings))
@@ -177,8 +178,8 @@ class NextNode:
             if len(nodes) == 1:
                 taints = tuple(taint for taint in taints if taint in (*stated, *learned.taints))
             sure = [taint for taint in learned.taints if taint not in learned.doubted]
-        elif len(samples.drifted) == 1 and not samples.current and self._sized:
-            # One node of an older image is too little to rule its group out by.
+        elif self._is_live and len(samples.drifted) == 1 and not samples.current and self._sized:
+            # One node of an older image is too little to rule its group out by, where a launch will show the truth.
             taints = tuple(taint for taint in taints if taint in (*stated, *(learned.taints if learned else ())))
         doubted = tuple(taint for taint in taints if taint not in (*stated, *sure))
         return Template(replace(node, taints=taints), self._source, doubted=doubted, learned=learned)
