@@ -8,6 +8,8 @@ from trimtab.simulation.cluster import scheduler
 from trimtab.simulation.journal import Verb
 from trimtab.simulation.ports import VirtualCluster
 
+pytestmark = pytest.mark.slow
+
 
 def burst(sim, name):
     """Returns whether it was steered."""

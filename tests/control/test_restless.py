@@ -17,6 +17,8 @@ from trimtab.model.policy import Consolidation, Policy, Reason
 from trimtab.simulation.cloud.traits import Traits
 from trimtab.simulation.journal import Verb
 
+pytestmark = pytest.mark.slow
+
 DEFAULT = Policy(consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED)
 LARGE = {"cpu": 16, "memory": "64Gi"}
 MOVABLE = {"rules": PodRules(safe_to_evict="true")}

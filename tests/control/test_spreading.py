@@ -8,6 +8,8 @@ import pytest
 from tests.support.virtual.simulated import CONSOLIDATING, HOUR, MINUTE
 from trimtab.simulation.cloud.traits import Traits
 
+pytestmark = pytest.mark.slow
+
 
 def per_node(sim, workload):
     return sorted(Counter(pod.node for pod in sim.workloads.pods(workload)).values())

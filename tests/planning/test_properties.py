@@ -20,6 +20,8 @@ from trimtab.planning.expanders import BUILT_IN, CHEAPEST, LEAST_WASTE
 from trimtab.planning.lower_bound import with_lower_bound
 from trimtab.scheduling.layout import Layout
 
+pytestmark = pytest.mark.slow
+
 SIZES = [(2, 4), (2, 16), (4, 8), (4, 16), (8, 16), (8, 64), (16, 64)]
 
 

@@ -12,6 +12,8 @@ import pytest
 from tests.support.dumps import group, replicas, strict_budget
 from trimtab.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 HEADER = "apiVersion: trimtab.dev/v1alpha1\nkind: Timeline\n"
 # Two nodes at $0.20 an hour, both full.
 FULL = [*group("small", ["n1", "n2"]), *replicas("web", ["n1"] * 4 + ["n2"] * 4, cpu="1")]
