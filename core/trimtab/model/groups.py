@@ -8,6 +8,7 @@ from trimtab.model.catalog import InstanceType
 from trimtab.model.cluster.nodes import Node, Taint
 from trimtab.model.cluster.selectors import Labels
 from trimtab.model.frozen import EMPTY
+from trimtab.model.notices import NodeSignal, Notice
 from trimtab.model.quantity import Resources
 
 
@@ -59,6 +60,10 @@ class Instance:
     protected: str | None = None
     # It came for a place that `give_up` refused to take back. Unless pods wait for it, it is removed before it joins.
     given_up: bool = False
+    # What the cloud says of it, for as long as it says so.
+    notices: tuple[Notice, ...] = ()
+    # What repairs it other than trimtab, which then does not: "MachineHealthCheck default/workers".
+    repaired_by: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +125,8 @@ class NodeGroup:
     cannot_shrink: str | None = None
     # The platform is replacing its nodes, so trimtab removes none of them:
     rollout: str | None = None
+    # As in Instance, for all of them.
+    repaired_by: str | None = None
     # What had to be guessed.
     assumptions: tuple[str, ...] = ()
 
@@ -162,6 +169,8 @@ class Group:
     gpu_label: str = ""
     # Unless one of these labels is "true".
     gpu_label_waivers: tuple[str, ...] = ()
+    # Those of every plugin, since one provider's nodes may run on another's cloud.
+    signals: tuple[NodeSignal, ...] = ()
 
     @property
     def name(self) -> str:

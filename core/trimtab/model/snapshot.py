@@ -59,6 +59,15 @@ class Disruption(Struct, frozen=True):
     reason: str
 
 
+class Reclaim(Struct, frozen=True, kw_only=True):
+    """The last time that the cloud took capacity back from a pool of one group."""
+
+    at: float
+    group: str
+    zone: str = ""
+    instance_type: str = ""
+
+
 class Request(Struct, frozen=True, kw_only=True):
     """How much of a group's target was asked for here, and when last."""
 
@@ -110,6 +119,8 @@ class History(Struct, frozen=True, kw_only=True):
     # By group.
     learned_nodes: Mapping[str, LearnedNode] = EMPTY
     disruptions: tuple[Disruption, ...] = ()
+    # Those of the last day, oldest first.
+    reclaims: tuple[Reclaim, ...] = ()
     # The groups that have had a node here, each with the cluster that it named, and what was asked of the others.
     joined_groups: Mapping[str, str] = EMPTY
     requests: Mapping[str, Request] = EMPTY

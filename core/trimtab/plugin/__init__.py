@@ -13,11 +13,21 @@ from trimtab.model.errors import (
 )
 from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
 from trimtab.model.groups import GroupOptions, Instance, InstanceState, LaunchFailure, NodeGroup, NodeTemplate
+from trimtab.model.notices import NodeSignal, Notice, NoticeKind, NoticeMessage
 from trimtab.model.quantity import parse_resources
 from trimtab.model.times import parse_duration
 from trimtab.plugin.group_options import with_option
 from trimtab.plugin.hookspecs import hookimpl
-from trimtab.plugin.provider import Flag, KubeClient, Provider, ProviderConfig, ProviderContext, ProviderFactory, Watch
+from trimtab.plugin.provider import (
+    Flag,
+    KubeClient,
+    NoticeQueue,
+    Provider,
+    ProviderConfig,
+    ProviderContext,
+    ProviderFactory,
+    Watch,
+)
 
 __all__ = [
     "Catalog",
@@ -37,7 +47,12 @@ __all__ = [
     "LaunchFailure",
     "NoCapacityError",
     "NodeGroup",
+    "NodeSignal",
     "NodeTemplate",
+    "Notice",
+    "NoticeKind",
+    "NoticeMessage",
+    "NoticeQueue",
     "Provider",
     "ProviderConfig",
     "ProviderContext",

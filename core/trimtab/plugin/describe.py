@@ -71,6 +71,7 @@ class _Description:
             transient_taints=frozenset(factory.transient_taints if factory else ()),
             gpu_label=factory.gpu_label if factory else "",
             gpu_label_waivers=factory.gpu_label_waivers if factory else (),
+            signals=plugins.node_signals,
         )
 
     def _tag(self, key: str, parse: Callable[[str], float]) -> float | None:

@@ -7,6 +7,7 @@ import pluggy
 from trimtab.model.catalog import Catalog
 from trimtab.model.expanders import Expander
 from trimtab.model.groups import GroupOptions, NodeGroup
+from trimtab.model.notices import NodeSignal
 from trimtab.plugin.provider import Json, ProviderFactory
 
 hookspec = pluggy.HookspecMarker("trimtab")
@@ -49,3 +50,8 @@ def trimtab_groups_from_objects(objects: Mapping[str, Sequence[Json]]) -> Sequen
 @hookspec
 def trimtab_expanders() -> Sequence[Expander] | None:
     """Return strategies that `--expander` may name. Two of one name stop start-up."""
+
+
+@hookspec
+def trimtab_node_signals() -> Sequence[NodeSignal] | None:
+    """Return the taints, labels and conditions that stand for notices. They apply to any provider's nodes."""

@@ -11,6 +11,7 @@ from trimtab.model.catalog import Catalog, InstanceType
 from trimtab.model.errors import InputError, PluginError, TrimtabError
 from trimtab.model.expanders import Expander
 from trimtab.model.groups import GroupOptions, Instance, InstanceState, NodeGroup
+from trimtab.model.notices import NodeSignal
 from trimtab.plugin import expanders as built_in_expanders
 from trimtab.plugin.guards import GuardedExpander
 from trimtab.plugin.loading import HOOKS, Plugin, installed, manager_for, suggest
@@ -111,6 +112,17 @@ class Plugins:
             except PluginError as error:
                 log.warning("A plugin could not look for node groups, so its nodes stay unmanaged", error=str(error))
         return _without_second_claims(groups)
+
+    @cached_property
+    def node_signals(self) -> tuple[NodeSignal, ...]:
+        """A plugin that fails loses only its own."""
+        signals: list[NodeSignal] = []
+        for plugin in self.installed:
+            try:
+                signals += self._ask_for_several(plugin, "trimtab_node_signals", NodeSignal)
+            except PluginError as error:
+                log.warning("A plugin could not name its node signals, so they go unheeded", error=str(error))
+        return tuple(dict.fromkeys(signals))
 
     @cached_property
     def _expanders(self) -> dict[str, tuple[Plugin, Expander]]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from trimtab.model.frozen import EMPTY
 from trimtab.model.groups import NodeGroup
+from trimtab.model.notices import NoticeMessage
 
 Json = dict[str, Any]
 
@@ -34,6 +35,20 @@ class Provider(Protocol):
 
         Raise a ProviderError instead if the cloud might answer by terminating an instance of its own choosing.
         """
+
+
+@runtime_checkable
+class NoticeQueue(Protocol):
+    """What a provider also implements if notices come to it as messages. Only a leader that may write calls these.
+
+    A notice that can be read again and again belongs in `Instance.notices` instead.
+    """
+
+    def receive(self) -> Sequence[NoticeMessage]:
+        """The next messages. It may wait up to 20 s for some, or return none and call `changed` once there are."""
+
+    def acknowledge(self, messages: Sequence[NoticeMessage]) -> None:
+        """These are recorded in the cluster, or call for nothing. Any other message must be delivered again."""
 
 
 class Watch(Protocol):
@@ -85,7 +100,7 @@ class ProviderContext:
     config: ProviderConfig
     # Opens the cluster that a kubeconfig file names; for None, the cluster that this process runs in.
     kubernetes: Callable[[str | None], KubeClient]
-    # Call it, from any thread, to have `groups` read again soon.
+    # Call it, from any thread, to have `groups` and `receive` called again soon.
     changed: Callable[[], None] = lambda: None
 
 

@@ -15,6 +15,7 @@ from trimtab.model.cluster.nodes import Node, Taint
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import Group, GroupOptions, Instance, LaunchFailure, NodeGroup, NodeTemplate, PriceBasis
+from trimtab.model.notices import NodeSignal
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.model.times import format_time
 
@@ -112,6 +113,7 @@ def _group(record: stored.GroupRecord) -> Group:
         options=_as(GroupOptions, record.options or {}),
         balancing_ignored_labels=frozenset(record.balancing_ignored_labels),
         transient_taints=frozenset(record.transient_taints),
+        signals=_as(tuple[NodeSignal, ...], record.signals),
     )
 
 

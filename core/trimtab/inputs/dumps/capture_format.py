@@ -32,6 +32,29 @@ class FailureRecord(_CapturePart, kw_only=True):
     no_capacity: bool = False
 
 
+NoticeKindName = Literal["interruption", "unhealthy", "maintenance", "recommendation"]
+
+
+class NoticeRecord(_CapturePart, kw_only=True):
+    kind: NoticeKindName
+    detail: str
+    at: Time
+    deadline: Time | None = None
+    replaced: bool = False
+    reclaim: bool = False
+
+
+class SignalRecord(_CapturePart, kw_only=True):
+    kind: NoticeKindName
+    taint: str = ""
+    label: str = ""
+    condition: str = ""
+    status: str = "True"
+    message: str = ""
+    seconds: float | None = None
+    reclaim: bool = False
+
+
 class InstanceRecord(_CapturePart, kw_only=True):
     id: str
     state: Literal["creating", "running", "deleting"] = "running"
@@ -43,6 +66,8 @@ class InstanceRecord(_CapturePart, kw_only=True):
     drift: str | None = None
     protected: str | None = None
     given_up: bool = False
+    notices: tuple[NoticeRecord, ...] = ()
+    repaired_by: str | None = None
 
 
 class NextNodeRecord(_CapturePart, kw_only=True):
@@ -97,6 +122,8 @@ class GroupRecord(_CapturePart, kw_only=True):
     cannot_grow: str | None = None
     cannot_shrink: str | None = None
     rollout: str | None = None
+    repaired_by: str | None = None
+    signals: tuple[SignalRecord, ...] = ()
     levels_zones: bool = False
     assumptions: tuple[str, ...] = ()
 
@@ -139,6 +166,13 @@ class DisruptionRecord(_CapturePart, kw_only=True):
     reason: str
 
 
+class ReclaimRecord(_CapturePart, kw_only=True):
+    at: Time
+    group: str
+    zone: str = ""
+    instance_type: str = ""
+
+
 class RequestRecord(_CapturePart, kw_only=True):
     count: Count
     at: Time
@@ -155,6 +189,7 @@ class CaptureRecord(_CapturePart, kw_only=True):
     learned_sizes: dict[str, SizeRecord] = {}
     learned_nodes: dict[str, LearnedNodeRecord] = {}
     disruptions: tuple[DisruptionRecord, ...] = ()
+    reclaims: tuple[ReclaimRecord, ...] = ()
     joined_groups: dict[str, str] = {}
     requests: dict[str, RequestRecord] = {}
     removals_stopped: str | None = None
