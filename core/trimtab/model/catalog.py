@@ -51,6 +51,8 @@ class Catalog:
     load: Callable[[], Mapping[str, InstanceType]]
     # Works out a type that no list could hold, such as a custom size, from its name.
     derive: Callable[[str], InstanceType | None] | None = None
+    # Globs for the current general, compute and memory families, which made groups use unless the user names others.
+    usual_types: tuple[str, ...] = ("*",)
 
 
 def parse_memory_overhead(text: str) -> float:

@@ -56,5 +56,9 @@ class GoneError(ProviderError):
     """The group no longer exists."""
 
 
+class RefusedError(ProviderError):
+    """No group can safely be made like this one, and trying again will not help. The message says why."""
+
+
 class DeniedError(ProviderError):
     """A permission is missing. The message names it."""

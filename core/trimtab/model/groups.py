@@ -98,6 +98,18 @@ class NodeTemplate:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Made:
+    """What trimtab's mark on a group says. Only a group that has one is ever deleted."""
+
+    # The name of the user's group that it is like.
+    source: str
+    instance_type: str
+    zone: str = ""
+    # How it differs from what its source would launch today. It does not grow until it has followed.
+    behind: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class NodeGroup:
     """A group as its provider sees it. Unfilled capacity is `target` less the instances that are not deleting."""
 
@@ -127,6 +139,7 @@ class NodeGroup:
     rollout: str | None = None
     # As in Instance, for all of them.
     repaired_by: str | None = None
+    made: Made | None = None
     # What had to be guessed.
     assumptions: tuple[str, ...] = ()
 

@@ -9,15 +9,17 @@ from trimtab.model.errors import (
     KubeError,
     NoCapacityError,
     ProviderError,
+    RefusedError,
     ThrottledError,
 )
 from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
-from trimtab.model.groups import GroupOptions, Instance, InstanceState, LaunchFailure, NodeGroup, NodeTemplate
+from trimtab.model.groups import GroupOptions, Instance, InstanceState, LaunchFailure, Made, NodeGroup, NodeTemplate
 from trimtab.model.notices import NodeSignal, Notice, NoticeKind, NoticeMessage
 from trimtab.model.quantity import parse_resources
 from trimtab.model.times import parse_duration
 from trimtab.plugin.group_options import with_option
 from trimtab.plugin.hookspecs import hookimpl
+from trimtab.plugin.making import GroupMaker, made_like, made_name
 from trimtab.plugin.provider import (
     Flag,
     KubeClient,
@@ -37,6 +39,7 @@ __all__ = [
     "ExpansionOption",
     "Flag",
     "GoneError",
+    "GroupMaker",
     "GroupOptions",
     "InputError",
     "Instance",
@@ -45,6 +48,7 @@ __all__ = [
     "KubeClient",
     "KubeError",
     "LaunchFailure",
+    "Made",
     "NoCapacityError",
     "NodeGroup",
     "NodeSignal",
@@ -58,10 +62,13 @@ __all__ = [
     "ProviderContext",
     "ProviderError",
     "ProviderFactory",
+    "RefusedError",
     "Taint",
     "ThrottledError",
     "Watch",
     "hookimpl",
+    "made_like",
+    "made_name",
     "parse_duration",
     "parse_resources",
     "with_option",

@@ -1,5 +1,6 @@
 """Nodes and taints."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ BETA_LABELS = {
     "failure-domain.beta.kubernetes.io/zone": ZONE,
     "failure-domain.beta.kubernetes.io/region": REGION,
 }
+_ABOUT_TYPE = re.compile(r"(^|/)(instance|machine)-(type|family|size|category|generation|cpu|memory|local|network)")
 
 # Node annotations outside these prefixes are dropped on decoding.
 ANNOTATION_PREFIXES = (
@@ -88,3 +90,8 @@ class Node(Struct, frozen=True, kw_only=True):
     @property
     def marks(self) -> Marks:
         return Marks(self.cordoned, self.taints, self.annotations)
+
+
+def is_about_type(label: str) -> bool:
+    """Whether a label's name says that it describes the instance type, so that another type would not share it."""
+    return bool(_ABOUT_TYPE.search(label))
