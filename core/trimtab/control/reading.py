@@ -19,7 +19,7 @@ from trimtab.inputs.dumps.dump import Dump
 from trimtab.inputs.files.objects import FileObject, listed_object
 from trimtab.inputs.observation import recognised_groups
 from trimtab.kube.api.lease import LeaseSettings
-from trimtab.kube.api.resources import GUARD_KINDS, REQUIRED_KINDS, ApiResource, api_resources
+from trimtab.kube.api.resources import GUARD_KINDS, REQUIRED_KINDS, ApiResource, api_resources, switched_off
 from trimtab.kube.informers.cache import Cache
 from trimtab.model.cluster.pods import PodShape
 from trimtab.model.cluster.view import Cluster
@@ -42,7 +42,8 @@ class ClusterReader:
 
     def snapshot(self, coming: Sequence[PodShape] = ()) -> Snapshot:
         """`coming` are pods to be added."""
-        cache = Cache(self.client, self._options.settings.namespace)
+        settings = self._options.settings
+        cache = Cache(self.client, settings.namespace, without=switched_off(settings))
         cache.wait_until_synced()
         groups = self._groups(cache.view(), coming)
         return Snapshot(groups=groups, cluster=cache.view(), history=History(removals_stopped=cache.blind_spot()))
@@ -51,12 +52,12 @@ class ClusterReader:
         """As `snapshot`, but the objects are kept as JSON too, which takes many times the memory."""
         objects: list[FileObject] = []
         listed_kinds = set()
-        for resource in api_resources(self._options.settings.namespace):
+        for resource in api_resources(self._options.settings.namespace, switched_off(self._options.settings)):
             try:
                 objects += self._listed(resource)
                 listed_kinds.add(resource.kind)
             except KubeError as error:
-                if error.status not in (403, 404) or resource.kind in REQUIRED_KINDS:
+                if not (error.status in (403, 404) or resource.feature) or resource.kind in REQUIRED_KINDS:
                     raise
         dump = Dump(objects, listed_kinds)
         blind = next((f"{kind}s could not be read" for kind in GUARD_KINDS if kind not in listed_kinds), None)
@@ -105,7 +106,8 @@ class ClusterReader:
 
     def _listed(self, resource: ApiResource) -> list[FileObject]:
         items = self.client.items(resource.path(), resource.params)
-        return [listed_object("the cluster", resource.api_version, resource.kind, raw) for raw in items]
+        kind = resource.kind.partition(".")[0]
+        return [listed_object("the cluster", resource.api_version, kind, raw) for raw in items]
 
     def _groups(self, cluster: Cluster, coming: Sequence[PodShape] = ()) -> tuple[Group, ...]:
         plugins = self._options.plugins

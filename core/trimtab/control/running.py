@@ -20,6 +20,7 @@ from trimtab.control.rivals import Rivals
 from trimtab.control.runtime import ThreadRuntime
 from trimtab.kube.api.client import Client
 from trimtab.kube.api.lease import Lease, UnelectedLease
+from trimtab.kube.api.resources import switched_off
 from trimtab.kube.informers.cache import Cache, Decoders
 from trimtab.kube.live import LiveCluster
 from trimtab.model.errors import TrimtabError
@@ -75,7 +76,7 @@ def _start(
             controller.provider_changed()
 
     # A standby keeps its caches warm, and nobody takes the lease who could not use it.
-    cache = Cache(client, options.settings.namespace, decoders)
+    cache = Cache(client, options.settings.namespace, decoders, switched_off(options.settings))
     provider = connections.provider(guard, changed=provider_changed)
     cache.wait_until_synced(_SYNC_PATIENCE)
     # Cluster Autoscaler makes way for no other, and neither does a process that takes part in no election.

@@ -18,7 +18,7 @@ from trimtab.model.errors import InputError
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP
 
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
-_USED_KINDS = {kind.lower(): kind for kind in (*KINDS, "CronJob")}
+_USED_KINDS = {kind.lower(): kind for kind in (*KINDS, "CronJob") if "." not in kind}
 
 
 class Dump:
@@ -27,7 +27,7 @@ class Dump:
     def __init__(self, objects: Iterable[FileObject], listed_kinds: Iterable[str] = ()) -> None:
         self._by_kind: dict[str, dict[tuple[str, str, str], FileObject]] = defaultdict(dict)
         for obj in objects:
-            if obj.built_in or obj.kind not in KINDS:
+            if obj.kind not in KINDS or obj.full_kind in KINDS:
                 self._put(obj)
         self.listed_kinds = frozenset(listed_kinds)
         for of_kind in self._by_kind.values():
@@ -45,7 +45,7 @@ class Dump:
 
     @property
     def unseen_kinds(self) -> frozenset[str]:
-        return KINDS - self.listed_kinds - set(self._by_kind)
+        return frozenset(kind for kind in KINDS - self.listed_kinds if not any(self._of_full_kind(kind)))
 
     def of_kind(self, kind: str) -> list[FileObject]:
         """In order of name, so that the order of the files changes nothing."""
@@ -59,7 +59,8 @@ class Dump:
     def modelled(self) -> Iterator[FileObject]:
         """The objects that planning reads."""
         for kind in sorted(KINDS):
-            yield from (obj for obj in self.of_kind(kind) if kind != "ConfigMap" or obj.name == PRIORITY_CONFIG_MAP)
+            objects = sorted(self._of_full_kind(kind), key=lambda obj: (obj.namespace, obj.name))
+            yield from (obj for obj in objects if kind != "ConfigMap" or obj.name == PRIORITY_CONFIG_MAP)
 
     def cluster(self) -> Cluster:
         decoder = Decoder()
@@ -67,6 +68,9 @@ class Dump:
 
     def for_plugins(self) -> Mapping[str, Sequence[dict[str, Any]]]:
         return _JsonByKind(self, [kind for kind in self.kinds if kind not in ("Pod", "Secret")])
+
+    def _of_full_kind(self, kind: str) -> Iterator[FileObject]:
+        return (obj for obj in self._by_kind.get(kind.partition(".")[0], {}).values() if obj.full_kind == kind)
 
     def _put(self, obj: FileObject) -> None:
         # Built-in kinds have moved between groups, as Deployment did from `extensions` to `apps`.
@@ -80,7 +84,7 @@ def decoded(decoder: Decoder, obj: FileObject) -> ClusterObject | None:
     # An empty selector's meaning depends on the API version, which a typed list keeps apart from its items.
     raw = msgspec.json.encode(obj.json()) if obj.kind == "PodDisruptionBudget" else obj.raw
     try:
-        return decoder.decode(obj.kind, raw)
+        return decoder.decode(obj.full_kind, raw)
     except (ValueError, RecursionError) as error:
         raise field_error(obj, error) from None
 

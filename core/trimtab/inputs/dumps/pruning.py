@@ -35,7 +35,7 @@ _SELECTED_BY_LABEL = ("Namespace", "Node", "PersistentVolume", "Pod")
 
 def pruned(obj: FileObject) -> dict[str, Any]:
     """`obj` is of a kind that planning reads, and is known to decode."""
-    body: dict[str, Any] = msgspec.to_builtins(READERS[obj.kind].essentials(obj.raw))
+    body: dict[str, Any] = msgspec.to_builtins(READERS[obj.full_kind].essentials(obj.raw))
     metadata = body["metadata"]
     if obj.kind != "Pod":
         allowed = _ANNOTATIONS.get(obj.kind, ())

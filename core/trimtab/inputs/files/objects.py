@@ -37,6 +37,11 @@ class FileObject(Struct, frozen=True, gc=False):
         """False for custom resources, which may well be called Node or Job too."""
         return "." not in self.api_group or self.api_group.endswith(".k8s.io")
 
+    @property
+    def full_kind(self) -> str:
+        """With the group of a custom resource, as in `Widget.example.com`."""
+        return self.kind if self.built_in else f"{self.kind}.{self.api_group}"
+
     def json(self) -> dict[str, Any]:
         """A new dict, with `kind` and `apiVersion` filled in where a typed list left them out."""
         try:

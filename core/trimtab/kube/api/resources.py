@@ -9,6 +9,7 @@ from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.errors import KubeError
 from trimtab.model.frozen import EMPTY
+from trimtab.model.settings import Settings
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _PRIORITIES = "metadata.name=cluster-autoscaler-priority-expander"
@@ -25,6 +26,7 @@ class MissingRuleError(KubeError):
 
 @dataclass(frozen=True)
 class ApiResource:
+    # A custom resource that planning reads has its group too, as in `Widget.example.com`.
     kind: str
     api_version: str
     # With any subresource, as in `pods/resize`.
@@ -34,6 +36,8 @@ class ApiResource:
     # These two narrow down which of its objects are read.
     params: Mapping[str, str] = EMPTY
     namespace: str = ""
+    # For a kind that many clusters lack: the switch in `Settings` under which it is read.
+    feature: str = ""
 
     def path(self, namespace: str = "", name: str = "") -> str:
         plural, _, subresource = self.plural.partition("/")
@@ -94,7 +98,12 @@ _TABLE = (
 API_RESOURCES = {resource.kind: resource for resource in _TABLE}
 
 
-def api_resources(namespace: str) -> list[ApiResource]:
+def switched_off(settings: Settings) -> frozenset[str]:
+    """The kinds that are not to be asked for."""
+    return frozenset(each.kind for each in _TABLE if each.feature and not getattr(settings, each.feature))
+
+
+def api_resources(namespace: str, without: frozenset[str] = frozenset()) -> list[ApiResource]:
     """Those that planning reads. `namespace` is where the priority expander's ConfigMap is."""
-    read = (resource for resource in _TABLE if resource.decodes_to)
+    read = (resource for resource in _TABLE if resource.decodes_to and resource.kind not in without)
     return [replace(each, namespace=namespace) if each.kind == "ConfigMap" else each for each in read]

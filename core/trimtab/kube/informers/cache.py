@@ -27,14 +27,17 @@ class Cache:
     """Starts watching at once, and goes on until the client is closed.
 
     `decoders` are by kind, for a reader that needs other fields than planning does. See `collection`.
+    The kinds in `without` are never asked for, and count as unseen.
     """
 
-    def __init__(self, client: Client, namespace: str, decoders: Decoders = EMPTY) -> None:
-        self._client, self._decoders = client, decoders
+    def __init__(
+        self, client: Client, namespace: str, decoders: Decoders = EMPTY, without: frozenset[str] = frozenset()
+    ) -> None:
+        self._client, self._decoders, self._without = client, decoders, without
         self._index = SharedIndex()
         self.decoder = self._index.decoder
         self.subscribe = self._index.subscribers.append
-        self._resources = {resource.kind: resource for resource in api_resources(namespace)}
+        self._resources = {resource.kind: resource for resource in api_resources(namespace, without)}
         self.pods = SteeringStore(self._index, self._resources["Pod"])
         self.nodes = NodeStore(self._index, self._resources["Node"])
         self._stores = {kind: IndexStore(self._index, resource) for kind, resource in self._resources.items()}
@@ -60,11 +63,12 @@ class Cache:
         return self._collections[kind].informer
 
     def wait_until_synced(self, patience: float = 0) -> None:
-        """Raises KubeError if pods or nodes are refused, or if any kind still fails after `patience` seconds."""
+        """Raises KubeError if pods or nodes are refused, or if a usual kind still fails after `patience` s."""
         deadline = time.monotonic() + patience
         for kind, informer in self._informers.items():
             informer.wait()
-            while not informer.listed and not informer.refused:
+            is_optional = bool(self._resources[kind].feature)
+            while not (informer.listed or informer.refused or is_optional):
                 if informer.stopped or (
                     informer.error and (informer.error.status == 401 or time.monotonic() > deadline)
                 ):
@@ -75,11 +79,14 @@ class Cache:
             problem = _why_unread(self._resources[kind], informer)
             if kind in REQUIRED_KINDS:
                 raise KubeError(f"{problem} ({informer.error})", status=403)
+            if is_optional:
+                log.debug("An optional kind is not read", kind=kind, reason=problem)
+                continue
             effect = "no node will be removed" if kind in GUARD_KINDS else "carrying on without it"
             log.warning(f"A kind cannot be read; {effect}", kind=kind, reason=problem)
 
     def view(self) -> Cluster:
-        unseen = frozenset(kind for kind, informer in self._informers.items() if not informer.listed)
+        unseen = self._without.union(kind for kind in self._informers if not self._is_seen(kind))
         # Read second: a kind counts as listed only once its objects are in the index.
         indexed = self._index.view()
         known, view = self._views
@@ -91,11 +98,16 @@ class Cache:
     def stale(self) -> str | None:
         """Why removals cannot be based on the view just now, if they cannot."""
         for kind, informer in self._informers.items():
-            if informer.listed and (reason := informer.stale()):
+            if self._is_seen(kind) and (reason := informer.stale()):
                 resource = self._resources[kind]
                 cause = _why_unread(resource, informer) if informer.refused else reason
                 return f"the cache of {resource.plural} is out of date: {cause}"
         return self.blind_spot()
+
+    def _is_seen(self, kind: str) -> bool:
+        """An optional kind may be uninstalled, or its right withdrawn, while this process runs."""
+        informer = self._informers[kind]
+        return informer.listed and not (informer.refused and self._resources[kind].feature)
 
     def blind_spot(self) -> str | None:
         """What the view lacks, however fresh it is, that removals depend on."""
