@@ -10,6 +10,7 @@ from trimtab.plugin import (
     GroupOptions,
     InputError,
     NodeGroup,
+    NodeSignal,
     Provider,
     ProviderConfig,
     ProviderContext,
@@ -20,6 +21,7 @@ from trimtab_aws import keys
 from trimtab_aws.catalog import ec2, spot
 from trimtab_aws.discovery import parse_discovery
 from trimtab_aws.dumps import groups_from_nodes
+from trimtab_aws.notices.node_signals import NODE_SIGNALS
 from trimtab_aws.templates.tags import read_tags
 
 _STATIC_LIST = Flag(
@@ -71,6 +73,11 @@ def trimtab_instance_catalog() -> Catalog:
 @hookimpl
 def trimtab_balancing_ignored_labels() -> Iterable[str]:
     return keys.BALANCING_IGNORED_LABELS
+
+
+@hookimpl
+def trimtab_node_signals() -> Sequence[NodeSignal]:
+    return NODE_SIGNALS
 
 
 @hookimpl

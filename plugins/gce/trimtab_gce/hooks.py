@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trimtab.plugin import Catalog, GroupOptions, NodeGroup, ProviderFactory, hookimpl
+from trimtab.plugin import Catalog, GroupOptions, NodeGroup, NodeSignal, ProviderFactory, hookimpl
 from trimtab_gce import keys
 from trimtab_gce.catalog.machines import catalog
 from trimtab_gce.config import FLAGS
 from trimtab_gce.connect import check, connect
 from trimtab_gce.dumps import node_pools
+from trimtab_gce.node_signals import NODE_SIGNALS
 from trimtab_gce.templates import options
 
 
@@ -35,6 +36,11 @@ def trimtab_instance_catalog() -> Catalog:
 @hookimpl
 def trimtab_balancing_ignored_labels() -> Sequence[str]:
     return [keys.DISK_ZONE]
+
+
+@hookimpl
+def trimtab_node_signals() -> Sequence[NodeSignal]:
+    return NODE_SIGNALS
 
 
 @hookimpl

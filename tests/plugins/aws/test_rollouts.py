@@ -109,3 +109,10 @@ def test_an_update_that_eks_no_longer_confirms_is_inferred_from_the_instances(cl
     cloud.allowed -= {"eks:DescribeNodegroup"}
     assert listed(after=10 * MINUTE).rollout
     assert listed(after=21 * MINUTE).rollout is None
+
+
+@pytest.mark.parametrize(("enabled", "repairer"), [(True, "EKS node repair"), (False, None)])
+def test_what_eks_repairs_is_left_to_it(cloud, listed, enabled, repairer):
+    cloud.nodegroups["apps"] = {"nodeRepairConfig": {"enabled": enabled}}
+    cloud.add_group("web", 1, tags=EKS_TAGS)
+    assert listed().repaired_by == repairer

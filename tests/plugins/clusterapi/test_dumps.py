@@ -55,3 +55,12 @@ def test_openshifts_machine_sets(shared):
         (1, "m4.xlarge", ("us-east-1c",)),
     ]
     assert [instance.node_name for instance in found[1].instances] == ["ip-10-0-254-204.ec2.internal"]
+
+
+def test_a_machine_that_a_health_check_matches_is_left_to_it():
+    owner = CAPI.scalable("workers", 3, kind="MachineSet")
+    checked = {"status": {"conditions": [{"type": "HealthCheckSucceeded", "status": "True"}]}}
+    exempt = {"metadata": {"annotations": {"cluster.x-k8s.io/skip-remediation": ""}}}
+    a, b, c = (CAPI.machine(owner, name) for name in "abc")
+    found = group(owner, a, merged(b, checked), merged(c, checked | exempt))
+    assert [instance.repaired_by for instance in found.instances] == [None, "a MachineHealthCheck", None]

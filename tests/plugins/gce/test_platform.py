@@ -92,3 +92,18 @@ def test_a_new_template_of_the_same_image_is_a_new_revision(compute, connect):
     mig.template = template(compute, "v2", labels="team=b")
     second = seen(provider, mig, lambda group: group.template != first).template
     assert (first.revision, second.revision, second.image) == ("v1", "v2", first.image)
+
+
+HEALING = {"autoHealingPolicies": [{"healthCheck": f"{ROOT}/global/healthChecks/kubelet"}]}
+REPAIRERS = {
+    "a plain group": ("", {}, None),
+    "a delay but no health check": ("", {"autoHealingPolicies": [{"initialDelaySec": 300}]}, None),
+    "autohealing": ("", HEALING, "its group's autohealing"),
+    "GKE": ("web", {}, "GKE's node auto-repair"),
+}
+
+
+@pytest.mark.parametrize(("pool", "extra", "repairer"), REPAIRERS.values(), ids=REPAIRERS)
+def test_what_the_platform_repairs_is_left_to_it(compute, connect, pool, extra, repairer):
+    mig = compute.mig(BLUE, size=1, template=template(compute, "v1", pool=pool), **extra)
+    assert seen(connect(mig), mig).repaired_by == repairer

@@ -104,6 +104,7 @@ class NodeGroups:
             instances=tuple(_instance(member, seen, planned, drifts[member.id]) for member in asg.members),
             template=template if types else replace(template, instance_type=planned or None),
             metadata=tags,
+            repaired_by="EKS node repair" if managed and managed.repairs_nodes else None,
             hourly_price=self._prices.get(planned, asg.zones, spot=template.spot) if planned else None,
             rollout=self._rollouts.get(seen, managed, outdated=any(drifts[member.id] for member in asg.in_capacity)),
         )

@@ -22,6 +22,7 @@ class ManagedGroup:
     disk_gib: int
     instance_types: tuple[str, ...]
     custom_image: bool
+    repairs_nodes: bool
     # None if EKS said so too long ago to be believed.
     updating: bool | None
 
@@ -67,5 +68,6 @@ class ManagedGroups:
             disk_gib=found.get("diskSize", 0),
             instance_types=tuple(found.get("instanceTypes") or ()),
             custom_image=image == "CUSTOM",
+            repairs_nodes=found.get("nodeRepairConfig", {}).get("enabled", False),
             updating=found.get("status") == "UPDATING",
         )

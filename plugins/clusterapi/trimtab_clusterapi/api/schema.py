@@ -85,6 +85,9 @@ class Status(Failure, frozen=True):
     def reports(self, condition: str, status: bool) -> bool:
         return any(c.type == condition and c.status == str(status) for c in self._all_conditions)
 
+    def mentions(self, condition: str) -> bool:
+        return any(c.type == condition for c in self._all_conditions)
+
     @property
     def seen_generation(self) -> int | None:
         """The newest generation that a controller has read. Conditions tell it even when a reconciliation fails."""

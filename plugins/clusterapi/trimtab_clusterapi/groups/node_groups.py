@@ -5,7 +5,7 @@ from trimtab_clusterapi.api import marks
 from trimtab_clusterapi.api.family import Family
 from trimtab_clusterapi.api.schema import Infrastructure, Machine
 from trimtab_clusterapi.environment import Environment
-from trimtab_clusterapi.keys import CAPACITY_PREFIX
+from trimtab_clusterapi.keys import CAPACITY_PREFIX, SKIP_REMEDIATION
 from trimtab_clusterapi.templates.annotations import GroupAnnotations
 from trimtab_clusterapi.templates.node import node_template
 
@@ -79,10 +79,16 @@ def _instance(machine: Machine, family: Family) -> Instance:
         node_name=node_name,
         failure=_launch_failure(machine) if state is InstanceState.CREATING else None,
         drift="it is of an older revision" if machine.name in family.outdated else None,
+        repaired_by="a MachineHealthCheck" if _is_checked(machine) else None,
         protected=family.kept(machine.name)
         if machine.name in family.passed_over
         else marks.rival(family, machine.name),
     )
+
+
+def _is_checked(machine: Machine) -> bool:
+    """A check leaves its verdict on every Machine that it matches, so trimtab needs no right to read the checks."""
+    return machine.status.mentions("HealthCheckSucceeded") and SKIP_REMEDIATION not in machine.metadata.annotations
 
 
 def _launch_failure(machine: Machine) -> LaunchFailure | None:

@@ -85,6 +85,10 @@ class FlexibilityPolicy(_ComputeResource, frozen=True):
     instance_selections: Mapping[str, InstanceSelection] = {}
 
 
+class AutoHealingPolicy(_ComputeResource, frozen=True):
+    health_check: str = ""
+
+
 class Manager(_ComputeResource, frozen=True):
     """An instance group manager: a MIG, less its instances."""
 
@@ -97,6 +101,7 @@ class Manager(_ComputeResource, frozen=True):
     instance_template: str = ""
     versions: tuple[Version, ...] = ()
     update_policy: UpdatePolicy = UpdatePolicy()
+    auto_healing_policies: tuple[AutoHealingPolicy, ...] = ()
     distribution_policy: DistributionPolicy = DistributionPolicy()
     all_instances_config: Overrides = field(default_factory=Overrides)
     instance_flexibility_policy: FlexibilityPolicy = field(default_factory=FlexibilityPolicy)

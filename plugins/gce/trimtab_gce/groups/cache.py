@@ -191,6 +191,7 @@ class MigCache:
             "instances": instances,
             "failure": members.unplaced_failure(listing),
             "rollout": members.rollout(manager, instances) or blue_green or upgrades.surge(manager, listing, read),
+            "repaired_by": upgrades.repaired_by(manager, read),
             "cannot_grow": blue_green if superseded else contested,
             "cannot_shrink": members.redistribution(mig, manager) or contested or maybe_contested,
         }

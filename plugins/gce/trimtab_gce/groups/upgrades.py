@@ -1,4 +1,4 @@
-"""GKE's upgrades of a node pool, as they show in its MIGs. GKE's own API would need further permissions."""
+"""GKE's upgrades and repairs of a pool, as they show in its MIGs. GKE's own API would need further permissions."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -53,6 +53,13 @@ def surge(manager: Manager, listing: Iterable[ManagedInstance], read: ReadTempla
         return upgrading if any(_build(read(url)) != _build(current) for url in old) else None
     except (ProviderError, ValueError) as error:
         return f"{upgrading}, for all that can be seen: {error}"
+
+
+def repaired_by(manager: Manager, read: ReadTemplate) -> str | None:
+    """GKE repairs a pool's nodes by default, and only its own API could say that this was turned off."""
+    if any(policy.health_check for policy in manager.auto_healing_policies):
+        return "its group's autohealing"
+    return "GKE's node auto-repair" if _pool_of(read(manager.templates[0])) else None
 
 
 def _stem(name: str) -> str:

@@ -1,0 +1,1 @@
+"""What AWS says is about to happen to an instance."""

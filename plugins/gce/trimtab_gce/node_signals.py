@@ -1,0 +1,20 @@
+"""What GKE and node-problem-detector put on nodes."""
+
+from trimtab.plugin import NodeSignal, NoticeKind
+
+# As Karpenter's provider for GCP tolerates them.
+_MINUTES_TOLERATED = {
+    "KernelDeadlock": 5,
+    "ReadonlyFilesystem": 5,
+    "FrequentKubeletRestart": 30,
+    "FrequentContainerdRestart": 30,
+}
+
+NODE_SIGNALS = (
+    NodeSignal(kind=NoticeKind.INTERRUPTION, taint="cloud.google.com/impending-node-termination"),
+    NodeSignal(kind=NoticeKind.MAINTENANCE, label="cloud.google.com/scheduled-maintenance-time"),
+    *(
+        NodeSignal(kind=NoticeKind.UNHEALTHY, condition=condition, seconds=60 * minutes)
+        for condition, minutes in _MINUTES_TOLERATED.items()
+    ),
+)
