@@ -105,7 +105,7 @@ def ignores_schedules(patch):
 
 
 def moves_what_it_does_not_understand(patch):
-    patch.setattr(Blockers, "first", lambda *_, **__: None)
+    patch.setattr(Blockers, "every", lambda *_, **__: iter(()))
 
 
 def forgets_what_is_booting(patch):

@@ -92,6 +92,13 @@ class Kept(Struct, frozen=True):
     until: float | None = None
     # For a node that was weighed for removal, as in Removal.
     disruption_cost: float | None = None
+    # What else would keep the node. The controller, which has no use for these, does not look for them.
+    also: tuple["Kept", ...] = ()
+
+    @property
+    def obstacle(self) -> tuple[str, str]:
+        """Equal for all the nodes that one thing keeps."""
+        return self.cause, self.subject or self.message
 
 
 class Unschedulable(Struct, frozen=True):

@@ -144,7 +144,17 @@ class History(Struct, frozen=True, kw_only=True):
     weighed_in_vain: frozenset[str] = frozenset()
 
 
+class Supposition(Struct, frozen=True, kw_only=True):
+    """For a plan that only asks what if. The controller supposes nothing."""
+
+    # Obstacles to plan without, as `Kept.obstacle` names them.
+    waived: frozenset[tuple[str, str]] = frozenset()
+    # The share of its usual work that the packer may do.
+    effort: float = 1.0
+
+
 class Snapshot(Struct, frozen=True, kw_only=True, eq=False):
+    supposing: Supposition = Supposition()
     cluster: Cluster
     groups: tuple[Group, ...] = ()
     history: History = History()

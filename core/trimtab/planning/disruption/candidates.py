@@ -1,6 +1,9 @@
 """Which nodes may be considered for removal, and what keeps each of the others."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from trimtab.clusterstate.readiness import NodeState, startup_deadline, unexpected_taints
 from trimtab.clusterstate.state import GroupState
@@ -79,25 +82,21 @@ class Eligibility:
         self._cluster, self._state, self._settings = cluster, cluster.state, cluster.settings
         self._limits, self._expecting = limits, expecting
         self.blockers = Blockers(cluster.observed, cluster.settings, cluster.state.clock)
-        self._losses = Losses(cluster)
+        self._losses, self._waived = Losses(cluster), cluster.state.snapshot.supposing.waived
 
     def examine(self, node: Node) -> Candidate | Kept:
         group = self._state.group_of(node.name)
         if group is None:
             return Kept(Cause.UNMANAGED, "it belongs to no node group")
-        if kept := self._by_its_state(node, group) or self._by_its_group(group) or by_annotations(node):
-            return kept
-        policy, pods = self._limits.policies[group.name], self._cluster.observed.load(node.name).pods
+        policy = self._limits.policies[group.name]
         managed = ManagedNode(node, self._state.states[node.name], group, policy, self._state)
+        if kept := self._first(self._by_itself(managed)):
+            return self._with_the_others(kept, managed)
         method, detail = self._first_proposal(managed)
         if isinstance(detail, Kept):
             return detail
-        forced = method.action is Action.REPLACE and policy is not None and policy.termination_grace_period is not None
-        # With no policy, no node goes that Cluster Autoscaler would keep.
-        surges = self._losses.will_surge if policy else None
-        by_pods = self.blockers.first_unmodelled(pods) if forced else self.blockers.first(pods, surges=surges)
-        if blocked := by_pods or self._losses.first(node, pods, method.reason, forced=forced):
-            return blocked
+        if kept := self._first(self._by_its_pods(managed, method)):
+            return self._with_the_others(kept, managed)
         if method.action is Action.REPACK and policy and policy.consolidation is Consolidation.WHEN_EMPTY:
             return Kept(Cause.BUSY, "it has pods, and its policy is WhenEmpty")
         self._losses.allow_for(managed.movers)
@@ -116,6 +115,37 @@ class Eligibility:
             utilization=utilization(managed),
         )
 
+    def _first(self, obstacles: Iterable[Kept | None]) -> Kept | None:
+        return next((kept for kept in obstacles if kept and kept.obstacle not in self._waived), None)
+
+    def _with_the_others(self, first: Kept, managed: ManagedNode) -> Kept:
+        if self._state.history.timers or not first.subject:
+            return first
+        method, _ = self._first_proposal(managed)
+        too_few = (
+            self._limits.below_minimum(managed.node, managed.group) if method.action is not Action.REPLACE else None
+        )
+        found = {first.obstacle: first}
+        for kept in (*self._by_itself(managed), *self._by_its_pods(managed, method), too_few):
+            if kept and kept.obstacle not in self._waived:
+                found.setdefault(kept.obstacle, kept)
+        return replace(first, also=tuple(found.values())[1:])
+
+    def _by_itself(self, managed: ManagedNode) -> Iterator[Kept | None]:
+        yield self._by_its_state(managed.node, managed.group)
+        yield self._by_its_group(managed.group)
+        yield from _by_each_annotation(managed.node)
+
+    def _by_its_pods(self, managed: ManagedNode, method: Method) -> Iterator[Kept | None]:
+        node, policy, pods = managed.node, managed.policy, self._cluster.observed.load(managed.node.name).pods
+        forced = method.action is Action.REPLACE and policy is not None and policy.termination_grace_period is not None
+        if forced:
+            yield self.blockers.first_unmodelled(pods)
+        else:
+            # With no policy, no node goes that Cluster Autoscaler would keep.
+            yield from self.blockers.every(pods, surges=self._losses.will_surge if policy else None)
+        yield from self._losses.every(node, pods, method.reason, forced=forced)
+
     def _by_its_state(self, node: Node, group: GroupState) -> Kept | None:
         state, timers = self._state.states[node.name], self._state.history.timers
         row = self._cluster.layout.rows[node.name]
@@ -132,7 +162,8 @@ class Eligibility:
         if row in self._expecting:
             return Kept(Cause.BUSY, "pods are on their way to it")
         if protected := self._state.members[node.name].instance.protected:
-            return Kept(Cause.GROUP, protected, f"Protection in group {group.name}", "lift the instances' protection")
+            fix = "if whoever protected the instances agrees, lift the protection"
+            return Kept(Cause.GROUP, protected, f"Protection in group {group.name}", fix)
         retry_at = timers.retry_removal_at.get(node.name, 0) if timers else 0
         if self._state.clock.before(retry_at):
             return Kept(Cause.WAITING, "the last attempt to remove it failed", until=retry_at)
@@ -172,7 +203,11 @@ class Eligibility:
 
 
 def by_annotations(node: Node) -> Kept | None:
+    return next(_by_each_annotation(node), None)
+
+
+def _by_each_annotation(node: Node) -> Iterator[Kept]:
     for key in (marks.SCALE_DOWN_DISABLED, marks.DO_NOT_DISRUPT):
         if node.annotations.get(key) == "true":
-            return Kept(Cause.ANNOTATION, f"it is annotated {key}", f"The node annotation {key}", "remove it")
-    return None
+            fix = "if the reason for it has passed, remove it"
+            yield Kept(Cause.ANNOTATION, f"it is annotated {key}", f"The node annotation {key}", fix)

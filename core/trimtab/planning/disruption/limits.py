@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from trimtab.clusterstate.readiness import NodeState
 from trimtab.clusterstate.state import GroupState
@@ -67,14 +67,17 @@ class DisruptionLimits:
         return group.size - self._set_aside[group.name]
 
     def below_minimum(self, node: Node, group: GroupState) -> Kept | None:
-        least = group.group.listed.min_size
+        waived = self._cluster_state.snapshot.supposing.waived
+        return next((kept for kept in self._minimums(node, group) if kept.obstacle not in waived), None)
+
+    def _minimums(self, node: Node, group: GroupState) -> Iterator[Kept]:
+        least, fix = group.group.listed.min_size, "if it is not there for surges or for failures, lower it"
         if self.size_of(group) <= least:
             message = f"group {group.name} is at its minimum size of {least}"
-            return Kept(Cause.MIN_SIZE, message, f"The minimum size of group {group.name}", "lower it")
+            yield Kept(Cause.MIN_SIZE, message, f"The minimum size of group {group.name}", fix)
         for resource, flag in ((CPU, "--cores-total"), (MEMORY, "--memory-total")):
             if _size(node, resource) > self._spare[resource]:
-                return Kept(Cause.CLUSTER_MINIMUM, f"the cluster would fall below {flag}", flag, "lower its minimum")
-        return None
+                yield Kept(Cause.CLUSTER_MINIMUM, f"the cluster would fall below {flag}", flag, fix)
 
     def set_aside(self, node: Node, group: GroupState) -> None:
         self._set_aside[group.name] += 1

@@ -1,7 +1,7 @@
 """What the removal of a node would lose, beyond what its pods' own rules protect: data, work, or a service."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from trimtab.clusterstate.readiness import NodeState
 from trimtab.model.cluster.nodes import HOSTNAME, Node
@@ -25,14 +25,18 @@ class Losses:
         self._replicas = LastReplicas(cluster.observed, cluster_state.history.surge_denied)
 
     def first(self, node: Node, pods: Sequence[Pod], reason: Reason, *, forced: bool) -> Kept | None:
+        return next(self.every(node, pods, reason, forced=forced), None)
+
+    def every(self, node: Node, pods: Sequence[Pod], reason: Reason, *, forced: bool) -> Iterator[Kept]:
         """A terminationGracePeriod (`forced`) overrides what pods need, but it is no consent to losing data."""
-        if (kept := self._volumes.keeping(node, pods)) or forced:
-            return kept
+        yield from self._volumes.keeping(node, pods)
+        if forced:
+            return
         movers = [pod for pod in pods if must_move(pod, self._cluster.settings)]
-        if (kept := self._by_shared_volumes(movers)) or not self._cluster.settings.protect_workloads:
-            return kept
-        by_cost = self._replicas.keeping(movers) if reason in COST_REASONS else None
-        return by_cost or self._jobs.harmed_by_evicting(movers)
+        yield from self._by_shared_volumes(movers)
+        if self._cluster.settings.protect_workloads:
+            yield from self._replicas.keeping(movers) if reason in COST_REASONS else ()
+            yield from self._jobs.harmed_by_evicting(movers)
 
     def will_surge(self, pod: Pod) -> bool:
         settings = self._cluster.settings
@@ -41,7 +45,7 @@ class Losses:
     def allow_for(self, pods: Sequence[Pod]) -> None:
         self._jobs.set_aside(pods)
 
-    def _by_shared_volumes(self, movers: Sequence[Pod]) -> Kept | None:
+    def _by_shared_volumes(self, movers: Sequence[Pod]) -> Iterator[Kept]:
         """A plan can put them on one node, but only their own affinity makes the scheduler do so."""
         users: dict[str, list[Pod]] = defaultdict(list)
         for pod in (pod for pod in movers if pod.claims):
@@ -54,8 +58,7 @@ class Losses:
                     "node, and the scheduler could part them"
                 )
                 fix = f"give them a required pod affinity for each other on {HOSTNAME}"
-                return Kept(Cause.LOCAL_STORAGE, message, f"PersistentVolumeClaim {claim}", fix)
-        return None
+                yield Kept(Cause.LOCAL_STORAGE, message, f"PersistentVolumeClaim {claim}", fix)
 
     def _follows(self, pod: Pod, pods: Sequence[Pod]) -> bool:
         terms = (term for term in pod.shape.affinity if term.topology_key == HOSTNAME)

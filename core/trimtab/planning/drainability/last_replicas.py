@@ -11,7 +11,7 @@ from trimtab.model.cluster.objects import STRATEGY_UNKNOWN
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Cause, Kept
-from trimtab.planning.drainability.owners import ANNOTATE
+from trimtab.planning.drainability.owners import ANNOTATE, minding_its_operator
 from trimtab.scheduling.census import selects
 
 
@@ -19,7 +19,7 @@ class Obstacle(NamedTuple):
     """Why a pod cannot surge."""
 
     why: str
-    fix: str = "add a replica"
+    fix: str = "if two may run at once, add a replica"
 
 
 class LastReplicas:
@@ -28,19 +28,18 @@ class LastReplicas:
     def __init__(self, cluster: Cluster, denied: str | None) -> None:
         self._cluster, self._denied = cluster, denied
 
-    def keeping(self, movers: Sequence[Pod]) -> Kept | None:
+    def keeping(self, movers: Sequence[Pod]) -> Iterator[Kept]:
         """Of several ready replicas any may go, even from several nodes at once: a drain holds back the last."""
         for pod in (pod for pod in movers if pod.rules.safe_to_evict != "true"):
             if kept := by_its_job(pod) or (self.as_the_last(pod) if self.is_last(pod) else None):
-                return kept
-        return None
+                yield kept
 
     def as_the_last(self, pod: Pod) -> Kept | None:
         if not (obstacle := self.obstacle(pod)):
             return None
         message = f"pod {pod.key} is the last ready replica of {pod.workload}, and no second may start: {obstacle.why}"
-        fix = f"{obstacle.fix}, or, if it may be down for a moment, {ANNOTATE}"
-        return Kept(Cause.LAST_REPLICA, message, pod.workload, fix)
+        fix = f"{obstacle.fix}; or, if it may be down for a moment, {ANNOTATE}"
+        return minding_its_operator(pod, Kept(Cause.LAST_REPLICA, message, pod.workload, fix))
 
     def will_surge(self, pod: Pod) -> bool:
         return self.is_last(pod) and not self.obstacle(pod)
@@ -73,11 +72,13 @@ class LastReplicas:
         if deployment is None or deployment.no_surge == STRATEGY_UNKNOWN:
             return Obstacle(STRATEGY_UNKNOWN, "let trimtab read Deployments and ReplicaSets")
         if deployment.no_surge:
-            return Obstacle(deployment.no_surge, "give it a RollingUpdate strategy with a maxSurge above 0")
+            return Obstacle(deployment.no_surge, "if two may run at once, give it a RollingUpdate with a maxSurge")
         if claim := next(self._single_writer_claims(pod), None):
             return Obstacle(f"its claim {claim} is not known to be ReadWriteMany, or ReadOnlyMany and only read")
         if self._clashes_with_itself(pod):
-            return Obstacle("its own pod affinity rules would count the old pod", "make them preferences")
+            return Obstacle(
+                "its own pod affinity rules would count the old pod", "if they may bend, make them preferences"
+            )
         return Obstacle(self._denied, "grant that right") if self._denied else None
 
     def _single_writer_claims(self, pod: Pod) -> Iterator[str]:
@@ -100,4 +101,4 @@ def by_its_job(pod: Pod) -> Kept | None:
     if not pod.is_of_job:
         return None
     message = f"pod {pod.key} belongs to {pod.workload}, and would have to start its work again"
-    return Kept(Cause.RUNNING_JOB, message, pod.workload, f"let it finish, or {ANNOTATE}")
+    return Kept(Cause.RUNNING_JOB, message, pod.workload, f"let it finish, or, if its work may start again, {ANNOTATE}")

@@ -25,16 +25,15 @@ class LocalVolumes:
         self._cluster = cluster
         self._names_a_node, self._nodes_by_value = cache(self._judge_label), cache(self._group_nodes)
 
-    def keeping(self, node: Node, pods: Sequence[Pod]) -> Kept | None:
+    def keeping(self, node: Node, pods: Sequence[Pod]) -> Iterator[Kept]:
         ephemeral = {f"{pod.namespace}/{name}" for pod in pods for name in pod.ephemeral_claims}
         held = (v for v in (*self._pinned_to(node), *self._mounted_by(pods)) if v.claim not in ephemeral)
-        volume = min(filter(self._is_precious, held), key=lambda volume: volume.name, default=None)
-        if volume is None:
-            return None
-        message = f"it holds the local volume {volume.name}" + (f" of claim {volume.claim}" if volume.claim else "")
-        subject = f"StorageClass {volume.storage_class}" if volume.storage_class else f"PersistentVolume {volume.name}"
         fix = f'if that data may be lost, annotate the volume or its class {DISPOSABLE}: "true"'
-        return Kept(Cause.LOCAL_STORAGE, message, subject, fix)
+        for volume in sorted(filter(self._is_precious, held), key=lambda volume: volume.name):
+            name, storage_class = volume.name, volume.storage_class
+            message = f"it holds the local volume {name}" + (f" of claim {volume.claim}" if volume.claim else "")
+            subject = f"StorageClass {storage_class}" if storage_class else f"PersistentVolume {name}"
+            yield Kept(Cause.LOCAL_STORAGE, message, subject, fix)
 
     def _pinned_to(self, node: Node) -> Iterator[Volume]:
         for label in (*node.labels.items(), (_NAME, node.name)) if self._by_home else ():

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from trimtab.clusterstate.state import DecisionTime
 from trimtab.model.cluster.objects import JobLimits
 from trimtab.model.cluster.pods import Pod
@@ -12,7 +14,10 @@ from trimtab.model.plan import Cause, Kept
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 ANNOTATE = f'annotate its pods {SAFE_TO_EVICT}: "true"'
-_JOB_FIX = f"let it finish, give it a podFailurePolicy that ignores DisruptionTarget, or {ANNOTATE}"
+KNOWN_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Job", "StatefulSet", "DaemonSet")
+# Safe whatever the pods do.
+SET_APART = "give such pods a small node group of their own"
+_JOB_FIX = "let it finish, or, if its work may start again, give it a podFailurePolicy that ignores DisruptionTarget"
 
 
 class Jobs:
@@ -21,12 +26,11 @@ class Jobs:
     def __init__(self, cluster: Cluster, clock: DecisionTime, leaving: Iterable[str]) -> None:
         self._cluster, self._clock, self._leaving = cluster, clock, set(leaving)
 
-    def harmed_by_evicting(self, pods: Sequence[Pod]) -> Kept | None:
+    def harmed_by_evicting(self, pods: Sequence[Pod]) -> Iterator[Kept]:
         for job, limits, members in self._by_job(pods):
             for pod in members:
                 if pod.rules.safe_to_evict != "true" and (why := self._why(job, limits, pod, members)):
-                    return Kept(Cause.NO_CONTROLLER, f"pod {pod.key} belongs to {job}, which {why}", job, _JOB_FIX)
-        return None
+                    yield Kept(Cause.NO_CONTROLLER, f"pod {pod.key} belongs to {job}, which {why}", job, _JOB_FIX)
 
     def set_aside(self, pods: Sequence[Pod]) -> None:
         """These may be evicted, so their retries are not there for other nodes."""
@@ -69,13 +73,26 @@ class Jobs:
         return defaultdict(set, {job: {pod.key for pod in members} for job, _, members in self._by_job(going)})
 
 
+def minding_its_operator(pod: Pod, kept: Kept) -> Kept:
+    """An operator's pod may serve other pods' volumes, or lead a database. Only the operator knows when it may go."""
+    owner = pod.rules.owner
+    if owner is None or owner.kind in KNOWN_CONTROLLERS:
+        return kept
+    return replace(kept, fix=f"retire the node as the operator of {owner.kind} documents it, or {SET_APART}")
+
+
 def not_replaced(pod: Pod, cluster: Cluster) -> Kept | None:
     controller = cluster.controller_of(pod)
     if controller is None:
         return None
     if controller.node and controller.node == pod.node:
         message = f"pod {pod.key} could be replaced on no other node, since its template sets nodeName to this one"
-        return Kept(Cause.NO_CONTROLLER, message, pod.workload, "take nodeName out of the template")
+        return Kept(
+            Cause.NO_CONTROLLER,
+            message,
+            pod.workload,
+            "if it needs nothing of that node, take nodeName out of the template",
+        )
     if controller.deleting and pod.rules.safe_to_evict != "true":
         message = f"pod {pod.key} belongs to {pod.workload}, which is being deleted, so no pod would replace it"
         return Kept(Cause.NO_CONTROLLER, message, pod.workload, "let the deletion finish")

@@ -38,6 +38,8 @@ class Problem:
     # What one bin takes of each limit, such as a group's maximum size or the cluster's total of cores.
     usage: Floats  # L x O
     limits: Floats  # L
+    # The share of the usual work that may go into it.
+    effort: float = 1.0
 
     def cost(self, bins: Iterable[Bin]) -> float:
         return float(sum(self.price[offer] for offer, _ in bins))

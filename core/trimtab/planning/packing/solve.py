@@ -37,7 +37,8 @@ def _solved(problem: Problem, work: float, retries: int) -> list[Bin]:
     classes = np.flatnonzero(problem.covers(offers, problem.admits().astype(np.int64)).any(axis=0))
     if not len(classes):
         return []
-    return [problem.widened(each, classes) for each in _search(problem.narrowed(classes), work, retries)]
+    found = _search(problem.narrowed(classes), work * problem.effort, retries)
+    return [problem.widened(each, classes) for each in found]
 
 
 def _search(problem: Problem, work: float, retries: int) -> list[Bin]:

@@ -63,6 +63,7 @@ class PackingModel:
             residents=self._living[:, of] * inside if self._living.any() else None,
             usage=usage,
             limits=limits,
+            effort=cluster.state.snapshot.supposing.effort,
         )
 
     def dislikes(self) -> Floats:

@@ -107,6 +107,9 @@ def _kept(kept: Kept, page: Page) -> None:
         page.line(f"Removing it would have a disruption cost of {kept.disruption_cost:.3g}.")
     if kept.fix:
         page.line(f"Fix: {kept.fix}")
+    for other in kept.also:
+        page.blank()
+        _kept(other, page)
 
 
 def _removal(findings: Findings, removal: Removal, page: Page) -> None:
