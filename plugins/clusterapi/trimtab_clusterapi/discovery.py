@@ -1,11 +1,12 @@
 """Which groups are ours to scale: `--node-group-auto-discovery`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from trimtab.plugin import InputError
 from trimtab_clusterapi.api.family import Family
+from trimtab_clusterapi.api.origin import Origin
 
 _EXAMPLE = "Write it like clusterapi:namespace=NAMESPACE,clusterName=CLUSTER,LABEL=VALUE; every part is optional."
 
@@ -35,11 +36,10 @@ class Rule:
         namespace, cluster_name = parts.pop("namespace", ""), parts.pop("clusterName", "")
         return cls(namespace=namespace, cluster_name=cluster_name, labels=tuple(parts.items()))
 
-    def matches(self, family: Family) -> bool:
-        labels = family.head.metadata.labels
+    def matches(self, namespace: str, cluster_name: str, labels: Mapping[str, str]) -> bool:
         return (
-            self.namespace in ("", family.namespace)
-            and self.cluster_name in ("", family.cluster_name)
+            self.namespace in ("", namespace)
+            and self.cluster_name in ("", cluster_name)
             and all(labels.get(key) == value for key, value in self.labels)
         )
 
@@ -54,4 +54,14 @@ class AutoDiscovery:
         self.namespaces = ("",) if "" in named else tuple(sorted(named))
 
     def includes(self, family: Family) -> bool:
-        return any(rule.matches(family) for rule in self._rules)
+        return any(r.matches(family.namespace, family.cluster_name, family.head.metadata.labels) for r in self._rules)
+
+    def found_by(self, family: Family) -> dict[str, str]:
+        """Those of a group's labels that the flags ask for."""
+        labels = family.head.metadata.labels
+        return {key: value for rule in self._rules for key, value in rule.labels if labels.get(key) == value}
+
+    def included_source(self, origin: Origin) -> bool:
+        """Whether these flags match a made group's source as it was when the group last followed it."""
+        namespace, _, cluster_name = origin.cluster.partition("/")
+        return any(rule.matches(namespace, cluster_name, origin.found_by) for rule in self._rules)

@@ -11,6 +11,9 @@ REPLICAS_MANAGED_BY = "cluster.x-k8s.io/replicas-managed-by"
 SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"
 DECREMENT = "trimtab.dev/decrement"
 HONORS_MARK = "trimtab.dev/honors-delete-machine"
+# On what trimtab made: a label with the name of the group, and an annotation with its origin.
+MADE = "trimtab.dev/made"
+MADE_FROM = "trimtab.dev/made-from"
 INTERRUPTIBLE = "cluster.x-k8s.io/interruptible"
 GPU_LABEL = "cluster-api/accelerator"
 

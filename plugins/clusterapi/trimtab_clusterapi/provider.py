@@ -19,6 +19,7 @@ from trimtab_clusterapi.api.decrement import Decrement
 from trimtab_clusterapi.api.family import Family
 from trimtab_clusterapi.api.schema import POOL, Machine
 from trimtab_clusterapi.groups.cache import NodeGroupCache
+from trimtab_clusterapi.groups.maker import DeploymentMaker
 from trimtab_clusterapi.templates.annotations import GroupAnnotations
 
 # How long a call waits for a controller or a watch, before it asks to be tried again.
@@ -27,10 +28,9 @@ PATIENCE_SECONDS = 5.0
 HEAD_START_SECONDS = 0.5
 
 
-class ClusterApi:
+class ClusterApi(DeploymentMaker):
     def __init__(self, management: Management, cache: NodeGroupCache) -> None:
-        self._management = management
-        self._cache = cache
+        super().__init__(management, cache)
         # Groups whose replicas we may or may not have changed. A watch that lags cannot tell us which.
         self._in_doubt: set[str] = set()
 

@@ -1,4 +1,4 @@
-"""The management cluster's API: where objects are, fresh reads, and the only two writes that are ever made."""
+"""The management cluster's API: where objects are, fresh reads, and the two writes that scale a group."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -61,7 +61,7 @@ class Management:
         for _ in range(_ATTEMPTS):
             with (
                 typed_errors(f"update or patch {family.kind.lower()}s/scale in {family.namespace}"),
-                _unless_conflict(),
+                unless_conflict(),
             ):
                 self._scale(family.kind, head, replicas)
                 metadata = structs.replace(head.metadata, generation=head.metadata.generation + 1)
@@ -107,7 +107,7 @@ class Management:
         path = self.path(MACHINE, namespace, machine.name)
         for _ in range(_ATTEMPTS):
             try:
-                with typed_errors(f"get and update machines in {namespace}"), _unless_conflict():
+                with typed_errors(f"get and update machines in {namespace}"), unless_conflict():
                     before = self.client.get(path)
                     edited = edit(before)
                     after = before if edited == before else self.client.write("PUT", path, edited)
@@ -156,7 +156,7 @@ def typed_errors(action: str) -> Iterator[None]:
 
 
 @contextmanager
-def _unless_conflict() -> Iterator[None]:
+def unless_conflict() -> Iterator[None]:
     try:
         yield
     except KubeError as error:

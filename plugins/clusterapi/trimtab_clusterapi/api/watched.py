@@ -29,3 +29,10 @@ class Watched(Generic[P]):
         self._by_id = {id(obj): self._by_id.get(id(obj)) or parse(obj, self._shape) for obj in objects}
         self._objects, self.items = objects, list(self._by_id.values())
         return True
+
+    def whole(self, namespace: str, name: str) -> Json | None:
+        """An object with all of its fields."""
+        wanted = (namespace, name)
+        return next(
+            (o for o in self._objects if (o["metadata"].get("namespace"), o["metadata"]["name"]) == wanted), None
+        )

@@ -2,24 +2,26 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import replace
 
 import structlog
 from msgspec import structs
 
-from trimtab.plugin import DeniedError, GoneError, KubeClient, NodeGroup, ProviderError
+from trimtab.plugin import DeniedError, GoneError, KubeClient, NodeGroup, ProviderError, RefusedError
 from trimtab_clusterapi.api import writers
 from trimtab_clusterapi.api.client import Management, typed_errors
 from trimtab_clusterapi.api.family import Family, families
-from trimtab_clusterapi.api.schema import MACHINE, POOL, Infrastructure, Machine, Scalable
+from trimtab_clusterapi.api.origin import Origin, origin_of
+from trimtab_clusterapi.api.schema import DEPLOYMENT, MACHINE, POOL, Infrastructure, Machine, Scalable
 from trimtab_clusterapi.api.watched import Watched
 from trimtab_clusterapi.discovery import AutoDiscovery
 from trimtab_clusterapi.environment import Environment
 from trimtab_clusterapi.groups.markets import Markets
 from trimtab_clusterapi.groups.node_groups import node_group
 from trimtab_clusterapi.groups.workload_cluster import WorkloadCluster
+from trimtab_clusterapi.templates.blueprint import Blueprint
 from trimtab_clusterapi.templates.infrastructure import Templates
 
 log = structlog.get_logger()
@@ -91,6 +93,85 @@ class NodeGroupCache:
                 return family
             time.sleep(_POLL_SECONDS)
 
+    def blueprint(self, source_name: str) -> Blueprint:
+        """Raises RefusedError if the group cannot be copied."""
+        with self._lock:
+            self._refresh()
+            self._templates.refresh(self._families.values())
+            return self._blueprint(source_name)
+
+    def template_resource(self, head: Scalable) -> tuple[str, str]:
+        with typed_errors("discover its machine templates"):
+            return self._templates.resource(head)
+
+    def templates_in_use(self, but: Family | None = None) -> set[tuple[str, str]]:
+        """By namespace and name, whichever group uses them: a user may have pointed one at a template of ours."""
+        own = {each.metadata.uid for each in (but.head, *but.sets)} if but else set()
+        heads = (each for watched in self._scalables.values() for each in watched.items)
+        return {
+            (head.metadata.namespace, head.spec.template.spec.infrastructure_ref.name)
+            for head in heads
+            if head.metadata.uid not in own
+        }
+
+    def unused_templates(self) -> list[tuple[str, Infrastructure]]:
+        """Those that this installation made, each with the path of its collection."""
+        with self._lock:
+            clusters = {group.cluster for group in self._ours() if not group.unknown}
+            used = self.templates_in_use()
+            return [
+                (collection, template)
+                for collection, template in self._templates.with_collections()
+                if (origin := origin_of(template.metadata, template=True))
+                and origin.cluster in clusters
+                and self._answers_for(origin, self._families)
+                and (template.metadata.namespace, template.metadata.name) not in used
+            ]
+
+    def _blueprint(self, source_name: str) -> Blueprint:
+        family = self._families.get(source_name)
+        if not family:
+            raise GoneError(f"{source_name} no longer exists, or no longer matches --node-group-auto-discovery")
+        if family.kind != DEPLOYMENT or origin_of(family.head.metadata):
+            raise RefusedError("only a MachineDeployment of the user's own can be copied")
+        deployment = self._scalables[DEPLOYMENT].whole(family.namespace, family.head.metadata.name)
+        if not (deployment and (template := self._templates.whole(family))):
+            reference = family.head.spec.template.spec.infrastructure_ref
+            raise ProviderError(
+                f"its {reference.kind} {reference.name} is missing, or trimtab may not list and watch it"
+            )
+        if not (source := self._list(family)[2]):
+            raise GoneError(f"{source_name} is no longer annotated for autoscaling")
+        return Blueprint(source, deployment, template, self._discovery.found_by(family), family.keys)
+
+    def _with_lags(self, groups: list[NodeGroup]) -> list[NodeGroup]:
+        """Say which made groups are behind their sources."""
+        revisions = {}
+        for source in {group.made.source for group in groups if group.made}:
+            with suppress(ProviderError):
+                revisions[source] = self._blueprint(source).revision
+
+        def with_lag(group: NodeGroup) -> NodeGroup:
+            family = self._families[group.name]
+            if not (group.made and (origin := origin_of(family.head.metadata))):
+                return group
+            if not self._templates.of(family):
+                return replace(group, made=replace(group.made, behind="its machine template is missing"))
+            if revisions.get(origin.source, origin.revision) != origin.revision:
+                return replace(group, made=replace(group.made, behind=f"{origin.source} has changed"))
+            return group
+
+        return [with_lag(group) for group in groups]
+
+    def _discovered(self, found: list[Family]) -> list[Family]:
+        origins = {family.name: origin_of(family.head.metadata) for family in found}
+        users = {family.name for family in found if not origins[family.name] and self._discovery.includes(family)}
+        made = {name for name, origin in origins.items() if origin and self._answers_for(origin, users)}
+        return [family for family in found if family.name in users or family.name in made]
+
+    def _answers_for(self, origin: Origin, discovered: Container[str]) -> bool:
+        return origin.source in discovered or self._discovery.included_source(origin)
+
     def _ours(self) -> list[NodeGroup]:
         self._refresh()
         self._templates.refresh(self._families.values())
@@ -102,7 +183,7 @@ class NodeGroupCache:
             f"this cluster's nodes are not those of {name}" for name in sorted(filter(match.is_foreign, clusters))
         )
         self._warn_once("Left another cluster's node groups alone", "*", tuple(foreign))
-        ours = match.applied(groups)
+        ours = self._with_lags(match.applied(groups))
         self._markets.learn(group for group in ours if not self._templates.of(self._families[group.name]))
         return [self._markets.applied(group) for group in ours]
 
@@ -120,7 +201,7 @@ class NodeGroupCache:
             self._outdated |= self._machines.refresh()
         if self._outdated:
             scalables = {kind: watched.items for kind, watched in self._scalables.items()}
-            found = filter(self._discovery.includes, families(scalables, self._machines.items, self._environment.keys))
+            found = self._discovered(families(scalables, self._machines.items, self._environment.keys))
             self._families = {family.name: self._caught_up(family) for family in found}
             self._outdated = False
 

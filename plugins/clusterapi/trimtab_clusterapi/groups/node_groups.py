@@ -1,8 +1,9 @@
 """Turns a family into the node group that the core sees."""
 
-from trimtab.plugin import Instance, InstanceState, LaunchFailure, NodeGroup
+from trimtab.plugin import Instance, InstanceState, LaunchFailure, Made, NodeGroup
 from trimtab_clusterapi.api import marks
 from trimtab_clusterapi.api.family import Family
+from trimtab_clusterapi.api.origin import origin_of
 from trimtab_clusterapi.api.schema import Infrastructure, Machine
 from trimtab_clusterapi.environment import Environment
 from trimtab_clusterapi.keys import CAPACITY_PREFIX, SKIP_REMEDIATION
@@ -34,6 +35,7 @@ def node_group(family: Family, infrastructure: Infrastructure | None, environmen
         cannot_grow=family.paused,
         cannot_shrink=family.paused or family.cannot_choose,
         rollout=family.rollout,
+        made=_made(family),
         assumptions=tuple(f"group {family.name}: ignored {what}" for what in annotations.ignored),
     )
 
@@ -51,6 +53,11 @@ def unknown_group(family: Family, environment: Environment, reason: str) -> Node
         metadata=_metadata(family, environment),
         unknown=reason,
     )
+
+
+def _made(family: Family) -> Made | None:
+    origin = origin_of(family.head.metadata)
+    return Made(source=origin.source, instance_type=origin.instance_type, zone=origin.zone) if origin else None
 
 
 def _metadata(family: Family, environment: Environment) -> dict[str, str]:

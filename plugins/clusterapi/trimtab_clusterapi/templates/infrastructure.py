@@ -1,14 +1,14 @@
 """Infrastructure templates, whose kinds are known only once a group names one."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import structlog
 
 from trimtab.plugin import KubeClient, KubeError
 from trimtab_clusterapi.api.client import resource_path
 from trimtab_clusterapi.api.family import Family
-from trimtab_clusterapi.api.schema import Infrastructure
+from trimtab_clusterapi.api.schema import Infrastructure, Json, Scalable
 from trimtab_clusterapi.api.watched import Watched
 
 log = structlog.get_logger()
@@ -28,12 +28,14 @@ class Templates:
         self._on_change = on_change
         self._watched: dict[_Kind, Watched[Infrastructure]] = {}
         self._known: dict[tuple[_Kind, str, str], Infrastructure] = {}
+        # The root of each kind's paths, and its plural.
+        self._resources: dict[_Kind, tuple[str, str]] = {}
         self._looked_for: dict[_Kind, float] = {}
         self._warned: set[_Kind] = set()
 
     def refresh(self, families: Iterable[Family]) -> bool:
         """Catch up on the templates that these families name, and say whether any changed."""
-        kinds = {_kind_of(family) for family in families} - {("", "")}
+        kinds = {_kind_of(family.head) for family in families} - {("", "")}
         for kind in kinds - self._watched.keys():
             self._start_watching(kind)
         changed = [kind for kind in self._watched if self._refreshed(kind)]
@@ -47,7 +49,20 @@ class Templates:
 
     def of(self, family: Family) -> Infrastructure | None:
         name = family.head.spec.template.spec.infrastructure_ref.name
-        return self._known.get((_kind_of(family), family.namespace, name))
+        return self._known.get((_kind_of(family.head), family.namespace, name))
+
+    def whole(self, family: Family) -> Json | None:
+        watched = self._watched.get(_kind_of(family.head))
+        name = family.head.spec.template.spec.infrastructure_ref.name
+        return watched.whole(family.namespace, name) if watched else None
+
+    def resource(self, head: Scalable) -> tuple[str, str]:
+        """The root of the paths of a group's kind of template, and its plural. Raises KubeError."""
+        return self._resources.get(_kind_of(head)) or self._discover(*_kind_of(head))
+
+    def with_collections(self) -> Iterator[tuple[str, Infrastructure]]:
+        for (kind, namespace, _), template in self._known.items():
+            yield resource_path(*self._resources[kind], namespace), template
 
     def _refreshed(self, kind: _Kind) -> bool:
         try:
@@ -61,7 +76,7 @@ class Templates:
             return
         self._looked_for[kind] = time.monotonic()
         try:
-            root, plural = self._discover(*kind)
+            root, plural = self._resources[kind] = self._discover(*kind)
         except KubeError as error:
             self._warn(kind, str(error))
             return
@@ -83,6 +98,6 @@ class Templates:
             log.warning("Cannot read infrastructure templates, so annotations must do", kind=kind[1], error=error)
 
 
-def _kind_of(family: Family) -> _Kind:
-    reference = family.head.spec.template.spec.infrastructure_ref
+def _kind_of(head: Scalable) -> _Kind:
+    reference = head.spec.template.spec.infrastructure_ref
     return reference.group, reference.kind
