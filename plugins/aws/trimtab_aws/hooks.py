@@ -67,7 +67,12 @@ def trimtab_providers() -> Sequence[ProviderFactory]:
 
 @hookimpl
 def trimtab_instance_catalog() -> Catalog:
-    return Catalog(name=keys.PROVIDER, source=f"{ec2.source()}; {spot.source()}", load=ec2.built_in_types)
+    return Catalog(
+        name=keys.PROVIDER,
+        source=f"{ec2.source()}; {spot.source()}",
+        load=ec2.built_in_types,
+        usual_types=ec2.USUAL_TYPES,
+    )
 
 
 @hookimpl

@@ -11,6 +11,8 @@ from trimtab_aws.catalog.instance_types import TypeFacts, instance_type
 
 BUILT_IN = Path(__file__).with_name("ec2-types.jsonl")
 FORMAT_VERSION = 1
+# The general, compute and memory families on Nitro, without flex, bare metal, or the variants with disks or networks.
+USUAL_TYPES = ("[cmr][5-9].*large", "[cmr][5-9][aig].*large")
 
 
 def source(path: Path = BUILT_IN) -> str:

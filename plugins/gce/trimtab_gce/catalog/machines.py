@@ -20,6 +20,8 @@ _BILLED_CPUS = {"micro": 0.25, "small": 0.5, "medium": 1.0}
 # Memory beyond this many GiB a CPU is extended, and costs more than the rates say.
 _PLAIN_GIB, _PLAIN_GIB_OF_N1 = 8, 6.5
 _MAX_PODS = 110
+# A name that ends in its CPUs has no shared core, no local SSDs and no bare metal.
+_USUAL_TYPES = tuple(f"{family}-*-*[0-9]" for family in ("[cent][2-9]", "[cnt][2-9][ad]"))
 
 
 def catalog() -> Catalog:
@@ -29,6 +31,7 @@ def catalog() -> Catalog:
         source=f"{origin.region} list prices of {origin.date}, from {origin.credit}",
         load=lambda: {name: instance_type(name, machine) for name, machine in shipped().machines.items()},
         derive=lambda name: instance_type(name, machine) if (machine := custom(name)) else None,
+        usual_types=_USUAL_TYPES,
     )
 
 
