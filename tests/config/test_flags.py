@@ -111,6 +111,7 @@ def test_started_as_cluster_autoscaler_it_keeps_those_defaults():
         protect_workloads=False,
         expander=("least-waste",),
         steer=False,
+        handle_interruptions=False,
         max_graceful_termination_sec=600,
         scale_down_enabled=True,
     )

@@ -20,6 +20,7 @@ from trimtab.config.flag import (
     text,
 )
 from trimtab.model.catalog import parse_memory_overhead
+from trimtab.model.notices import NodeSignal, NoticeKind
 from trimtab.model.quantity import GIB
 from trimtab.model.settings import Settings
 
@@ -60,6 +61,18 @@ def _parse_name(typed: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", typed):
         raise ValueError(f"{typed!r} is not a Kubernetes name; use lower-case letters, digits and dashes")
     return typed
+
+
+def _parse_interruption_taint(typed: str) -> NodeSignal:
+    key, has_warning, warning = typed.partition("=")
+    advice = "give a taint's key, and perhaps how long a warning it gives, like example.com/doomed=2m"
+    if not re.fullmatch(r"([a-z0-9.-]+/)?[A-Za-z0-9][A-Za-z0-9._-]*", key):
+        raise ValueError(f"{key!r} is not a key; {advice}")
+    try:
+        seconds = duration(1).parse(warning) if has_warning else None
+    except ValueError:
+        raise ValueError(f"{warning!r} is not a duration of a second or more; {advice}") from None
+    return NodeSignal(kind=NoticeKind.INTERRUPTION, taint=key, seconds=seconds)
 
 
 NAME = FlagType("NAME", _parse_name)
@@ -200,6 +213,13 @@ DRAINING = Section(
         _setting("node-delete-delay-after-taint", DURATION, "The pause between tainting and reading a node's pods."),
         _setting("node-deletion-delay-timeout", DURATION, "How long a delay-deletion annotation may hold a node."),
         _setting("max-bulk-soft-taint-count", COUNT, "The most soft taints changed in one pass; 0 turns them off."),
+        _setting("handle-interruptions", SWITCH, "Replace and drain a node that the cloud is about to take."),
+        _setting(
+            "interruption-taint",
+            FlagType("KEY[=DURATION]", _parse_interruption_taint),
+            "A node with this taint is about to be taken, after so long if that is known.",
+            repeats=True,
+        ),
     ),
 )
 
@@ -248,6 +268,7 @@ DROP_IN_DEFAULTS = {
     "cloud-provider": "gce",
     "expander": ("least-waste",),
     "steer": False,
+    "handle-interruptions": False,
     "protect-workloads": False,
     "max-graceful-termination-sec": 600,
 }

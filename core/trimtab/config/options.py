@@ -77,6 +77,7 @@ class Options:
             cluster_name=self["cluster-name"],
             cloud_config=self["cloud-config"],
             kubeconfig=self["kubeconfig"],
+            handle_interruptions=self["handle-interruptions"],
             flags={flag.name: self[flag.name] for flag in self.provider.flags},
         )
 
@@ -106,6 +107,8 @@ class Options:
         yield from self._misspelt_variables()
         if self.drop_in and self.arguments:
             yield f"Ignoring {' '.join(self.arguments)!r}. A switch takes its value only after =, as in --x=false."
+        if self["interruption-taint"] and not self["handle-interruptions"]:
+            yield "--interruption-taint has no effect without --handle-interruptions."
         if self["consolidate"] and any("*" in policy.groups for policy in self.config.policies):
             yield "--consolidate has no effect, because a policy covers every group. Set its consolidationPolicy."
 

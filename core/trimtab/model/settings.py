@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from trimtab.model.notices import NodeSignal
 from trimtab.model.policy import Policy
 from trimtab.model.quantity import GIB
 
@@ -82,6 +83,9 @@ class Settings:
     node_delete_delay_after_taint: float = 5
     node_deletion_delay_timeout: float = 120
     max_bulk_soft_taint_count: int = 10
+
+    handle_interruptions: bool = True
+    interruption_taint: tuple[NodeSignal, ...] = ()
 
     # The config's policies, followed by one for every group if `--consolidate` is set.
     policies: tuple[Policy, ...] = ()

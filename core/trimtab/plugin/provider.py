@@ -89,6 +89,8 @@ class ProviderConfig:
     cluster_name: str = ""
     cloud_config: str = ""
     kubeconfig: str = ""
+    # False if notices of interruptions go unheeded, so that the cloud need not be asked for them.
+    handle_interruptions: bool = True
     # The provider's own, by name, with defaults filled in.
     flags: Mapping[str, str | bool] = EMPTY
 
