@@ -16,6 +16,14 @@ class LimitRangeItem(Wire):
     default_request: Quantities = {}
     max_limit_request_ratio: Quantities = {}
 
+    def filled(self, *, limits: bool) -> dict[str, Quantities]:
+        """The fields that give a container its default limit or request. Where two name a resource, the later wins.
+
+        The API server fills the gaps in this order. Manifests have not been through it.
+        """
+        for_limits = {"max": self.max, "default": self.default}
+        return for_limits if limits else {"min": self.min, **for_limits, "defaultRequest": self.default_request}
+
 
 class _LimitRangeSpec(Wire):
     limits: tuple[LimitRangeItem, ...] = ()
@@ -42,10 +50,9 @@ def default_requests(source: LimitRangeObject) -> DefaultRequests:
 
 
 def _default_request(limit: LimitRangeItem, path: str) -> dict[str, int]:
-    """The API server fills a gap from the default limit, else the maximum, else the minimum."""
     if limit.type != "Container":
         return {}
-    stated = {"min": limit.min, "max": limit.max, "default": limit.default, "defaultRequest": limit.default_request}
+    stated = limit.filled(limits=False)
     return {name: n for key, amounts in stated.items() for name, n in resources(amounts, f"{path}.{key}").items()}
 
 

@@ -1,6 +1,6 @@
 """LimitRanges and ResourceQuotas, as far as they bound CPU and memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import field
 
@@ -47,20 +47,22 @@ def decode_limit_range(raw: RawJson) -> LimitRange:
     given, path = _read_limit_range(raw), "$.spec.limits[]"
     by_type = {limit.type: limit for limit in given.spec.limits}
     container, pod = by_type.get("Container", LimitRangeItem()), by_type.get("Pod", LimitRangeItem())
-    # The API server fills the defaults in like this. Manifests have not been through it.
-    default_limit = container.max | container.default
-    default_request = container.min | default_limit | container.default_request
     return LimitRange(
         namespace=given.metadata.namespace or "default",
         container_min=amounts(container.min, f"{path}.min"),
         container_max=amounts(container.max, f"{path}.max"),
         container_ratio=thousandths(container.max_limit_request_ratio, f"{path}.maxLimitRequestRatio"),
-        default_limit=amounts(default_limit, f"{path}.default"),
-        default_request=amounts(default_request, f"{path}.defaultRequest"),
+        default_limit=_defaults(container.filled(limits=True), path),
+        default_request=_defaults(container.filled(limits=False), path),
         pod_min=amounts(pod.min, f"{path}.min"),
         pod_max=amounts(pod.max, f"{path}.max"),
         pod_ratio=thousandths(pod.max_limit_request_ratio, f"{path}.maxLimitRequestRatio"),
     )
+
+
+def _defaults(stated: Mapping[str, Quantities], path: str) -> Resources:
+    merged = {name: n for key, given in stated.items() for name, n in resources(given, f"{path}.{key}").items()}
+    return FrozenMap({resource: merged[resource] for resource in RESOURCES if merged.get(resource)})
 
 
 def decode_quota(raw: RawJson) -> Quota:
