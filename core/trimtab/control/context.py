@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import structlog
 
 from trimtab.control.loop_events import LoopEvent, Trouble
-from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime
+from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime, SizingPort
 from trimtab.model.cluster.nodes import Marks, Node
 from trimtab.model.errors import KubeError, TrimtabError
 from trimtab.model.settings import Settings
@@ -41,7 +41,9 @@ class LoopContext:
         runtime: Runtime,
         settings: Callable[[], Settings],
         observers: Sequence[Observer],
+        sizing: SizingPort | None = None,
     ) -> None:
+        self.sizing = sizing or SizingPort()
         self.cluster, self.lease, self.runtime, self.observers = cluster, lease, runtime, observers
         self.now = runtime.now
         self._settings = settings

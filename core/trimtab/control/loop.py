@@ -10,9 +10,10 @@ from trimtab.control.context import LeaseLostError, LoopContext
 from trimtab.control.disruption.janitor import Janitor
 from trimtab.control.disruption.removing import Remover
 from trimtab.control.disruption.replacing import Replacer
+from trimtab.control.disruption.resizing import Resizer
 from trimtab.control.disruption.searching import Searcher
 from trimtab.control.pacing import Pacer
-from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime
+from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime, SizingPort
 from trimtab.control.provisioning.arrivals import Arrivals
 from trimtab.control.provisioning.launching import Launcher
 from trimtab.control.provisioning.steering import Steering
@@ -50,11 +51,12 @@ class Autoscaler:
         settings: Callable[[], Settings],
         expanders: Sequence[Expander],
         observers: Sequence[Observer],
+        sizing: SizingPort | None = None,
         dry_run: bool = False,
     ) -> None:
         self._expanders = expanders
         self._dry_run = dry_run
-        self._context = context = LoopContext(cluster, lease, runtime, settings, observers)
+        self._context = context = LoopContext(cluster, lease, runtime, settings, observers, sizing)
         self._pacer = Pacer(context)
 
         # What it knows.
@@ -72,6 +74,7 @@ class Autoscaler:
         self._remover = Remover(context, group_cache, store, timers, replacer, self._snapshot)
         self._janitor = Janitor(context, group_cache, self._steering, self._remover)
         self._searcher = Searcher(self._remover, expanders)
+        self._resizer = Resizer(context, self._remover.evictor)
 
         self._loop: asyncio.AbstractEventLoop | None = None
         self._change_noted = self._stopping = False
@@ -155,6 +158,7 @@ class Autoscaler:
         if plan.steps and not self._searcher.running:
             self._remover.start(plan.steps)
         self._searcher.note_plan(plan)
+        self._resizer.note_plan(plan)
         self._janitor.sync_soft_taints(plan)
         self._store.save_soon()
 
@@ -177,6 +181,7 @@ class Autoscaler:
             surge_denied=state.surge_denied,
             listing_problem=self._group_cache.problem,
             steering=self._steering.is_on,
+            sizes=self._context.sizing.sizes(),
             consolidation_stopped=self._timers.consolidation_stopped(),
         )
         return Snapshot(cluster=view, groups=groups, history=history)

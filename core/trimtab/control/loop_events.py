@@ -58,6 +58,7 @@ class RemovalEnded(LoopEvent, frozen=True):
 class Evicted(LoopEvent, frozen=True):
     pod: Pod
     error: str | None = None
+    for_size: bool = False
 
 
 class Surged(LoopEvent, frozen=True):

@@ -1,6 +1,7 @@
 """What the loop needs from the world. A real cluster and the simulator each supply these."""
 
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, auto
 from typing import ParamSpec, Protocol, TypeVar
 
 from trimtab.control.loop_events import LoopEvent
@@ -10,6 +11,7 @@ from trimtab.model.cluster.objects import Deployment
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan
+from trimtab.model.sizes import Sizes
 from trimtab.model.snapshot import Snapshot
 
 P = ParamSpec("P")
@@ -79,6 +81,31 @@ class LeasePort(Protocol):
 
     def annotate(self, key: str, value: str) -> None:
         """Store durably before returning. Blocks; raises KubeError, also when the lease is no longer held."""
+
+
+class MoveEnd(Enum):
+    EVICTED = auto()
+    # Nothing was disturbed, and a later plan may try again.
+    HELD = auto()
+    FAILED = auto()
+
+
+class SizingPort:
+    """Right-sizing, as the loop sees it. This class itself is for a loop that runs without."""
+
+    def sizes(self) -> Sizes:
+        """Returns at once."""
+        return Sizes()
+
+    def confirm(self, pods: Sequence[Pod]) -> None:
+        """Prove afresh what `sizes` says of their replacements, or have it say no more. Blocks."""
+
+    def begin(self, pod: Pod) -> str | None:
+        """Prove afresh that a pod of `to_replace` would come back right, or say why it must stay. Blocks."""
+        return "right-sizing is off"
+
+    def ended(self, pod: Pod, end: MoveEnd, why: str) -> None:
+        """What became of a pod of `to_replace`. Returns at once."""
 
 
 class Observer(Protocol):

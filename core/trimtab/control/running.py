@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import Protocol
 
@@ -15,7 +15,7 @@ from trimtab.control.connections import Connections, lease_settings
 from trimtab.control.loop import Autoscaler
 from trimtab.control.outputs.log import LogObserver
 from trimtab.control.outputs.serving import Outputs
-from trimtab.control.ports import LeasePort, Observer
+from trimtab.control.ports import LeasePort, Observer, SizingPort
 from trimtab.control.rivals import Rivals
 from trimtab.control.runtime import ThreadRuntime
 from trimtab.kube.api.client import Client
@@ -37,20 +37,23 @@ _RIVAL_SECONDS = 5
 class Service(Observer, Protocol):
     """Works beside the loop while this process leads, on the same cache, as right-sizing does."""
 
+    @property
+    def sizing(self) -> SizingPort: ...
+
     def stop(self) -> None: ...
 
 
 StartService = Callable[[Client, Cache, LeasePort], Service]
 
 
-def run(options: Options, decoders: Decoders, services: Sequence[StartService]) -> None:
-    """`decoders` are for the services' view of the cache."""
+def run(options: Options, decoders: Decoders, start_service: StartService | None) -> None:
+    """`decoders` are for the service's view of the cache."""
     with ExitStack() as stack:
-        asyncio.run(_until_stopped(*_start(options, decoders, services, stack)))
+        asyncio.run(_until_stopped(*_start(options, decoders, start_service, stack)))
 
 
 def _start(
-    options: Options, decoders: Decoders, services: Sequence[StartService], stack: ExitStack
+    options: Options, decoders: Decoders, start_service: StartService | None, stack: ExitStack
 ) -> tuple[Autoscaler, Rivals | None]:
     """Returns once this process may act. Closing `stack` stops all that it started."""
     dry_run = options["dry-run"]
@@ -92,8 +95,8 @@ def _start(
     observers = [LogObserver(), *outputs.lead(client.guarded(guard))]
     if rivals:
         observers.append(rivals)
-    for start in services:
-        service = start(client.guarded(guard), cache, lease)
+    service = start_service(client.guarded(guard), cache, lease) if start_service else None
+    if service:
         stack.callback(service.stop)
         observers.append(service)
     controller = Autoscaler(
@@ -105,6 +108,7 @@ def _start(
         settings=config.settings,
         expanders=options.plugins.expanders(options.settings.expander),
         observers=observers,
+        sizing=service.sizing if service else None,
         dry_run=dry_run,
     )
     return controller, rivals

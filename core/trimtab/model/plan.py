@@ -10,6 +10,7 @@ from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.frozen import EMPTY
 from trimtab.model.policy import Reason
+from trimtab.model.sizes import SizeMove
 from trimtab.model.snapshot import Backoff, LearnedNode, Reservation
 
 
@@ -179,6 +180,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     # In order of execution.
     steps: tuple[Step, ...] = ()
     cleanups: tuple[Cleanup, ...] = ()
+    size_moves: tuple[SizeMove, ...] = ()
     # Pending pods' keys, to the names of existing, booting or new nodes.
     pending_placements: Mapping[str, str] = EMPTY
     # Those placements by node, for nodes that are not usable yet or are being held.

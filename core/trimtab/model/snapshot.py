@@ -12,6 +12,7 @@ from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import Group
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import Resources
+from trimtab.model.sizes import Sizes
 
 
 class Backoff(Struct, frozen=True, kw_only=True):
@@ -138,6 +139,7 @@ class History(Struct, frozen=True, kw_only=True):
     listing_problem: str | None = None
     # Whether new nodes will be held and their pods nominated, which calls for some room to spare.
     steering: bool = False
+    sizes: Sizes = Sizes()
     # By group, why consolidation and replacement are resting there: the last attempt did no good.
     consolidation_stopped: Mapping[str, str] = EMPTY
     # Nodes for which a round of searches, too large for one decision, has found nothing cheaper so far.

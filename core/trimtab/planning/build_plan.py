@@ -29,6 +29,7 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> 
         now=cluster_state.clock.now,
         launches=launches,
         steps=steps,
+        size_moves=growth.size_moves,
         cleanups=tuple(
             cleanup
             for state in cluster_state.groups.values()

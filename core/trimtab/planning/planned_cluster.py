@@ -51,7 +51,9 @@ class PlannedCluster:
         self.reserved: dict[int, str] = {}
         self.assumptions: list[str] = []
         self._desperate = False
-        self.stand_ins = StandIns(self.observed, protect_workloads=self.settings.protect_workloads)
+        self.stand_ins = StandIns(
+            self.observed, cluster_state.history.sizes, protect_workloads=self.settings.protect_workloads
+        )
         starting = {name: node for name in self.observed.nodes if (node := self._once_started(name))}
         self.layout = Layout(
             self.observed, nodes={**self.observed.nodes, **starting}.values(), nominated=False, must_start=True

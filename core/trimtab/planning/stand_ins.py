@@ -1,4 +1,4 @@
-"""The pod that would replace an evicted one: made from its owner's template, and never of size zero."""
+"""The pod that would replace an evicted one: made from its owner's template, as admitted, and never of size zero."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from trimtab.model.cluster.selectors import NodeTerm, Requirement
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.quantity import CPU, GIB, MEMORY, describe
+from trimtab.model.sizes import Sizes, with_requests
 from trimtab.scheduling.census import selects
 
 # For a container that has neither a request nor a limit.
@@ -23,8 +24,8 @@ _MOST_NAMED = 3
 
 
 class StandIns:
-    def __init__(self, cluster: Cluster, *, protect_workloads: bool) -> None:
-        self._cluster, self._protect_workloads = cluster, protect_workloads
+    def __init__(self, cluster: Cluster, sizes: Sizes, *, protect_workloads: bool) -> None:
+        self._cluster, self._sizes, self._protect_workloads = cluster, sizes, protect_workloads
         self._shapes: dict[tuple[PodShape, str], PodShape] = {}
         self._shares: dict[str, int] = {}
         # Pod keys, by what was assumed of their size.
@@ -35,8 +36,12 @@ class StandIns:
         if controller and controller.template:
             key = shape, f"{controller.kind}/{controller.name}"
             if key not in self._shapes:
-                self._shapes[key] = _from_template(shape, controller.template, controller)
+                self._shapes[key] = with_requests(
+                    _from_template(shape, controller.template, controller), self._sizes.of_next(pod)
+                )
             shape = self._shapes[key]
+        else:
+            shape = with_requests(shape, self._sizes.of_next(pod))
         node = self._cluster.nodes.get(pod.node or "")
         if node and pod.containers.unrequested:
             shape = self._sized(pod, shape, node, controller)

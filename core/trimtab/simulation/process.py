@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from trimtab.control.context import LeaseLostError
 from trimtab.control.loop import Autoscaler
 from trimtab.control.loop_events import LoopEvent
-from trimtab.control.ports import Observer
+from trimtab.control.ports import Observer, SizingPort
 from trimtab.model.expanders import Expander
 from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
@@ -26,6 +26,7 @@ class Process(Observer):
         settings: Settings,
         expanders: Sequence[Expander] = (CHEAPEST,),
         observers: Sequence[Observer] = (),
+        sizing: SizingPort | None = None,
     ) -> None:
         world.processes_started += 1
         self.number = world.processes_started
@@ -46,6 +47,7 @@ class Process(Observer):
             settings=lambda: self.settings,
             expanders=expanders,
             observers=[self],
+            sizing=sizing,
         )
         self._task = world.clock.spawn(self._run())
 

@@ -87,7 +87,10 @@ class Safety:
             return
         self.require(not pod.shape.unmodelled, 3, f"evicted {pod.key}, which {pod.shape.unmodelled}")
         on_time = write.at - write.sent < 1
-        self.require(REMOVAL in node.annotations or not on_time, 4, f"evicted {pod.key} with nothing recorded")
+        # An eviction that right-sizing asked for is one write, and no step of a removal that could be cut short.
+        for_size = self.sim.sizing and pod.key in self.sim.sizing.sizes().to_replace
+        accounted_for = REMOVAL in node.annotations or for_size
+        self.require(accounted_for or not on_time, 4, f"evicted {pod.key} with nothing recorded")
         if write.verb is Verb.DELETE_POD:
             self.require(self.may_force(node.name), 1, f"deleted {pod.key}")
         elif pod.deleted is None and self.sim.settings.protect_workloads:

@@ -32,6 +32,7 @@ class Simulation(World):
         self.process = None
         self.processes = {}
         self.plan = None
+        self.sizing = None
         self.events = []
         self.safety = Safety(self)
 
@@ -52,7 +53,7 @@ class Simulation(World):
         """Start trimtab, with the last one's settings and these."""
         self.settings = replace(self.settings, **settings)
         chain = Plugins([expanders]).expanders(self.settings.expander)
-        self.process = Process(self, self.settings, chain, [self, self.safety])
+        self.process = Process(self, self.settings, chain, [self, self.safety], self.sizing)
         self.processes[self.process.number] = self.process
 
     def restart(self, *, after=15):

@@ -31,8 +31,8 @@ def main(options: Options) -> int:
         if sizing:
             from trimtab.rightsizing.controllers.service import Rightsizer
 
-            run(options, sizing.decoders(), [partial(Rightsizer, sizing, dry_run=options["dry-run"])])
+            run(options, sizing.decoders(), partial(Rightsizer, sizing, dry_run=options["dry-run"]))
         else:
-            run(options, {}, [])
+            run(options, {}, None)
     log.info("Stopped")
     return 0

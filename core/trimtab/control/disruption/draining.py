@@ -88,7 +88,7 @@ class Evictor:
             self.surges.stays(pod)
             return Refusal("a PodDisruptionBudget forbids it")
         if answer is Eviction.STARTED:
-            context.report(Evicted(pod=pod))
+            context.report(Evicted(pod=pod, for_size=pod.uid in self.surges.resizing))
         return None
 
 

@@ -10,6 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from trimtab.clusterstate.state import DecisionTime
 from trimtab.control.context import LoopContext
 from trimtab.control.disruption.draining import Evictor, why_it_stays
@@ -17,6 +19,7 @@ from trimtab.control.disruption.surging import Hold, Surges
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
+from trimtab.model.sizes import Sizes, with_requests
 from trimtab.planning.drainability.blockers import Blockers, opts_out
 from trimtab.scheduling.layout import Layout
 
@@ -106,12 +109,12 @@ class Mover:
             alike[_likeness(self._pods[key])].append(self._pods[key])
             wanted[self._moves[key]][_likeness(self._pods[key])] += 1
         best: tuple[str, list[Pod]] = "", []
-        held_back = False
+        held_back, sizes = False, self._context.sizing.sizes()
         for destination in sorted(wanted.keys() & layout.rows.keys(), key=lambda name: (-wanted[name].total(), name)):
             if wanted[destination].total() > len(best[1]):
                 with layout.trial():
                     row = layout.rows[destination]
-                    batch, waits = _batch(layout, blockers, self._surges, row, wanted[destination], alike)
+                    batch, waits = _batch(layout, blockers, self._surges, row, wanted[destination], alike, sizes)
                 best, held_back = max(best, (destination, batch), key=lambda each: len(each[1])), held_back or waits
         return *best, held_back
 
@@ -163,6 +166,7 @@ def _batch(
     row: int,
     wanted: Counter[Hashable],
     alike: Mapping[Hashable, list[Pod]],
+    sizes: Sizes,
 ) -> tuple[list[Pod], bool]:
     batch, drawn, held_back = list[Pod](), Counter[str](), False
     for likeness, count in wanted.items():
@@ -180,8 +184,9 @@ def _batch(
                 continue
             with layout.trial() as trial:
                 layout.lift(pod, layout.rows[pod.node or ""])
-                if layout.fits(pod)[row]:
-                    layout.place(pod, row)
+                reborn = replace(pod, shape=with_requests(pod.shape, sizes.of_next(pod)))
+                if layout.fits(reborn)[row]:
+                    layout.place(reborn, row)
                     taken.append(pod)
                     drawn.update(budget.key for budget in budgets)
                     trial.commit()

@@ -214,6 +214,8 @@ class _Operation:
                 self._pods[name] = await self._context.runtime.call(self._context.cluster.pods_on, name)
 
         await asyncio.gather(*map(read, self._going))
+        if (sizing := self._context.sizing).sizes().proved:
+            await self._context.runtime.call(sizing.confirm, [pod for name in self._going for pod in self._pods[name]])
         await self._recheck({name: self._pods[name] for name in self._going})
 
     async def _wait_for_mover(self, name: str) -> None:

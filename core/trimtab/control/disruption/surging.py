@@ -71,6 +71,8 @@ class Surges:
         # By uid.
         self._waits: dict[str, _Wait] = {}
         self._undoing: set[str] = set()
+        # The pods that are being replaced for their size, on nodes that stay.
+        self.resizing: set[str] = set()
         # By workload and uid, when an eviction was last asked for.
         self._evicted: dict[str, dict[str, float]] = defaultdict(dict)
 
@@ -112,15 +114,15 @@ class Surges:
         self._evicted[pod.workload].pop(pod.uid, None)
 
     def sweep(self, view: Cluster) -> None:
-        """Undoes every surge that no removal accounts for: one that failed, or an earlier leader's."""
+        """Undoes every surge that no move accounts for: one that failed, or an earlier leader's."""
         since = self._context.now() - _LAG_SECONDS
-        self._waits = {uid: wait for uid, wait in self._waits.items() if wait.pod.node in self._departing}
+        self._waits = {uid: wait for uid, wait in self._waits.items() if self._is_moving(wait.pod)}
         for workload, times in list(self._evicted.items()):
             self._evicted[workload] = {uid: at for uid, at in times.items() if at > since}
             if not self._evicted[workload]:
                 del self._evicted[workload]
         for pod in view.surging.values():
-            if pod.node not in self._departing and pod.uid not in self._undoing and self._may_return(pod):
+            if not self._is_moving(pod) and pod.uid not in self._undoing and self._may_return(pod):
                 self._undoing.add(pod.uid)
                 self._context.spawn(self._undo_and_rest(pod))
 
@@ -128,6 +130,9 @@ class Surges:
         """On the way out."""
         pods = {wait.pod.key: wait.pod for wait in self._waits.values()} | dict(self._context.cluster.view().surging)
         await asyncio.gather(*map(self._undo, filter(self._may_return, pods.values())))
+
+    def _is_moving(self, pod: Pod) -> bool:
+        return pod.node in self._departing or pod.uid in self.resizing
 
     def _judge(self, pod: Pod) -> Refusal | Pod | None:
         """A pod is the one whose readiness the eviction relies on, and so is to be read afresh first."""

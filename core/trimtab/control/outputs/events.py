@@ -112,6 +112,8 @@ class Events(Observer):
 
 
 def _eviction(evicted: loop_events.Evicted) -> Event:
+    if evicted.for_size:
+        return Event(_pod(evicted.pod), "EvictedForSize", "replacing it with a pod of the advised size")
     if evicted.error:
         message = f"failed to delete pod for ScaleDown: {evicted.error}"
         return Event(_pod(evicted.pod), "ScaleDownFailed", message, warning=True)

@@ -65,6 +65,10 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
         for load in self.loads.values():
             yield from load.pods
 
+    def find(self, key: str, node: str | None) -> Pod | None:
+        """A pod that was last seen on this node, or on none, if it is still there."""
+        return next((pod for pod in self.load(node).pods if pod.key == key), None) if node else self.unbound.get(key)
+
     def controller_of(self, pod: Pod) -> objects.Controller | None:
         owner = pod.rules.owner
         return self.controllers.get(f"{owner.kind}/{pod.namespace}/{owner.name}") if owner else None

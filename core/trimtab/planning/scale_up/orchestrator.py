@@ -8,6 +8,7 @@ from itertools import groupby
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.expanders import Expander
 from trimtab.model.plan import Unschedulable
+from trimtab.model.sizes import SizeMove
 from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.placement.explain import why_unplaced
 from trimtab.planning.placement.greedy import Placed, as_planned, in_order, into_free_room
@@ -15,6 +16,7 @@ from trimtab.planning.placement.jobs import place_by_lifetime
 from trimtab.planning.placement.margin import spare_for
 from trimtab.planning.placement.place import place
 from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.scale_up.demand import resized_pods
 from trimtab.planning.scale_up.demand.base import Demand
 from trimtab.planning.supply import Offering
 
@@ -31,6 +33,7 @@ class ScaleUp:
     # Only a controller that steers buys the spare. Any other plan merely mentions it.
     spare_offering: Offering | None = None
     spare: int | None = None
+    size_moves: tuple[SizeMove, ...] = ()
 
 
 def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expander]) -> ScaleUp:
@@ -46,6 +49,7 @@ def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expand
         expected = into_free_room(cluster, others, avoid=idle)
     _buy_for(cluster, [pod for pod in pending if pod.key not in result.placed], expanders, idle, result)
     result.expecting = {*result.placed.values(), *reserved.values(), *expected.values(), *cluster.reserved}
+    result.size_moves = tuple(resized_pods.settled(cluster, demand.size_moves, result.placed, result.unschedulable))
     # Only real pods are reported and steered.
     result.placed = {key: row for key, row in result.placed.items() if key in cluster.observed.unbound}
 

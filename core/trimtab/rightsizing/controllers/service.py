@@ -8,7 +8,7 @@ import structlog
 
 from trimtab.control.context import why_paused
 from trimtab.control.loop_events import LoopEvent
-from trimtab.control.ports import LeasePort
+from trimtab.control.ports import LeasePort, SizingPort
 from trimtab.kube.api.client import Client
 from trimtab.kube.informers.cache import Cache
 from trimtab.model.cluster.view import Cluster
@@ -37,6 +37,7 @@ class Rightsizer:
         self._settings, self._cache, self._lease, self._dry_run = settings, cache, lease, dry_run
         # Its own rate limit, so that its writes never make a scale-up's wait.
         self._client = client.guarded(lambda: None if lease.held() else "this process is not the leader")
+        self.sizing = SizingPort()
         self._latest = Snapshot(cluster=Cluster()), Plan(now=0)
         self._planned, self._policies_changed, self._stopped = threading.Event(), threading.Event(), threading.Event()
         loops = {

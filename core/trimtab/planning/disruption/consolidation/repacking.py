@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from trimtab.model.cluster.pods import Pod
+from trimtab.model.sizes import with_requests
 from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.consolidation.outlook import required_share
 from trimtab.planning.disruption.consolidation.trades import Trade, dearest, trades
@@ -73,6 +77,12 @@ def _traded(removals: Removals, trade: Trade) -> Change | None:
     return None
 
 
+def _as_resident(pod: Pod, stand_in: Pod) -> Pod:
+    """A pod that would come back smaller keeps its size while it stays."""
+    kept = {name: n for name, n in pod.shape.requests.items() if n > stand_in.shape.requests.get(name, 0)}
+    return replace(stand_in, shape=with_requests(stand_in.shape, kept)) if kept else stand_in
+
+
 def _attempt(removals: Removals, trade: Trade) -> _Outcome:
     cluster, layout, candidates = removals.cluster, removals.cluster.layout, trade.candidates
     before = set(cluster.purchases())
@@ -85,7 +95,7 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
             c.row,
             max(trade.worth_of(c) * (1 - required_share(c, cluster)), 1e-6),
             rows=(c.row,),
-            residents=tuple(stand_ins[pod.key] for pod in c.load),
+            residents=tuple(_as_resident(pod, stand_ins[pod.key]) for pod in c.load),
         )
         for c in candidates
     ]

@@ -1,12 +1,13 @@
 """The sources of demand. To add one, write a file like leaving_nodes.py and list its `add` here."""
 
 from trimtab.planning.planned_cluster import PlannedCluster
-from trimtab.planning.scale_up.demand import leaving_nodes, minimum_sizes, pending_pods
+from trimtab.planning.scale_up.demand import leaving_nodes, minimum_sizes, pending_pods, resized_pods
 from trimtab.planning.scale_up.demand.base import Demand
 
 SOURCES = (
     pending_pods.add,
     leaving_nodes.add,
+    resized_pods.add,
     minimum_sizes.add,
 )
 

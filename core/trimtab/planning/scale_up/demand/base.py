@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Unschedulable
+from trimtab.model.sizes import SizeMove
 from trimtab.planning.placement.greedy import Placed
 
 
@@ -17,5 +18,6 @@ class Demand:
     # Pods that their source has put on a row already, and pods that it gives no node.
     placed: Placed = field(default_factory=dict)
     ignored: dict[str, Unschedulable] = field(default_factory=dict)
+    size_moves: list[SizeMove] = field(default_factory=list)
     # By group, the size to reach whatever the pods need.
     min_sizes: dict[str, int] = field(default_factory=dict)
