@@ -21,6 +21,18 @@ def _address(typed: str) -> str:
     return checked_address(typed)
 
 
+def _selector(typed: str) -> object:
+    from trimtab.rightsizing.sources.prometheus_labels import parse_selector
+
+    return parse_selector(typed)
+
+
+def _header(typed: str) -> object:
+    from trimtab.rightsizing.sources.prometheus import parse_header
+
+    return parse_header(typed)
+
+
 def _window(typed: str) -> float:
     seconds: float = duration(60).parse(typed)
     if seconds > _MAX_WINDOW:
@@ -50,6 +62,17 @@ ADVICE_FLAGS = (
         aliases=("prometheus",),
     ),
     FlagSpec("prometheus-bearer-token-file", "A file that holds the token for that Prometheus.", PATH),
+    FlagSpec(
+        "prometheus-selector",
+        'The label matchers that pick this cluster in a shared Prometheus, such as `cluster="prod"`.',
+        FlagType("MATCHERS", _selector, lambda matchers: ",".join(map(str, matchers))),
+    ),
+    FlagSpec(
+        "prometheus-header",
+        "A header for its requests, such as `X-Scope-OrgID: prod`.",
+        FlagType("NAME:VALUE", _header, lambda header: f"{header[0]}: (hidden)"),
+        repeats=True,
+    ),
 )
 
 FLAGS = (
@@ -69,7 +92,8 @@ def prometheus(options: Options) -> "Prometheus | None":
     address, token_file = options["prometheus-address"], options["prometheus-bearer-token-file"]
     if token_file and not Path(token_file).is_file():
         raise InputError(f"--prometheus-bearer-token-file: {token_file} is not a file. Check the path.")
-    return Prometheus(address, token_file) if address else None
+    selector, headers = options["prometheus-selector"] or (), options["prometheus-header"]
+    return Prometheus(address, token_file, selector, headers) if address else None
 
 
 def configure(options: Options) -> "RightsizingSettings | None":
