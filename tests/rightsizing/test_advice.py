@@ -13,7 +13,7 @@ from trimtab.rightsizing.advice.offers import Offers
 from trimtab.rightsizing.advice.recommender import Note, recommend
 from trimtab.rightsizing.advice.sizing import resized
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import ContainerPolicy, Hpa, InitContainer, Ref, SizedWorkload
+from trimtab.rightsizing.objects import ContainerPolicy, Hpa, InitContainer, Metered, Ref, SizedWorkload
 from trimtab.rightsizing.usage.backtest import Trace, backtest
 from trimtab.rightsizing.usage.checkpoint import restore, save
 from trimtab.rightsizing.usage.history import Kill, UsageHistory
@@ -62,7 +62,7 @@ def test_little_history_is_said():
 
 @pytest.mark.parametrize(("scaled_on", "proxy_advised"), [("", {"memory"}), ("main", {"cpu", "memory"})])
 def test_a_request_that_an_hpa_divides_by_is_left_alone(scaled_on, proxy_advised):
-    objects = [pod("web-0", container(), container("proxy")), Hpa("scaler", WEB, frozenset({(scaled_on, "cpu")}))]
+    objects = [pod("web-0", container(), container("proxy")), Hpa("scaler", WEB, {Metered(scaled_on, "cpu"): 50})]
     result = advise(history_of("main", "proxy"), objects)
     assert (set(result.advice["main"].target), set(result.advice["proxy"].target)) == ({"memory"}, proxy_advised)
     assert "HPA scaler scales on" in result.notes[Note.LEFT_TO_HPA]
@@ -71,8 +71,8 @@ def test_a_request_that_an_hpa_divides_by_is_left_alone(scaled_on, proxy_advised
 @pytest.mark.parametrize("kind", ["Deployment", "Rollout.example.com"])
 def test_an_hpa_may_name_its_targets_kind_in_lower_case(kind):
     target = Ref("default", kind, "web")
-    hpa = Hpa("scaler", Ref("default", kind.lower(), "web"), frozenset({("", "cpu")}))
-    assert WorkloadIndex([pod(owner=target), hpa]).hpa_held(target) == {("", "cpu"): "scaler"}
+    hpa = Hpa("scaler", Ref("default", kind.lower(), "web"), {Metered("", "cpu"): 50})
+    assert WorkloadIndex([pod(owner=target), hpa]).hpa_held(target) == {("", "cpu"): hpa}
 
 
 def offers_to_web(groups, **shape):

@@ -85,7 +85,7 @@ HELD = {
 def test_which_requests_an_hpa_divides_by(metrics, held):
     spec = {"scaleTargetRef": rightsizing.target("web"), "metrics": metrics}
     hpa = decode(objects.resource("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec))
-    assert (hpa.target, hpa.utilization_of) == (WEB, held)
+    assert (hpa.target, hpa.utilization_of.keys()) == (WEB, held)
 
 
 @pytest.mark.parametrize(

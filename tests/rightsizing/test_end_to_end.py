@@ -11,7 +11,7 @@ from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.real.api import DEPLOYMENTS, PODS
 from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.real.control_plane import CONTROLLERS, HPA_CONTROLLER, ControlPlane
-from tests.support.rightsizing import RIGHTS, VPA_API, MetricsApi, condition, prometheus
+from tests.support.rightsizing import RIGHTS, VPA_API, MetricsApi, cadvisor, condition, prometheus
 from tests.support.sized import DAY, WEB
 from tests.support.waiting import consistently, eventually
 from trimtab.cli.main import main
@@ -213,11 +213,61 @@ def test_a_memory_only_policy_gives_an_hpa_that_the_real_controller_follows(scen
     consistently(lambda: hpa_writes() == 4, "an HPA that is right is not rewritten")
 
 
+@pytest.fixture
+def a_days_history(tmp_path):
+    with prometheus(tmp_path, cadvisor({"web-7d9fc5b6d4-x2x4z": (0.48, GIB)}, hours=26)) as address:
+        yield f"--prometheus-address={address}"
+
+
+def test_a_label_on_a_namespace_sizes_its_workloads_and_an_hpas_trigger_stays_put(scene, a_days_history):
+    def label(path, value):
+        scene.api.patch(path, {"metadata": {"labels": {"trimtab.dev/rightsizing": value}}})
+
+    def modes():
+        return {each["metadata"]["name"]: each["spec"]["updatePolicy"]["updateMode"] for each in scene.api.items(VPAS)}
+
+    def cpu_target():
+        hpa = scene.api.find(f"{HPAS}/web")
+        return hpa and hpa["spec"]["metrics"][0]["resource"]["target"]
+
+    percent = {"type": "Utilization", "averageUtilization": 40}
+    amount = {"type": "AverageValue", "averageValue": "600m"}
+    namespace = "/api/v1/namespaces/default"
+    scene.usage["web"] = BUSY | {"cpu": "480m"}
+    scene.deploy(cpu="1500m", memory="100Mi")
+    for name in ("out", "own"):
+        scene.deploy(name, 1)
+    label(f"{DEPLOYMENTS}/out", "disabled")
+    scene.api.create(rightsizing.vpa("own", "Off"))
+    scene.api.create(rightsizing.policy("web", minReplicas=2, targetCPUUtilization=40))
+    scene.start("--scaling-policies", "--vpa-recommender", "--vpa-updater", a_days_history)
+    eventually(lambda: cpu_target() == percent, "the HPA", timeout=60)
+    try:
+        label(namespace, "enabled")
+        eventually(lambda: modes() == {"own": "Off", "trimtab-deployment-web": "InPlaceOrRecreate"}, "a VPA")
+        eventually(lambda: cpu_target() == amount, "the trigger to be pinned")
+        eventually(lambda: scene.targets("trimtab-deployment-web").get("main", {}).get("cpu") == "750m", "advice")
+        eventually(lambda: [size["requests"]["cpu"] for size in scene.sizes()] == ["750m"] * 2, "both resizes")
+
+        # 40% of the new request would add replicas.
+        scene.api.delete(f"{HPAS}/web")
+        assert eventually(cpu_target, "the HPA to come back") == amount
+        label(namespace, "off")
+        eventually(lambda: modes()["trimtab-deployment-web"] == "Off", "the new mode")
+    finally:
+        label(namespace, None)
+    eventually(lambda: modes() == {"own": "Off"}, "the VPA to go")
+    consistently(lambda: cpu_target() == amount and len(scene.sizes()) == 2, "resized pods keep their trigger")
+    scene.api.delete(PODS)
+    eventually(lambda: cpu_target() == percent, "the percentage, once pods have their template's size")
+    assert "annotations" not in scene.api.get(f"{HPAS}/web")["metadata"]
+
+
 def test_history_loads_from_a_real_prometheus(scene, tmp_path, capsys):
     scene.deploy(cpu="2", memory="4Gi", limits={"cpu": "3"})
     scene.usage["web"] = QUIET
     past = {"web-7d9fc5b6d4-x2x4z": (0.5, GIB), "web-api-7d9fc5b6d4-x2x4z": (3, 8 * GIB)}
-    with prometheus(tmp_path, past | {"cpu-only-7d9fc5b6d4-x2x4z": (1, None)}, hours=26) as address:
+    with prometheus(tmp_path, cadvisor(past | {"cpu-only-7d9fc5b6d4-x2x4z": (1, None)}, hours=26)) as address:
         history, now = UsageHistory(), time.time()
         for workload in (WEB, Ref("default", "Deployment", "cpu-only")):
             Prometheus(address).load(history, workload, [], now - 2 * DAY, now)

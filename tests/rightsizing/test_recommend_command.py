@@ -9,6 +9,8 @@ from tests.support import objects, rightsizing
 from tests.support.sized import DAY, NOW
 from trimtab.cli.main import main
 from trimtab.model.quantity import parse_resources
+from trimtab.rightsizing.hpa import hpa_for, with_pinned_triggers
+from trimtab.rightsizing.objects import Metered
 from trimtab.rightsizing.sources import usage_csv
 
 HEADER = "series,unix_seconds,cpu_cores,memory_bytes"
@@ -259,7 +261,10 @@ def test_an_hpas_request_is_left_alone_and_that_is_said(recommend):
     hpa = objects.resource("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec)
     _, out, _ = recommend(steady("default/web", 0.5), "-o", "json", cluster=[*shop(), hpa])
     (advice,) = json.loads(out)["advice"]
-    assert (advice["cpuCores"], advice["notes"]) == (None, ["HPA web scales on its cpu request, which is left alone."])
+    (note,) = advice["notes"]
+    assert advice["cpuCores"] is None
+    assert note.startswith("HPA web scales on its cpu request, which is left alone.")
+    assert "{type: AverageValue, averageValue: 2400m}" in note
     assert nodes_in(out)["patched"] == 6
 
 
@@ -316,3 +321,59 @@ def test_a_killed_init_container_is_patched_in_its_place_and_only_upwards(recomm
     in_order = [{"name": "wait"}, {"name": "proxy"}, raised, {"name": "warm"}]
     assert spec.get("initContainers") == (None if since_raised else in_order)
     assert ("containers" in spec) == (days > 1)
+
+
+def manifests(*others):
+    deployment = objects.deployment("web", 6, cpu="3", memory="2Gi")
+    del deployment["metadata"]["namespace"]
+    return [deployment, objects.deployment("unmeasured", 1), objects.resource("v1", "Service", "web"), *others]
+
+
+def patched_requests(out):
+    (patch,) = json.loads(out)["patches"]
+    return patch["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]
+
+
+def test_manifests_beside_usage_give_the_patch_that_a_dump_would(recommend):
+    out, from_dump = (recommend(steady("default/web", 0.5), "-o", "json", cluster=c)[1] for c in (manifests(), shop()))
+    assert json.loads(out)["cost"] is None
+    assert patched_requests(out) == patched_requests(from_dump)
+    assert "there is no usage for Deployment default/unmeasured, so no advice" in json.loads(out)["assumptions"]
+
+
+def test_a_scaling_policy_in_manifests_counts_as_its_hpa(recommend):
+    policy = rightsizing.policy("web", targetCPUUtilization=20)
+    _, out, _ = recommend(steady("default/web", 0.5), "-o", "json", cluster=manifests(policy))
+    assert list(patched_requests(out)) == ["memory"]
+    assert "the ScalingPolicy then keeps the trigger at 600m" in json.loads(out)["advice"][0]["notes"][0]
+    status, _, err = recommend(CLEAN, cluster=manifests(rightsizing.policy("web", targetCpuUtilization=20)))
+    assert (status, "spec.targetCpuUtilization is not a known field" in err) == (2, True)
+
+
+def test_a_request_that_a_pinned_trigger_goes_by_is_advised_but_not_patched(recommend):
+    hpa = with_pinned_triggers(hpa_for(rightsizing.policy("web", targetCPUUtilization=20)), {Metered("", "cpu"): 3000})
+    _, out, _ = recommend(steady("default/web", 0.5), "-o", "json", cluster=[*shop(), hpa])
+    assert json.loads(out)["advice"][0]["cpuCores"] == 0.75
+    assert list(patched_requests(out)) == ["memory"]
+
+
+@pytest.mark.parametrize(
+    ("created", "conditions", "is_patched"),
+    [
+        ("2025-12-01T00:00:00Z", [], True),
+        ("2025-12-31T20:00:00Z", [], False),
+        ("2025-12-01T00:00:00Z", [{"type": "LowConfidence", "status": "True"}], False),
+    ],
+)
+def test_with_no_usage_a_vpas_own_advice_is_priced(tmp_path, capsys, created, conditions, is_patched):
+    vpa = rightsizing.vpa("web", "Off")
+    vpa["metadata"]["creationTimestamp"] = created
+    advice = [{"containerName": "main", "target": {"cpu": "600m", "memory": "1Gi"}}]
+    vpa["status"] = {"recommendation": {"containerRecommendations": advice}, "conditions": conditions}
+    (tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": [*shop(), vpa]}))
+    assert main(["recommend", "-f", str(tmp_path / "cluster.json"), "-o", "json", "--now=2026-01-01T00:00:00Z"]) == 0
+    result = json.loads(out := capsys.readouterr().out)
+    (advice,) = result["advice"]
+    assert (advice["cpuCores"], advice["memoryBytes"], advice["limits"]["memoryBytes"]) == (0.6, 2**30, 3 * 2**30)
+    assert (len(result["patches"]), nodes_in(out)["patched"]) == ((1, 2) if is_patched else (0, 6))
+    assert any("the advice is that of its VPA" in each for each in result["assumptions"])

@@ -16,6 +16,7 @@ from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import (
     RESOURCES,
     Hpa,
+    Metered,
     Ref,
     Resizing,
     SizedContainer,
@@ -49,7 +50,7 @@ class Shop:
         }
         self.web = next(iter(self.apps))
         self.vpas = {ref: sized.vpa(name=ref.name, target=ref) for ref in self.apps}
-        self._hpas = [Hpa("web", self.web, frozenset({("", "cpu")}))] * sees_hpa
+        self._hpas = [Hpa("web", self.web, {Metered("", "cpu"): 50})] * sees_hpa
         self._history, self._updater, self._random = UsageHistory(), Updater(), sim.random("usage")
         self._wanted_replicas, self.deferred = deque(maxlen=5), {}
         if webhook:

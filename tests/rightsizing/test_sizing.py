@@ -115,7 +115,7 @@ SHARES = {
     "what others use": (SET, [quota(used=FrozenMap({"requests.cpu": 1000}))], 200),
     "others' pods, with no status": (SET, [quota(), pod("other", container(cpu="400m"))], 400),
     "replicas to come": (SET, [quota(), SizedWorkload(SET, replicas=4)], 300),
-    "an HPA's most": (SET, [quota(), Hpa("db", SET, frozenset(), 6)], 200),
+    "an HPA's most": (SET, [quota(), Hpa("db", SET, {}, 6)], 200),
     "a rollout's extra pod": (WEB, [quota()], 400),
     "a quota that is overdrawn": (SET, [quota(used=FrozenMap({"requests.cpu": 5000}))], 100),
     "its scope": (SET, [quota(scopes=(Scope("NotTerminating"), Scope("PriorityClass", "NotIn", ("high",))))], 600),

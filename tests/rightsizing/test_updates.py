@@ -18,6 +18,7 @@ from trimtab.rightsizing.objects import (
     ContainerPolicy,
     EvictionRequirement,
     Hpa,
+    Metered,
     Quota,
     Ref,
     Resizing,
@@ -80,7 +81,7 @@ def test_when_a_pod_is_resized(running, fields, due):
 
 
 def test_advice_from_before_an_hpa_is_not_applied_against_it():
-    assert decide(pods(2), Hpa("web", WEB, frozenset({("", "cpu")}))) == []
+    assert decide(pods(2), Hpa("web", WEB, {Metered("", "cpu"): 50})) == []
 
 
 @pytest.mark.parametrize(
@@ -333,7 +334,7 @@ def test_a_memory_limit_that_the_server_would_not_lower_does_not_cost_the_rest(n
 NOT_CONTROLLED = {
     "Off": ([], {"policies": {"main": ContainerPolicy(resources=())}}),
     "another resource": ([], {"policies": {"main": ContainerPolicy(resources=("memory",))}}),
-    "an HPA's": ([Hpa("web", WEB, frozenset({("", "cpu")}))], {}),
+    "an HPA's": ([Hpa("web", WEB, {Metered("", "cpu"): 50})], {}),
     "no advice": ([], {"advice": {"other": advice("500m")}}),
 }
 

@@ -38,6 +38,7 @@ _SEEING = (
 RIGHTS = {
     "--vpa-recommender": (
         *_SEEING,
+        rule("autoscaling.k8s.io", "verticalpodautoscalers", "create patch delete"),
         rule("autoscaling.k8s.io", "verticalpodautoscalers/status", "patch"),
         rule("autoscaling.k8s.io", "verticalpodautoscalercheckpoints", "list create patch delete"),
     ),
@@ -168,25 +169,26 @@ def condition(obj, kind):
 
 
 @contextmanager
-def prometheus(folder, pods, *, hours):
-    """A real one, holding that much of cAdvisor's history. `pods` maps a name to its cores, and bytes or None."""
+def prometheus(folder, series, *flags, headers=None):
+    """A real one, holding these series. `headers` are those that its flags make it ask for."""
     (folder / "prometheus.yml").write_text("{}")
+    headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy", **(headers or {})}
     listen = f"127.0.0.1:{free_port()}"
-    flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
+    flags = [*flags, f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
     flags += [f"--web.listen-address={listen}", "--web.enable-remote-write-receiver"]
     with Process([conda_program("prometheus"), *flags], folder / "prometheus.log"):
-        eventually(lambda: _answers(f"http://{listen}/-/ready"), "Prometheus")
-        headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
-        urlopen(Request(f"http://{listen}/api/v1/write", _remote_write(_cadvisor(pods, hours)), headers)).close()
+        eventually(lambda: _answers(Request(f"http://{listen}/-/ready", headers=headers)), "Prometheus")
+        urlopen(Request(f"http://{listen}/api/v1/write", _remote_write(series), headers)).close()
         yield f"http://{listen}"
 
 
-def _cadvisor(pods, hours):
+def cadvisor(pods, *, hours, **origin):
+    """That much history. `pods` maps a name to its cores, and bytes or None. `origin` are further labels."""
     times = range(int(time.time()) - hours * 3600, int(time.time()), 60)
     for name, (cores, memory) in pods.items():
         # It also reports each pod as a whole, with no container.
         for container, factor in (({"container": "main"}, 1), ({}, 2)):
-            labels = {**container, "namespace": "default", "pod": name}
+            labels = dict(sorted({**container, "namespace": "default", "pod": name, **origin}.items()))
             seconds = [(at, factor * cores * (at - times[0])) for at in times]
             yield {"__name__": "container_cpu_usage_seconds_total", **labels}, seconds
             if memory:

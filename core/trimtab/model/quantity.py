@@ -78,3 +78,13 @@ def describe(resource: str, amount: float) -> str:
         size = f"{round(amount / GIB, 2):g} GiB" if abs(amount) >= 4 * GIB else f"{round(amount / MIB, 1):g} MiB"
         return f"{size} of {resource}"
     return f"{amount:g} {resource}"
+
+
+def format_quantity(resource: str, amount: int) -> str:
+    """Exactly, as the API takes it."""
+    if resource == CPU:
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    for suffix, size in (("Gi", GIB), ("Mi", MIB), ("Ki", 2**10)):
+        if amount and not amount % size:
+            return f"{amount // size}{suffix}"
+    return str(amount)

@@ -74,7 +74,7 @@ def _requests(reviews: Sequence[Review], page: Page) -> None:
     for review in reviews:
         for line in review.lines:
             amounts = [_amount(each, resource) for resource in RESOURCES for each in (line.current, line.advised)]
-            history = _length(line.history_seconds)
+            history = _length(line.history_seconds) if line.last_sample else "-"
             rows.append([line.series, f"{line.pods:,}", *amounts, history, (_remark(review, line), "yellow")])
             if line.current_limits or line.advised_limits:
                 limits = [_amount(each, r) for r in RESOURCES for each in (line.current_limits, line.advised_limits)]

@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from trimtab.model.quantity import CPU, MEMORY, parse_quantity
-from trimtab.rightsizing.objects import Ref
+from trimtab.model.quantity import CPU, MEMORY, format_quantity, parse_quantity
+from trimtab.rightsizing.advice.triggers import trigger
+from trimtab.rightsizing.objects import MANAGED_BY, Metered, Ref
+from trimtab.rightsizing.sources.decode_hpa import PINNED_REQUESTS, written_pins
 
 API_VERSION = "trimtab.dev/v1alpha1"
 KIND = "ScalingPolicy"
@@ -136,7 +138,7 @@ def hpa_for(policy: Mapping[str, Any], api_version: str = HPA_VERSIONS[0]) -> di
         "kind": "HorizontalPodAutoscaler",
         "metadata": {
             **{field: metadata[field] for field in ("name", "namespace") if metadata.get(field)},
-            "labels": {"app.kubernetes.io/managed-by": "trimtab"},
+            "labels": {MANAGED_BY: "trimtab"},
             **({"ownerReferences": [owner | {"uid": metadata["uid"]}]} if metadata.get("uid") else {}),
         },
         "spec": {
@@ -147,6 +149,23 @@ def hpa_for(policy: Mapping[str, Any], api_version: str = HPA_VERSIONS[0]) -> di
             **({"behavior": given["behavior"]} if spec.behavior else {}),
         },
     }
+
+
+def with_pinned_triggers(hpa: Mapping[str, Any], requests: Mapping[Metered, int]) -> dict[str, Any]:
+    """Its targets on the utilisation of these requests become amounts, which stay put when pods are resized."""
+    metrics, pinned = [], {}
+    for metric in hpa["spec"]["metrics"]:
+        field = _SOURCES[metric["type"]][0]
+        source = metric[field]
+        percent = source["target"].get("averageUtilization") if source["target"]["type"] == "Utilization" else None
+        if percent and (metered := Metered(source.get("container", ""), source["name"])) in requests:
+            amount = format_quantity(metered.resource, trigger(requests[metered], percent))
+            metrics.append(metric | {field: source | {"target": {"type": "AverageValue", "averageValue": amount}}})
+            pinned[metered] = requests[metered]
+        else:
+            metrics.append(metric)
+    annotations = {"annotations": {PINNED_REQUESTS: written_pins(pinned)}} if pinned else {}
+    return {**hpa, "metadata": hpa["metadata"] | annotations, "spec": hpa["spec"] | {"metrics": metrics}}
 
 
 def target_of(hpa: Mapping[str, Any]) -> Ref:

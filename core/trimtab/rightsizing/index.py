@@ -12,6 +12,7 @@ from trimtab.rightsizing.objects import (
     SIZED_APART,
     Hpa,
     LimitRange,
+    Metered,
     Quota,
     Ref,
     SizedPod,
@@ -100,16 +101,31 @@ class WorkloadIndex:
             return f"{vpa.target} owns several workloads: {', '.join(sorted(parts))}. Give each a VPA of its own."
         return vpa.problem
 
-    def hpa_held(self, ref: Ref) -> Mapping[tuple[str, str], str]:
-        """The (container, resource) pairs whose requests some HPA divides by, each with that HPA's name."""
+    def hpas(self, ref: Ref) -> list[Hpa]:
+        """Those that scale any of its pods."""
         if not self._hpas:
-            return {}
-        return {pair: hpa.name for hpa in self._hpas_of(ref) for pair in sorted(hpa.utilization_of)}
+            return []
+        owners = {pod.owner for pod in self.pods(ref) if pod.owner} or {ref}
+        related = {above.folded for owner in owners for above in self.lineage(owner)}
+        return [hpa for target in sorted(related) for hpa in self._hpas.get(target, ())]
+
+    def hpa_held(self, ref: Ref) -> Mapping[Metered, Hpa]:
+        """The requests that some HPA's trigger would move with.
+
+        A pinned trigger goes by the template, which sizing never changes. But only pods show an injected container's
+        request, so that one must stay.
+        """
+        held: dict[Metered, Hpa] = {}
+        for hpa in self.hpas(ref):
+            held |= dict.fromkeys(sorted(hpa.utilization_of), hpa)
+            for container, resource in hpa.pinned:
+                held |= {Metered(name, resource): hpa for name in self._injected(ref) if container in ("", name)}
+        return held
 
     def most_replicas(self, ref: Ref) -> int:
         """How many pods it may come to have at once. At least one, since it may be scaled up again."""
         known = self.workloads.get(ref) or SizedWorkload(ref)
-        scaled_to = (hpa.max_replicas for hpa in self._hpas_of(ref))
+        scaled_to = (hpa.max_replicas for hpa in self.hpas(ref))
         return max(1, len(self.active_pods(ref)), known.replicas or 0, known.parallelism, *scaled_to)
 
     def quotas(self, namespace: str) -> Sequence[Quota]:
@@ -132,10 +148,10 @@ class WorkloadIndex:
             pod_max=_strictest(min, [r.pod_max for r in ranges]),
         )
 
-    def _hpas_of(self, ref: Ref) -> Iterator[Hpa]:
-        owners = {pod.owner for pod in self.pods(ref) if pod.owner} or {ref}
-        related = {above.folded for owner in owners for above in self.lineage(owner)}
-        return (hpa for target in sorted(related) for hpa in self._hpas.get(target, ()))
+    def _injected(self, ref: Ref) -> list[str]:
+        template = self.workloads[ref].template if ref in self.workloads else None
+        stated = {container.name for container in template.containers} if template else set()
+        return sorted({container.name for pod in self.active_pods(ref) for container in pod.containers} - stated)
 
     def _parts(self, ref: Ref) -> set[str]:
         """What it owns that needs advice of its own. ReplicaSets are revisions of one thing, and Jobs runs of one."""

@@ -1,9 +1,11 @@
 """The objects that right-sizing reads. Unlike the planner, it looks inside pods, at each container."""
 
 import sys
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from trimtab.model.frozen import EMPTY
@@ -14,6 +16,8 @@ FIELDS = ("requests", "limits")
 BUILT_IN_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob")
 # An operator's object can own several of these, each with its own load. Pods and metrics go by their names, too.
 SIZED_APART = ("Deployment", "StatefulSet", "DaemonSet", "CronJob")
+OPT_IN = "trimtab.dev/rightsizing"
+MANAGED_BY = "app.kubernetes.io/managed-by"
 
 
 class Ref(Struct, frozen=True, order=True, cache_hash=True, gc=False):
@@ -163,14 +167,29 @@ class SizedWorkload(Struct, frozen=True, gc=False):
     template: SizedPod | None = None
     # Of a Job, or a CronJob.
     parallelism: int = 1
+    # Its value of the label that opts in or out of right-sizing.
+    opt_in: str | None = None
+
+
+class Metered(NamedTuple):
+    """What an HPA measures."""
+
+    # "" stands for the whole pod.
+    container: str
+    resource: str
 
 
 class Hpa(Struct, frozen=True, gc=False):
     name: str
     target: Ref
-    # The (container, resource) pairs whose utilisation it scales on. The container "" stands for the whole pod.
-    utilization_of: frozenset[tuple[str, str]]
+    # Its targets that are percentages of a request.
+    utilization_of: Mapping[Metered, int]
     max_replicas: int = 0
+    # Its targets that are amounts.
+    triggers: Mapping[Metered, int] = field(default_factory=dict)
+    owned_by_policy: bool = False
+    # The requests by which its ScalingPolicy's percentages were turned into triggers.
+    pinned: Mapping[Metered, int] = field(default_factory=dict)
 
 
 class LimitRange(Struct, frozen=True, kw_only=True, gc=False):
@@ -260,6 +279,12 @@ class VpaCondition(Struct, frozen=True, rename="camel", omit_defaults=True, gc=F
     last_transition_time: str | None = None
 
 
+def made_vpa_name(kind: str, workload: str) -> str:
+    """Short enough for its checkpoints, whose names add a container's to it."""
+    name = f"trimtab-{kind.lower()}-{workload}"
+    return name if len(name) <= 180 else f"{name[:170].rstrip('.-')}-{zlib.crc32(name.encode()):08x}"
+
+
 _ANY_SIZE = ContainerPolicy()
 
 
@@ -277,6 +302,8 @@ class Vpa(Struct, frozen=True, kw_only=True, gc=False):
     requirements: tuple[EvictionRequirement, ...] = ()
     policies: Mapping[str, ContainerPolicy] = EMPTY
     boost_seconds: int = 0
+    # Whether trimtab made it, for a workload that a label opts in.
+    made: bool = False
     # Why its spec cannot be followed.
     problem: str | None = None
     advice: Mapping[str, Advice] = EMPTY

@@ -25,7 +25,7 @@ from trimtab.rightsizing.usage.strategies import STRATEGIES, Strategy
 log = structlog.get_logger()
 
 FLAGS = (
-    FlagSpec("filename", "A dump of the cluster: a file, a folder, or - for stdin.", PATH, short="f", repeats=True),
+    FlagSpec("filename", "A dump or manifests: a file, a folder, or - for stdin.", PATH, short="f", repeats=True),
     *(flag for flag in inputs.FLAGS if flag.name != "filename"),
     FlagSpec("usage", "A CSV with the columns series, unix_seconds, cpu_cores and memory_bytes; - for stdin.", PATH),
     FlagSpec("backtest", "Score the advice that --usage would have given on each of its days 7 to 13.", SWITCH),
@@ -72,9 +72,8 @@ def _cluster_findings(options: Options, file: UsageFile | None, strategy: Strate
     paths, prometheus = options["filename"], rightsizing.prometheus(options)
     expanders = options.plugins.expanders(options.settings.expander)
     with progress("Reading the cluster"):
-        survey = (
-            survey_files(paths, partial(inputs.observe_dump, options=options)) if paths else survey_cluster(options)
-        )
+        observe = partial(inputs.observe_dump, options=options)
+        survey = survey_files(paths, observe, options["now"]) if paths else survey_cluster(options)
     with progress("Reading the history"):
         history = usage_history(survey, file, prometheus, options["history-window"])
     with progress("Planning"):

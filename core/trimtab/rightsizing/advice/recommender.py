@@ -12,8 +12,19 @@ from msgspec.structs import replace
 from trimtab.model.quantity import CPU, MEMORY, Resources, describe
 from trimtab.model.times import format_duration, format_time
 from trimtab.rightsizing.advice.limits import rounded_down
+from trimtab.rightsizing.advice.triggers import why_left_alone, within_reach_of_triggers
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import RESOURCES, Advice, ContainerPolicy, RequestBounds, SizedContainer, SizedPod, Vpa
+from trimtab.rightsizing.objects import (
+    RESOURCES,
+    Advice,
+    ContainerPolicy,
+    Hpa,
+    Metered,
+    RequestBounds,
+    SizedContainer,
+    SizedPod,
+    Vpa,
+)
 from trimtab.rightsizing.usage.histogram import DAY, MEMORY_BUCKETS
 from trimtab.rightsizing.usage.history import UsageHistory
 from trimtab.rightsizing.usage.strategies import Strategy, estimate_rows
@@ -73,9 +84,6 @@ def recommend(
                 result.advice[name] = advice
             if killed[row]:
                 _add_note(result, Note.KILLED, _kill_note(name, history, row, now))
-        for (container, resource), hpa in held.items():
-            whose = f"container {container}'s" if container else "its"
-            _add_note(result, Note.LEFT_TO_HPA, f"HPA {hpa} scales on {whose} {resource} request, which is left alone.")
         span = min([spans[row] for name, row in by_name.items() if name not in initial] or [0])
         if by_name and span < min_history:
             # In whole hours, so that a status is not rewritten every minute for this alone.
@@ -83,12 +91,40 @@ def recommend(
             _add_note(
                 result, Note.LITTLE_HISTORY, f"It has {known} of history, and needs {format_duration(min_history)}."
             )
-        if result.advice:
-            _cap_to_nodes(result, initial, active, offers)
-        yield result
+        yield _fitted(result, held, initial, index, offers)
 
 
-def is_held(held: Mapping[tuple[str, str], str], container: str, resource: str) -> bool:
+def from_status(vpa: Vpa, index: WorkloadIndex, offers: OffersTo, now: float, min_history: float) -> Recommendation:
+    """The advice that a VPA already has, held to the same rules as advice from usage."""
+    held = index.hpa_held(vpa.target)
+    result = Recommendation(vpa, {}, {}, bool(index.active_pods(vpa.target)))
+    for name, stated in vpa.advice.items():
+        estimates = {r: [bounds.lower, bounds.target, bounds.upper] for r, bounds in stated.by_resource().items()}
+        advice = Advice(**{r: _bounds(each, r, vpa.policy(name), name, held) for r, each in estimates.items()})
+        if advice.cpu or advice.memory:
+            result.advice[name] = advice
+    is_unsure = any(c.type == Note.LITTLE_HISTORY and c.status == "True" for c in vpa.conditions)
+    if is_unsure or now - vpa.created < min_history:
+        _add_note(result, Note.LITTLE_HISTORY, f"VPA {vpa.name} has too little history behind its advice.")
+    return _fitted(result, held, (), index, offers)
+
+
+def _fitted(
+    result: Recommendation,
+    held: Mapping[Metered, Hpa],
+    initial: Collection[str],
+    index: WorkloadIndex,
+    offers: OffersTo,
+) -> Recommendation:
+    for metered, hpa in held.items():
+        _add_note(result, Note.LEFT_TO_HPA, why_left_alone(hpa, metered, result.vpa, index))
+    if result.advice:
+        result.advice = within_reach_of_triggers(result.advice, result.vpa, index)
+        _cap_to_nodes(result, initial, index.active_pods(result.vpa.target), offers)
+    return result
+
+
+def is_held(held: Collection[Metered], container: str, resource: str) -> bool:
     return ("", resource) in held or (container, resource) in held
 
 
@@ -113,7 +149,7 @@ def _rows_to_advise(
 
 
 def _bounds(
-    estimate: list[int], resource: str, policy: ContainerPolicy, container: str, held: Mapping[tuple[str, str], str]
+    estimate: list[int], resource: str, policy: ContainerPolicy, container: str, held: Collection[Metered]
 ) -> RequestBounds | None:
     lower, target, upper = estimate
     if not target or resource not in policy.resources or (held and is_held(held, container, resource)):

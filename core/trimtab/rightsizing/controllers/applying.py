@@ -10,11 +10,11 @@ from trimtab.kube.api.client import Client, Json
 from trimtab.kube.api.resources import API_RESOURCES, MissingRuleError
 from trimtab.kube.live import request_eviction
 from trimtab.model.errors import KubeError, ignoring
+from trimtab.model.quantity import format_quantity
 from trimtab.model.times import format_time
 from trimtab.rightsizing.advice.updates import APPLYING_MODES, Evict, Leave, Resize, Situation, Updater
 from trimtab.rightsizing.objects import SizedContainer, SizedPod, Vpa
 from trimtab.rightsizing.sources.access import Complaints
-from trimtab.rightsizing.sources.amounts import quantity
 
 log = structlog.get_logger()
 
@@ -126,14 +126,14 @@ def _resize_patch(fresh: Json, resize: Resize) -> Json:
         for resource, request in new.requests.items():
             if resize.controls(old.name, resource) and (request != old.requests.get(resource) or old.awaits(resource)):
                 resources = by_name[old.name].setdefault("resources", {})
-                resources.setdefault("requests", {})[resource] = quantity(resource, request)
+                resources.setdefault("requests", {})[resource] = format_quantity(resource, request)
                 if resource in new.limits and not resize.controlled[old.name].requests_only:
-                    resources.setdefault("limits", {})[resource] = quantity(resource, new.limits[resource])
+                    resources.setdefault("limits", {})[resource] = format_quantity(resource, new.limits[resource])
     return {"metadata": {"resourceVersion": fresh["metadata"]["resourceVersion"]}, "spec": spec}
 
 
 def _in_words(pod: SizedPod, containers: Sequence[SizedContainer]) -> str:
     return ", ".join(
-        f"{name} {resource} from {quantity(resource, old)} to {quantity(resource, new)}"
+        f"{name} {resource} from {format_quantity(resource, old)} to {format_quantity(resource, new)}"
         for name, resource, old, new in pod.request_changes(containers)
     )

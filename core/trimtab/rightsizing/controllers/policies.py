@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import msgspec
 import structlog
 
 from trimtab.kube.api.client import Client, Json
@@ -12,9 +13,11 @@ from trimtab.kube.api.collection import Collection
 from trimtab.kube.api.resources import API_RESOURCES, ApiResource
 from trimtab.model.errors import KubeError
 from trimtab.model.times import format_time
-from trimtab.rightsizing.hpa import PolicyError, hpa_for, target_of
-from trimtab.rightsizing.objects import Ref
+from trimtab.rightsizing.advice.triggers import Pinning
+from trimtab.rightsizing.hpa import PolicyError, hpa_for, target_of, with_pinned_triggers
+from trimtab.rightsizing.objects import Hpa, Ref
 from trimtab.rightsizing.sources.access import Complaints, listing, served
+from trimtab.rightsizing.sources.decode_hpa import PINNED_REQUESTS, decode_hpa
 
 log = structlog.get_logger()
 
@@ -33,7 +36,7 @@ class _PolicyOutcome:
 class _HpaWrite:
     """The server adds defaults to a spec, so an HPA is compared with what the server made of the last write."""
 
-    generation: int
+    wanted: Json
     stored_spec: Json | None
     outcome: _PolicyOutcome
     at: float
@@ -49,8 +52,11 @@ class PolicyController:
         self._client, self._on_change, self._dry_run = client, on_change, dry_run
         self._complaints = Complaints()
         self._writes: dict[str, _HpaWrite] = {}
+        self._pinning: Pinning | None = None
 
-    def run(self) -> None:
+    def run(self, pinning: Pinning | None = None) -> None:
+        """Without `pinning`, as when right-sizing is off or has yet to start, triggers stay pinned as they are."""
+        self._pinning = pinning
         with listing(_POLICIES):
             policies = [p for p in self._watches[0].items() if "deletionTimestamp" not in p["metadata"]]
         with listing(self._hpas):
@@ -87,8 +93,9 @@ class PolicyController:
 
         metadata = policy["metadata"]
         last = self._writes.get(metadata["uid"])
-        if last and last.generation == metadata["generation"]:
-            in_step = current is not None and current["spec"] == last.stored_spec
+        wanted = self._pinned(wanted, current, last)
+        if last and last.wanted == wanted:
+            in_step = current is not None and current["spec"] == last.stored_spec and _pins(current) == _pins(wanted)
             if in_step or (last.stored_spec is None and time.monotonic() - last.at < _RETRY_AFTER):
                 return last.outcome
         try:
@@ -97,8 +104,15 @@ class PolicyController:
             if error.status == 409:
                 return None
             stored, outcome = None, _PolicyOutcome("WriteFailed", str(error))
-        self._writes[metadata["uid"]] = _HpaWrite(metadata["generation"], stored, outcome, time.monotonic())
+        self._writes[metadata["uid"]] = _HpaWrite(wanted, stored, outcome, time.monotonic())
         return outcome
+
+    def _pinned(self, wanted: Json, current: Json | None, last: _HpaWrite | None) -> Json:
+        # An HPA that was deleted or replaced has lost its record, while its pods are still resized.
+        records = [current, last.wanted if last and self._pinning else None]
+        before = {metered: n for hpa in records if hpa for metered, n in _decoded(hpa).pinned.items()}
+        requests = self._pinning.requests(_decoded(wanted), before) if self._pinning else before
+        return with_pinned_triggers(wanted, requests)
 
     def _write(self, wanted: Json, current: Json | None) -> Json | None:
         namespace, name = wanted["metadata"]["namespace"], wanted["metadata"]["name"]
@@ -109,7 +123,7 @@ class PolicyController:
         with self._hpas.needing("update" if current else "create"):
             if current:
                 # It carries the version that was seen to be ours, so it cannot land on someone else's.
-                stored = self._client.write("PUT", self._hpas.path(namespace, name), current | {"spec": wanted["spec"]})
+                stored = self._client.write("PUT", self._hpas.path(namespace, name), _updated(current, wanted))
             else:
                 stored = self._client.write("POST", self._hpas.path(namespace), wanted)
         spec: Json = stored["spec"]
@@ -136,6 +150,21 @@ class PolicyController:
         status = {"observedGeneration": metadata["generation"], "conditions": [ready]}
         with _STATUS.needing("patch"):
             self._client.write("PATCH", _STATUS.path(metadata["namespace"], metadata["name"]), {"status": status})
+
+
+def _decoded(hpa: Json) -> Hpa:
+    return decode_hpa(msgspec.json.encode(hpa))
+
+
+def _pins(hpa: Json) -> str | None:
+    pins: str | None = hpa["metadata"].get("annotations", {}).get(PINNED_REQUESTS)
+    return pins
+
+
+def _updated(current: Json, wanted: Json) -> Json:
+    theirs = {key: value for key, value in current["metadata"].get("annotations", {}).items() if key != PINNED_REQUESTS}
+    annotations = theirs | wanted["metadata"].get("annotations", {})
+    return current | {"metadata": current["metadata"] | {"annotations": annotations}, "spec": wanted["spec"]}
 
 
 def _conflict(wanted: Json, current: Json | None, by_target: Mapping[Ref, Sequence[Json]]) -> str | None:

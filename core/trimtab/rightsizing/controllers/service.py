@@ -34,12 +34,13 @@ class Rightsizer:
     def __init__(
         self, settings: RightsizingSettings, client: Client, cache: Cache, lease: LeasePort, *, dry_run: bool
     ) -> None:
-        self._settings, self._cache, self._lease, self._dry_run = settings, cache, lease, dry_run
+        self._settings, self._lease, self._dry_run = settings, lease, dry_run
         # Its own rate limit, so that its writes never make a scale-up's wait.
         self._client = client.guarded(lambda: None if lease.held() else "this process is not the leader")
         self.sizing = SizingPort()
         self._latest = Snapshot(cluster=Cluster()), Plan(now=0)
         self._planned, self._policies_changed, self._stopped = threading.Event(), threading.Event(), threading.Event()
+        self._vertical = VerticalController(self._client, cache, settings, self._stopped.is_set, dry_run=dry_run)
         loops = {
             self._size_pods: settings.recommender or settings.updater,
             self._follow_policies: settings.scaling_policies,
@@ -66,10 +67,7 @@ class Rightsizer:
             thread.join(max(deadline - time.monotonic(), 0))
 
     def _size_pods(self) -> None:
-        controller = VerticalController(
-            self._client, self._cache, self._settings, self._stopped.is_set, dry_run=self._dry_run
-        )
-        complaints = Complaints()
+        controller, complaints = self._vertical, Complaints()
 
         def one_pass() -> None:
             paused = bool(why_paused(self._lease.annotations()))
@@ -88,7 +86,8 @@ class Rightsizer:
         complaints = Complaints()
         while not self._stopped.is_set():
             self._policies_changed.clear()
-            self._attempt(controller.run, "ScalingPolicy objects are not being followed", complaints)
+            held_up = "ScalingPolicy objects are not being followed"
+            self._attempt(lambda: controller.run(self._vertical.pinning), held_up, complaints)
             if not self._stopped.wait(_POLICY_PACE):
                 self._policies_changed.wait(_POLICY_RESYNC)
 

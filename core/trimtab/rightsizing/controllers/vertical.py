@@ -19,9 +19,11 @@ from trimtab.rightsizing.advice.admission import QuotaRoom
 from trimtab.rightsizing.advice.offers import Offers
 from trimtab.rightsizing.advice.precedence import followed
 from trimtab.rightsizing.advice.recommender import OffersTo, Recommendation, recommend
+from trimtab.rightsizing.advice.triggers import Pinning
 from trimtab.rightsizing.advice.updates import Situation
 from trimtab.rightsizing.advice.webhook import made_safe_for_webhook
 from trimtab.rightsizing.controllers.applying import Applier, lowering_limits_needs_restart, webhook_is_live
+from trimtab.rightsizing.controllers.opt_in import OptIn
 from trimtab.rightsizing.controllers.settings import RightsizingSettings
 from trimtab.rightsizing.controllers.status import status_patch, with_status
 from trimtab.rightsizing.index import WorkloadIndex
@@ -62,6 +64,9 @@ class VerticalController:
         self._history = UsageHistory(settings.window)
         self._checkpoints = Checkpoints(client, self._history)
         self._applier = Applier(client, self._complaints, dry_run=dry_run)
+        self._opt_in = OptIn(client, settings.recommender_name, self._complaints, dry_run=dry_run)
+        # As of the latest pass. The thread that follows ScalingPolicy objects reads it.
+        self.pinning: Pinning | None = None
         self._vpas: list[Vpa] = []
         self._backfilled: set[Ref] = set()
         self._published_at: dict[str, float] = {}
@@ -69,6 +74,7 @@ class VerticalController:
     def run(self, snapshot: Snapshot, plan: Plan, now: float, *, paused: bool = False) -> None:
         """Raises KubeError, with nothing written, if it cannot see every object that a decision depends on."""
         index, webhook_live = self._index(), self._webhook_is_live(now)
+        self.pinning = Pinning(index, self._settings.recommender_name)
         offers = Offers(snapshot.cluster, plan)
         ours = [vpa for vpa in index.vpas if vpa.recommender == self._settings.recommender_name]
         self._vpas = [vpa for vpa in ours if not index.why_unsupported(vpa)]
@@ -80,6 +86,7 @@ class VerticalController:
         unready = self._learn(workloads, index, now)
         published = {}
         if self._settings.recommender:
+            self._follow_labels(index)
             ready = [vpa for vpa in ours if vpa.target not in unready]
             advised = self._advise(ready, index, controllers, offers.to, now, for_webhook=webhook_live is not False)
             published = self._publish(advised, now)
@@ -118,6 +125,11 @@ class VerticalController:
             return webhook_is_live(self._client, self._settings.vpa_namespace, now)
         return None
 
+    def _follow_labels(self, index: WorkloadIndex) -> None:
+        for change in self._while_time_lasts(self._opt_in.changes(index, self._cache.view().namespaces)):
+            with self._complaints.outliving("A VPA could not be kept for a workload", workload=str(change.workload)):
+                self._opt_in.carry_out(change)
+
     def _restore(self, now: float) -> list[tuple[str, str]]:
         # After any other failure there may be history, which advice made without it would overwrite.
         with ignoring(404):
@@ -152,12 +164,13 @@ class VerticalController:
         prometheus, history = self._settings.prometheus, self._history
         if prometheus is None:
             return set()
+        nodes = self._cache.view().nodes
         self._backfilled.intersection_update(workloads)
         waiting = [ref for ref in workloads if ref not in self._backfilled]
         with self._complaints.outliving("History cannot be loaded"):
             for ref in self._while_time_lasts(_shuffled(waiting)):
                 if (until := history.first_sample(ref) or now) > now - history.window:
-                    prometheus.load(history, ref, index.pods(ref), now - history.window, until - 1)
+                    prometheus.load(history, ref, index.pods(ref), now - history.window, until - 1, nodes)
                 self._backfilled.add(ref)
             return set(waiting) - self._backfilled
         return set()

@@ -21,19 +21,28 @@ def usage_history(survey: Survey, file: UsageFile | None, prometheus: Prometheus
         _replay_series(file, survey, history)
     elif prometheus:
         for ref in workloads:
-            prometheus.load(history, ref, index.pods(ref), now - window, now)
+            prometheus.load(history, ref, index.pods(ref), now - window, now, survey.seen.snapshot.cluster.nodes)
     else:
         _restore_checkpoints(survey, history)
         collect_garbage(history, index, index.exists, now)
+    advised = {vpa.target for vpa in survey.vpas if vpa.advice}
     if survey.metrics and not file:
-        history.record(metrics_api.samples(survey.metrics, workloads, index))
+        # One sample says less than a VPA's advice does.
+        sampled = [ref for ref in workloads if history.rows(ref) or ref not in advised]
+        history.record(metrics_api.samples(survey.metrics, sampled, index))
     history.record_kills(list(metrics_api.kills(workloads, index)), now)
-    if not history.workloads():
+    if not history.workloads() and not advised:
         problem = "; ".join(["there is no usage to advise from", *survey.assumptions])
         fix = "Check that it scrapes the kubelets' cAdvisor" if prometheus else "Give --prometheus-address or --usage"
+        if prometheus and prometheus.selector:
+            fix += ", and that --prometheus-selector matches those series"
         raise (TrimtabError if survey.is_live or prometheus else InputError)(f"{problem}. {fix}.")
-    if unmeasured := [str(ref) for ref in workloads if index.active_pods(ref) and not history.rows(ref)]:
-        survey.assumptions.append(f"there is no usage for {some_of(unmeasured)}, so no advice")
+    unmeasured = [ref for ref in workloads if not history.rows(ref)]
+    if borrowed := [str(ref) for ref in unmeasured if ref in advised]:
+        survey.assumptions.append(f"there is no usage for {some_of(borrowed)}, so the advice is that of its VPA")
+    in_use = (ref for ref in unmeasured if index.active_pods(ref) or not survey.has_pods)
+    if left := [str(ref) for ref in in_use if ref not in advised]:
+        survey.assumptions.append(f"there is no usage for {some_of(left)}, so no advice")
     return history
 
 

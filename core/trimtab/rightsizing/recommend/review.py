@@ -1,6 +1,7 @@
 """What advice would change, for `trimtab recommend`: in each running pod, and in the template of those to come."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -8,11 +9,11 @@ from trimtab.model.frozen import EMPTY
 from trimtab.model.quantity import MEMORY, Resources
 from trimtab.rightsizing.advice.admission import QuotaRoom, with_defaults
 from trimtab.rightsizing.advice.limits import rounded_up
-from trimtab.rightsizing.advice.recommender import Note, Recommendation
+from trimtab.rightsizing.advice.recommender import Note, Recommendation, is_held
 from trimtab.rightsizing.advice.sizing import Sizing, resized
 from trimtab.rightsizing.advice.updates import Resize, why_unresizable
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import SIZED_APART, Advice, InitContainer, Ref, SizedPod, Vpa
+from trimtab.rightsizing.objects import SIZED_APART, Advice, InitContainer, Metered, Ref, SizedPod, Vpa
 from trimtab.rightsizing.usage.history import UsageHistory
 
 
@@ -65,7 +66,8 @@ def reviews(
 ) -> Iterator[Review]:
     room = QuotaRoom(index)
     for result in results:
-        if history.rows(result.vpa.target) and (review := _review(result, history, index, templates, room)):
+        has_basis = history.rows(result.vpa.target) or result.vpa.advice
+        if has_basis and (review := _review(result, history, index, templates, room)):
             yield review
 
 
@@ -89,13 +91,16 @@ def _review(
     targets = {name: advice.target for name, advice in result.advice.items() if name not in initial}
     admission = room.for_template(workload, template or shown)
 
-    def change(pod: SizedPod) -> Resize | None:
+    pinned = {metered for hpa in index.hpas(workload) for metered in hpa.pinned}
+
+    def change(pod: SizedPod, kept: Collection[Metered] = ()) -> Resize | None:
         wanted = _after_kills(result, pod, history) | (targets if enough else {})
+        wanted = {name: {r: n for r, n in each.items() if not is_held(kept, name, r)} for name, each in wanted.items()}
         containers = resized(pod, wanted, vpa, admission, peaks).containers
         return Resize(pod, containers) if wanted and not why_unresizable(pod, containers) else None
 
     sizing = resized(shown, _after_kills(result, shown, history) | targets, vpa, admission, peaks)
-    patch = change(template) if template else None
+    patch = change(template, pinned) if template else None
     resizes = list(filter(None, map(change, pods)))
     if applied := patch or next(reversed(resizes), None):
         room.take_for_template(workload, applied.pod, applied.containers)
@@ -103,6 +108,9 @@ def _review(
     notes = [*result.notes.values(), *_why_held(sizing, lines)]
     if why := why_unresizable(shown, sizing.containers):
         notes.append(f"It is left as it is: {why}.")
+    if template and pinned:
+        resources = " and ".join(sorted({metered.resource for metered in pinned}))
+        notes.append(f"Its template's {resources} is not patched, since its HPA's trigger is a percentage of that.")
     if (resizes or initial.intersection(result.advice)) and not template:
         why = f"{operator} manages it" if operator else "its pod template is not known"
         notes.append(f"There is no patch, since {why}.")
@@ -112,16 +120,18 @@ def _review(
 def _after_kills(result: Recommendation, pod: SizedPod, history: UsageHistory) -> dict[str, Resources]:
     """More memory for those that ran out of it. One that dies as it starts would never gather enough history."""
     rows, too_little = history.rows(result.vpa.target), history.facts.records["too_little"]
+    killed = {name for name, row in rows.items() if too_little[row]}
     advised = ((c, result.advice[c.name].target.get(MEMORY, 0)) for c in pod.containers if c.name in result.advice)
-    return {c.name: {MEMORY: n} for c, n in advised if too_little[rows[c.name]] and n > c.requests.get(MEMORY, 0)}
+    return {c.name: {MEMORY: n} for c, n in advised if c.name in killed and n > c.requests.get(MEMORY, 0)}
 
 
 def _lines(result: Recommendation, pod: SizedPod, sizing: Sizing, pods: int, history: UsageHistory) -> Iterator[Line]:
     workload, short = result.vpa.target, _after_kills(result, pod, history)
     for old, new in zip(pod.containers, sizing.containers, strict=True):
         row = history.rows(workload).get(old.name)
-        if row is not None and (old.name in short or not isinstance(old, InitContainer)):
-            advice, facts = result.advice.get(old.name, Advice()), history.facts.records[row]
+        if (row is not None or old.name in result.advice) and (old.name in short or not isinstance(old, InitContainer)):
+            advice = result.advice.get(old.name, Advice())
+            facts = defaultdict(float) if row is None else history.facts.records[row]
             yield Line(
                 series=f"{workload.path}/{old.name}",
                 pods=pods,

@@ -9,6 +9,7 @@ from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire, seconds
 from trimtab.model.frozen import EMPTY
 from trimtab.rightsizing.advice.updates import APPLYING_MODES
 from trimtab.rightsizing.objects import (
+    MANAGED_BY,
     RESOURCES,
     Advice,
     ContainerPolicy,
@@ -17,6 +18,7 @@ from trimtab.rightsizing.objects import (
     RequestBounds,
     Vpa,
     VpaCondition,
+    made_vpa_name,
 )
 from trimtab.rightsizing.sources.amounts import amounts
 from trimtab.rightsizing.sources.decode_pod import OwnedMetadata
@@ -93,8 +95,16 @@ class _VpaStatus(Wire):
     conditions: tuple[VpaCondition, ...] = ()
 
 
+class _VpaLabels(Wire):
+    managed_by: str = field(default="", name=MANAGED_BY)
+
+
+class _VpaMetadata(OwnedMetadata):
+    labels: _VpaLabels = field(default_factory=_VpaLabels)
+
+
 class _Vpa(Wire):
-    metadata: OwnedMetadata
+    metadata: _VpaMetadata
     spec: _VpaSpec = field(default_factory=_VpaSpec)
     status: _VpaStatus = field(default_factory=_VpaStatus)
 
@@ -119,6 +129,7 @@ def decode_vpa(raw: RawJson) -> Vpa:
             for each in spec.update_policy.eviction_requirements
         ),
         boost_seconds=spec.startup_boost.cpu.duration_seconds if spec.startup_boost.cpu else 0,
+        made=metadata.labels.managed_by == "trimtab" and metadata.name == made_vpa_name(target.kind, target.name),
         advice={each.container_name: _advice(each) for each in given.status.recommendation.container_recommendations},
         conditions=given.status.conditions,
     )

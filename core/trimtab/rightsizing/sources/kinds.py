@@ -6,15 +6,31 @@ from functools import partial
 from msgspec import field
 
 from trimtab.kube.decode.wire import RawJson, Reader, Wire
-from trimtab.model.quantity import CPU
 from trimtab.rightsizing.index import WorkloadObject
-from trimtab.rightsizing.objects import BUILT_IN_KINDS, Hpa, Ref, SizedWorkload
+from trimtab.rightsizing.objects import BUILT_IN_KINDS, OPT_IN, Ref, SizedWorkload
 from trimtab.rightsizing.sources.decode_bounds import decode_limit_range, decode_quota
+from trimtab.rightsizing.sources.decode_hpa import decode_hpa
 from trimtab.rightsizing.sources.decode_pod import OwnedMetadata, SizedPodSpec, decode_pod, template_pod
-from trimtab.rightsizing.sources.decode_vpa import TargetReference, decode_vpa
+from trimtab.rightsizing.sources.decode_vpa import decode_vpa
+
+
+class _OptIn(Wire):
+    # YAML reads `off` and `false` as booleans.
+    value: str | bool | None = field(default=None, name=OPT_IN)
+
+
+class _TemplateMetadata(Wire):
+    labels: _OptIn = field(default_factory=_OptIn)
+    annotations: _OptIn = field(default_factory=_OptIn)
+
+
+class _WorkloadMetadata(OwnedMetadata):
+    labels: _OptIn = field(default_factory=_OptIn)
+    annotations: _OptIn = field(default_factory=_OptIn)
 
 
 class _PodTemplate(Wire):
+    metadata: _TemplateMetadata = field(default_factory=_TemplateMetadata)
     spec: SizedPodSpec | None = None
 
 
@@ -37,38 +53,12 @@ class _WorkloadStatus(Wire):
 
 
 class _WorkloadObject(Wire):
-    metadata: OwnedMetadata
+    metadata: _WorkloadMetadata
     spec: _WorkloadSpec = field(default_factory=_WorkloadSpec)
     status: _WorkloadStatus = field(default_factory=_WorkloadStatus)
 
 
-class _MetricTarget(Wire):
-    average_utilization: int | None = None
-
-
-class _ResourceMetric(Wire):
-    name: str
-    container: str = ""
-    target: _MetricTarget = field(default_factory=_MetricTarget)
-
-
-class _HpaMetric(Wire):
-    resource: _ResourceMetric | None = None
-    container_resource: _ResourceMetric | None = None
-
-
-class _HpaSpec(Wire):
-    scale_target_ref: TargetReference
-    max_replicas: int = 0
-    metrics: list[_HpaMetric] = []
-
-
-class _Hpa(Wire):
-    metadata: OwnedMetadata
-    spec: _HpaSpec
-
-
-_read_workload, _read_hpa = Reader(_WorkloadObject), Reader(_Hpa)
+_read_workload = Reader(_WorkloadObject)
 
 
 def _decode_workload(kind: str, raw: RawJson) -> SizedWorkload:
@@ -78,17 +68,10 @@ def _decode_workload(kind: str, raw: RawJson) -> SizedWorkload:
     pods = given.spec.job_template.spec if given.spec.job_template else given.spec
     spec = None if kind == "ReplicaSet" and owner and not replicas else pods.template.spec
     template = template_pod(ref, spec) if spec else None
-    return SizedWorkload(ref, owner, replicas, template, pods.parallelism)
-
-
-def _decode_hpa(raw: RawJson) -> Hpa:
-    given = _read_hpa(raw)
-    target, metrics = given.spec.scale_target_ref, given.spec.metrics
-    sources = (source for metric in metrics for source in (metric.resource, metric.container_resource) if source)
-    pairs = [(source.container, source.name) for source in sources if source.target.average_utilization]
-    ref = Ref.of(given.metadata.namespace, target.api_version, target.kind, target.name)
-    # One with no metrics, as all of autoscaling/v1 are, scales on CPU.
-    return Hpa(given.metadata.name, ref, frozenset(pairs if metrics else [("", CPU)]), given.spec.max_replicas)
+    # An opt-out that was put in the wrong place still says what was meant.
+    places = (place for each in (given.metadata, pods.template.metadata) for place in (each.labels, each.annotations))
+    opt_in = next((str(place.value) for place in places if place.value is not None), None)
+    return SizedWorkload(ref, owner, replicas, template, pods.parallelism, opt_in)
 
 
 # No advice is given without all of these. Each raises ValueError.
@@ -96,7 +79,7 @@ ESSENTIAL_DECODERS: Mapping[str, Callable[[RawJson], WorkloadObject]] = {
     "VerticalPodAutoscaler": decode_vpa,
     "Pod": decode_pod,
     "LimitRange": decode_limit_range,
-    "HorizontalPodAutoscaler": _decode_hpa,
+    "HorizontalPodAutoscaler": decode_hpa,
     **{kind: partial(_decode_workload, kind) for kind in BUILT_IN_KINDS},
 }
 DECODERS = {**ESSENTIAL_DECODERS, "ResourceQuota": decode_quota}

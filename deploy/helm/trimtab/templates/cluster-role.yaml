@@ -76,6 +76,8 @@ rules:
 {{- if $writes }}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalercheckpoints], verbs: [create, patch, delete]}
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers/status], verbs: [patch]}
+# For the workloads that a label opts in.
+- {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [create, patch, delete]}
 {{- end }}
 {{- end }}
 {{- if and .vpaUpdater $writes }}
