@@ -207,7 +207,10 @@ SHAPES = {
     "a priority": ({"priority": -20, "priorityClassName": "spare"}, {"priority": -20}),
     "the default scheduler": ({"schedulerName": "default-scheduler"}, {"unmodelled": None}),
     "another scheduler": ({"schedulerName": "volcano"}, {"unmodelled": "uses the scheduler volcano"}),
-    "DRA": ({"resourceClaims": [{"name": "gpu"}]}, {"unmodelled": "has DRA resource claims"}),
+    "DRA": (
+        {"resourceClaims": [{"name": "gpu"}]},
+        {"unmodelled": "has DRA resource claims that name no claim or template"},
+    ),
 }
 
 

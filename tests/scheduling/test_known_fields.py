@@ -22,7 +22,7 @@ PASSED_OVER = {
     "Pod.status": """
         ephemeralContainerStatuses extendedResourceClaimStatus hostIP hostIPs message
         nodeAllocatableResourceClaimStatuses observedGeneration podIP podIPs qosClass reason resize
-        resourceClaimStatuses volumeHealth""",
+        volumeHealth""",
     "Node": "apiVersion kind",
     "Node.spec": "configSource externalID podCIDR podCIDRs podPreemptionPolicy",
     "Node.spec.taints": "timeAdded",

@@ -11,6 +11,7 @@ from trimtab.config.flags import CLUSTER
 from trimtab.config.options import Options, provider_sections
 from trimtab.inputs.dumps.dump import Dump
 from trimtab.inputs.observation import Observation, observed, snapshot_in
+from trimtab.kube.api.resources import switched_off
 from trimtab.model.cluster.pods import PodShape
 
 log = structlog.get_logger()
@@ -47,6 +48,8 @@ def observe_dump(dump: Dump, options: Options, coming: Sequence[PodShape] = ()) 
     if idle := _live_flags_set(options):
         log.warning(f"With -f, groups and their bounds come from the files alone. No effect: {', '.join(idle)}")
     snapshot, taken_at = snapshot_in(dump, options["filename"], options.plugins, options.settings, coming)
+    unseen = snapshot.cluster.unseen_kinds | switched_off(options.settings)
+    snapshot = replace(snapshot, cluster=replace(snapshot.cluster, unseen_kinds=unseen))
     return observed(snapshot, taken_at if options["now"] is None else options["now"])
 
 

@@ -58,7 +58,8 @@ def accelerators(group: Group, node: Node) -> int:
         if is_extended(name) and _names_accelerator(name.partition("/")[2])
     ]
     # A node whose GPUs come through DRA advertises none.
-    return max([*counts, int(group.gpu_label in node.labels)])
+    published = sum(_names_accelerator(device.driver) for device in group.estimate.devices)
+    return max([*counts, published, int(group.gpu_label in node.labels)])
 
 
 def _names_accelerator(name: str) -> bool:

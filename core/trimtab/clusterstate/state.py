@@ -13,6 +13,7 @@ from trimtab.clusterstate.prices import Estimator
 from trimtab.clusterstate.readiness import NodeState, lacks_labelled_gpu, startup_deadline, state_of
 from trimtab.clusterstate.templates import disks
 from trimtab.clusterstate.templates.add_ons import with_add_ons
+from trimtab.clusterstate.templates.devices import GroupDevices
 from trimtab.clusterstate.templates.next_node import NextNode, Samples, Template, settled_at
 from trimtab.clusterstate.templates.peers import Peers
 from trimtab.model.cluster.nodes import INSTANCE_TYPE, ZONE, Node
@@ -84,7 +85,8 @@ class ClusterState:
     def __init__(self, snapshot: Snapshot, settings: Settings, clock: DecisionTime) -> None:
         self.snapshot, self.cluster, self.history = snapshot, snapshot.cluster, snapshot.history
         self.settings, self.clock = settings, clock
-        groups = with_add_ons(snapshot, settings, clock.now)
+        self.devices = GroupDevices(with_add_ons(snapshot, settings, clock.now), snapshot, settings, clock.now)
+        groups = self.devices.groups
         self.members = members(groups, self.cluster.nodes)
         self._ownerships = ownerships(snapshot, self.members, settings.cluster_name)
         self.states = {name: self._state(node) for name, node in self.cluster.nodes.items()}
@@ -124,6 +126,8 @@ class ClusterState:
             return NodeState.LEAVING
         member = self.members.get(node.name)
         state = state_of(node, member, self.settings, self.clock.now)
+        if state is NodeState.READY and member and self.devices.awaited(node, member.group):
+            state = NodeState.STARTING
         if state is NodeState.STARTING:
             self.clock.before(startup_deadline(node, member.group if member else None, self.settings))
         self.clock.before(settled_at(node, self.settings))
@@ -136,6 +140,7 @@ class ClusterState:
         drifted = [node for node in ready if self.members[node.name].instance.drift]
         samples = Samples(current, drifted, nodes)
         state.template = NextNode(group, self.peers, self.snapshot, self.settings, self.clock.now).template(samples)
+        state.template = state.template and self.devices.noted(state.template, group)
         domains = self.peers.zones.of(group)
         state.zones = sorted({zone for zones in domains.values() for zone in zones})
         backoff = self.history.backoffs.get(group.name)

@@ -148,6 +148,7 @@ SCALE_UP = Section(
         _setting("new-pod-scale-up-delay", DURATION, "Ignore pending pods younger than this."),
         _setting("expendable-pods-priority-cutoff", integer(), "Pods of lower priority neither add nor keep a node."),
         _setting("scale-up-from-zero", SWITCH, "Scale up even when the cluster has no ready node."),
+        _setting("enable-dynamic-resource-allocation", SWITCH, "Read DRA's objects, and allocate pods' device claims."),
         _setting("scan-interval", _POSITIVE_DURATION, "The longest pause between decisions."),
     ),
 )

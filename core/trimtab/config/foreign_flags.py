@@ -61,10 +61,6 @@ IGNORED = Section(
         ),
         *_flags("The Lease is in --namespace.", others="leader-elect-resource-namespace"),
         *_flags(
-            "Resource claims are not modelled: they are left out of a scale-up, and keep their pod's node.",
-            switches="enable-dynamic-resource-allocation",
-        ),
-        *_flags(
             "A new node is always planned uncordoned, with its attach limits and every DaemonSet that would run there.",
             switches="scale-from-unschedulable enable-csi-node-aware-scheduling force-ds",
         ),

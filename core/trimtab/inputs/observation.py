@@ -15,6 +15,7 @@ from trimtab.inputs.dumps.markets import with_markets
 from trimtab.inputs.files.objects import FileObject
 from trimtab.inputs.files.sources import source_name
 from trimtab.inputs.manifests.workloads import WORKLOAD_KINDS
+from trimtab.model.cluster.devices import DEVICE_KINDS
 from trimtab.model.cluster.pods import PodShape
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.errors import InputError
@@ -70,6 +71,9 @@ def snapshot_in(
             snapshot = replace(snapshot, assumptions=(_UNSPLIT, *snapshot.assumptions))
         return snapshot, record.captured_at
     cluster = dump.cluster()
+    if cluster.device_classes:
+        # kubectl shows no trace of a kind that has no objects, and a group at zero has neither slices nor claims.
+        cluster = replace(cluster, unseen_kinds=cluster.unseen_kinds - DEVICE_KINDS)
     groups = recognised_groups(dump, cluster, plugins, coming)
     if not (groups or cluster.nodes or dump.of_kind("Pod")):
         _refuse_unless_an_empty_list(dump, paths)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from trimtab.model.catalog import InstanceType
-from trimtab.model.cluster.nodes import Node, Taint
+from trimtab.model.cluster.nodes import Device, Node, Taint
 from trimtab.model.cluster.selectors import Labels
 from trimtab.model.frozen import EMPTY
 from trimtab.model.notices import NodeSignal, Notice
@@ -95,6 +95,8 @@ class NodeTemplate:
     mixed: bool = False
     # Attach limits by CSI driver.
     volume_limits: Mapping[str, int] = EMPTY
+    # How many GPUs it publishes through each DRA driver. Their model comes from the instance type.
+    dra_gpus: Mapping[str, int] = EMPTY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +184,8 @@ class Group:
     gpu_label: str = ""
     # Unless one of these labels is "true".
     gpu_label_waivers: tuple[str, ...] = ()
+    # What its instance type's GPUs would be published as, should they come through DRA.
+    likely_devices: tuple[Device, ...] = ()
     # Those of every plugin, since one provider's nodes may run on another's cloud.
     signals: tuple[NodeSignal, ...] = ()
 

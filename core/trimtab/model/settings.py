@@ -45,6 +45,7 @@ class Settings:
     max_total_unready_percentage: float = 45
     ok_total_unready_count: int = 3
     scale_up_from_zero: bool = True
+    enable_dynamic_resource_allocation: bool = True
     initial_node_group_backoff_duration: float = 300
     max_node_group_backoff_duration: float = 1800
     node_group_backoff_reset_timeout: float = 3 * 3600

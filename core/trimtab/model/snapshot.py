@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from trimtab.model.cluster.nodes import Storage, Taint
+from trimtab.model.cluster.nodes import Device, Storage, Taint
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.demand import Swing
@@ -49,6 +49,9 @@ class LearnedNode(Struct, frozen=True, kw_only=True, omit_defaults=True):
     extras: Resources = EMPTY
     volume_limits: Mapping[str, int] = EMPTY
     storage: Mapping[str, Storage] = EMPTY
+    # What they published through DRA, and whether their GPUs came from a device plugin instead.
+    devices: tuple[Device, ...] = ()
+    device_plugin: bool = False
 
 
 class Disruption(Struct, frozen=True):

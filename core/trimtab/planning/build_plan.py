@@ -16,6 +16,7 @@ from trimtab.planning.guesses import guesses
 from trimtab.planning.placement.margin import is_loose
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.scale_up.orchestrator import ScaleUp
+from trimtab.scheduling.devices.needs import why_unmodelled
 
 
 def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> Plan:
@@ -164,7 +165,7 @@ def _assumptions(cluster: PlannedCluster, growth: ScaleUp) -> Iterator[str]:
         elif spare := growth.spare_offering:
             yield f"`trimtab run` would also buy one spare node of {spare.group.name}, for pods that steering misses"
     for key in growth.placed:
-        if unmodelled := cluster.observed.unbound[key].shape.unmodelled:
+        if unmodelled := why_unmodelled(cluster.observed.unbound[key], cluster.observed):
             yield f"a pending pod {unmodelled}, which was left out of its placement"
     if "priority" in cluster.settings.expander:
         try:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from trimtab.clusterstate.templates.devices import DEVICES
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.planning.planned_cluster import PlannedCluster
@@ -29,7 +30,7 @@ def guesses(cluster: PlannedCluster, unschedulable: Iterable[str]) -> Iterator[s
 def _needs(pod: Pod, observed: Cluster) -> Iterator[str]:
     """The resources, labels and storage classes that its place depends on."""
     shape, terms = pod.shape, list(pod.shape.node_affinity or ())
-    yield from (*shape.requests, *shape.node_selector)
+    yield from (*shape.requests, *shape.node_selector, *([DEVICES] if shape.device_claims else []))
     yield from (each.topology_key for each in (*shape.affinity, *shape.anti_affinity))
     yield from (spread.topology_key for spread in shape.spread)
     for claim in filter(None, (observed.claims.get(f"{pod.namespace}/{name}") for name in pod.claims)):

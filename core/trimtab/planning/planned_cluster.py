@@ -195,7 +195,11 @@ class PlannedCluster:
         expected = self._expected(state.template.node, name, node.labels.get(ZONE, ""))
         started = once_started(node, expected, state.group, self.settings)
         lifted = unexpected_taints(node, expected.taints, state.group, self.settings) if is_starting else ()
-        return replace(started, storage=expected.storage, taints=tuple(t for t in started.taints if t not in lifted))
+        taints, devices = (
+            tuple(t for t in started.taints if t not in lifted),
+            self.state.devices.awaited(node, state.group),
+        )
+        return replace(started, storage=expected.storage, taints=taints, devices=devices)
 
     def _awaits_a_driver(self, node: Node) -> bool:
         """A driver labels a node, lifts its taint and publishes its capacity some time after the node is ready."""

@@ -130,6 +130,7 @@ def _from_template(shape: PodShape, template: PodShape, controller: Controller) 
             made,
             labels=FrozenMap({**shape.labels, **template.labels}),
             tolerations=tuple(dict.fromkeys((*lasting, *template.tolerations))),
+            device_claims=tuple({each.name: each for each in (*shape.device_claims, *template.device_claims)}.values()),
             host_ports=tuple(dict.fromkeys((*shape.host_ports, *template.host_ports))),
             affinity=tuple(dict.fromkeys((*shape.affinity, *template.affinity))),
             anti_affinity=tuple(dict.fromkeys((*shape.anti_affinity, *template.anti_affinity))),

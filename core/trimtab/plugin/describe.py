@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from trimtab.model.catalog import InstanceType, parse_memory_overhead, parse_price
 from trimtab.model.cluster.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
@@ -10,8 +11,11 @@ from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import Group, NodeGroup
 from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 from trimtab.model.settings import Settings
+from trimtab.plugin.devices import DEVICES_KEY, counted_devices, likely_devices, parse_devices
 from trimtab.plugin.manager import Plugins
 from trimtab.plugin.pricing import Pricing
+
+T = TypeVar("T")
 
 PRICE_KEY = "trimtab.dev/hourly-price"
 OVERHEAD_KEY = "trimtab.dev/vm-memory-overhead"
@@ -47,6 +51,7 @@ class _Description:
         stated_price = self._tag(PRICE_KEY, parse_price)
         price = pricing.found() if stated_price is None else pricing.stated(stated_price, f"the group's {PRICE_KEY}")
         self._assumptions += price.assumptions
+        devices = self._tag(DEVICES_KEY, lambda text: parse_devices(text, self._type))
         factory = plugins.find_provider(listed.provider)
         if self._assumptions:
             listed = replace(listed, assumptions=(*listed.assumptions, *self._assumptions))
@@ -59,6 +64,7 @@ class _Description:
                 capacity=capacity,
                 allocatable=allocatable,
                 volume_limits=self._template.volume_limits,
+                devices=devices or counted_devices(self._template.dra_gpus, self._type),
             ),
             size_source=size_source,
             instance_type=self._type_name,
@@ -71,10 +77,11 @@ class _Description:
             transient_taints=frozenset(factory.transient_taints if factory else ()),
             gpu_label=factory.gpu_label if factory else "",
             gpu_label_waivers=factory.gpu_label_waivers if factory else (),
+            likely_devices=likely_devices(self._type),
             signals=plugins.node_signals,
         )
 
-    def _tag(self, key: str, parse: Callable[[str], float]) -> float | None:
+    def _tag(self, key: str, parse: Callable[[str], T]) -> T | None:
         if key not in self._listed.metadata:
             return None
         try:

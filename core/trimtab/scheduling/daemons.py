@@ -44,7 +44,7 @@ class Daemons:
     def on_new(self, node: Node, sample: Node | None) -> tuple[Pod, ...]:
         """The DaemonSets' pods, and the static pods and other daemons that the sample has."""
         copied = [
-            replace(pod, name=f"{pod.name}-{node.name}", node=node.name, claims=())
+            replace(pod, name=f"{pod.name}-{node.name}", node=node.name, claims=(), made_claims=())
             for pod in self._pods_on(sample)
             if pod.rules.mirror or owner_key(pod) not in self._sets
         ]

@@ -1,7 +1,7 @@
 """A cluster that pods and nodes can be tried in, and taken back out of."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -12,6 +12,7 @@ from trimtab.model.cluster.pods import HostPort, Pod, PodShape
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.quantity import PODS, describe
 from trimtab.scheduling.census import Census
+from trimtab.scheduling.devices.ledger import Devices
 from trimtab.scheduling.drivers import Drivers
 from trimtab.scheduling.node_filter import selected, tolerated, why_unsuited
 from trimtab.scheduling.replicas import Replicas
@@ -53,6 +54,7 @@ class Layout:
         self.volumes = Volumes(cluster, self.table, self.pods_on)
         self.drivers = Drivers(cluster)
         self.sharing = Sharing(cluster, self.table)
+        self.devices = Devices(cluster, self.table, incomplete_pools=not must_start)
         self._must_start = must_start
         # The same layout with the displaced pods still there, which is what a pod that never preempts meets.
         self._crowded: Layout | None = None
@@ -77,7 +79,17 @@ class Layout:
 
     def has_room(self, pod: Pod, row: int) -> bool:
         met = self._met_by(pod)
+        if pod.shape.device_claims and not self.devices.fit(pod, row):
+            return False
         return all(met.free(resource)[row] >= amount for resource, amount in pod.shape.requests.items())
+
+    def likeness(self, pod: Pod) -> Hashable:
+        """Equal for pods that fit in the same places."""
+        return pod.shape, pod.claims, pod.shape.device_claims and self.devices.needs(pod)
+
+    def device_error(self, pod: Pod) -> str | None:
+        """What ends the scheduler's every attempt to allocate the pod's claims, if anything does."""
+        return self.devices.error(pod, partial(self._reaching_devices, pod)) if pod.shape.device_claims else None
 
     def fits(self, pod: Pod) -> Mask:
         """The rows where kube-scheduler would put the pod."""
@@ -125,16 +137,21 @@ class Layout:
         shapes = (*cluster.bound, *(pod.shape for pod in cluster.unbound.values())) if pods else ()
         if not all(shape.preempts for shape in shapes):
             crowded = Layout(cluster, nodes=self.nodes, nominated=False, must_start=self._must_start)
-            crowded.drivers = self.drivers
+            # The scheduler preempts no pod for its devices, so those stay taken.
+            crowded.drivers, crowded.devices = self.drivers, self.devices
         for pod in pods:
             self._move(pod, self.rows[pod.node or ""], -1)
         self._crowded = crowded
 
     def place(self, pod: Pod, row: int) -> None:
+        if pod.shape.device_claims:
+            self._undo.append(self.devices.take(pod, row))
         self._move(pod, row, 1)
         self._undo.append(partial(self._move, pod, row, -1))
 
     def lift(self, pod: Pod, row: int) -> None:
+        if pod.shape.device_claims:
+            self._undo.append(self.devices.release(pod))
         self._move(pod, row, -1)
         self._undo.append(partial(self._move, pod, row, 1))
 
@@ -230,7 +247,13 @@ class Layout:
         return objection and f"{objection}, counting the pods nominated to it"
 
     def _verdicts(
-        self, pod: Pod, *, spread: bool = True, affinity: bool = True, nominees: Sequence[int] = ()
+        self,
+        pod: Pod,
+        *,
+        spread: bool = True,
+        affinity: bool = True,
+        devices: bool = True,
+        nominees: Sequence[int] = (),
     ) -> Iterator[Verdict]:
         shape = pod.shape
         suits = selected(self.table, shape) & tolerated(self.table, shape)
@@ -251,6 +274,15 @@ class Layout:
             yield from self.topology.affinity(shape, self.present)
         if spread:
             yield from self.topology.spread(shape, self.present, self.closed, nominees)
+        if devices and shape.device_claims:
+            yield from self.devices.verdicts(pod, partial(self._reaching_devices, pod))
+
+    def _reaching_devices(self, pod: Pod) -> Mask:
+        """The scheduler's filter for devices is its last."""
+        passes = self.present & ~self.closed
+        for verdict in self._met_by(pod)._verdicts(pod, devices=False):
+            passes &= verdict.passes
+        return passes
 
     def _room_for(self, resource: str, amount: int) -> Verdict:
         free = self.free(resource)

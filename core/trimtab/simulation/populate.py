@@ -24,6 +24,7 @@ from trimtab.model.snapshot import Snapshot
 from trimtab.planning.decide import decide
 from trimtab.simulation.cloud.traits import Traits
 from trimtab.simulation.cluster.budgets import PodBudget
+from trimtab.simulation.cluster.devices import device_objects
 from trimtab.simulation.cluster.workloads import SimulatedWorkload
 from trimtab.simulation.world import World
 
@@ -84,6 +85,7 @@ def _as_they_are(cluster: Cluster) -> Iterator[ClusterObject]:
         cluster.nodes,
     ):
         yield from (objects[key] for key in sorted(objects))
+    yield from device_objects(cluster)
     yield from cluster.daemon_sets()
     yield from sorted(cluster.pods(), key=lambda pod: pod.key)
 

@@ -17,6 +17,7 @@ from trimtab.simulation.cloud.unreliable import Cloud
 from trimtab.simulation.cluster.api import SimulatedApiServer
 from trimtab.simulation.cluster.budgets import DisruptionController
 from trimtab.simulation.cluster.daemon_sets import DaemonSets
+from trimtab.simulation.cluster.devices import ClaimController
 from trimtab.simulation.cluster.kubelets import Kubelets
 from trimtab.simulation.cluster.scheduler import Scheduler
 from trimtab.simulation.cluster.store import ObjectStore
@@ -45,6 +46,7 @@ class World:
         self.budgets = DisruptionController(clock, store, self.workloads)
         self.daemon_sets = DaemonSets(clock, store)
         Kubelets(clock, store, self.workloads)
+        ClaimController(clock, store)
         Scheduler(clock, store, self.random("scheduler"))
         self.traits: dict[str, Traits] = defaultdict(Traits)
         self.machines = Machines(clock, store, self.traits, self.random("machines"))

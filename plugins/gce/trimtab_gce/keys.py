@@ -22,6 +22,7 @@ SPOT_LABELS = (
 
 # Set to "true" where GPUs come through DRA, and so are no resource of the node.
 DRA_GPUS = ("cloud.google.com/gke-nvidia-gpu-dra-driver", "cloud.google.com/gke-gpu-dra-driver")
+DRA_DRIVER = "gpu.nvidia.com"
 NO_DEVICE_PLUGIN = "gke-no-default-nvidia-gpu-device-plugin"
 GPU_RESOURCE = "nvidia.com/gpu"
 EPHEMERAL_STORAGE = "ephemeral-storage"

@@ -56,6 +56,10 @@ def test_it_grows_steers_and_drains_within_the_role_of_cluster_autoscaler_s_char
     refused = [(e["verb"], e["objectRef"]["resource"]) for e in requests if e["responseStatus"]["code"] == 403]
     # Nor may it read what admission adds to DaemonSets, which is asked for again in case the role changes.
     admission = {("list", "limitranges"), ("list", "runtimeclasses")}
+    # The same goes for DRA's objects.
+    admission |= {
+        ("list", each) for each in ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates")
+    }
     assert [each for each in refused if each not in admission] == [("list", "leases")]
     assert len(trimtab.events("go unseen")) == 1
     assert {"status", "eviction", "scale"} <= {

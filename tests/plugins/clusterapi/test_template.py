@@ -79,7 +79,7 @@ def test_annotated_taints_merge_over_the_machines_by_key_and_effect():
 IGNORED = {
     "a taint": ({"taints": "a=b,c:NoSchedule"}, "write 'a=b' like key=value:NoSchedule"),
     "a GPU count": ({"gpu-count": "1"}, "add gpu-type"),
-    "a DRA driver": ({"dra-driver": "gpu.nvidia.com", "gpu-count": "1"}, "no node is added for a DRA claim"),
+    "a DRA driver": ({"dra-driver": "gpu.nvidia.com"}, "add gpu-count"),
 }
 
 

@@ -25,6 +25,7 @@ QUICK = (
 # For `ControlPlane.user`. It may not bind or delete pods, nor patch or delete nodes.
 AUTOSCALER_RIGHTS = (
     *(rule(group, "*", "get list watch") for group in ("", "apps", "batch", "policy", "storage.k8s.io", "node.k8s.io")),
+    rule("resource.k8s.io", "*", "list watch"),
     rule("", "nodes pods pods/status", "update"),
     rule("", "pods/eviction", "create"),
     rule("", "events", "create patch"),

@@ -55,7 +55,7 @@ def recalled(group: Group, learned: LearnedNode | None, now: float) -> LearnedNo
     if learned is None or learned.stated != stated:
         return None
     if learned.launched != launched:
-        return replace(learned, launched=launched, taints=(), doubted=())
+        return replace(learned, launched=launched, taints=(), doubted=(), device_plugin=False)
     if now > learned.seen + _DOUBTED_SECONDS:
         return replace(learned, taints=tuple(t for t in learned.taints if t not in learned.doubted), doubted=())
     return learned

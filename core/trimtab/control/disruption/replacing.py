@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from trimtab.clusterstate.membership import members
+from trimtab.clusterstate.membership import Member, members
 from trimtab.clusterstate.readiness import NodeState, state_of
+from trimtab.clusterstate.templates.devices import served_by
 from trimtab.control.context import LoopContext
 from trimtab.control.disruption.draining import CalledOffError
 from trimtab.control.provisioning.arrivals import Arrivals
@@ -15,10 +16,11 @@ from trimtab.control.provisioning.launching import Launcher
 from trimtab.control.state.group_cache import GroupCache
 from trimtab.control.state.timers import TimerTracker
 from trimtab.model.cluster import marks
-from trimtab.model.cluster.nodes import ZONE, Marks
+from trimtab.model.cluster.nodes import ZONE, Marks, Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Removal, Step
 from trimtab.model.snapshot import Reservation
+from trimtab.scheduling.devices.publications import Publications
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Replacer:
         self.reserved: set[str] = set()
         # The replacements among them, by reservation.
         self._guarded: dict[str, str] = {}
+        self._publications = Publications()
 
     def reserve(self, step: Step) -> dict[str, str]:
         """Keeps the room and asks for the replacements. Returns the reservations' keys, by planned node name."""
@@ -124,6 +127,12 @@ class Replacer:
         return {
             planned: node.name
             for planned, node in found.items()
-            if state_of(node, known.get(node.name), context.settings, context.now()) is NodeState.READY
-            and not node.cordoned
+            if self._is_ready(node, known.get(node.name), self.arrivals.by_key[keys[planned]].reservation.movers)
         }
+
+    def _is_ready(self, node: Node, member: Member | None, movers: Iterable[Pod]) -> bool:
+        context, view = self.context, self.context.cluster.view()
+        if member and (drivers := self._publications.drivers(node, view)):
+            member = member._replace(group=served_by(member.group, drivers))
+        is_ready = state_of(node, member, context.settings, context.now()) is NodeState.READY and not node.cordoned
+        return is_ready and self._publications.suffice(movers, node, view)

@@ -24,6 +24,7 @@ from trimtab.model.cluster.nodes import Marks, Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.scheduling.daemons import daemon_pods
+from trimtab.scheduling.devices.publications import Publications
 from trimtab.scheduling.node_filter import why_unsuited
 
 LONGEST_HOLD = 120
@@ -53,6 +54,7 @@ class Steering:
         self._context, self._arrivals = context, arrivals
         self._nominator = Nominator(context, arrivals)
         self._following = Following(context)
+        self._publications = Publications()
         # Nodes whose holds are ours to lift. The janitor lifts any other.
         self.holding: set[str] = set()
         self._releasing = False
@@ -120,7 +122,8 @@ class Steering:
         if arrival.usable_at is None and is_booted(node, self._context.settings):
             open_node = _without_hold(node)
             # A label or a device may still be on its way; the scheduler would then just clear the nomination.
-            if all(_suits(pod, open_node) for pod in pods) or now >= deadline:
+            suits = all(_suits(pod, open_node) for pod in pods) and self._publications.suffice(pods, node, view)
+            if suits or now >= deadline:
                 since = arrival.booted_at = arrival.booted_at or now
                 daemons = sum(pod.rules.daemon for pod in view.load(node.name).pods)
                 # DaemonSet pods have no nomination to keep their room, so they go first.

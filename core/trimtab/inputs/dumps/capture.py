@@ -11,7 +11,7 @@ from trimtab.inputs.dumps import capture_format as stored
 from trimtab.inputs.dumps.dump import Dump, blaming
 from trimtab.inputs.dumps.pruning import pruned
 from trimtab.inputs.files.objects import FileObject
-from trimtab.model.cluster.nodes import Node, Taint
+from trimtab.model.cluster.nodes import Device, Node, Taint
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import Group, GroupOptions, Instance, LaunchFailure, NodeGroup, NodeTemplate, PriceBasis
@@ -105,7 +105,8 @@ def _group(record: stored.GroupRecord) -> Group:
         Group,
         record,
         listed=listed,
-        estimate=_filled(Node, node, name="", taints=taints),
+        estimate=_filled(Node, node, name="", taints=taints, devices=_as(tuple[Device, ...], node.devices)),
+        likely_devices=_as(tuple[Device, ...], record.likely_devices),
         size_source=node.size_source,
         instance_type=node.instance_type,
         # Where a capture does not say, a spot group's price may well be the on-demand one.

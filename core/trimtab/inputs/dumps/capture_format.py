@@ -70,6 +70,14 @@ class InstanceRecord(_CapturePart, kw_only=True):
     repaired_by: str | None = None
 
 
+class DeviceRecord(_CapturePart, kw_only=True):
+    driver: str
+    name: str
+    # Each has its name, its type and its value.
+    properties: tuple[tuple[str, Literal["int", "bool", "string", "version", "capacity"], str], ...] = ()
+    unmodelled: str = ""
+
+
 class NextNodeRecord(_CapturePart, kw_only=True):
     instance_type: str = ""
     capacity: Amounts = {}
@@ -84,6 +92,7 @@ class NextNodeRecord(_CapturePart, kw_only=True):
     revision: str = ""
     spot: bool = False
     mixed: bool = False
+    devices: tuple[DeviceRecord, ...] = ()
     volume_limits: Amounts = {}
 
 
@@ -117,6 +126,7 @@ class GroupRecord(_CapturePart, kw_only=True):
     transient_taints: tuple[str, ...] = ()
     gpu_label: str = ""
     gpu_label_waivers: tuple[str, ...] = ()
+    likely_devices: tuple[DeviceRecord, ...] = ()
     failure: FailureRecord | None = None
     unknown: str | None = None
     cannot_grow: str | None = None
@@ -158,6 +168,8 @@ class LearnedNodeRecord(_CapturePart, kw_only=True):
     extras: Amounts = {}
     volume_limits: Amounts = {}
     storage: dict[str, StorageRecord] = {}
+    devices: tuple[DeviceRecord, ...] = ()
+    device_plugin: bool = False
 
 
 class DisruptionRecord(_CapturePart, kw_only=True):

@@ -9,6 +9,7 @@ DUMP_COMMAND = (
     "kubectl get -A -o json no,ns,po,pdb,ds,deploy,rs,rc,sts,jobs,limits,runtimeclasses,pvc,pv,sc,"
     "csinodes,csidrivers,csistoragecapacities,volumeattachments > cluster.json"
 )
+_DEVICES_COMMAND = "kubectl get -A -o json deviceclasses,resourceslices,resourceclaims,resourceclaimtemplates"
 PODS_LEFT_OUT = "the files hold no pods, so the nodes only look empty"
 # All that `kubectl cluster-info dump` covers without -A.
 _CLUSTER_INFO_NAMESPACES = {"default", "kube-system"}
@@ -24,7 +25,11 @@ def pods_were_left_out(dump: Dump) -> bool:
 def gaps(cluster: Cluster, *, pods_left_out: bool) -> list[str]:
     """Only those that could change this cluster's plan."""
     found = [*_missing_nodes_and_pods(cluster, pods_left_out), *_missing_kinds(cluster)]
-    return [*found, f"to leave nothing out, dump the cluster with `{DUMP_COMMAND}`"] if found else []
+    if found:
+        found.append(f"to leave nothing out, dump the cluster with `{DUMP_COMMAND}`")
+    if not cluster.sees_devices and any(pod.shape.device_claims for pod in cluster.pods()):
+        found.append(f"no DeviceClasses in the files: to plan for pods' DRA claims, add `{_DEVICES_COMMAND}`")
+    return found
 
 
 def _missing_nodes_and_pods(cluster: Cluster, pods_left_out: bool) -> Iterator[str]:

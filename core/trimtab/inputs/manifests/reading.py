@@ -33,6 +33,9 @@ _SUPPORTING_KINDS = (
     "StorageClass",
     "PersistentVolume",
     "PersistentVolumeClaim",
+    "DeviceClass",
+    "ResourceClaimTemplate",
+    "ResourceClaim",
 )
 _IF_NO_KIND = "Add it. For a chart or a kustomization, give the output of `helm template` or `kustomize build`."
 _MOST_STRAY_KEYS = 10

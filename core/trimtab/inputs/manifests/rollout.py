@@ -128,5 +128,6 @@ def _needs(shape: PodShape) -> tuple[object, ...]:
         shape.affinity,
         shape.anti_affinity,
         shape.spread,
+        shape.device_claims,
         shape.unmodelled,
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from trimtab.model.cluster import objects
+from trimtab.model.cluster import devices, objects
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.errors import KubeError
@@ -13,6 +13,7 @@ from trimtab.model.settings import Settings
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _PRIORITIES = "metadata.name=cluster-autoscaler-priority-expander"
+_DRA, _DRA_SWITCH = "resource.k8s.io/v1", "enable_dynamic_resource_allocation"
 
 REQUIRED_KINDS = ("Pod", "Node")
 # With one of these missing, a removal could look safe when it is not: an absent node's instance looks abandoned, and
@@ -85,6 +86,12 @@ _TABLE = (
     ApiResource("CSIDriver", "storage.k8s.io/v1", "csidrivers", objects.CsiDriver),
     ApiResource("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities", objects.StorageCapacity),
     ApiResource("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", objects.VolumeAttachment),
+    ApiResource("DeviceClass", _DRA, "deviceclasses", devices.DeviceClass, feature=_DRA_SWITCH),
+    ApiResource("ResourceSlice", _DRA, "resourceslices", devices.ResourceSlice, feature=_DRA_SWITCH),
+    ApiResource("ResourceClaim", _DRA, "resourceclaims", devices.ResourceClaim, feature=_DRA_SWITCH),
+    ApiResource(
+        "ResourceClaimTemplate", _DRA, "resourceclaimtemplates", devices.ResourceClaimTemplate, feature=_DRA_SWITCH
+    ),
     ApiResource("CronJob", "batch/v1", "cronjobs"),
     ApiResource("ResourceQuota", "v1", "resourcequotas"),
     ApiResource("Event", "v1", "events", params={"fieldSelector": "reason=Evicted"}),

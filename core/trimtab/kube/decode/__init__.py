@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trimtab.kube.decode import admission, deployments, nodes, storage, volumes, workloads
+from trimtab.kube.decode import admission, deployments, devices, nodes, storage, volumes, workloads
 from trimtab.kube.decode.known_fields import PodSpecReader
 from trimtab.kube.decode.pod_schema import PodObject, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
@@ -28,6 +28,10 @@ _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
     "CSIDriver": (Reader(storage.DriverObject), storage.csi_driver),
     "CSIStorageCapacity": (Reader(storage.CapacityObject), storage.storage_capacity),
     "VolumeAttachment": (Reader(storage.AttachmentObject), storage.attachment),
+    "DeviceClass": (Reader(devices.ClassObject), devices.device_class),
+    "ResourceSlice": (Reader(devices.SliceObject), devices.resource_slice),
+    "ResourceClaim": (Reader(devices.ClaimObject), devices.resource_claim),
+    "ResourceClaimTemplate": (Reader(devices.TemplateObject), devices.claim_template),
 }
 # Each reader's schema is all that trimtab ever reads of that kind.
 READERS: Mapping[str, Reader[Any]] = {

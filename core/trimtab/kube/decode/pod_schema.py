@@ -134,6 +134,12 @@ class PodVolume(Wire):
     ephemeral: Present | None = None
 
 
+class PodResourceClaim(Wire):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Wire):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
@@ -150,7 +156,7 @@ class PodSpec(Wire):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     host_network: bool = False
     scheduler_name: str = ""
-    resource_claims: tuple[Present, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     scheduling_gates: tuple[Present, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
     termination_grace_period_seconds: Int64 = 30
@@ -174,6 +180,11 @@ class ContainerStatus(Wire):
     allocated_resources: Quantities | None = None
 
 
+class MadeClaim(Wire):
+    name: str
+    resource_claim_name: str = ""
+
+
 class PodStatus(Wire):
     phase: str = "Pending"
     conditions: tuple[Condition, ...] = ()
@@ -181,6 +192,7 @@ class PodStatus(Wire):
     start_time: datetime | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[MadeClaim, ...] = ()
     resources: Granted | None = None
     allocated_resources: Quantities | None = None
 

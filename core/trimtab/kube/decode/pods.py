@@ -64,6 +64,7 @@ class PodDecoder:
             claims=claims,
             ephemeral_claims=ephemeral_claims,
             read_only_claims=_read_only_claims(spec) if claims else (),
+            made_claims=_made_claims(status) if spec.resource_claims else (),
         )
 
     def template(self, namespace: str, template: PodTemplate, *, daemon: bool) -> tuple[PodShape, PodRules]:
@@ -145,6 +146,10 @@ def _volumes(spec: PodSpec, pod_name: str) -> tuple[tuple[str, ...], tuple[str, 
 def _read_only_claims(spec: PodSpec) -> tuple[str, ...]:
     sources = (volume.persistent_volume_claim for volume in spec.volumes)
     return tuple(source.claim_name for source in sources if source and source.read_only)
+
+
+def _made_claims(status: PodStatus) -> tuple[tuple[str, str], ...]:
+    return tuple((each.name, each.resource_claim_name) for each in status.resource_claim_statuses)
 
 
 class _Placement(Wire):

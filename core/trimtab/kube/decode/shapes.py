@@ -9,7 +9,17 @@ from trimtab.kube.decode.pod_schema import Affinity, AffinityTerm, PodAffinity, 
 from trimtab.kube.decode.requests import Grants, is_sidecar, pod_requests
 from trimtab.kube.decode.selectors import node_term, node_terms, selector
 from trimtab.model.cluster.nodes import CORDON_TAINT
-from trimtab.model.cluster.pods import HostPort, Owner, PodRules, PodShape, PodTerm, SoftRules, Spread, Toleration
+from trimtab.model.cluster.pods import (
+    DeviceClaim,
+    HostPort,
+    Owner,
+    PodRules,
+    PodShape,
+    PodTerm,
+    SoftRules,
+    Spread,
+    Toleration,
+)
 from trimtab.model.cluster.selectors import Labels, Requirement
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.times import parse_duration
@@ -50,6 +60,7 @@ def pod_shape(namespace: str, labels: Labels, spec: PodSpec, grants: Grants, adm
         anti_affinity=_pod_terms(affinity.pod_anti_affinity, namespace, unmerged),
         spread=_spread(spec, labels, "DoNotSchedule"),
         soft=_soft_rules(affinity, namespace, unmerged, _spread(spec, labels, "ScheduleAnyway")),
+        device_claims=_device_claims(spec),
         unmodelled=_unmodelled(spec),
     )
 
@@ -114,11 +125,17 @@ def _own_values(keys: Iterable[str], operator: str, labels: Labels) -> list[Requ
     return [Requirement(key, operator, (labels[key],)) for key in keys if key in labels]
 
 
+def _device_claims(spec: PodSpec) -> tuple[DeviceClaim, ...]:
+    every = (DeviceClaim(c.name, c.resource_claim_name, c.resource_claim_template_name) for c in spec.resource_claims)
+    return tuple(each for each in every if each.claim or each.template)
+
+
 def _unmodelled(spec: PodSpec) -> str | None:
     if spec.scheduler_name not in ("", "default-scheduler"):
         return f"uses the scheduler {spec.scheduler_name}"
-    if spec.resource_claims:
-        return "has DRA resource claims"
+    # As in the captures of a release that did not read them.
+    if len(_device_claims(spec)) < len(spec.resource_claims):
+        return "has DRA resource claims that name no claim or template"
     return f"sets {' and '.join(spec.unread)}" if spec.unread else None
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster import objects
+from trimtab.model.cluster import devices, objects
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.cluster.view import Cluster, Load
@@ -33,6 +33,10 @@ ClusterObject: TypeAlias = (
     | objects.CsiDriver
     | objects.StorageCapacity
     | objects.VolumeAttachment
+    | devices.DeviceClass
+    | devices.ResourceSlice
+    | devices.ResourceClaim
+    | devices.ResourceClaimTemplate
 )
 
 _FIELDS: dict[type, str] = {
@@ -51,6 +55,10 @@ _FIELDS: dict[type, str] = {
     objects.CsiDriver: "csi_drivers",
     objects.StorageCapacity: "storage_capacities",
     objects.VolumeAttachment: "attachments",
+    devices.DeviceClass: "device_classes",
+    devices.ResourceSlice: "resource_slices",
+    devices.ResourceClaim: "resource_claims",
+    devices.ResourceClaimTemplate: "claim_templates",
 }
 
 

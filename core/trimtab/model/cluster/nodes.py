@@ -1,8 +1,9 @@
-"""Nodes and taints."""
+"""Nodes, their taints and their devices."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -63,6 +64,30 @@ class Storage(Struct, frozen=True):
     largest: int
 
 
+CAPACITY = "capacity"
+
+
+class Property(NamedTuple):
+    """An attribute or a capacity of a device."""
+
+    # With its domain, as in `gpu.example.com/model`.
+    name: str
+    # "int", "bool", "string", "version" or CAPACITY.
+    type: str
+    value: str
+
+
+class Device(Struct, frozen=True, kw_only=True, cache_hash=True, omit_defaults=True):
+    """One that a DRA driver publishes. It is stored as JSON, with what was learned of nodes."""
+
+    driver: str
+    name: str
+    properties: tuple[Property, ...] = ()
+    tainted: bool = False
+    # Completes "the device ...". Nothing is planned onto such a device.
+    unmodelled: str = ""
+
+
 class Node(Struct, frozen=True, kw_only=True):
     """Heartbeats are left out, so a node decodes to an equal value until something that matters changes."""
 
@@ -86,6 +111,8 @@ class Node(Struct, frozen=True, kw_only=True):
     volume_limits: Mapping[str, int] = EMPTY
     # By storage class, likewise. Real nodes have theirs in CSIStorageCapacity objects.
     storage: Mapping[str, Storage] = EMPTY
+    # The DRA devices that it will publish. Real ones are in ResourceSlices.
+    devices: tuple[Device, ...] = ()
 
     @property
     def marks(self) -> Marks:

@@ -70,6 +70,14 @@ class SoftRules(Struct, frozen=True, cache_hash=True):
     spread: tuple[Spread, ...] = ()
 
 
+class DeviceClaim(Struct, frozen=True):
+    """An entry of `resourceClaims`. It names either a ResourceClaim, or a template from which each pod gets one."""
+
+    name: str
+    claim: str = ""
+    template: str = ""
+
+
 class PodShape(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True):
     """All that the scheduler reads, volumes aside. Pods of one shape are interchangeable."""
 
@@ -89,7 +97,8 @@ class PodShape(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True)
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     soft: SoftRules = SoftRules()
-    # Completes "the pod ...", as in "uses the scheduler volcano" or "has DRA resource claims".
+    device_claims: tuple[DeviceClaim, ...] = ()
+    # Completes "the pod ...", as in "uses the scheduler volcano".
     unmodelled: str | None = None
 
 
@@ -156,6 +165,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     # The claims that go with the pod, so that a replacement gets new ones.
     ephemeral_claims: tuple[str, ...] = ()
     read_only_claims: tuple[str, ...] = ()
+    # Entries of `resourceClaims`, each with the ResourceClaim that was made from its template.
+    made_claims: tuple[tuple[str, str], ...] = ()
 
     @property
     def namespace(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from trimtab.model.cluster import objects
+from trimtab.model.cluster import devices, objects
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.frozen import EMPTY, FrozenMap
@@ -54,8 +54,16 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
     csi_drivers: Mapping[str, objects.CsiDriver] = EMPTY
     storage_capacities: Mapping[str, objects.StorageCapacity] = EMPTY
     attachments: Mapping[str, objects.VolumeAttachment] = EMPTY
+    device_classes: Mapping[str, devices.DeviceClass] = EMPTY
+    resource_slices: Mapping[str, devices.ResourceSlice] = EMPTY
+    resource_claims: Mapping[str, devices.ResourceClaim] = EMPTY
+    claim_templates: Mapping[str, devices.ResourceClaimTemplate] = EMPTY
     # Kinds that the source lacks altogether, so that a missing object of that kind proves nothing.
     unseen_kinds: frozenset[str] = frozenset()
+
+    @property
+    def sees_devices(self) -> bool:
+        return self.unseen_kinds.isdisjoint(devices.DEVICE_KINDS)
 
     def load(self, node: str) -> Load:
         return self.loads.get(node, NO_LOAD)

@@ -14,6 +14,7 @@ from trimtab.planning.drainability.local_volumes import LocalVolumes
 from trimtab.planning.drainability.owners import Jobs
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.scheduling.census import selects
+from trimtab.scheduling.devices.needs import binding_claims
 
 
 class Losses:
@@ -34,6 +35,7 @@ class Losses:
             return
         movers = [pod for pod in pods if must_move(pod, self._cluster.settings)]
         yield from self._by_shared_volumes(movers)
+        yield from self._by_shared_devices(movers)
         if self._cluster.settings.protect_workloads:
             yield from self._replicas.keeping(movers) if reason in COST_REASONS else ()
             yield from self._jobs.harmed_by_evicting(movers)
@@ -44,6 +46,16 @@ class Losses:
 
     def allow_for(self, pods: Sequence[Pod]) -> None:
         self._jobs.set_aside(pods)
+
+    def _by_shared_devices(self, movers: Sequence[Pod]) -> Iterator[Kept]:
+        """None can start elsewhere until all have stopped, and the first to start decides where the others must fit."""
+        claims = (
+            each for pod in movers if pod.shape.device_claims for each in binding_claims(pod, self._cluster.observed)
+        )
+        for claim in dict.fromkeys(claim for claim in claims if len(claim.reserved_for) > 1):
+            subject, users = f"ResourceClaim {claim.key}", " and ".join(claim.reserved_for[:2])
+            message = f"{users} share the devices of {subject}, so none could move until all had stopped"
+            yield Kept(Cause.UNMODELLED, message, subject, "give each pod a claim of its own, from a template")
 
     def _by_shared_volumes(self, movers: Sequence[Pod]) -> Iterator[Kept]:
         """A plan can put them on one node, but only their own affinity makes the scheduler do so."""

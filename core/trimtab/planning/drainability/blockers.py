@@ -18,6 +18,7 @@ from trimtab.planning.drainability.owners import (
     not_replaced,
 )
 from trimtab.scheduling.census import TermIndex
+from trimtab.scheduling.devices.needs import why_unmodelled
 
 _GRACE_MARGIN = 30
 
@@ -120,8 +121,8 @@ class Blockers:
 
     def _unmodelled(self, pod: Pod) -> Kept | None:
         controller = self._cluster.controller_of(pod)
-        if pod.shape.unmodelled:
-            what = f"pod {pod.key} {pod.shape.unmodelled}"
+        if unmodelled := why_unmodelled(pod, self._cluster):
+            what = f"pod {pod.key} {unmodelled}"
         elif controller and controller.template and controller.template.unmodelled:
             what = f"the replacement for pod {pod.key} {controller.template.unmodelled}"
         else:

@@ -13,6 +13,7 @@ from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Cause, Kept
 from trimtab.planning.drainability.owners import ANNOTATE, minding_its_operator
 from trimtab.scheduling.census import selects
+from trimtab.scheduling.devices.needs import binding_claims
 
 
 class Obstacle(NamedTuple):
@@ -75,6 +76,9 @@ class LastReplicas:
             return Obstacle(deployment.no_surge, "if two may run at once, give it a RollingUpdate with a maxSurge")
         if claim := next(self._single_writer_claims(pod), None):
             return Obstacle(f"its claim {claim} is not known to be ReadWriteMany, or ReadOnlyMany and only read")
+        if shared := next(binding_claims(pod, self._cluster), None):
+            problem = f"its ResourceClaim {shared.name} ties it to this node for as long as the old pod runs"
+            return Obstacle(problem, "claim the devices through a ResourceClaimTemplate")
         if self._clashes_with_itself(pod):
             return Obstacle(
                 "its own pod affinity rules would count the old pod", "if they may bend, make them preferences"

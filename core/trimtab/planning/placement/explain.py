@@ -28,7 +28,7 @@ def misfits_by_group(pod: Pod, snapshot: Snapshot, settings: Settings, now: floa
 def why_unplaced(cluster: PlannedCluster, pods: Sequence[Pod]) -> dict[str, Unschedulable]:
     if not pods:
         return {}
-    alike = {(pod.shape, pod.claims): pod for pod in pods}
+    alike = {cluster.layout.likeness(pod): pod for pod in pods}
     obstacles = dict(list(cluster.obstacles().items())[: max(_MOST_EXPLANATIONS // len(alike), _REASONS_IN_SUMMARY)])
     explained = {}
     for key, pod in alike.items():
@@ -38,7 +38,7 @@ def why_unplaced(cluster: PlannedCluster, pods: Sequence[Pod]) -> dict[str, Unsc
         }
         summary = _summary(by_group) if by_group else _without_groups(cluster, pod)
         explained[key] = Unschedulable(_too_large(cluster, pod.shape) or summary, by_group)
-    return {pod.key: explained[pod.shape, pod.claims] for pod in pods}
+    return {pod.key: explained[cluster.layout.likeness(pod)] for pod in pods}
 
 
 def _by_group(cluster: PlannedCluster, pod: Pod, obstacles: Mapping[Offering, str | None]) -> dict[str, str | None]:

@@ -6,7 +6,7 @@ chooses nothing, and only follows a packing or an earlier plan.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -63,13 +63,13 @@ def into_free_room(cluster: PlannedCluster, pods: Iterable[Pod], avoid: Iterable
     """Preferences aside, each pod goes to the node that it leaves with the least CPU to spare."""
     layout, placed = cluster.layout, Placed()
     allowed = layout.present & ~cluster.rows_where(avoid)
-    hopeless: set[tuple[PodShape, Owner | None]] = set()
+    hopeless: set[tuple[Hashable, Owner | None]] = set()
     for pod in pods:
-        if (pod.shape, pod.rules.owner) not in hopeless:
+        if (alike := (layout.likeness(pod), pod.rules.owner)) not in hopeless:
             if (row := place_one(cluster, pod, allowed, layout.free(CPU))) is not None:
                 placed[pod.key] = row
             elif not pod.claims:
-                hopeless.add((pod.shape, pod.rules.owner))
+                hopeless.add(alike)
     return placed
 
 
@@ -132,10 +132,11 @@ def _fill(cluster: PlannedCluster, slots: Slots, placed: Placed) -> None:
 
 def as_planned(cluster: PlannedCluster, planned: Iterable[tuple[Pod, int]]) -> Placed:
     """Put pods where an earlier plan meant them, as far as they still fit. Replicas may trade places."""
-    slots: dict[tuple[PodShape, tuple[str, ...]], Slots] = defaultdict(lambda: Slots([], Counter()))
+    slots: dict[Hashable, Slots] = defaultdict(lambda: Slots([], Counter()))
     for pod, row in planned:
-        slots[pod.shape, pod.claims].pods.append(pod)
-        slots[pod.shape, pod.claims].rows[row] += 1
+        alike = slots[cluster.layout.likeness(pod)]
+        alike.pods.append(pod)
+        alike.rows[row] += 1
     return into_slots(cluster, slots.values())
 
 
@@ -175,15 +176,15 @@ def _one_pass(cluster: PlannedCluster, pods: Sequence[Pod], offerings: Sequence[
     layout, placed = cluster.layout, Placed()
     wanted = dict(total(pod.shape.requests for pod in pods))
     shapes = Counter(pod.shape for pod in pods)
-    failed: set[tuple[PodShape, tuple[str, ...]]] = set()
+    failed: set[Hashable] = set()
     for pod in pods:
-        if (pod.shape, pod.claims) in failed:
+        if layout.likeness(pod) in failed:
             continue
         row = place_one(cluster, pod, layout.present, layout.free(CPU))
         if row is None:
             row = _on_new_node(cluster, pod, offerings, wanted, shapes)
         if row is None:
-            failed.add((pod.shape, pod.claims))
+            failed.add(layout.likeness(pod))
             continue
         placed[pod.key] = row
         for name, amount in pod.shape.requests.items():
@@ -208,12 +209,18 @@ def _on_new_node(
 
 def _with_followers(cluster: PlannedCluster, pod: Pod, shapes: Counter[PodShape]) -> Resources:
     """Its own requests, and those of its share of the pods that must be on the same node as one like it."""
-    leader = pod.shape
+    leader, shared = pod.shape, _named_claims(pod.shape)
     together = [leader.requests, *(other.shape.requests for other in cluster.layout.sharing.partners(pod))]
     for shape, count in shapes.items():
         if any(term.topology_key == HOSTNAME and selects(term, leader, cluster.observed) for term in shape.affinity):
             together += [shape.requests] * (count - 1 if shape == leader else math.ceil(count / shapes[leader]))
+        elif shared and not shared.isdisjoint(_named_claims(shape)):
+            together += [shape.requests] * (count - (shape == leader))
     return total(together)
+
+
+def _named_claims(shape: PodShape) -> set[tuple[str, str]]:
+    return {(shape.namespace, each.claim) for each in shape.device_claims if each.claim}
 
 
 def _best_buy(

@@ -10,6 +10,7 @@ from trimtab.model.cluster.nodes import HOSTNAME
 from trimtab.model.cluster.pods import Pod, PodTerm
 from trimtab.model.quantity import PODS
 from trimtab.planning.packing.problem import UNLIMITED, Counts, Flags, Floats, Problem
+from trimtab.planning.placement.device_sizes import DeviceSizes
 from trimtab.planning.placement.domains import Cell, Quotas, cell_of, domain_keys
 from trimtab.planning.placement.equivalence import EquivalentPods
 from trimtab.planning.planned_cluster import PlannedCluster
@@ -45,6 +46,7 @@ class PackingModel:
         self._rows = np.array([option.row for option in options])
         self._price = np.array([option.price for option in options])
         self._living = self._count_residents()
+        self._devices = DeviceSizes(cluster.layout, equivalents, self._rows.tolist())
         conflicts = self._conflicts()
         most = self._most(conflicts)
         classes = self._classes(most)
@@ -83,10 +85,10 @@ class PackingModel:
         return living
 
     def _sizes(self) -> tuple[Floats, Floats]:
-        """Volume attachments are resources like any other."""
+        """Volume attachments and DRA devices are resources like any other."""
         resources = sorted({name for equivalent in self._equivalents for name in equivalent.shape.requests})
         drivers = sorted({driver for equivalent in self._equivalents for driver, _ in equivalent.attachments})
-        self.resources = [PODS, *resources, *drivers]
+        self.resources = [PODS, *resources, *drivers, *self._devices.names]
         sizes = np.array(
             [
                 [
@@ -101,6 +103,8 @@ class PackingModel:
         free = [self._layout.free(resource) for resource in (PODS, *resources)]
         free += [self._layout.volumes.free_attachments(driver) for driver in drivers]
         room = np.array([column[self._rows] for column in free], np.float64).T
+        if self._devices.names:
+            sizes, room = np.hstack([sizes, self._devices.sizes()]), np.hstack([room, self._devices.room()])
         room[:, 1 + len(resources) :] -= self._living @ sizes[:, 1 + len(resources) :]
         for index, option in enumerate(self.options):
             for pod in option.residents:
@@ -125,6 +129,7 @@ class PackingModel:
             for other, rival in with_ports if shape.host_ports else ():
                 if any(port.conflicts_with(used) for port in shape.host_ports for used in rival.shape.host_ports):
                     conflicts[index, other] = True
+        self._devices.mark_conflicts(conflicts)
         np.fill_diagonal(conflicts, False)
         return conflicts
 
@@ -142,6 +147,8 @@ class PackingModel:
             t.topology_key == HOSTNAME and t in equivalent.counted_in for t in shape.anti_affinity
         )
         most = np.full(len(self._rows), 1 if alone else UNLIMITED)
+        if equivalent.device_claims:
+            most = np.minimum(most, self._devices.most(equivalent))
         for spread in shape.spread:
             if spread.topology_key == HOSTNAME:
                 # A node that is new or being drained has none of these pods, so the least count is taken as 0.

@@ -73,7 +73,7 @@ def _may_wait_for_spread(
         return False
     layout, obstacles = cluster.layout, cluster.obstacles()
     used_up = [layout.nodes[offering.row] for offering in offerings if obstacles[offering]]
-    kinds = {(pod.shape, pod.claims): pod for pod in left}.values()
+    kinds = {layout.likeness(pod): pod for pod in left}.values()
     return bool(idle) or any(
         layout.fits(pod).any() or any(why_unsuited(pod.shape, node) is None for node in used_up) for pod in kinds
     )

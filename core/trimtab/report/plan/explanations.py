@@ -32,6 +32,7 @@ def explain_pod(findings: Findings, pod: Pod, page: Page) -> None:
         ("Priority", f"{shape.priority:,}" if shape.priority else ""),
         ("Node selector", ", ".join(f"{key}={value}" for key, value in sorted(shape.node_selector.items()))),
         ("Claims", ", ".join(pod.claims)),
+        ("Device claims", ", ".join(each.claim or f"one from {each.template}" for each in shape.device_claims)),
     )
     if pod.rules.daemon or pod.rules.mirror:
         return

@@ -14,6 +14,7 @@ from trimtab.model.groups import Group, Instance, InstanceState
 from trimtab.model.quantity import is_extended
 from trimtab.simulation.clock import VirtualClock
 from trimtab.simulation.cloud.traits import Traits
+from trimtab.simulation.cluster.devices import publish
 from trimtab.simulation.cluster.store import ObjectStore
 
 NOT_READY = Taint("node.kubernetes.io/not-ready")
@@ -78,13 +79,14 @@ class Machines:
             self._clock.after(traits.boot_seconds * jitter, self._register, machine, node)
         elif not self._store.node(node.name):
             self._join(node, traits)
+            publish(self._store, node.name, node.devices)
         return machine
 
     def _join(self, node: Node, traits: Traits) -> None:
         now = self._clock.now()
         if node.volume_limits:
             self._store.put(CsiNode(name=node.name, limits=node.volume_limits))
-        self._store.put(replace(node, created=now, ready_changed=now))
+        self._store.put(replace(node, created=now, ready_changed=now, devices=()))
         for number, pod in enumerate(traits.static_pods):
             name = f"static-{number}-{node.name}"
             self._store.put(replace(pod, name=name, uid=name, node=node.name, created=now))
@@ -106,6 +108,9 @@ class Machines:
             traits.ready_seconds + traits.device_seconds,
             lambda: self._store.update_node(node.name, capacity=node.capacity, allocatable=node.allocatable),
         )
+        if node.devices:
+            delay = traits.ready_seconds + traits.device_seconds
+            self._clock.after(delay, publish, self._store, node.name, node.devices)
 
     def set_ready(self, name: str, ready: bool) -> None:
         if node := self._store.node(name):

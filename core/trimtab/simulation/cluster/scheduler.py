@@ -5,11 +5,13 @@ from random import Random
 
 import numpy as np
 
+from trimtab.model.cluster.devices import ResourceSlice
 from trimtab.model.cluster.nodes import Node, Taint
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.scheduling.layout import Layout
 from trimtab.scheduling.table import Integers
 from trimtab.simulation.clock import VirtualClock
+from trimtab.simulation.cluster.devices import reserve
 from trimtab.simulation.cluster.scoring import scores
 from trimtab.simulation.cluster.store import ObjectStore
 
@@ -29,6 +31,7 @@ class Scheduler:
         clock.every(FLUSH_SECONDS, self._retry_soon)
         store.watch(Pod, self._pod_changed)
         store.watch(Node, self._node_changed)
+        store.watch(ResourceSlice, lambda *_: self._retry_soon())
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new and new.node is None and not new.unschedulable:
@@ -100,6 +103,8 @@ class _Cycle:
             self._fail(pod, nominated)
             return False
         self._layout.place(pod, row)
+        if pod.shape.device_claims:
+            reserve(self._store, self._layout.devices, pod)
         self._siblings_of(pod.shape)[row] += 1
         self._hopeless.clear()
         self._store.update_pod(pod, node=self._layout.nodes[row].name, nominated_node=None, unschedulable=False)
@@ -129,6 +134,9 @@ class _Cycle:
             for rival in self._nominees.get(row, {}).values():
                 if rival.shape.priority >= pod.shape.priority:
                     self._layout.place(rival, row)
+                    if rival.shape.device_claims:
+                        # A nomination sets no device aside.
+                        self._layout.devices.release(rival)
             return bool(self._layout.fits(pod)[row])
 
     def _siblings_of(self, shape: PodShape) -> Integers:
@@ -171,6 +179,9 @@ class _Cycle:
     def _victims(self, pod: Pod, row: int) -> list[Pod]:
         """Takes off every pod of lower priority, and puts back, highest first, those that leave room."""
         with self._layout.trial():
+            # No pod is preempted for its devices.
+            if pod.shape.device_claims and not self._layout.devices.fit(pod, row):
+                return []
             lower = sorted(self._below(pod, row), key=lambda other: -other.shape.priority)
             for other in lower:
                 self._layout.lift(other, row)

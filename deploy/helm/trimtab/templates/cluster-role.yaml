@@ -20,6 +20,9 @@ rules:
 - apiGroups: [storage.k8s.io]
   resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
   verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
+  verbs: [list, watch]
 {{- if $writes }}
 # Whether an autoscaler in another namespace scales the same groups.
 - {{ include "trimtab.leasesRule" . }}

@@ -13,6 +13,8 @@ _EVICTION_THRESHOLD_MIB = 100
 _KUBELET_MAX_PODS = 110
 # The EKS images reserve a share of each band of CPU: (from millicores, up to millicores, parts in 10,000).
 _RESERVED_CPU_BANDS = ((0, 1000, 600), (1000, 2000, 100), (2000, 4000, 50), (4000, 2**31, 25))
+# EC2 gives these families' GPUs the names of models that have half their memory.
+_LARGER_GPUS = {"p3dn": "v100-32gb", "p4de": "a100-80gb"}
 
 
 class TypeFacts(NamedTuple):
@@ -70,7 +72,7 @@ def instance_type(facts: TypeFacts) -> InstanceType:
         firmware_memory=facts.firmware_mib * MIB,
         memory_overhead=overhead.estimate(facts.name, facts.memory_mib - facts.firmware_mib),
         reserved={"cpu": _reserved_cpu(cpu), "memory": (11 * pods + 255 + _EVICTION_THRESHOLD_MIB) * MIB},
-        gpu_name=facts.gpu_name,
+        gpu_name=_LARGER_GPUS.get(facts.name.partition(".")[0], facts.gpu_name),
         hourly_price=facts.hourly_price,
     )
 

@@ -47,11 +47,15 @@ class GroupAnnotations:
         gpu_type, gpus = self._capacity("gpu-type", str), self._capacity("gpu-count", _count)
         if gpu_type and gpus:
             stated[gpu_type] = gpus
-        elif self._capacity("dra-driver", str):
-            self.ignored.append(f"annotation {CAPACITY_PREFIX}dra-driver: no node is added for a DRA claim")
-        elif gpus:
+        elif gpus and not self._capacity("dra-driver", str):
             self.ignored.append(f"annotation {CAPACITY_PREFIX}gpu-count: add gpu-type, such as nvidia.com/gpu")
         return stated
+
+    def dra_gpus(self) -> dict[str, int]:
+        driver, gpus = self._capacity("dra-driver", str), self._capacity("gpu-count", _count)
+        if driver and not gpus:
+            self.ignored.append(f"annotation {CAPACITY_PREFIX}dra-driver: add gpu-count, such as 1")
+        return {driver: gpus} if driver and gpus else {}
 
     def labels(self) -> dict[str, str]:
         return self._capacity("labels", _pairs) or {}

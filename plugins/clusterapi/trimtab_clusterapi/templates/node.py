@@ -48,6 +48,7 @@ def node_template(
         spot=markets == {"spot"},
         partly_spot=len(markets) > 1,
         volume_limits=annotations.volume_limits(),
+        dra_gpus=annotations.dra_gpus(),
     )
 
 

@@ -96,6 +96,7 @@ def _node(
         capacity=capacity,
         reserved=reserved,
         stated={**({keys.GPU_RESOURCE: 0} if through_dra else {}), **env.extended_resources},
+        dra_gpus={keys.DRA_DRIVER: machine.gpus} if through_dra and machine.gpus else {},
         labels={
             **env.labels,
             keys.ARCHITECTURE: machine.architecture,

@@ -1,11 +1,13 @@
 """Nodes that the cluster may do without. None goes while it is fuller than a threshold that applies to it."""
 
 from trimtab.clusterstate.readiness import NodeState, gpus
+from trimtab.model.cluster.devices import DeviceId, is_gpu_driver
 from trimtab.model.plan import Cause, Kept
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import CPU, MEMORY, total
 from trimtab.planning.disruption.methods.base import Action, ManagedNode, Method
 from trimtab.planning.drainability.blockers import is_long_terminating
+from trimtab.scheduling.devices.needs import needs_of
 
 
 def _unready(managed: ManagedNode) -> str | Kept | None:
@@ -47,7 +49,7 @@ def _too_busy(managed: ManagedNode) -> Kept | None:
 def _threshold(managed: ManagedNode) -> float | None:
     """A group's own always applies. The flags' does not under consolidation."""
     settings, options = managed.cluster_state.settings, managed.group.group.options
-    if gpus(managed.node):
+    if gpus(managed.node) or any(map(is_gpu_driver, managed.cluster_state.devices.own(managed.node))):
         own, default = options.gpu_utilization_threshold, settings.scale_down_gpu_utilization_threshold
     else:
         own, default = options.utilization_threshold, settings.scale_down_utilization_threshold
@@ -55,7 +57,10 @@ def _threshold(managed: ManagedNode) -> float | None:
 
 
 def utilization(managed: ManagedNode) -> float:
-    """Cluster Autoscaler's measure: the highest share requested of its GPUs, or else of CPU and memory."""
+    """Cluster Autoscaler's measure: the highest share requested of its GPUs, or else of CPU and memory.
+
+    DRA devices count too. Unless they are GPUs, they do not hide how busy the node is otherwise.
+    """
     node, settings, now = managed.node, managed.cluster_state.settings, managed.cluster_state.clock.now
     load = managed.cluster_state.cluster.load(node.name)
     own = managed.group.group.options.ignore_daemonsets_utilization
@@ -71,4 +76,17 @@ def utilization(managed: ManagedNode) -> float:
                 counted.append(pod.shape.requests)
         requested, set_aside = total(counted), total(ignored)
         allocatable = {name: amount - set_aside.get(name, 0) for name, amount in allocatable.items()}
-    return max(requested.get(name, 0) / max(allocatable.get(name, 0), 1) for name in gpus(node) or (CPU, MEMORY))
+    devices = _device_shares(managed, ignore_daemons)
+    names = gpus(node) or (() if any(map(is_gpu_driver, devices)) else (CPU, MEMORY))
+    return max([*devices.values(), *(requested.get(name, 0) / max(allocatable.get(name, 0), 1) for name in names)])
+
+
+def _device_shares(managed: ManagedNode, ignore_daemons: bool) -> dict[str, float]:
+    """By driver, the share of the node's own devices that its pods have."""
+    state, taken = managed.cluster_state, set[DeviceId]()
+    own, cutoff = state.devices.own(managed.node), state.settings.expendable_pods_priority_cutoff
+    for pod in state.cluster.load(managed.node.name).pods if own else ():
+        if pod.shape.priority >= cutoff and not (ignore_daemons and pod.rules.daemon):
+            for claim in filter(None, (state.cluster.resource_claims.get(n.key) for n in needs_of(pod, state.cluster))):
+                taken.update(claim.allocation.devices if claim.allocation else ())
+    return {driver: len(taken.intersection(devices)) / len(devices) for driver, devices in own.items() if devices}

@@ -40,4 +40,5 @@ def _why_ignored(cluster: PlannedCluster, pod: Pod) -> str | None:
         )
     if delay and cluster.state.history.timers and cluster.state.clock.before(pod.created + delay):
         return f"is younger than its scale-up delay of {format_duration(delay)}"
-    return None
+    error = cluster.layout.device_error(pod)
+    return error and f"cannot be scheduled, whatever nodes are added: {error}"

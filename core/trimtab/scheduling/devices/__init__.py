@@ -1,0 +1,1 @@
+"""Dynamic resource allocation, as the scheduler does it. `ledger.py` is the way in."""
