@@ -47,6 +47,8 @@ class Catalog:
     name: str
     # Where the figures come from, their date and the region of the prices, as users should read it.
     source: str
+    # The region of the prices. Plans then say so of groups that are elsewhere.
+    region: str = ""
     # Called at most once, and only when a type is needed.
     load: Callable[[], Mapping[str, InstanceType]]
     # Works out a type that no list could hold, such as a custom size, from its name.

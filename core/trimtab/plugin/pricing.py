@@ -1,14 +1,19 @@
 """What a group's nodes cost, by what its owner, its provider and the catalogs say, and how sure that is."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from trimtab.model.catalog import InstanceType
+from trimtab.model.cluster.nodes import BETA_LABELS, REGION
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import NodeGroup, PriceBasis
 from trimtab.model.quantity import is_gpu
 from trimtab.model.settings import Discount, matches_any
 from trimtab.plugin.manager import Plugins
+
+# What follows a region's name in that of a zone: `us-east-1a`, `us-central1-a`.
+_ZONE_OF_A_REGION = re.compile(r"(?<=\d)-?[a-z]$")
 
 
 class Price(NamedTuple):
@@ -33,6 +38,7 @@ class Pricing:
 
     def found(self) -> Price:
         price = self._discounted(self._type_name, self._list_price())
+        price = price._replace(assumptions=(*price.assumptions, *self._about_region(price)))
         others = sorted({instance.instance_type for instance in self._group.instances} - {"", self._type_name})
         by_type = {name: self._discounted(name, self._comparable_price(name)).hourly for name in others}
         price = price._replace(by_type=FrozenMap({name: each for name, each in by_type.items() if each is not None}))
@@ -46,6 +52,25 @@ class Pricing:
             note = f"the spot prices of its other types are estimated from that of {self._type_name}"
             return self._doubted(price, PriceBasis.SPOT, note)
         return price
+
+    def _about_region(self, price: Price) -> list[str]:
+        """The same words for every group of a region, so that a plan says them once."""
+        is_listed = price.hourly is not None and self._group.hourly_price is None
+        given, found = self._template.instance_type, is_listed and self._plugins.instance_type(self._type_name)
+        if not found or not (catalog := found[1]).region:
+            return []
+        if isinstance(given, InstanceType) and given.hourly_price is not None and self._group.provider != catalog.name:
+            return []
+        if (region := self._region()) == catalog.region:
+            return []
+        if region:
+            return [f"nodes in {region} cost what they would in {catalog.region}, the {catalog.name} catalog's region"]
+        return [f"the {catalog.name} catalog's prices are those of {catalog.region}, and the nodes may be elsewhere"]
+
+    def _region(self) -> str:
+        labels = {BETA_LABELS.get(key, key): value for key, value in self._template.labels.items()}
+        region, is_zone = _ZONE_OF_A_REGION.subn("", next(iter(self._template.zones), ""))
+        return labels.get(REGION) or (region if is_zone else "")
 
     def _doubted(self, price: Price, basis: PriceBasis, note: str) -> Price:
         return price._replace(basis=basis, assumptions=(*price.assumptions, f"group {self._group.name}: {note}"))

@@ -6,14 +6,12 @@ from typing import Any
 
 from trimtab.plugin import Instance, NodeGroup, NodeTemplate, Taint
 from trimtab_aws import keys
-from trimtab_aws.catalog import ec2
 
 _GROUP_LABELS = (keys.EKS_NODEGROUP, keys.EKSCTL_NODEGROUP, "kops.k8s.io/instancegroup")
 _POOL_LABELS = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 _ONE_NODE_LABELS = ("kubernetes.io/hostname", keys.EKSCTL_INSTANCE)
 _ZONE_LABELS = (keys.ZONE, "failure-domain.beta.kubernetes.io/zone")
-_REGION_LABELS = (keys.REGION, "failure-domain.beta.kubernetes.io/region")
 _TYPE_LABELS = (keys.INSTANCE_TYPE, "beta.kubernetes.io/instance-type")
 # Set on a node for the state that it is in, and so not on the next one.
 _STATE_TAINTS = (
@@ -87,8 +85,6 @@ def _group(name: str, nodes: Sequence[_DumpedNode]) -> NodeGroup:
         f"a dump does not show the bounds of AWS groups: each may shrink to 0 or grow by {_ROOM_TO_GROW} nodes, "
         "in the zones where it has nodes now"
     ]
-    if (region := nodes[0].label(*_REGION_LABELS)) != (priced := ec2.priced_region()):
-        assumptions.append(f"AWS nodes in {region or 'an unknown region'} cost what they would in {priced}")
     if len(types) > 1:
         assumptions.append(f"group {name}: it mixes instance types; its next node is taken to be {usual_type}")
     return NodeGroup(

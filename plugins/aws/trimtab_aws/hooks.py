@@ -70,6 +70,7 @@ def trimtab_instance_catalog() -> Catalog:
     return Catalog(
         name=keys.PROVIDER,
         source=f"{ec2.source()}; {spot.source()}",
+        region=ec2.priced_region(),
         load=ec2.built_in_types,
         usual_types=ec2.USUAL_TYPES,
     )

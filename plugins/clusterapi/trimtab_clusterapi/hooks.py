@@ -35,7 +35,7 @@ _AUTHORITATIVE = Flag(
 )
 # Cluster API lifts the first once it has synced a node's labels, and sets the second during a rollout.
 _TRANSIENT_TAINTS = ("node.cluster.x-k8s.io/uninitialized", "node.cluster.x-k8s.io/outdated-revision")
-# Set by Cluster API, by OpenShift, and by AKS, which has no plugin of its own.
+# Set by Cluster API, by OpenShift, and by AKS, which has no provider of its own.
 _SPOT_LABELS = (
     (INTERRUPTIBLE, ""),
     ("machine.openshift.io/interruptible-instance", ""),

@@ -6,9 +6,8 @@ from typing import Any
 
 from trimtab.plugin import Instance, InstanceType, NodeGroup, NodeTemplate, Taint
 from trimtab_gce import keys
-from trimtab_gce.api.refs import region_of
 from trimtab_gce.catalog import machines
-from trimtab_gce.catalog.facts import gpu_model_of, shipped
+from trimtab_gce.catalog.facts import gpu_model_of
 
 Json = dict[str, Any]
 
@@ -42,8 +41,6 @@ def _group(pool: str, zone: str, nodes: list[Json]) -> NodeGroup:
     assumptions = [
         f"a dump does not show the bounds of GKE node pools: each may have from 0 to {_ASSUMED_MAX_SIZE} nodes a zone"
     ]
-    if (region := region_of(zone)) != (priced := shipped().region):
-        assumptions.append(f"GKE nodes in {region or 'an unknown region'} cost what they would in {priced}")
     newest = max(nodes, key=lambda node: (str(node["metadata"].get("creationTimestamp")), node["metadata"]["name"]))
     return NodeGroup(
         name=name,

@@ -83,9 +83,7 @@ def test_a_template_holds_only_what_the_nodes_share():
     assert template.labels == {**KOPS, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
     assert template.taints == (Taint("dedicated"),)
     assert [instance.instance_type for instance in group.instances] == ["", "", "m5a.large"]
-    assert all(
-        words in " ".join(group.assumptions) for words in ("bounds", "would in us-east-1", "mixes instance types")
-    )
+    assert all(words in " ".join(group.assumptions) for words in ("bounds", "mixes instance types"))
 
 
 @pytest.mark.parametrize(

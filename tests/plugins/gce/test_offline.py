@@ -97,6 +97,6 @@ def test_gke_nodes_become_priced_groups_by_pool_and_zone():
     assert groups[f"gpu/{A}"].estimate.taints == (Taint("nvidia.com/gpu"),)
     assert groups[f"web/{A}"].estimate.taints == ()
     assert "from 0 to 1000 nodes" in groups[f"web/{A}"].listed.assumptions[0]
-    assert "in europe-west1 cost what they would in us-central1" in groups["spot/europe-west1-b"].listed.assumptions[1]
+    assert "in europe-west1 cost what they would in us-central1" in groups["spot/europe-west1-b"].listed.assumptions[-1]
     assert groups["spot/europe-west1-b"].price_basis == "spot"
     assert "topology.gke.io/zone" in groups[f"web/{A}"].balancing_ignored_labels

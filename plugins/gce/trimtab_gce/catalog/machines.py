@@ -29,6 +29,7 @@ def catalog() -> Catalog:
     return Catalog(
         name="gce",
         source=f"{origin.region} list prices of {origin.date}, from {origin.credit}",
+        region=origin.region,
         load=lambda: {name: instance_type(name, machine) for name, machine in shipped().machines.items()},
         derive=lambda name: instance_type(name, machine) if (machine := custom(name)) else None,
         usual_types=_USUAL_TYPES,
