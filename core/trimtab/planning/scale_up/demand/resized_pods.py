@@ -65,7 +65,7 @@ def _still_there(cluster: PlannedCluster) -> Iterator[Pod]:
 def _obstacle(cluster: PlannedCluster, pod: Pod, replicas: LastReplicas, blockers: Blockers) -> str | None:
     if why := opts_out(pod, cluster.settings, cluster.state.clock.now):
         return why
-    if kept := blockers.first_unmodelled([pod]) or replicas.keeping([pod]):
+    if kept := blockers.first_unmodelled([pod]) or next(replicas.keeping([pod]), None):
         return kept.message
     surges = replicas.will_surge(pod) and cluster.settings.protect_workloads
     if replicas.is_last(pod) and not surges and pod.rules.safe_to_evict != "true":
