@@ -65,3 +65,21 @@ groups:
     for: 6h
     labels: {severity: warning}
     annotations: {summary: Removals have been stopped for six hours.}
+  - alert: TrimtabInterruptedUndrained
+    expr: increase(trimtab_undrained_pods_total[1h]) > 0
+    labels: {severity: warning}
+    annotations: {summary: "Pods of interrupted nodes were {{ $labels.fate }}, not evicted."}
+  - alert: TrimtabMessagesMalformed
+    expr: increase(trimtab_ignored_messages_total{why="malformed"}[1h]) > 0
+    labels: {severity: warning}
+    annotations: {summary: The interruption queue holds messages that cannot be read.}
+  - alert: TrimtabRepairStopped
+    expr: trimtab_repair_stopped_groups > 0 and on (job, instance) trimtab_leader == 1
+    for: 10m
+    labels: {severity: critical}
+    annotations: {summary: "{{ $value }} node groups have too many unhealthy nodes to repair any."}
+  - alert: TrimtabNodesNotReplaced
+    expr: trimtab_nodes_with_notices{kind=~"unhealthy|maintenance"} > 0 and on (job, instance) trimtab_leader == 1
+    for: 2h
+    labels: {severity: warning}
+    annotations: {summary: "Nodes with a notice of kind {{ $labels.kind }} have not been replaced for two hours."}

@@ -93,7 +93,8 @@ def test_mistaken_values_are_refused(values, message):
 def test_rights_come_only_with_their_features():
     usual = rights()
     assert usual - rights(steer=False) == {("get", "pods"), ("update", "pods/status")}
-    assert rights(config=EVERYTHING["config"]) - usual == {("delete", "pods")}
+    assert usual - rights(deleteInterruptedPods=False) == {("delete", "pods")}
+    assert rights(config=EVERYTHING["config"], deleteInterruptedPods=False) == usual
     assert not any("machine" in resource or resource == "*" for _, resource in rights(cloudProvider="aws"))
     assert {verb for verb, _ in rights(**EVERYTHING, dryRun=True)} == READS
 

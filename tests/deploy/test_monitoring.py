@@ -75,6 +75,10 @@ def test_each_alert_fires_for_its_own_trouble_and_no_other(tmp_path):
         },
         "TrimtabErrors": {f'{ca}errors_total{{type="apiCallError",%s}}': "0+1x400"},
         "TrimtabConfigRefused": {"trimtab_config_current{%s}": "0+0x400"},
+        "TrimtabInterruptedUndrained": {'trimtab_undrained_pods_total{fate="lost",%s}': "0+0.1x400"},
+        "TrimtabMessagesMalformed": {'trimtab_ignored_messages_total{why="malformed",%s}': "0+0.1x400"},
+        "TrimtabRepairStopped": {"trimtab_repair_stopped_groups{%s}": "1+0x400"},
+        "TrimtabNodesNotReplaced": {'trimtab_nodes_with_notices{kind="unhealthy",%s}': "1+0x400"},
         "TrimtabRemovalsStopped": {"trimtab_removals_stopped{%s}": "1+0x400"},
     }
     dry_run = {'trimtab_info{dry_run="true",%s}': "1+0x400", "trimtab_leader{%s}": "0+0x400"}

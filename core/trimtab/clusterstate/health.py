@@ -45,6 +45,10 @@ class ClusterHealth:
         trouble = f"is unhealthy: {unready} of its {total} nodes are not ready"
         return GroupHealth(trouble if too_many(unready, total, self._settings) else None, shunned)
 
+    def in_failing_zone(self, node: Node) -> str | None:
+        """Completes "the node ..."."""
+        return self._failing.get(node.labels.get(ZONE, ""))
+
     def _is_failing(self, tally: Counter[NodeState]) -> bool:
         # One node can fail by itself. Several, with none left, point to their zone however small it is.
         all_lost = tally[NodeState.UNREADY] > 1 and not tally[NodeState.READY]

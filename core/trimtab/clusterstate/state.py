@@ -1,5 +1,6 @@
 """The state of every node and group: what is there, what is coming, and what has failed to come."""
 
+import dataclasses
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from trimtab.clusterstate.health import ClusterHealth, too_many
 from trimtab.clusterstate.membership import may_be, members
+from trimtab.clusterstate.notices import NoticeReader
 from trimtab.clusterstate.ownership import Ownership, ownerships
 from trimtab.clusterstate.prices import Estimator
 from trimtab.clusterstate.readiness import NodeState, lacks_labelled_gpu, startup_deadline, state_of
@@ -18,6 +20,7 @@ from trimtab.clusterstate.templates.next_node import NextNode, Samples, Template
 from trimtab.clusterstate.templates.peers import Peers
 from trimtab.model.cluster.nodes import INSTANCE_TYPE, ZONE, Node
 from trimtab.model.groups import Group, Instance, InstanceState, LaunchFailure
+from trimtab.model.notices import Notice, NoticeKind
 from trimtab.model.plan import Cleanup, NodeCounts
 from trimtab.model.quantity import EPHEMERAL_STORAGE
 from trimtab.model.settings import Settings
@@ -67,6 +70,8 @@ class GroupState:
     left_alone: str | None = None
     # Why it cannot grow.
     barred: str | None = None
+    # Why its unhealthy nodes are not repaired.
+    repair_stopped: str | None = None
 
     @property
     def name(self) -> str:
@@ -89,8 +94,18 @@ class ClusterState:
         groups = self.devices.groups
         self.members = members(groups, self.cluster.nodes)
         self._ownerships = ownerships(snapshot, self.members, settings.cluster_name)
+        seen = (self.history.timers or Timers()).signals_seen
+        self._reader = NoticeReader(settings, clock.now, clock.before, self.history.notices, seen)
+        self.notices = self._reader.of_nodes(self.members, self.cluster.nodes)
+        # The nodes that the cloud is taking.
+        self.interrupted = {
+            name: notice for name in sorted(self.notices) if (notice := self.notice(name, NoticeKind.INTERRUPTION))
+        }
         self.states = {name: self._state(node) for name, node in self.cluster.nodes.items()}
-        self._health = ClusterHealth(self.cluster.nodes.values(), self.states, settings)
+        for name in [name for name in self.notices if self.states[name] is NodeState.STARTING]:
+            # Every node is unready at first.
+            del self.notices[name]
+        self.health = ClusterHealth(self.cluster.nodes.values(), self.states, settings)
         settled = [
             node
             for name, node in self.cluster.nodes.items()
@@ -121,8 +136,11 @@ class ClusterState:
         member = self.members.get(node)
         return self.groups[member.group.name] if member else None
 
+    def notice(self, node: str, kind: NoticeKind) -> Notice | None:
+        return self.notices[node].get(kind) if node in self.notices else None
+
     def _state(self, node: Node) -> NodeState:
-        if node.name in self.history.departing:
+        if node.name in self.history.departing or node.name in self.interrupted:
             return NodeState.LEAVING
         member = self.members.get(node.name)
         state = state_of(node, member, self.settings, self.clock.now)
@@ -145,16 +163,36 @@ class ClusterState:
         state.zones = sorted({zone for zones in domains.values() for zone in zones})
         backoff = self.history.backoffs.get(group.name)
         state.backoff = backoff if backoff and self.clock.before(backoff.until) else None
-        state.size = listed.target - sum(
-            self.states[node.name] is NodeState.LEAVING
-            and self.members[node.name].instance.state != InstanceState.DELETING
-            for node in nodes
-        )
+        leaving = (node.name for node in nodes if self.states[node.name] is NodeState.LEAVING)
+        state.size = listed.target - sum(map(self.holds_a_place, leaving))
         self._assess_launches(state, self._ownerships[group.name])
         state.awaited = [next(iter(domains.get(place, [place])), "") for place in state.awaited]
-        state.unhealthy, state.shunned = self._health.of(group, state.zones, nodes)
+        state.unhealthy, state.shunned = self.health.of(group, state.zones, nodes)
+        for node in nodes:
+            if node.name in self.interrupted and self.interrupted[node.name].reclaim:
+                zone = node.labels.get(ZONE, "")
+                state.shunned.setdefault(zone, f"is losing node {node.name} to a shortage of capacity")
+        state.repair_stopped = self._why_repair_is_stopped(state)
         state.barred = self._why_barred(state)
         return state
+
+    def holds_a_place(self, node: str) -> bool:
+        """Whether it counts toward its group's target. If not, the group fills that place with another."""
+        replaced = node in self.interrupted and self.interrupted[node].replaced
+        return self.members[node].instance.state is not InstanceState.DELETING and not replaced
+
+    def _why_repair_is_stopped(self, state: GroupState) -> str | None:
+        """Ill health counts however recent it is, since a common cause reaches nodes one after another."""
+        policy = self.settings.policy_for(state.name)
+        if not (policy and policy.repair and self.notices):
+            return None
+        names = [node.name for node in state.nodes if self.states[node.name] is not NodeState.STARTING]
+        names = [name for name in names if self.holds_a_place(name) and name not in self.interrupted]
+        unhealthy = sum(bool(self.notice(name, NoticeKind.UNHEALTHY)) for name in names)
+        most = policy.repair.max_unhealthy
+        if unhealthy <= most.of(len(names)):
+            return None
+        return f"{unhealthy} of the {len(names)} nodes of group {state.name} are unhealthy, which is more than {most}"
 
     def _enlarge_guessed_disks(self) -> None:
         templates = {state: state.template for state in self.groups.values() if state.template}
@@ -175,8 +213,9 @@ class ClusterState:
             return since is not None and not self.clock.before(since + after)
 
         registered = {self.members[node.name].instance.id for node in state.nodes}
-        alive = [instance for instance in listed.instances if instance.state != InstanceState.DELETING]
-        unregistered = [instance for instance in alive if instance.id not in registered]
+        vacated = {self.members[node.name].instance.id for node in state.nodes if not self.holds_a_place(node.name)}
+        alive = [i for i in listed.instances if i.state != InstanceState.DELETING and i.id not in vacated]
+        unregistered = [self._failed_if_interrupted(i) for i in alive if i.id not in registered]
         late = [i for i in unregistered if overdue(timers.unregistered_since.get(i.id))]
         unfilled = max(listed.target - len(alive) - self._come_unlisted(state), 0)
         state.left_alone = ownership.foreign
@@ -221,6 +260,13 @@ class ClusterState:
             booting = [instance for instance in unregistered if instance not in lost]
             later = cleanup(booting, unfilled - missing, spare - len(due.instances) - due.unfilled, None)
             state.at_deadline = replace(later, due=False) if later.instances or later.unfilled else None
+
+    def _failed_if_interrupted(self, instance: Instance) -> Instance:
+        notice = self._reader.of_instance(instance).get(NoticeKind.INTERRUPTION)
+        if notice is None or notice.replaced:
+            return instance
+        message = f"instance {instance.id} was interrupted before it joined: {notice.detail}"
+        return dataclasses.replace(instance, failure=LaunchFailure(message=message, code="Interrupted"))
 
     def _come_unlisted(self, state: GroupState) -> int:
         """While a group cannot be listed, its new nodes match no instance. They must not be waited for as well."""

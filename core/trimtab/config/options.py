@@ -51,7 +51,8 @@ class Options:
     def settings(self) -> Settings:
         policies = self.config.policies
         if self["consolidate"]:
-            policies += (Policy(consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED, replaces_drifted=False),)
+            savings = Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED
+            policies += (Policy(consolidation=savings, replaces_drifted=False, repair=None),)
         values = {flag.name.replace("-", "_"): self[flag.name] for flag in SETTING_FLAGS}
         delay_is_set = "scale-down-delay-after-add" in {*self.given, *self.config.flags}
         return Settings(

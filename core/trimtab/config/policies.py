@@ -7,8 +7,18 @@ from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from trimtab.config.fields import Field
-from trimtab.config.flag import DURATION, did_you_mean, duration
-from trimtab.model.policy import BUDGETED_REASONS, DEFAULT_BUDGET, Budget, Consolidation, NodeCount, Policy, Reason
+from trimtab.config.flag import DURATION, SWITCH, did_you_mean, duration
+from trimtab.model.notices import NodeSignal, NoticeKind
+from trimtab.model.policy import (
+    BUDGETED_REASONS,
+    DEFAULT_BUDGET,
+    Budget,
+    Consolidation,
+    NodeCount,
+    Policy,
+    Reason,
+    Repair,
+)
 from trimtab.model.times import format_time
 from trimtab.planning.disruption.budgets import first_unlimited
 from trimtab.planning.disruption.windows import check_schedule
@@ -27,6 +37,7 @@ def read_policy(field: Field) -> Policy:
         "expireAfter": ("expire_after", _scalar(_or_never(duration(1).parse))),
         "terminationGracePeriod": ("termination_grace_period", _scalar(duration(1).parse)),
         "budgets": ("budgets", lambda budgets: tuple(map(_budget, budgets.items()))),
+        "repair": ("repair", _repair),
     }
     return Policy(**_read(field, readers))
 
@@ -38,7 +49,7 @@ def policy_warnings(field: Field, policy: Policy, now: float) -> Iterator[str]:
     for index, budget in enumerate(policy.budgets):
         if budget.reasons == frozenset():
             yield f"{field.place}.budgets[{index}].reasons is empty, so it limits nothing. Omit it to cover all."
-    possible = [r for r in BUDGETED_REASONS if r is not Reason.EXPIRED or policy.expire_after < math.inf]
+    possible = [r for r in policy.budgeted_reasons if r is not Reason.EXPIRED or policy.expire_after < math.inf]
     gaps = {reason: at for reason in possible if (at := first_unlimited(policy, reason, now)) is not None}
     if gaps:
         first = min(gaps.values())
@@ -67,13 +78,13 @@ def _scalar(parse: Callable[[str], Any]) -> Callable[[Field], Any]:
 
 def _budget(field: Field) -> Budget:
     readers: Readers = {
-        "nodes": ("nodes", _scalar(_node_count)),
+        "nodes": ("nodes", _scalar(parse_node_count)),
         "reasons": ("reasons", lambda reasons: frozenset(item.parsed(_reason) for item in reasons.one_or_more())),
         "schedule": ("schedule", _scalar(_schedule)),
         "duration": ("duration", _scalar(_window_length)),
         "timeZone": ("time_zone", _scalar(_time_zone)),
         "per": ("per", _scalar(duration(1).parse)),
-        "otherwise": ("otherwise", _scalar(_node_count)),
+        "otherwise": ("otherwise", _scalar(parse_node_count)),
     }
     values = _read(field, readers)
     given = field.entries()
@@ -86,7 +97,44 @@ def _budget(field: Field) -> Budget:
     return Budget(**values)
 
 
-def _node_count(text: str) -> NodeCount:
+def _repair(field: Field) -> Repair | None:
+    if not isinstance(field.value, dict | list):
+        return Repair() if field.parsed(SWITCH.parse) else None
+    readers: Readers = {
+        "unreadyAfter": ("unready_after", _scalar(_or_never(DURATION.parse))),
+        "conditions": ("conditions", lambda conditions: tuple(map(_condition, conditions.items()))),
+        "maxUnhealthy": ("max_unhealthy", _scalar(parse_node_count)),
+    }
+    return Repair(**_read(field, readers))
+
+
+def _condition(field: Field) -> NodeSignal:
+    readers: Readers = {
+        "type": ("condition", _scalar(_condition_type)),
+        "status": ("status", _scalar(_condition_status)),
+        "after": ("seconds", _scalar(_or_never(DURATION.parse))),
+    }
+    values = _read(field, readers)
+    if missing := [key for key in readers if key not in field.entries()]:
+        raise field.error(f'needs {missing[0]}. Write it like {{type: KernelDeadlock, status: "True", after: 5m}}')
+    return NodeSignal(kind=NoticeKind.UNHEALTHY, **values)
+
+
+def _condition_type(text: str) -> str:
+    if text.lower() == "ready":
+        raise ValueError("Ready has a field of its own. Set unreadyAfter")
+    if not re.fullmatch(r"[\w./-]+", text):
+        raise ValueError(f"{text!r} is not a condition's type. Write it like KernelDeadlock")
+    return text
+
+
+def _condition_status(text: str) -> str:
+    if text.capitalize() not in ("True", "False", "Unknown"):
+        raise ValueError(f"{text!r} is not a status. Use True, False or Unknown")
+    return text.capitalize()
+
+
+def parse_node_count(text: str) -> NodeCount:
     match = re.fullmatch(r"([0-9]{1,9})(%?)", text)
     if not match or (match[2] and int(match[1]) > 100):
         raise ValueError(f'{text!r} is neither a number of nodes nor a whole percentage to 100. Write "5" or "10%"')
@@ -94,6 +142,8 @@ def _node_count(text: str) -> NodeCount:
 
 
 def _reason(text: str) -> Reason:
+    if text.lower() == Reason.INTERRUPTED.lower():
+        raise ValueError("no budget can delay an interruption. Remove this reason")
     if text.lower() not in _REASONS:
         hint = did_you_mean(text, BUDGETED_REASONS) or f" Use {', '.join(BUDGETED_REASONS)}"
         raise ValueError(f"{text!r} is not a reason.{hint}")

@@ -11,7 +11,7 @@ from trimtab.kube.api.lease import LeaseSettings
 from trimtab.model.errors import InputError, ProviderError
 from trimtab.model.times import format_duration
 from trimtab.plugin.guards import InterceptedProvider, blamed_on
-from trimtab.plugin.provider import Provider, ProviderContext
+from trimtab.plugin.provider import NoticeQueue, Provider, ProviderContext
 
 
 class Connections:
@@ -20,6 +20,8 @@ class Connections:
     def __init__(self, options: Options, *, read_only: bool) -> None:
         self._options = options
         self._read_only = read_only
+        # The provider, once it has connected, if it has a queue.
+        self.queue: NoticeQueue | None = None
         self._clients: dict[str | None, Client] = {}
         # A process that deletes machines must be told which cluster. Whatever kubectl last pointed at will not do.
         self._kubeconfig = options["kubeconfig"] or (_kubectl_config() if read_only else "")
@@ -39,7 +41,9 @@ class Connections:
 
         with blamed_on(factory.name):
             factory.check(config)
-            return InterceptedProvider(factory.connect(context), refuse_if_guarded)
+            provider = factory.connect(context)
+        self.queue = provider if isinstance(provider, NoticeQueue) else None
+        return InterceptedProvider(provider, refuse_if_guarded)
 
     def close(self) -> None:
         for client in self._clients.values():

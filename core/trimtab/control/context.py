@@ -49,6 +49,8 @@ class LoopContext:
         self._settings = settings
         # Something has happened that the next decision should not wait a scan interval for.
         self.urgent = False
+        # A node is about to be taken, so the decision does not wait for more pods or for the scheduler either.
+        self.emergency = False
         self._waiters: dict[asyncio.Future[None], None] = {}
         self._tasks: dict[asyncio.Task[None], None] = {}
         self._writes: dict[asyncio.Task[Any], None] = {}

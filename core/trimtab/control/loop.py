@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 
 from trimtab.control.context import LeaseLostError, LoopContext
+from trimtab.control.disruption.evacuating import Evacuator
 from trimtab.control.disruption.janitor import Janitor
 from trimtab.control.disruption.removing import Remover
 from trimtab.control.disruption.replacing import Replacer
@@ -18,8 +19,10 @@ from trimtab.control.provisioning.arrivals import Arrivals
 from trimtab.control.provisioning.launching import Launcher
 from trimtab.control.provisioning.steering import Steering
 from trimtab.control.state.group_cache import GroupCache
+from trimtab.control.state.inbox import Inbox
 from trimtab.control.state.learning import learn_nodes
 from trimtab.control.state.misses import Misses
+from trimtab.control.state.notices import NoticeTracker
 from trimtab.control.state.store import StateStore
 from trimtab.control.state.timers import TimerTracker
 from trimtab.model.cluster.pods import Pod
@@ -30,7 +33,7 @@ from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.planning.decide import decide
-from trimtab.plugin.provider import Provider
+from trimtab.plugin.provider import NoticeQueue, Provider
 
 # Changes are taken in together, at most this often.
 _TICK_SECONDS = 0.02
@@ -52,6 +55,7 @@ class Autoscaler:
         expanders: Sequence[Expander],
         observers: Sequence[Observer],
         sizing: SizingPort | None = None,
+        queue: NoticeQueue | None = None,
         dry_run: bool = False,
     ) -> None:
         self._expanders = expanders
@@ -63,6 +67,9 @@ class Autoscaler:
         self._store = store = StateStore(context)
         self._group_cache = group_cache = GroupCache(context, provider, describe, Misses(context, store))
         self._timers = timers = TimerTracker(context, store)
+        self._notices = notices = NoticeTracker(context, group_cache, store)
+        # Reading a queue hides its messages from the process that acts.
+        self._inbox = Inbox(context, queue, group_cache, notices) if queue and not dry_run else None
 
         # What adds nodes.
         self._launcher = Launcher(context, group_cache, store)
@@ -71,7 +78,8 @@ class Autoscaler:
 
         # What removes them.
         replacer = Replacer(context, group_cache, timers, self._launcher, self._arrivals)
-        self._remover = Remover(context, group_cache, store, timers, replacer, self._snapshot)
+        self._remover = Remover(context, group_cache, store, timers, replacer, self._snapshot, notices.interrupted)
+        self._evacuator = Evacuator(self._remover, notices)
         self._janitor = Janitor(context, group_cache, self._steering, self._remover)
         self._searcher = Searcher(self._remover, expanders)
         self._resizer = Resizer(context, self._remover.evictor)
@@ -85,6 +93,8 @@ class Autoscaler:
         context.spawn(self._group_cache.keep_listing())
         if not self._dry_run:
             context.spawn(self._remover.surges.keep_checking_rights())
+        if self._inbox:
+            context.spawn(self._inbox.keep_reading())
         try:
             while not self._stopping:
                 if not (self._dry_run or context.lease.held()):
@@ -106,6 +116,8 @@ class Autoscaler:
         """May be called from any thread."""
         if loop := self._loop:
             loop.call_soon_threadsafe(self._group_cache.want_listing)
+            if self._inbox:
+                loop.call_soon_threadsafe(self._inbox.want_reading)
 
     def _tick(self) -> float:
         """The quick work that follows any change. Returns when to look again, should nothing change."""
@@ -114,6 +126,7 @@ class Autoscaler:
         self._pacer.watch(view)
         if not self._group_cache.has_listed:
             return wake_at
+        self._notices.watch()
         if not self._dry_run:
             self._arrivals.follow(view)
             wake_at = self._steering.step(view)
@@ -154,6 +167,7 @@ class Autoscaler:
         self._timers.note_purchase_for(chain(*pods.values()))
         for cleanup in plan.cleanups:
             self._launcher.clean_up(cleanup)
+        self._evacuator.follow(plan)
         # A search that is running finds these steps too.
         if plan.steps and not self._searcher.running:
             self._remover.start(plan.steps)
@@ -166,8 +180,11 @@ class Autoscaler:
         view, groups, state = self._context.cluster.view(), self._group_cache.groups(), self._store.state
         self._timers.watch(view)
         self._timers.match(groups, view.nodes)
+        self._notices.watch()
         history = History(
-            timers=self._timers.timers(),
+            timers=self._timers.timers(self._notices.reader.seen),
+            notices=self._notices.queued,
+            reclaims=tuple(state.reclaims),
             backoffs=dict(state.backoffs),
             learned_sizes=dict(state.learned_sizes),
             learned_nodes=self._store.nodes,

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from trimtab.model.cluster.pods import Pod
+from trimtab.model.notices import Notice
 from trimtab.model.plan import Removal
 from trimtab.model.times import format_time
 
@@ -105,3 +106,34 @@ class Trouble(LoopEvent, frozen=True):
 
     source: str
     message: str
+
+
+class NoticeSeen(LoopEvent, frozen=True):
+    """The first of its kind for this node. Ill health is told of only by the repair."""
+
+    node: str
+    notice: Notice
+
+
+class MessageIgnored(LoopEvent, frozen=True):
+    """`why` is one of IGNORED_AS."""
+
+    why: str
+    detail: str
+
+
+IGNORED_AS = ("malformed", "repeated", "late", "foreign", "irrelevant")
+
+
+class EvictionForced(LoopEvent, frozen=True):
+    """The pod was deleted, since its eviction was still refused when its node had no more time."""
+
+    pod: Pod
+    why: str
+
+
+class Evacuated(LoopEvent, frozen=True):
+    """An interrupted node's drain is over. `left` are the pods that had not been told to stop by then."""
+
+    node: str
+    left: tuple[Pod, ...] = ()

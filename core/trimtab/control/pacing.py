@@ -34,6 +34,8 @@ class Pacer:
         """When to decide next. A scan gives way to a batch that is still filling, and for a while to a release."""
         if self._last is None:
             return 0
+        if self._context.emergency:
+            return self._rested_at
         if self._batch:
             first, latest = self._batch
             return max(min(latest + _BATCH_QUIET, first + _BATCH_LONGEST), self._rested_at)
@@ -45,7 +47,7 @@ class Pacer:
     def begin(self) -> None:
         self.deciding = True
         self._batch = None
-        self._context.urgent = False
+        self._context.urgent = self._context.emergency = False
 
     def end(self) -> None:
         self.deciding = False

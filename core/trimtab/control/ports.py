@@ -64,7 +64,7 @@ class ClusterPort(Protocol):
     def evict(self, pod: Pod, grace_seconds: int) -> Eviction: ...
 
     def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
-        """Bypasses disruption budgets. Only for a terminationGracePeriod that the user set."""
+        """Bypasses disruption budgets. Only for a user's terminationGracePeriod, or an interruption's deadline."""
 
     def nominate(self, pod: Pod, node: str) -> None:
         """Set the nominated node of a pod that is still unbound; for any other pod, do nothing."""

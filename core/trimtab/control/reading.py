@@ -93,6 +93,7 @@ class ClusterReader:
             learned_sizes=state.learned_sizes,
             learned_nodes=read_nodes(annotations),
             disruptions=tuple(state.disruptions),
+            reclaims=tuple(state.reclaims),
             joined_groups=state.joined_groups,
             requests=state.requests,
             surge_denied=state.surge_denied,

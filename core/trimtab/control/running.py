@@ -109,6 +109,7 @@ def _start(
         expanders=options.plugins.expanders(options.settings.expander),
         observers=observers,
         sizing=service.sizing if service else None,
+        queue=connections.queue,
         dry_run=dry_run,
     )
     return controller, rivals

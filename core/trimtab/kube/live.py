@@ -100,7 +100,7 @@ class LiveCluster:
         except KubeError as error:
             if error.status == 403:
                 rule = _PODS.rule("delete")
-                raise KubeError(f"terminationGracePeriod needs the RBAC rule {rule}: {error}", status=403) from None
+                raise KubeError(f"a forced drain needs the RBAC rule {rule}: {error}", status=403) from None
             if error.status not in (404, 409):
                 raise
 

@@ -1,10 +1,12 @@
 """Word that a machine is about to be taken away or is in ill health, from its provider or from its node."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from trimtab.model.frozen import EMPTY
+
+_YEAR_9000 = 2.2e11
 
 
 class NoticeKind(StrEnum):
@@ -58,7 +60,7 @@ class NodeSignal:
     kind: NoticeKind
     taint: str = ""
     label: str = ""
-    # A condition's type, the status that is bad, and any text that its message must contain.
+    # A condition's type and the status that is bad. For Ready, also any text that its message must contain.
     condition: str = ""
     status: str = "True"
     message: str = ""
@@ -66,3 +68,23 @@ class NodeSignal:
     seconds: float | None = None
     # As in Notice.
     reclaim: bool = False
+    # It counts only in groups of spot nodes, since elsewhere it has other causes.
+    spot_only: bool = False
+
+
+def merged(notices: Iterable[Notice]) -> dict[NoticeKind, Notice]:
+    """One of each kind, the gravest first. The earliest deadline stands, and of equals the one given first."""
+    ordered = sorted(notices, key=lambda notice: (notice.deadline is None, notice.deadline))
+    return {
+        kind: replace(alike[0], replaced=any(n.replaced for n in alike), reclaim=any(n.reclaim for n in alike))
+        for kind in NoticeKind
+        if (alike := [notice for notice in ordered if notice.kind == kind])
+    }
+
+
+def is_sound(notice: object) -> bool:
+    """Whether what a plugin gave can be computed with, stored and shown."""
+    if not (isinstance(notice, Notice) and isinstance(notice.kind, NoticeKind) and isinstance(notice.detail, str)):
+        return False
+    times = [notice.at] if notice.deadline is None else [notice.at, notice.deadline]
+    return all(isinstance(time, int | float) and 0 <= time < _YEAR_9000 for time in times)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.frozen import EMPTY
+from trimtab.model.notices import Notice
 from trimtab.model.policy import Reason
 from trimtab.model.sizes import SizeMove
 from trimtab.model.snapshot import Backoff, LearnedNode, Reservation
@@ -146,6 +147,8 @@ class GroupStatus(Struct, frozen=True, kw_only=True):
     barred: str | None = None
     # Why it is taken for another cluster's, and so is not touched at all.
     left_alone: str | None = None
+    # Why its unhealthy nodes are not repaired: there are too many.
+    repair_stopped: str | None = None
     # Its next node, and the DaemonSet pods that would run there. None if its size is unknown.
     template: Node | None = None
     daemons: tuple[Pod, ...] = ()
@@ -175,8 +178,10 @@ class Cleanup(Struct, frozen=True, kw_only=True):
 
 class Plan(Struct, frozen=True, kw_only=True):
     now: float
-    # For pending pods and minimum sizes. Replacements are in `steps`.
+    # For pending pods, minimum sizes and the evacuation. Other replacements are in `steps`.
     launches: tuple[NewNode, ...] = ()
+    # The nodes that the cloud is taking, for as long as they last. Their drains wait for no step.
+    evacuation: Step = Step(remove=())
     # In order of execution.
     steps: tuple[Step, ...] = ()
     cleanups: tuple[Cleanup, ...] = ()
@@ -186,7 +191,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     # Those placements by node, for nodes that are not usable yet or are being held.
     reservations: Mapping[str, Reservation] = EMPTY
     unschedulable: Mapping[str, Unschedulable] = EMPTY
-    # Every node that is not in a step.
+    # By node, the gravest first.
+    notices: Mapping[str, tuple[Notice, ...]] = EMPTY
+    # Every node that is not removed.
     kept: Mapping[str, Kept] = EMPTY
     # Nodes that will be removed once their waiting periods and budgets allow.
     unneeded: frozenset[str] = frozenset()
@@ -211,11 +218,12 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def remove(self) -> tuple[Removal, ...]:
-        return tuple(removal for step in self.steps for removal in step.remove)
+        return tuple(removal for step in (self.evacuation, *self.steps) for removal in step.remove)
 
     @property
     def placements(self) -> dict[str, str]:
-        return {**self.pending_placements, **{pod: node for step in self.steps for pod, node in step.moves.items()}}
+        moves = {pod: node for step in (self.evacuation, *self.steps) for pod, node in step.moves.items()}
+        return {**self.pending_placements, **moves}
 
     @property
     def cost_before(self) -> float:

@@ -3,18 +3,22 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from trimtab.model.notices import NodeSignal
+
 
 class Reason(StrEnum):
-    """Why a node is removed. Budgets cover all but UNREADY."""
+    """Why a node is removed. Budgets cover all but UNREADY and INTERRUPTED."""
 
     EMPTY = "Empty"
     UNDERUTILIZED = "Underutilized"
     DRIFTED = "Drifted"
     EXPIRED = "Expired"
     UNREADY = "Unready"
+    INTERRUPTED = "Interrupted"
+    UNHEALTHY = "Unhealthy"
 
 
-BUDGETED_REASONS = tuple(reason for reason in Reason if reason is not Reason.UNREADY)
+BUDGETED_REASONS = tuple(reason for reason in Reason if reason not in (Reason.UNREADY, Reason.INTERRUPTED))
 # A node goes for these only to save money.
 COST_REASONS = (Reason.EMPTY, Reason.UNDERUTILIZED)
 
@@ -54,6 +58,16 @@ DEFAULT_BUDGET = Budget(nodes=NodeCount(10, percent=True))
 
 
 @dataclass(frozen=True, kw_only=True)
+class Repair:
+    # Infinite for Never.
+    unready_after: float = 600.0
+    # They add to the plugins' conditions, and outrank those of the same type and status.
+    conditions: tuple[NodeSignal, ...] = ()
+    # With more of a group unhealthy, none of it is repaired.
+    max_unhealthy: NodeCount = NodeCount(20, percent=True)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Policy:
     # Globs on group names.
     groups: tuple[str, ...] = ("*",)
@@ -66,3 +80,8 @@ class Policy:
     budgets: tuple[Budget, ...] = (DEFAULT_BUDGET,)
     # False for the policy that `--consolidate` stands for, which asks only for savings.
     replaces_drifted: bool = True
+    repair: Repair | None = Repair()
+
+    @property
+    def budgeted_reasons(self) -> tuple[Reason, ...]:
+        return tuple(reason for reason in BUDGETED_REASONS if self.repair or reason is not Reason.UNHEALTHY)

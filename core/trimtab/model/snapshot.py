@@ -10,6 +10,7 @@ from trimtab.model.cluster.view import Cluster
 from trimtab.model.demand import Swing
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import Group
+from trimtab.model.notices import Notice
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import Resources
 from trimtab.model.sizes import Sizes
@@ -102,6 +103,8 @@ class Timers(Struct, frozen=True, kw_only=True):
     unneeded_since: Mapping[str, float] = EMPTY
     last_pod_change: Mapping[str, float] = EMPTY
     retry_removal_at: Mapping[str, float] = EMPTY
+    # By node, and by the key of a taint or label that stands for a notice.
+    signals_seen: Mapping[str, Mapping[str, float]] = EMPTY
     # By instance id.
     unregistered_since: Mapping[str, float] = EMPTY
     # By group. `launching_since` runs from the latest increase, or from when capacity was first seen missing.
@@ -132,6 +135,8 @@ class History(Struct, frozen=True, kw_only=True):
     reservations: Mapping[str, Reservation] = EMPTY
     # Nodes whose removal is under way, even while their replacements boot.
     departing: Mapping[str, Reason] = EMPTY
+    # By instance id, what a queue has said and no node records yet.
+    notices: Mapping[str, tuple[Notice, ...]] = EMPTY
     # Pods that nodes were bought for in vain, by key, with the reason to give.
     abandoned_pods: Mapping[str, str] = EMPTY
     # Why nothing may be removed just now: the pause switch, or a stale cache.

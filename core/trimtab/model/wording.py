@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from trimtab.model.notices import Notice, NoticeKind
 from trimtab.model.plan import BudgetStatus, Cleanup, Plan, Removal
 from trimtab.model.quantity import CPU, MEMORY, Resources, describe, is_gpu
 from trimtab.model.times import format_time
@@ -94,3 +95,10 @@ def removal_in_words(removal: Removal) -> str:
     if removal.pods:
         words += f"; moves {counted(len(removal.pods), 'pod')} (disruption cost {removal.disruption_cost:.3g})"
     return words
+
+
+def notice_in_words(notice: Notice) -> str:
+    if notice.deadline is None or not math.isfinite(notice.deadline):
+        return notice.detail
+    then = {NoticeKind.INTERRUPTION: "it is gone by", NoticeKind.UNHEALTHY: "that is tolerated until"}
+    return f"{notice.detail}; {then.get(notice.kind, 'that is due at')} {format_time(notice.deadline)}"

@@ -6,9 +6,12 @@ from itertools import count
 
 from trimtab.clusterstate.templates.next_node import named
 from trimtab.model.cluster.nodes import ZONE
+from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import GroupStatus, NewNode, Plan, Step
+from trimtab.model.policy import Reason
 from trimtab.model.snapshot import Reservation
 from trimtab.planning.disruption.finishing import finishing_nodes
+from trimtab.planning.disruption.methods.interruption import interrupted
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.disruption.waiting import in_cooldown
 from trimtab.planning.expanders import parse_priorities
@@ -23,12 +26,18 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> 
     cluster_state, launched = cluster.state, growth.launched
     writer = _Writer(cluster, [*launched, *(row for change in removals.changes for row in change.bought)])
     reasons: dict[int | None, str] = dict.fromkeys(growth.for_min_size, "MinSize")
+    reasons |= dict.fromkeys(growth.for_interrupted, Reason.INTERRUPTED)
     reasons[growth.spare] = "Spare"
     launches = tuple(writer.new_node(row, reasons.get(row, "PendingPods")) for row in launched)
     steps = tuple(map(writer.step, removals.changes))
+    evacuation = Step(
+        remove=tuple(interrupted(cluster_state, growth.stranded)),
+        moves={key: writer.name(row) for key, row in sorted(growth.moved.items())},
+    )
     return Plan(
         now=cluster_state.clock.now,
         launches=launches,
+        evacuation=evacuation,
         steps=steps,
         size_moves=growth.size_moves,
         cleanups=tuple(
@@ -38,13 +47,14 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> 
             if cleanup and not state.group.listed.unknown
         ),
         pending_placements={key: writer.name(row) for key, row in sorted(growth.placed.items())},
-        reservations=writer.reservations(growth),
+        reservations=writer.reservations(growth, evacuation),
         unschedulable=dict(sorted(growth.unschedulable.items())),
+        notices={name: tuple(standing.values()) for name, standing in sorted(cluster_state.notices.items())},
         kept=dict(sorted(removals.kept.items())),
         unneeded=frozenset(removals.unneeded),
         finishing=finishing_nodes(removals),
         budgets=removals.limits.in_force,
-        groups=_group_statuses(cluster, steps),
+        groups=_group_statuses(cluster, (evacuation, *steps)),
         node_prices=dict(sorted(cluster_state.prices.items())),
         counts=cluster_state.counts,
         healthy=cluster_state.healthy,
@@ -80,11 +90,14 @@ class _Writer:
         moves = {key: self.name(row) for key, row in sorted(change.moves.items()) if key not in placeholders}
         return Step(remove=remove, add=add, moves=moves)
 
-    def reservations(self, growth: ScaleUp) -> dict[str, Reservation]:
+    def reservations(self, growth: ScaleUp, evacuation: Step) -> dict[str, Reservation]:
         cluster = self._cluster
         pods: dict[int, list[str]] = defaultdict(list)
         for key, row in sorted(growth.placed.items()):
             pods[row].append(key)
+        movers: dict[int, list[Pod]] = defaultdict(list)
+        for pod in (pod for removal in evacuation.remove for pod in removal.pods if pod.key in growth.moved):
+            movers[growth.moved[pod.key]].append(pod)
         groups = {**cluster.arriving, **{row: self._offerings[row].group for row in growth.launched}}
         return {
             cluster.reserved.get(row) or self.name(row): Reservation(
@@ -92,10 +105,11 @@ class _Writer:
                 zone=cluster.layout.nodes[row].labels.get(ZONE, ""),
                 node=self.name(row) if self.name(row) in cluster.observed.nodes else None,
                 pods=tuple(pods[row]),
+                movers=tuple(movers[row]),
                 spare=row == growth.spare,
             )
             for row, group in groups.items()
-            if pods[row] or row in cluster.reserved or row == growth.spare
+            if pods[row] or movers[row] or row in cluster.reserved or row == growth.spare
         }
 
 
@@ -119,6 +133,7 @@ def _group_statuses(cluster: PlannedCluster, steps: Sequence[Step]) -> dict[str,
             backoff=state.backoff,
             barred=state.barred,
             left_alone=state.left_alone,
+            repair_stopped=state.repair_stopped,
             template=template.node if template else None,
             daemons=cluster.daemons.on_new(template.node, template.sample) if template else (),
             learned=template.learned if template else None,

@@ -53,6 +53,7 @@ class _Description:
         self._assumptions += price.assumptions
         devices = self._tag(DEVICES_KEY, lambda text: parse_devices(text, self._type))
         factory = plugins.find_provider(listed.provider)
+        passing = self._signal_taints()
         if self._assumptions:
             listed = replace(listed, assumptions=(*listed.assumptions, *self._assumptions))
         return Group(
@@ -60,7 +61,7 @@ class _Description:
             estimate=Node(
                 name="",
                 labels=self._labels(),
-                taints=self._template.taints,
+                taints=tuple(taint for taint in self._template.taints if taint.key not in passing),
                 capacity=capacity,
                 allocatable=allocatable,
                 volume_limits=self._template.volume_limits,
@@ -74,12 +75,17 @@ class _Description:
             prices_by_type=price.by_type,
             options=plugins.group_options(listed),
             balancing_ignored_labels=plugins.ignored_labels(listed.provider),
-            transient_taints=frozenset(factory.transient_taints if factory else ()),
+            transient_taints=passing.union(factory.transient_taints if factory else ()),
             gpu_label=factory.gpu_label if factory else "",
             gpu_label_waivers=factory.gpu_label_waivers if factory else (),
             likely_devices=likely_devices(self._type),
             signals=plugins.node_signals,
         )
+
+    def _signal_taints(self) -> frozenset[str]:
+        """A template that was made from a node may have them, and the next node will not."""
+        signals = (*self._plugins.node_signals, *self._settings.interruption_taint)
+        return frozenset(signal.taint for signal in signals if signal.taint and self._settings.handle_interruptions)
 
     def _tag(self, key: str, parse: Callable[[str], T]) -> T | None:
         if key not in self._listed.metadata:

@@ -9,7 +9,7 @@ from trimtab.model.errors import InputError
 from trimtab.plugin.loading import suggest
 from trimtab.simulation.cloud.traits import Stockout
 from trimtab.simulation.cluster.workloads import SimulatedWorkload
-from trimtab.simulation.timeline import Scaling, SellOut, Timeline
+from trimtab.simulation.timeline import Loss, Scaling, SellOut, Timeline
 from trimtab.simulation.world import World
 
 # A ramp moves as often as a HorizontalPodAutoscaler tends to.
@@ -24,6 +24,7 @@ class Playback:
         # A later change to a workload takes over from a ramp that is still going.
         self._in_charge: dict[str, Scaling] = {}
         self._sell_outs: Counter[str] = Counter()
+        self._random = world.random("losses")
         workloads = _by_name(world.workloads)
         groups = [group.name for group in world.cloud.groups()]
         # Timers that fall due together fire in no promised order, but changes apply in the order written.
@@ -33,6 +34,10 @@ class Playback:
                 for group in _matching(change.groups, groups, change.place, "group"):
                     world.clock.after(change.at, self._sell_out, group, 1)
                     world.clock.after(change.at + change.seconds, self._sell_out, group, -1)
+            elif isinstance(change, Loss):
+                world.clock.after(
+                    change.at, self._lose, change, _matching(change.groups, groups, change.place, "group")
+                )
             else:
                 names = _matching(change.workloads, workloads, change.place, "workload")
                 due.setdefault(change.at, []).extend((change, workloads[name]) for name in names)
@@ -42,6 +47,17 @@ class Playback:
     def _sell_out(self, group: str, change: int) -> None:
         self._sell_outs[group] += change
         self._world.traits[group].stockout = Stockout.REPORTED if self._sell_outs[group] > 0 else None
+
+    def _lose(self, loss: Loss, groups: list[str]) -> None:
+        world = self._world
+        running = {instance for group in groups for instance in world.cloud.running(group)}
+        machines = [m for m in world.machines if m.instance in running and (n := world.store.node(m.node)) and n.ready]
+        count = min(loss.nodes.of(len(machines)), len(machines))
+        for machine in self._random.sample(machines, count):
+            if loss.warning is None:
+                world.kubelets.kill(machine.node)
+            else:
+                world.cloud.interrupt(machine.group, machine.instance, loss.warning)
 
     def _begin(self, scalings: list[tuple[Scaling, SimulatedWorkload]]) -> None:
         for change, workload in scalings:

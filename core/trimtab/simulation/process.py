@@ -47,6 +47,7 @@ class Process(Observer):
             settings=lambda: self.settings,
             expanders=expanders,
             observers=[self],
+            queue=world.queue,
             sizing=sizing,
         )
         self._task = world.clock.spawn(self._run())
@@ -64,6 +65,9 @@ class Process(Observer):
         self._runtime.killed = True
         self._cluster.disconnect()
         self._task.cancel()
+
+    def provider_changed(self) -> None:
+        self._controller.provider_changed()
 
     def lose_lease(self) -> None:
         """It runs on until it notices."""

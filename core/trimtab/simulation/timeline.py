@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from trimtab.model.policy import NodeCount
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scaling:
@@ -29,8 +31,22 @@ class SellOut:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Loss:
+    """Some nodes of the groups that match are reclaimed after a warning. With None for that, they go unready."""
+
+    at: float
+    groups: tuple[str, ...]
+    nodes: NodeCount
+    warning: float | None
+    place: str = ""
+
+
+Change = Scaling | SellOut | Loss
+
+
+@dataclass(frozen=True, kw_only=True)
 class Timeline:
     duration: float
-    changes: tuple[Scaling | SellOut, ...] = ()
+    changes: tuple[Change, ...] = ()
     # From asking for a node until it is Ready.
     node_startup: float = 60

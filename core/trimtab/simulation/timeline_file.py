@@ -3,16 +3,17 @@
 from trimtab.config.fields import Field
 from trimtab.config.file import API_VERSION
 from trimtab.config.flag import DURATION, duration, integer, number
-from trimtab.config.policies import read_globs
+from trimtab.config.policies import parse_node_count, read_globs
 from trimtab.inputs.files.objects import read_objects
 from trimtab.model.errors import InputError
 from trimtab.model.times import format_duration
-from trimtab.simulation.timeline import Scaling, SellOut, Timeline
+from trimtab.simulation.timeline import Change, Loss, Scaling, SellOut, Timeline
 
 LONGEST = 31 * 24 * 3600
 # As many pods as Kubernetes supports in one cluster.
 MOST_REPLICAS = 150_000
 MOST_SCALE = 1000
+_USUAL_WARNING = 120
 _HEADER = f"`apiVersion: {API_VERSION}` and `kind: Timeline`"
 
 
@@ -37,8 +38,10 @@ def read_timeline(path: str) -> Timeline:
     )
 
 
-def _change(field: Field, length: float) -> Scaling | SellOut:
-    fields = field.fields("at", "workloads", "replicas", "scale", "over", "groups", "soldOutFor")
+def _change(field: Field, length: float) -> Change:
+    fields = field.fields(
+        "at", "workloads", "replicas", "scale", "over", "groups", "soldOutFor", "reclaim", "warning", "fail"
+    )
     given = fields.keys() - {"at"}
     if "at" not in fields:
         raise field.error("needs its time from the start, such as `at: 1h30m`")
@@ -47,8 +50,15 @@ def _change(field: Field, length: float) -> Scaling | SellOut:
     if given == {"groups", "soldOutFor"}:
         groups, seconds = fields["groups"], _seconds(fields, "soldOutFor", 0)
         return SellOut(at=at, groups=read_globs(groups), seconds=seconds, place=groups.place)
+    if given == {"groups", "fail"} or given - {"warning"} == {"groups", "reclaim"}:
+        groups, nodes = fields["groups"], (fields.get("fail") or fields["reclaim"]).parsed(parse_node_count)
+        warning = _seconds(fields, "warning", _USUAL_WARNING) if "reclaim" in given else None
+        return Loss(at=at, groups=read_globs(groups), nodes=nodes, warning=warning, place=groups.place)
     if given - {"over"} not in ({"workloads", "replicas"}, {"workloads", "scale"}):
-        raise field.error("needs `workloads` with one of `replicas` and `scale`, or else `groups` with `soldOutFor`")
+        raise field.error(
+            "needs `workloads` with one of `replicas` and `scale`, "
+            "or else `groups` with `soldOutFor`, `reclaim` or `fail`"
+        )
     return Scaling(
         at=at,
         workloads=read_globs(fields["workloads"]),

@@ -9,7 +9,7 @@ from trimtab.model.groups import Group, NodeGroup
 from trimtab.model.settings import Settings
 from trimtab.plugin.describe import describe
 from trimtab.plugin.manager import Plugins
-from trimtab.plugin.provider import Provider
+from trimtab.plugin.provider import NoticeQueue, Provider
 from trimtab.simulation.clock import VirtualClock
 from trimtab.simulation.cloud.machines import Machines
 from trimtab.simulation.cloud.traits import Traits
@@ -45,13 +45,14 @@ class World:
         self.workloads = Workloads(clock, store, self.random("workloads"))
         self.budgets = DisruptionController(clock, store, self.workloads)
         self.daemon_sets = DaemonSets(clock, store)
-        Kubelets(clock, store, self.workloads)
         ClaimController(clock, store)
+        self.kubelets = Kubelets(clock, store, self.workloads)
         Scheduler(clock, store, self.random("scheduler"))
         self.traits: dict[str, Traits] = defaultdict(Traits)
         self.machines = Machines(clock, store, self.traits, self.random("machines"))
         self.cloud = Cloud(clock, self.traits, self._group_changed)
         self.provider: Provider = self.cloud
+        self.queue: NoticeQueue | None = None
         self.processes_started = 0
         self._inheriting = False
 
@@ -81,6 +82,7 @@ class World:
                     self.machines.follow(self.describe(group), inherited=inherited)
 
         self.provider = provider
+        self.queue = provider if isinstance(provider, NoticeQueue) else None
         poll(inherited=True)
         self.clock.every(_POLL_SECONDS, poll)
 

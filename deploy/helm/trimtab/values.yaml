@@ -15,6 +15,10 @@ dryRun: false
 # Nominate pending pods to the nodes that were bought for them.
 steer: true
 
+# Grant the right to delete pods, for those that a PodDisruptionBudget still holds when an interrupted node's time is up.
+# Without it they run until the machine stops.
+deleteInterruptedPods: true
+
 # Where the Lease and the status and priority ConfigMaps are. With Cluster Autoscaler's --namespace and Lease, the
 # two take turns. With others, trimtab stands by while that one scales the same groups.
 stateNamespace: kube-system

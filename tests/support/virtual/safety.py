@@ -12,6 +12,8 @@ from trimtab.simulation.cluster.api import STALE_AFTER_SECONDS
 from trimtab.simulation.journal import Verb
 
 OWN_TAINTS = {TO_BE_DELETED, DELETION_CANDIDATE, RESERVED, CORDON_TAINT}
+# As docs/interruptions.md promises.
+GIVE_BACK_SECONDS = 20
 
 
 class BrokenRuleError(AssertionError):
@@ -28,6 +30,8 @@ class Safety:
         # By workload, when its controller or a failure last took a ready pod. And the pods that trimtab asked to go.
         self.lost_replica = {}
         self.evicted = set()
+        # By node, when the cloud takes it.
+        self.deadlines = {}
         sim.journal.listeners.append(self.check)
         sim.store.watch(Node, self.node_changed)
         sim.store.watch(Pod, self.pod_changed)
@@ -70,7 +74,7 @@ class Safety:
         self.require(not listed.cannot_shrink, 1, f"removed from {group}, which cannot shrink")
         going = any(i.id == instance and i.state is InstanceState.DELETING for i in listed.instances)
         node = next((self.sim.store.node(m.node) for m in self.sim.machines if m.instance == instance), None)
-        if node and not going:
+        if node and not going and not self.is_out_of_time(node.name, GIVE_BACK_SECONDS):
             self.removed_nodes.add(node.name)
             self.check_drained(node.name)
 
@@ -92,7 +96,8 @@ class Safety:
         accounted_for = REMOVAL in node.annotations or for_size
         self.require(accounted_for or not on_time, 4, f"evicted {pod.key} with nothing recorded")
         if write.verb is Verb.DELETE_POD:
-            self.require(self.may_force(node.name), 1, f"deleted {pod.key}")
+            out_of_time = self.is_out_of_time(node.name, GIVE_BACK_SECONDS + pod.rules.grace_seconds)
+            self.require(self.may_force(node.name) or out_of_time, 1, f"deleted {pod.key}")
         elif pod.deleted is None and self.sim.settings.protect_workloads:
             self.check_availability(pod, record_in(node.marks, REMOVAL), write)
         self.evicted.add(pod.uid)
@@ -118,6 +123,9 @@ class Safety:
     def pod_changed(self, old, new):
         if old and _serves(old) and not (new and _serves(new)) and old.uid not in self.evicted:
             self.lost_replica[old.workload] = self.sim.clock.now()
+
+    def is_out_of_time(self, node, needed):
+        return self.sim.clock.now() + needed >= self.deadlines.get(node, math.inf)
 
     def may_force(self, node):
         policy = self.sim.settings.policy_for(next(m.group for m in self.sim.machines.ever if m.node == node))

@@ -53,7 +53,7 @@ def why_it_stays(context: LoopContext, name: str) -> str | None:
     return kept.message if kept else context.removals_stopped()
 
 
-def _grace_of(pod: Pod, settings: Settings) -> int:
+def grace_of(pod: Pod, settings: Settings) -> int:
     most = settings.max_graceful_termination_sec
     return pod.rules.grace_seconds if most is None else min(pod.rules.grace_seconds, most)
 
@@ -72,16 +72,18 @@ class Evictor:
         self._context, self.surges = context, surges
         self._turns = asyncio.Semaphore(_CONCURRENT_EVICTIONS)
 
-    async def evict(self, pod: Pod) -> Refusal | None:
+    async def evict(self, pod: Pod, *, interrupted: bool = False, last_call: bool = False) -> Refusal | None:
+        """No pause or annotation keeps an `interrupted` pod. At its `last_call`, no other replica need be ready."""
         context = self._context
         async with self._turns:
             # A pod may opt out in the middle of a drain, and under a terminationGracePeriod it may have all along.
-            if objection := why_it_stays(context, pod.node or "") or opts_out(pod, context.settings, context.now()):
+            objection = why_it_stays(context, pod.node or "") or opts_out(pod, context.settings, context.now())
+            if objection and not interrupted:
                 return Refusal(objection)
             try:
-                if refusal := await self.surges.release(pod):
+                if not last_call and (refusal := await self.surges.release(pod)):
                     return refusal
-                answer = await context.write(context.cluster.evict, pod, _grace_of(pod, context.settings))
+                answer = await context.write(context.cluster.evict, pod, grace_of(pod, context.settings))
             except KubeError as error:
                 return Refusal(str(error))
         if answer is Eviction.BLOCKED:

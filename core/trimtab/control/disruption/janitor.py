@@ -15,6 +15,7 @@ from trimtab.model.cluster.nodes import Marks, Node
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.groups import InstanceState
 from trimtab.model.plan import Plan
+from trimtab.model.policy import Reason
 
 _RETRY_SECONDS = 5
 _OURS = (marks.TO_BE_DELETED, marks.RESERVED)
@@ -44,7 +45,7 @@ class Janitor:
         for name, node in stray.items():
             removal = marks.record_in(node.marks, marks.REMOVAL)
             member = found.get(name)
-            if removal and marks.is_drained(node.marks) and name not in self._remover.departing:
+            if removal and _is_committed(node.marks, member) and name not in self._remover.departing:
                 self._remover.resume(name, member, removal)
             elif self._lifted(name, member)(node.marks) != node.marks:
                 self._edit(name, self._lifted(name, member), announce=marks.has_taint(node.marks, marks.TO_BE_DELETED))
@@ -63,10 +64,11 @@ class Janitor:
                 self._edit(name, lambda current: marks.softly_tainted(current, marks.DELETION_CANDIDATE, now))
 
     async def lift_all(self) -> None:
-        """On the way out."""
-        marked = _marked(self._context.cluster.view())
+        """On the way out. An interrupted node is left as it is, for the next leader to go on with."""
+        interrupted = self._remover.interrupted
+        marked = [node for node in _marked(self._context.cluster.view()) if node.name not in interrupted]
         edits = (self._context.try_edit(node.name, marks.undone) for node in marked)
-        await asyncio.gather(self._remover.surges.undo_all(), *edits)
+        await asyncio.gather(self._remover.surges.undo_all(but_on=interrupted), *edits)
 
     def _has_stray_marks(self, node: Node) -> bool:
         if marks.HOLD in node.annotations and node.name not in self._steering.holding:
@@ -85,7 +87,7 @@ class Janitor:
             if name in self._remover.departing or (member and member.instance.state is InstanceState.DELETING):
                 return current
             if marks.REMOVAL in current.annotations:
-                return current if marks.is_drained(current) else marks.staying(current)
+                return current if _is_committed(current, member) else marks.staying(current)
             if member and not member.group.listed.unknown and marks.has_taint(current, marks.TO_BE_DELETED):
                 # Cluster Autoscaler's own. It records nothing, and takes the cordon to be its own if it would set one.
                 current = marks.staying(current)
@@ -120,6 +122,13 @@ def _marked(view: Cluster) -> list[Node]:
         or any(t.key in _OURS for t in node.taints)
     )
     return sorted(found, key=lambda node: node.name)
+
+
+def _is_committed(current: Marks, member: Member | None) -> bool:
+    """A drained node is removed, unless it was drained for an interruption that its instance has outlived."""
+    record = marks.record_in(current, marks.REMOVAL)
+    outlived = record and record.reason == Reason.INTERRUPTED and member and not member.group.listed.unknown
+    return marks.is_drained(current) and not outlived
 
 
 def _is_candidate(node: Node) -> bool:

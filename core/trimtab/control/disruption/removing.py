@@ -6,6 +6,7 @@ raising one of the errors of `draining`.
 
 import asyncio
 import contextlib
+from collections import ChainMap
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -78,10 +79,15 @@ class Remover:
     timers: TimerTracker
     replacer: Replacer
     snapshot: Callable[[], Snapshot]
+    # The nodes that the cloud is taking, which are the evacuator's to drain.
+    interrupted: dict[str, Reason]
 
     def __post_init__(self) -> None:
         self.turns = asyncio.Semaphore(_CONCURRENT_CALLS)
-        self.departing: dict[str, Reason] = {}
+        self.chosen: dict[str, Reason] = {}
+        self.departing: Mapping[str, Reason] = ChainMap(self.interrupted, self.chosen)
+        # Chosen nodes that were interrupted since. What becomes of them is no longer their removal's doing.
+        self.taken_over: set[str] = set()
         self.surges = Surges(self.context, self.store, self.departing)
         self.evictor = Evictor(self.context, self.surges)
         self.reserved = self.replacer.reserved
@@ -90,7 +96,7 @@ class Remover:
         """The steps are checked together. Their nodes count as going, against budgets too, from this moment."""
         removals = [removal for step in steps for removal in step.remove]
         for removal in removals:
-            self.departing[removal.name] = removal.reason
+            self.chosen[removal.name] = removal.reason
             self.context.report(RemovalStarted(removal=removal))
             if self.context.settings.policy_for(removal.group) and not resumed:
                 self.store.state.disruptions.append(Disruption(self.context.now(), removal.group, removal.reason))
@@ -109,7 +115,7 @@ class Remover:
 
     def overtook(self, snapshot: Snapshot) -> bool:
         """Whether removals have started since the snapshot, so that its plan's budgets and limits are out of date."""
-        return not self.departing.keys() <= snapshot.history.departing.keys()
+        return not self.chosen.keys() <= snapshot.history.departing.keys()
 
 
 class _Operation:
@@ -158,7 +164,8 @@ class _Operation:
             await asyncio.gather(*(self._end(name, error) for name in list(self._going)))
         finally:
             for name in self._going:
-                del self._remover.departing[name]
+                del self._remover.chosen[name]
+                self._remover.taken_over.discard(name)
             self._remover.replacer.release(self._reservations)
             self._context.wake(urgent=True)
 
@@ -244,12 +251,17 @@ class _Operation:
         if removal is None:
             return
         phase = self._phase.pop(name)
+        if name in self._remover.taken_over or name in self._remover.interrupted:
+            del self._remover.chosen[name]
+            self._remover.taken_over.discard(name)
+            return
         try:
             returns = error is not None and self._returns_to_service(name, error)
             if returns:
                 await self._context.try_edit(name, marks.staying)
         finally:
-            del self._remover.departing[name]
+            del self._remover.chosen[name]
+            self._remover.taken_over.discard(name)
         postponed = isinstance(error, PostponedError) and not returns
         called_off = postponed or type(error) is CalledOffError
         timers.note_removal(removal, failed=error is not None and not called_off, called_off=called_off)

@@ -6,7 +6,7 @@ Every eviction passes here, so the rule holds across all the nodes that drain at
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -126,10 +126,11 @@ class Surges:
                 self._undoing.add(pod.uid)
                 self._context.spawn(self._undo_and_rest(pod))
 
-    async def undo_all(self) -> None:
+    async def undo_all(self, *, but_on: Collection[str]) -> None:
         """On the way out."""
         pods = {wait.pod.key: wait.pod for wait in self._waits.values()} | dict(self._context.cluster.view().surging)
-        await asyncio.gather(*map(self._undo, filter(self._may_return, pods.values())))
+        returning = (pod for pod in pods.values() if self._may_return(pod) and pod.node not in but_on)
+        await asyncio.gather(*map(self._undo, returning))
 
     def _is_moving(self, pod: Pod) -> bool:
         return pod.node in self._departing or pod.uid in self.resizing

@@ -10,6 +10,7 @@ from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan, Removal
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
+from trimtab.model.wording import notice_in_words
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, parse_priorities
 
 
@@ -24,7 +25,7 @@ class Events(Observer):
 
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         self._latest = snapshot.cluster, plan
-        if plan.unschedulable or not plan.healthy:
+        if plan.unschedulable or not plan.healthy or any(group.repair_stopped for group in plan.groups.values()):
             self._sink.send_when_idle(self._standing_events())
 
     def on_event(self, event: loop_events.LoopEvent) -> None:
@@ -54,6 +55,20 @@ class Events(Observer):
             case loop_events.MarksLifted(node=node):
                 message = "lifted the marks that an earlier autoscaler left on the node"
                 self._sink.send(Event(self._node(node), "ClusterAutoscalerCleanup", message))
+            case _:
+                self._about_an_interruption(event)
+
+    def _about_an_interruption(self, event: loop_events.LoopEvent) -> None:
+        match event:
+            case loop_events.NoticeSeen(node=node, notice=notice):
+                reason = f"{notice.kind.capitalize()}Notice"
+                self._sink.send_later([Event(self._node(node), reason, notice_in_words(notice), warning=True)])
+            case loop_events.EvictionForced(pod=pod, why=why):
+                message = f"deleted, since its node is about to be taken, although {why}"
+                self._sink.send_later([Event(_pod(pod), "EvictionForced", message, warning=True)])
+            case loop_events.Evacuated(node=node, left=left) if left:
+                message = f"its time ran out with {len(left)} of its pods not told to stop, such as {left[0].key}"
+                self._sink.send(Event(self._node(node), "InterruptedUndrained", message, warning=True))
 
     def _scaled_up(self, up: loop_events.ScaledUp) -> None:
         sizes = f"size set to {up.new_target} instead of {up.old_target} (max: {up.max_size})"
@@ -94,6 +109,8 @@ class Events(Observer):
         cluster, plan = self._latest
         if not plan.healthy:
             yield Event(self._status, "ClusterUnhealthy", "Cluster is unhealthy", warning=True)
+        for stopped in filter(None, (group.repair_stopped for group in plan.groups.values())):
+            yield Event(self._status, "RepairStopped", f"Repair is stopped: {stopped}", warning=True)
         most = self._settings().max_nodes_total
         if plan.unschedulable and 0 < most <= len(cluster.nodes) + plan.counts.unregistered:
             message = f"Max total nodes in cluster reached: {most}"

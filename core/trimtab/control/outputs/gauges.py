@@ -7,6 +7,7 @@ from typing import Any
 
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric, UnknownMetricFamily
 
+from trimtab.model.notices import NoticeKind
 from trimtab.model.plan import Cause, Plan
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import CPU, MEMORY
@@ -85,6 +86,8 @@ def plan_gauges(snapshot: Snapshot, plan: Plan) -> Iterator[Metric]:
         "backedOff": sum(status.backoff is not None for status in plan.groups.values()),
         "unhealthy": sum(not status.healthy for status in plan.groups.values()),
     }
+    notices = _tally((notice.kind for each in plan.notices.values() for notice in each), NoticeKind)
+    unrepaired = sum(status.repair_stopped is not None for status in plan.groups.values())
     stopped = snapshot.history.removals_stopped is not None
     yield gauge("trimtab_hourly_cost_dollars", "What the managed nodes cost.", plan.cost_before)
     yield gauge("trimtab_planned_hourly_cost_dollars", "What they would cost after the plan.", plan.cost_after)
@@ -96,6 +99,8 @@ def plan_gauges(snapshot: Snapshot, plan: Plan) -> Iterator[Metric]:
     yield gauge("trimtab_kept_hourly_cost_dollars", "What those nodes cost.", kept_cost, "blocker")
     yield gauge("trimtab_budget_allowed_nodes", "Removals that may start now.", budgets, "groups", "reason")
     yield gauge("trimtab_troubled_groups", "Groups that cannot grow just now.", troubled, "state")
+    yield gauge("trimtab_nodes_with_notices", "Nodes under a notice, or in ill health.", notices, "kind")
+    yield gauge("trimtab_repair_stopped_groups", "Groups with too many unhealthy nodes to repair any.", unrepaired)
     yield gauge("trimtab_removals_stopped", "1 while the pause switch or a stale cache stops removals.", stopped)
 
 

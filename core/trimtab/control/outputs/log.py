@@ -10,6 +10,7 @@ from trimtab.control.ports import Observer
 from trimtab.model.plan import Plan
 from trimtab.model.snapshot import Snapshot
 from trimtab.model.times import format_time
+from trimtab.model.wording import notice_in_words
 
 log = structlog.get_logger()
 
@@ -24,6 +25,7 @@ class LogObserver(Observer):
     def __init__(self) -> None:
         self._assumptions: set[str] = set()
         self._unschedulable: set[str] = set()
+        self._repair_stopped: set[str] = set()
         self._troubles: set[str] = set()
         self._remind_at = 0.0
         self._decided_at: float | None = None
@@ -39,7 +41,11 @@ class LogObserver(Observer):
         for key in [key for key in plan.unschedulable if key not in self._unschedulable][:_MOST_PODS_NAMED]:
             log.info("A pending pod gets no node", pod=key, why=plan.unschedulable[key].message)
         self._unschedulable = set(plan.unschedulable)
-        (log.info if plan.add or plan.remove else log.debug)(
+        stopped = {name: group.repair_stopped for name, group in plan.groups.items() if group.repair_stopped}
+        for name in sorted(stopped.keys() - self._repair_stopped):
+            log.warning("Stopped repair", group=name, why=stopped[name])
+        self._repair_stopped = set(stopped)
+        (log.info if plan.add or plan.steps else log.debug)(
             "Decided",
             add=dict(Counter(node.group for node in plan.add)),
             remove=len(plan.remove),
@@ -99,3 +105,17 @@ def _about_a_node(event: loop_events.LoopEvent) -> None:
             (log.info if misses else log.debug)("Steered pods to a node", node=node, hits=hits, misses=misses)
         case loop_events.MarksLifted(node=node):
             log.info("Lifted the taint of a removal that was left unfinished", node=node)
+        case _:
+            _about_a_notice(event)
+
+
+def _about_a_notice(event: loop_events.LoopEvent) -> None:
+    match event:
+        case loop_events.NoticeSeen(node=node, notice=notice):
+            log.info("A node has a notice", node=node, kind=str(notice.kind), notice=notice_in_words(notice))
+        case loop_events.MessageIgnored(why=why, detail=detail):
+            (log.warning if why == "malformed" else log.debug)("Ignored a message", why=why, message=detail)
+        case loop_events.EvictionForced(pod=pod, why=why):
+            log.warning("Deleted a pod at its node's deadline", pod=pod.key, node=pod.node, refused=why)
+        case loop_events.Evacuated(node=node, left=left) if left:
+            log.warning("An interrupted node was not drained in time", node=node, pods=len(left))

@@ -15,6 +15,7 @@ from trimtab.control import loop_events
 from trimtab.control.outputs.gauges import CA, cluster_gauges, gauge, group_gauges, hourly_saving, plan_gauges
 from trimtab.control.outputs.lower_bound import LowerBound
 from trimtab.control.ports import Observer
+from trimtab.model.notices import NoticeKind
 from trimtab.model.plan import Cause, Plan
 from trimtab.model.policy import Reason
 from trimtab.model.quantity import is_gpu
@@ -48,6 +49,9 @@ class Metrics(Observer):
         self._evicted = self._counter(f"{CA}evicted_pods", "Evictions.", "eviction_result")
         self._failed_down = self._counter("trimtab_failed_removals", "Removals that were undone.")
         self._steered = self._counter("trimtab_steered_pods", "Nominated pods, by where they were bound.", "result")
+        self._notices = self._counter("trimtab_notices", "Nodes that the cloud gave notice of.", "kind")
+        self._ignored = self._counter("trimtab_ignored_messages", "Messages of a queue that changed nothing.", "why")
+        self._undrained = self._counter("trimtab_undrained_pods", "Pods of interrupted nodes, never evicted.", "fate")
         self._forgone = self._counter("trimtab_dry_run_saving_dollars", "What a dry run's plans would have saved.")
         self._passes = self._histogram(f"{CA}function_duration_seconds", "The time that a pass took.", "function")
         self._decisions = self._histogram("trimtab_decision_duration_seconds", "The time that a new plan took.")
@@ -87,6 +91,19 @@ class Metrics(Observer):
                 self._errors.labels("cloudProviderError").inc()
             case loop_events.Trouble(source=source):
                 self._errors.labels(source).inc()
+            case _:
+                self._count_interruption(event)
+
+    def _count_interruption(self, event: loop_events.LoopEvent) -> None:
+        match event:
+            case loop_events.NoticeSeen(notice=notice):
+                self._notices.labels(notice.kind).inc()
+            case loop_events.MessageIgnored(why=why):
+                self._ignored.labels(why).inc()
+            case loop_events.EvictionForced():
+                self._undrained.labels("deleted").inc()
+            case loop_events.Evacuated(left=left):
+                self._undrained.labels("lost").inc(len(left))
 
     def collect(self) -> Iterator[Metric]:
         about = {(__version__, str(self._dry_run).lower()): 1}
@@ -129,8 +146,14 @@ class Metrics(Observer):
             self._failed_up.labels(code, *_NO_GPU)
         for result in ("succeeded", "failed"):
             self._evicted.labels(result)
-        for result in ("hit", "miss"):
-            self._steered.labels(result)
+        for counter, values in (
+            (self._steered, ("hit", "miss")),
+            (self._notices, [kind for kind in NoticeKind if kind is not NoticeKind.UNHEALTHY]),
+            (self._ignored, loop_events.IGNORED_AS),
+            (self._undrained, ("deleted", "lost")),
+        ):
+            for value in values:
+                counter.labels(value)
 
     def _gpu_of(self, name: str) -> tuple[str, str, str]:
         if self._latest is None:

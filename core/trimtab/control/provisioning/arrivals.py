@@ -89,7 +89,8 @@ class Arrivals:
                         replace(arrival.reservation, node=node),
                         self._context.now(),
                     )
-                arrival.reservation = replace(arrival.reservation, pods=planned.pods)
+                movers = arrival.reservation.movers if arrival.replaces else planned.movers
+                arrival.reservation = replace(arrival.reservation, pods=planned.pods, movers=movers)
 
     def follow(self, view: Cluster) -> None:
         """Give new nodes their reservations, and drop those whose nodes are gone or never started."""

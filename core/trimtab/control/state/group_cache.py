@@ -12,6 +12,7 @@ from trimtab.control.state.describing import Descriptions
 from trimtab.control.state.misses import Misses
 from trimtab.model.errors import DeniedError, GoneError, ProviderError, ThrottledError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup, NodeTemplate
+from trimtab.model.notices import is_sound
 from trimtab.plugin.provider import Provider
 
 NO_GROUPS = (
@@ -259,6 +260,8 @@ def _nonsense(group: NodeGroup) -> str | None:
         return "the provider gave it a minimum, target and maximum of {!r}, {!r} and {!r}".format(*sizes)
     if not isinstance(group.instances, list | tuple) or not all(isinstance(i, Instance) for i in group.instances):
         return "the provider gave it instances that are not Instance values"
+    if not all(isinstance(i.notices, list | tuple) and all(map(is_sound, i.notices)) for i in group.instances):
+        return "the provider gave its instances notices that are not valid Notice values"
     if len({instance.id for instance in group.instances}) < len(group.instances):
         return "the provider listed one of its instances twice"
     return None if isinstance(group.template, NodeTemplate) else "the provider gave it no NodeTemplate"

@@ -11,7 +11,7 @@ from trimtab.control.loop_events import Trouble
 from trimtab.control.state.stored_nodes import NODES, essentials, packed, read_nodes
 from trimtab.model.errors import KubeError
 from trimtab.model.settings import Settings
-from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Request
+from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Reclaim, Request
 from trimtab.model.stored import salvage
 
 log = structlog.get_logger()
@@ -22,6 +22,7 @@ STATE = "trimtab.dev/state"
 _MOST_BYTES = 200_000
 # What was learned of nodes is stored no more often than this, while only its details change.
 _DETAILS_SECONDS = 600
+_RECLAIM_SECONDS = 24 * 3600
 
 
 class Miss(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,6 +43,7 @@ class StoredState(msgspec.Struct, kw_only=True):
     last_scale_up: dict[str, float] = {}
     learned_sizes: dict[str, LearnedSize] = {}
     disruptions: list[Disruption] = []
+    reclaims: list[Reclaim] = []
     # For every group, as 0.1.0 stored it, and by group.
     consolidation_backoff: Backoff | None = None
     consolidation_backoffs: dict[str, Backoff] = {}
@@ -112,6 +114,7 @@ class StateStore:
         # An hour at least, so that a rate which is added to the config counts what has just happened.
         remembered = max([3600, *rates])
         state.disruptions = [each for each in state.disruptions if now < each.at + remembered]
+        state.reclaims = [each for each in state.reclaims if now < each.at + _RECLAIM_SECONDS]
         reset = settings.node_group_backoff_reset_timeout
         state.backoffs, state.consolidation_backoffs = (
             {k: b for k, b in backoffs.items() if now < max(b.until, b.failed_at + reset)}

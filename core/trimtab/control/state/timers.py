@@ -51,8 +51,9 @@ class TimerTracker:
         self._moved: dict[tuple[str, Owner | None], _Move] = {}
         self._demand = DemandTracker()
 
-    def timers(self) -> Timers:
+    def timers(self, signals_seen: Mapping[str, Mapping[str, float]]) -> Timers:
         return Timers(
+            signals_seen=signals_seen,
             unneeded_since=dict(self._unneeded_since),
             last_pod_change=dict(self._pod_changes),
             retry_removal_at=dict(self._retry_at),

@@ -29,8 +29,9 @@ def capture_lines(snapshot: Snapshot, objects: Iterable[FileObject], now: float)
     head = {"apiVersion": f"{_GROUP}/v1alpha1", "kind": _KIND, "metadata": {"name": format_time(now)}}
     yield b'{"apiVersion":"v1","kind":"List","items":[\n'
     yield msgspec.json.encode(head | msgspec.to_builtins(_record(snapshot, now)))
+    phrases = sorted({signal.message for group in snapshot.groups for signal in group.signals} - {""})
     for obj in objects:
-        yield b",\n" + msgspec.json.encode(pruned(obj))
+        yield b",\n" + msgspec.json.encode(pruned(obj, phrases))
     yield b"\n]}\n"
 
 

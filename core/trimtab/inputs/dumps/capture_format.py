@@ -53,6 +53,7 @@ class SignalRecord(_CapturePart, kw_only=True):
     message: str = ""
     seconds: float | None = None
     reclaim: bool = False
+    spot_only: bool = False
 
 
 class InstanceRecord(_CapturePart, kw_only=True):

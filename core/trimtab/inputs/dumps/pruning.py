@@ -1,9 +1,10 @@
 """Objects cut down to what planning reads.
 
-The decoder's schemas are the allow-list. They name no environment, command, image or message, and a field that
+The decoder's schemas are the allow-list. They name no environment, command or image, and a field that
 planning starts to read is kept from that day on.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -33,8 +34,8 @@ _ANNOTATIONS = {
 _SELECTED_BY_LABEL = ("Namespace", "Node", "PersistentVolume", "Pod")
 
 
-def pruned(obj: FileObject) -> dict[str, Any]:
-    """`obj` is of a kind that planning reads, and is known to decode."""
+def pruned(obj: FileObject, phrases: Collection[str] = ()) -> dict[str, Any]:
+    """`obj` is of a kind that planning reads, and is known to decode. Of a node's messages, only `phrases` stay."""
     body: dict[str, Any] = msgspec.to_builtins(READERS[obj.full_kind].essentials(obj.raw))
     metadata = body["metadata"]
     if obj.kind != "Pod":
@@ -43,6 +44,10 @@ def pruned(obj: FileObject) -> dict[str, Any]:
             metadata["annotations"] = kept
     if obj.kind not in _SELECTED_BY_LABEL:
         metadata.pop("labels", None)
+    for condition in body.get("status", {}).get("conditions", ()) if obj.kind == "Node" else ():
+        message = condition.pop("message", "")
+        if found := [phrase for phrase in phrases if phrase in message]:
+            condition["message"] = "; ".join(found)
     if obj.kind == "ConfigMap":
         body["data"] = {key: value for key, value in body.get("data", {}).items() if key == "priorities"}
     return {"apiVersion": obj.api_version, "kind": obj.kind} | body

@@ -7,8 +7,13 @@ from msgspec import field
 from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.interning import shared
 from trimtab.kube.decode.wire import Metadata, Quantities, Wire, seconds
-from trimtab.model.cluster.nodes import ANNOTATION_PREFIXES, Node, Taint
+from trimtab.model.cluster.nodes import ANNOTATION_PREFIXES, Condition, Node, Taint
 from trimtab.model.frozen import FrozenMap
+
+_WELL = {
+    ("Ready", "True"),
+    *((name, "False") for name in ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")),
+}
 
 
 class _NodeSpec(Wire):
@@ -20,6 +25,7 @@ class _NodeSpec(Wire):
 class _NodeCondition(Wire):
     type: str
     status: str = ""
+    message: str = ""
     last_transition_time: datetime | None = None
 
 
@@ -51,7 +57,13 @@ def node(source: NodeObject) -> Node:
         allocatable=shared(resources(status.allocatable or status.capacity, "$.status.allocatable")),
         ready="Ready" in holding and holding.isdisjoint(("DiskPressure", "NetworkUnavailable")),
         ready_changed=seconds(ready_changed),
+        conditions=tuple(_condition(each) for each in status.conditions if (each.type, each.status) not in _WELL),
         suspended="Suspended" in holding,
         created=seconds(metadata.creation_timestamp),
         deleting=metadata.deletion_timestamp is not None,
     )
+
+
+def _condition(source: _NodeCondition) -> Condition:
+    message = source.message if source.type == "Ready" else ""
+    return Condition(shared(source.type), shared(source.status), seconds(source.last_transition_time), message)

@@ -4,10 +4,13 @@ Each of trimtab's own marks is recorded in an annotation, in the same update, so
 exactly what was done and leave other people's cordons alone.
 """
 
+from collections.abc import Iterable, Mapping
+
 import msgspec
 
 from trimtab.model.cluster.nodes import CORDON_TAINT, Marks, Taint
 from trimtab.model.frozen import FrozenMap
+from trimtab.model.notices import Notice, merged
 from trimtab.model.stored import salvage
 
 TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
@@ -16,6 +19,7 @@ RESERVED = "trimtab.dev/reserved"
 
 HOLD = "trimtab.dev/hold"
 REMOVAL = "trimtab.dev/removal"
+NOTICES = "trimtab.dev/notices"
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DELAY_DELETION_PREFIX = "delay-deletion.cluster-autoscaler.kubernetes.io/"
@@ -31,6 +35,15 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     reason: str = ""
     # The node is drained, and its instance may already have been told to terminate.
     drained: bool = False
+    # When each taint or label that stands for an interruption was first seen, since neither has a time of its own.
+    first_seen: dict[str, float] | msgspec.UnsetType = msgspec.UNSET
+
+
+class _NoticesRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """The value of the NOTICES annotation: what a queue has said of the node, and will not say again."""
+
+    version: int = 1
+    notices: tuple[Notice, ...] = ()
 
 
 def record_in(marks: Marks, key: str) -> Record | None:
@@ -62,6 +75,24 @@ def departing(marks: Marks, now: float, reason: str, *, cordon: bool) -> Marks:
     taints = (*marks.taints, Taint(TO_BE_DELETED, str(int(now))))
     record = Record(since=int(now), cordoned=cordon and not marks.cordoned, reason=reason)
     return _recorded(Marks(marks.cordoned or cordon, taints, marks.annotations), REMOVAL, record)
+
+
+def interrupted(marks: Marks, now: float, reason: str, first_seen: Mapping[str, float]) -> Marks:
+    """Takes over any other removal of the node, and always cordons it."""
+    earlier = record_in(marks, REMOVAL)
+    if earlier and earlier.reason != reason:
+        marks = staying(marks)
+    marks = departing(marks, now, reason, cordon=True)
+    record = record_in(marks, REMOVAL) or Record()
+    return _recorded(marks, REMOVAL, msgspec.structs.replace(record, first_seen=dict(first_seen)))
+
+
+def notices_in(marks: Marks) -> tuple[Notice, ...]:
+    return salvage(marks.annotations[NOTICES], _NoticesRecord)[0].notices if NOTICES in marks.annotations else ()
+
+
+def with_notices(marks: Marks, notices: Iterable[Notice]) -> Marks:
+    return _recorded(marks, NOTICES, _NoticesRecord(notices=tuple(merged(notices).values())))
 
 
 def drained(marks: Marks) -> Marks:
@@ -105,7 +136,7 @@ def untainted(marks: Marks, *keys: str) -> Marks:
     return Marks(marks.cordoned, tuple(taint for taint in marks.taints if taint.key not in keys), marks.annotations)
 
 
-def _recorded(marks: Marks, key: str, record: Record) -> Marks:
+def _recorded(marks: Marks, key: str, record: msgspec.Struct) -> Marks:
     annotations = FrozenMap({**marks.annotations, key: msgspec.json.encode(record).decode()})
     return Marks(marks.cordoned, marks.taints, annotations)
 

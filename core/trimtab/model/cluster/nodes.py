@@ -88,6 +88,14 @@ class Device(Struct, frozen=True, kw_only=True, cache_hash=True, omit_defaults=T
     unmodelled: str = ""
 
 
+class Condition(Struct, frozen=True):
+    type: str
+    status: str
+    since: float = 0.0
+    # Only Ready's is kept.
+    message: str = ""
+
+
 class Node(Struct, frozen=True, kw_only=True):
     """Heartbeats are left out, so a node decodes to an equal value until something that matters changes."""
 
@@ -104,6 +112,8 @@ class Node(Struct, frozen=True, kw_only=True):
     ready: bool = True
     # The Ready condition's last transition, whichever way.
     ready_changed: float = 0.0
+    # Without those of Kubernetes' own that say all is well.
+    conditions: tuple[Condition, ...] = ()
     suspended: bool = False
     created: float = 0.0
     deleting: bool = False

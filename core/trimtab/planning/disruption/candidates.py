@@ -196,7 +196,8 @@ class Eligibility:
         for method in METHODS:
             if proposal := method.propose(managed):
                 # While a budget of zero freezes a replacement, the node is judged as if that method did not exist.
-                if method.action is Action.REPLACE and self._limits.is_frozen(managed.group, method.reason):
+                replaces = method.action is Action.REPLACE and not isinstance(proposal, Kept)
+                if replaces and self._limits.is_frozen(managed.group, method.reason):
                     continue
                 return method, proposal
         raise AssertionError("the last method speaks of every node")

@@ -32,13 +32,15 @@ class DisruptionLimits:
             policy: tuple(each for each in cluster_state.history.disruptions if self.policies.get(each.group) == policy)
             for policy in cluster.settings.policies
         }
+        self._unready = Counter[Policy]()
         self._removing = self._draining = 0
         self._set_aside = Counter[str]()
         self._spare = Counter({CPU: -cluster.settings.cores_total[0], MEMORY: -cluster.settings.memory_total[0]})
         for node in cluster.observed.nodes.values():
             self._count(node)
         self._statuses: dict[tuple[Policy, Reason], BudgetStatus] = {}
-        self.in_force = tuple(self._status(p, reason) for p in cluster.settings.policies for reason in BUDGETED_REASONS)
+        policies = cluster.settings.policies
+        self.in_force = tuple(self._status(policy, reason) for policy in policies for reason in policy.budgeted_reasons)
         for status in self.in_force:
             cluster_state.clock.before(status.next_change or 0)
 
@@ -56,7 +58,8 @@ class DisruptionLimits:
         """How many of these removals may go on. Others that began since, under another reason's budget, stop none."""
         cluster_state = self._cluster_state
         others = sum(
-            cluster_state.states[name] is NodeState.UNREADY or cluster_state.history.departing.get(name) is reason
+            (cluster_state.states[name] is NodeState.UNREADY and reason is not Reason.UNHEALTHY)
+            or cluster_state.history.departing.get(name) is reason
             for name, (group, _) in cluster_state.members.items()
             if name not in started and self.policies[group.name] == policy
         )
@@ -130,6 +133,7 @@ class DisruptionLimits:
         if policy:
             self._total[policy] += 1
             self._disrupting[policy] += state in (NodeState.LEAVING, NodeState.UNREADY)
+            self._unready[policy] += state is NodeState.UNREADY
         if state is NodeState.LEAVING and (
             policy is None or cluster_state.history.departing.get(node.name) is Reason.UNREADY
         ):
@@ -139,11 +143,13 @@ class DisruptionLimits:
 
     def _status(self, policy: Policy, reason: Reason) -> BudgetStatus:
         if (policy, reason) not in self._statuses:
+            # Or the nodes that need repair would use up its budget.
+            excused = self._unready[policy] if reason is Reason.UNHEALTHY else 0
             self._statuses[policy, reason] = budget_status(
                 policy,
                 reason,
                 total=self._total[policy],
-                disrupting=self._disrupting[policy],
+                disrupting=self._disrupting[policy] - excused,
                 started=self._started[policy],
                 now=self._cluster_state.clock.now,
             )

@@ -49,6 +49,8 @@ def disrupt(cluster: PlannedCluster, expecting: set[int], expanders: Sequence[Ex
 def _candidates(removals: Removals, eligibility: Eligibility) -> dict[Action, list[Candidate]]:
     candidates: dict[Action, list[Candidate]] = {action: [] for action in Action}
     for name, node in sorted(removals.cluster.observed.nodes.items()):
+        if name in removals.cluster.state.interrupted:
+            continue
         verdict = eligibility.examine(node)
         if isinstance(verdict, Kept):
             removals.kept[name] = verdict

@@ -1,15 +1,19 @@
-"""Replacing nodes that have drifted or expired."""
+"""Replacing nodes that must go: unhealthy, drifted or expired."""
 
 from collections.abc import Sequence
 
+from trimtab.model.cluster.nodes import ZONE
 from trimtab.model.expanders import Expander
+from trimtab.model.notices import NoticeKind
 from trimtab.model.plan import Cause, Kept
+from trimtab.model.policy import Reason
 from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.placement.explain import why_unplaced
 from trimtab.planning.placement.greedy import into_free_room
 from trimtab.planning.placement.place import place
 from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.supply import Offering
 from trimtab.scheduling.daemons import owner_key
 
 _MOST_AT_ONCE = 100
@@ -21,8 +25,9 @@ _AFTER_OLDER = Kept(Cause.WAITING, "it will be replaced after older nodes")
 
 
 def renew(removals: Removals, candidates: Sequence[Candidate], expanders: Sequence[Expander]) -> None:
-    """Empty nodes first, then the oldest. A node that cannot be replaced gives its turn to the next."""
+    """Unhealthy nodes first, then empty ones, then the oldest. One that is stuck gives its turn to the next."""
     waiting = sorted(candidates, key=lambda c: (bool(c.movers), c.node.created, c.name))
+    waiting.sort(key=lambda candidate: candidate.reason is not Reason.UNHEALTHY)
     removals.keep(waiting, _AFTER_OLDER)
     tried = 0
     while tried < _MOST_TRIED:
@@ -42,7 +47,7 @@ def _replace(removals: Removals, chosen: list[Candidate], expanders: Sequence[Ex
     """Commits the change, or returns the nodes that prevent it."""
     cluster = removals.cluster
     before = set(cluster.purchases())
-    with cluster.trial() as trial:
+    with cluster.trial() as trial, cluster.offering_only(_not_at_risk(cluster)):
         if stuck := _keep_min_sizes(removals, chosen):
             return stuck
         pods = removals.lift(chosen)
@@ -58,6 +63,14 @@ def _replace(removals: Removals, chosen: list[Candidate], expanders: Sequence[Ex
             trial.commit()
             removals.commit(Change(chosen, moves, [row for row in cluster.purchases() if row not in before]))
     return stuck
+
+
+def _not_at_risk(cluster: PlannedCluster) -> list[Offering]:
+    """A replacement from a pool that the cloud advises leaving would soon get the same advice."""
+    state = cluster.state
+    advised = (name for name in state.notices if state.notice(name, NoticeKind.RECOMMENDATION))
+    pools = {(state.members[name].group.name, state.cluster.nodes[name].labels.get(ZONE, "")) for name in advised}
+    return [offering for offering in cluster.offerings if (offering.group.name, offering.zone) not in pools]
 
 
 def _keep_min_sizes(removals: Removals, chosen: list[Candidate]) -> list[Candidate]:

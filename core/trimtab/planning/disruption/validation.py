@@ -14,6 +14,7 @@ from trimtab.model.snapshot import Snapshot
 from trimtab.planning.disruption.candidates import by_annotations
 from trimtab.planning.disruption.limits import DisruptionLimits
 from trimtab.planning.disruption.losses import Losses
+from trimtab.planning.disruption.methods.repair import why_not_repaired
 from trimtab.planning.disruption.zone_levels import ZoneLevels
 from trimtab.planning.drainability.blockers import Blockers, must_move
 from trimtab.planning.placement.greedy import as_planned, in_order, into_free_room
@@ -70,6 +71,10 @@ def _by_its_group(cluster: PlannedCluster, removal: Removal) -> str | None:
     cluster_state, group = cluster.state, cluster.state.group_of(removal.name)
     if group is None:
         return "it is no longer a node of its group"
+    if removal.name in cluster_state.interrupted:
+        return "the cloud is taking it"
+    if removal.reason is Reason.UNHEALTHY and (kept := why_not_repaired(cluster_state, removal.name)):
+        return kept.message
     listed = group.group.listed
     if trouble := listed.unknown or listed.rollout or listed.cannot_shrink:
         return f"group {group.name} is to be left alone: {trouble}"

@@ -25,11 +25,15 @@ from trimtab.planning.supply import Offering
 class ScaleUp:
     placed: Placed = field(default_factory=dict)
     unschedulable: dict[str, Unschedulable] = field(default_factory=dict)
+    # The same two for the pods of interrupted nodes.
+    moved: Placed = field(default_factory=dict)
+    stranded: dict[str, Unschedulable] = field(default_factory=dict)
     # Rows that pods are on their way to, pending or from a node that is leaving.
     expecting: set[int] = field(default_factory=set)
     # Rows that were bought, and those of them that no pod asked for.
     launched: list[int] = field(default_factory=list)
     for_min_size: set[int] = field(default_factory=set)
+    for_interrupted: set[int] = field(default_factory=set)
     # Only a controller that steers buys the spare. Any other plan merely mentions it.
     spare_offering: Offering | None = None
     spare: int | None = None
@@ -38,9 +42,9 @@ class ScaleUp:
 
 def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expander]) -> ScaleUp:
     result = ScaleUp(dict(demand.placed), dict(demand.ignored))
-    pending = in_order(demand.pending)
-    reserved = _honour_reservations(cluster, {pod.key: pod for pod in (*demand.pending, *demand.moving)})
-    result.placed |= {pod.key: reserved[pod.key] for pod in demand.pending if pod.key in reserved}
+    pending = in_order([*demand.pending, *demand.displaced])
+    reserved = _honour_reservations(cluster, {pod.key: pod for pod in (*pending, *demand.moving)})
+    result.placed |= {pod.key: reserved[pod.key] for pod in pending if pod.key in reserved}
     # Booting nodes that nothing is planned for, as after a restart, are left to the packer.
     idle = sorted(cluster.arriving.keys() - cluster.reserved.keys() - set(result.placed.values()))
     result.placed |= into_free_room(cluster, [pod for pod in pending if pod.key not in reserved], avoid=idle)
@@ -50,6 +54,12 @@ def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expand
     _buy_for(cluster, [pod for pod in pending if pod.key not in result.placed], expanders, idle, result)
     result.expecting = {*result.placed.values(), *reserved.values(), *expected.values(), *cluster.reserved}
     result.size_moves = tuple(resized_pods.settled(cluster, demand.size_moves, result.placed, result.unschedulable))
+    for key in (pod.key for pod in demand.displaced):
+        if key in result.placed:
+            result.moved[key] = result.placed.pop(key)
+        elif key in result.unschedulable:
+            result.stranded[key] = result.unschedulable.pop(key)
+    result.for_interrupted = {*result.moved.values(), *demand.refills} - set(result.placed.values())
     # Only real pods are reported and steered.
     result.placed = {key: row for key, row in result.placed.items() if key in cluster.observed.unbound}
 

@@ -9,7 +9,17 @@ from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Kept, NewNode, Removal
 from trimtab.model.quantity import CPU, MEMORY, PODS, describe, total
 from trimtab.model.times import format_time
-from trimtab.model.wording import cleanup_in_words, counted, hourly, monthly, purpose, sentence, size, some_of
+from trimtab.model.wording import (
+    cleanup_in_words,
+    counted,
+    hourly,
+    monthly,
+    notice_in_words,
+    purpose,
+    sentence,
+    size,
+    some_of,
+)
 from trimtab.planning.placement.explain import misfits_by_group
 from trimtab.report.page import Cell, Page
 from trimtab.report.plan.findings import Findings
@@ -114,10 +124,13 @@ def _kept(kept: Kept, page: Page) -> None:
 
 
 def _removal(findings: Findings, removal: Removal, page: Page) -> None:
-    number, step = next((n, step) for n, step in enumerate(findings.plan.steps, 1) if removal in step.remove)
     page.heading(f"Node {removal.name} is removed: {removal.reason}")
     if removal.detail:
         page.line(sentence(removal.detail))
+    if removal in findings.plan.evacuation.remove:
+        page.line("It is drained at once, whatever budgets, annotations and pauses say.")
+        return
+    number, step = next((n, step) for n, step in enumerate(findings.plan.steps, 1) if removal in step.remove)
     moves = f", and moves {counted(len(removal.pods), 'pod')} at a disruption cost of {removal.disruption_cost:.3g}"
     bill = monthly(-removal.hourly_saving, signed=True)
     page.line(f"That changes the bill by {bill} a month{moves if removal.pods else ''}.")
@@ -156,6 +169,7 @@ def _node_facts(findings: Findings, node: Node, pods: Sequence[Pod], price: floa
         ("Requested", ", ".join(shares)),
         ("State", ", ".join(["not ready"] * (not node.ready) + ["cordoned"] * node.cordoned)),
         ("Taints", ", ".join(map(str, node.taints))),
+        *((notice.kind.capitalize(), notice_in_words(notice)) for notice in findings.plan.notices.get(node.name, ())),
     )
 
 
@@ -196,6 +210,8 @@ def explain_group(findings: Findings, name: str, page: Page) -> None:
         *(("Has no node", cleanup_in_words(cleanup)) for cleanup in findings.cleanups if cleanup.group == name),
         ("Cannot grow", status.barred or ""),
         ("Cannot shrink", status.left_alone or listed.cannot_shrink or listed.rollout or listed.unknown or ""),
+        ("Repair", f"stopped: {status.repair_stopped}" if status.repair_stopped else ""),
+        ("Repaired by", listed.repaired_by or ""),
         *(("Assumed", assumption) for assumption in listed.assumptions),
     )
     plan = findings.plan

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from trimtab.model.cluster.nodes import ZONE
+from trimtab.model.notices import Notice
 from trimtab.model.plan import BudgetStatus, Cleanup, NewNode, Removal
 from trimtab.model.quantity import CPU, MEMORY, MIB, total
 from trimtab.model.times import format_time
@@ -25,11 +26,13 @@ def plan_json(findings: Findings) -> str:
         "now": format_time(plan.now),
         "add": [_new_node(new, None) for new in plan.launches]
         + [_new_node(new, number) for number, step in steps for new in step.add],
-        "remove": [_removal(removal, number) for number, step in steps for removal in step.remove],
+        "remove": [_removal(removal, None) for removal in plan.evacuation.remove]
+        + [_removal(removal, number) for number, step in steps for removal in step.remove],
         "cleanups": [_cleanup(cleanup) for cleanup in findings.cleanups],
         "placements": _in_order(plan.placements),
         "unschedulable": _in_order({key: why.message for key, why in plan.unschedulable.items()}),
         "kept": _in_order({name: kept.message for name, kept in plan.kept.items()}),
+        "notices": [_notice(name, notice) for name, each in plan.notices.items() for notice in each],
         "candidates": [
             {"name": name, "hourlyPrice": _rounded(plan.node_prices.get(name, 0)), "disruptionCost": _rounded(cost)}
             for name, kept in sorted(plan.kept.items())
@@ -62,6 +65,11 @@ def _in_order(by_name: Mapping[str, str]) -> dict[str, str]:
     return dict(sorted(by_name.items()))
 
 
+def _notice(node: str, notice: Notice) -> Json:
+    deadline = None if notice.deadline is None else format_time(notice.deadline)
+    return {"node": node, "kind": str(notice.kind), "detail": notice.detail, "deadline": deadline}
+
+
 def _new_node(new: NewNode, step: int | None) -> Json:
     return {
         "name": new.name,
@@ -73,7 +81,7 @@ def _new_node(new: NewNode, step: int | None) -> Json:
     }
 
 
-def _removal(removal: Removal, step: int) -> Json:
+def _removal(removal: Removal, step: int | None) -> Json:
     return {
         "name": removal.name,
         "reason": str(removal.reason),

@@ -13,6 +13,7 @@ from trimtab.model.wording import (
     headline,
     hourly,
     monthly,
+    notice_in_words,
     removal_in_words,
     sentence,
     size,
@@ -36,7 +37,9 @@ def plan_text(findings: Findings, page: Page) -> str:
     if findings.addition:
         _addition(findings, findings.addition, page)
     _launches(findings, page)
+    _evacuation(findings, page)
     _steps(findings, page)
+    _notices(findings, page)
     _cleanups(findings, page)
     _pending(findings, page)
     _blockers(findings, page)
@@ -130,6 +133,20 @@ def _launches(findings: Findings, page: Page) -> None:
         price = sum(new.hourly_price for new in launches)
         page.heading(f"Add {counted(len(launches), 'node')}: {monthly(price, signed=True)} a month")
         _new_nodes(findings, launches, page)
+
+
+def _evacuation(findings: Findings, page: Page) -> None:
+    if removals := findings.plan.evacuation.remove:
+        page.heading(f"Drain {counted(len(removals), 'node')} that the cloud is taking")
+        _old_nodes(removals, page)
+
+
+def _notices(findings: Findings, page: Page) -> None:
+    plan = findings.plan
+    if staying := [name for name in plan.notices if name in plan.kept]:
+        page.heading(f"Notices for {counted(len(staying), 'node')} that the plan keeps")
+        page.table([name, (notice_in_words(plan.notices[name][0]), "yellow")] for name in staying[:_MOST])
+        page.left_out(len(staying) - _MOST, "nodes")
 
 
 def _steps(findings: Findings, page: Page) -> None:

@@ -7,7 +7,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Node, Taint
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Condition, Node, Taint
 from trimtab.model.cluster.objects import CsiNode
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Group, Instance, InstanceState
@@ -115,7 +115,9 @@ class Machines:
     def set_ready(self, name: str, ready: bool) -> None:
         if node := self._store.node(name):
             taints = tuple(taint for taint in node.taints if taint != NOT_READY) + (() if ready else (NOT_READY,))
-            self._store.update_node(name, ready=ready, ready_changed=self._clock.now(), taints=taints)
+            now, others = self._clock.now(), tuple(each for each in node.conditions if each.type != "Ready")
+            conditions = others if ready else (*others, Condition("Ready", "False", now))
+            self._store.update_node(name, ready=ready, ready_changed=now, taints=taints, conditions=conditions)
 
 
 def _node_for(instance: Instance, template: Node, traits: Traits) -> Node:

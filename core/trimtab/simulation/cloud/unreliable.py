@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from trimtab.model.errors import NoCapacityError, ProviderError
-from trimtab.model.groups import LaunchFailure, NodeGroup
+from trimtab.model.groups import InstanceState, LaunchFailure, NodeGroup
+from trimtab.model.notices import Notice, NoticeKind
 from trimtab.simulation.clock import VirtualClock
 from trimtab.simulation.cloud.provider import MemoryProvider, unfilled
 from trimtab.simulation.cloud.traits import Stockout, Traits
@@ -40,6 +41,22 @@ class Cloud(MemoryProvider):
         """Take an instance away with no warning. The target stays, so the group launches another."""
         super()._terminate(name, instance_id)
         self._fill(name)
+
+    def give_notice(self, name: str, instance_id: str, notice: Notice) -> None:
+        group = self[name]
+        instances = (replace(i, notices=(*i.notices, notice)) if i.id == instance_id else i for i in group.instances)
+        self._put(replace(group, instances=tuple(instances)))
+
+    def interrupt(self, name: str, instance_id: str, warning: float) -> None:
+        """Reclaim an instance after a notice."""
+        now, detail = self._clock.now(), "the cloud is reclaiming it"
+        notice = Notice(kind=NoticeKind.INTERRUPTION, detail=detail, at=now, deadline=now + warning, reclaim=True)
+        self.give_notice(name, instance_id, notice)
+        self._clock.after(warning, self.reclaim, name, instance_id)
+
+    def running(self, name: str) -> list[str]:
+        """The ids of the instances that are neither going nor under a notice."""
+        return [i.id for i in self[name].instances if i.state is InstanceState.RUNNING and not i.notices]
 
     def groups(self) -> Sequence[NodeGroup]:
         with self.link.request():

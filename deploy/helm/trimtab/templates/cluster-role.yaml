@@ -1,6 +1,6 @@
 {{- if .Values.rbac.create }}
 {{- $writes := not .Values.dryRun }}
-{{- $forcesDrains := false }}
+{{- $forcesDrains := .Values.deleteInterruptedPods }}
 {{- range .Values.config.disruption }}{{ if .terminationGracePeriod }}{{ $forcesDrains = true }}{{ end }}{{ end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -39,7 +39,7 @@ rules:
 - {apiGroups: [""], resources: [pods/status], verbs: [update]}
 {{- end }}
 {{- if $forcesDrains }}
-# A policy has a terminationGracePeriod.
+# An interruption's deadline, or a policy's terminationGracePeriod.
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 {{- end }}
 {{- end }}

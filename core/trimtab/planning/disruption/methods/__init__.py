@@ -1,9 +1,11 @@
 """The disruption methods. To add one, write a file like drift.py and list its `Method` here."""
 
-from trimtab.planning.disruption.methods import drift, expiry, unneeded
+from trimtab.planning.disruption.methods import drift, expiry, interruption, repair, unneeded
 
 # The first that speaks of a node has it.
 METHODS = (
+    repair.REPAIR,
+    interruption.EARLY_WARNING,
     expiry.EXPIRY,
     drift.DRIFT,
     # These four speak of every node that is left, so a new method goes above them.

@@ -1,11 +1,12 @@
 """The sources of demand. To add one, write a file like leaving_nodes.py and list its `add` here."""
 
 from trimtab.planning.planned_cluster import PlannedCluster
-from trimtab.planning.scale_up.demand import leaving_nodes, minimum_sizes, pending_pods, resized_pods
+from trimtab.planning.scale_up.demand import interrupted_nodes, leaving_nodes, minimum_sizes, pending_pods, resized_pods
 from trimtab.planning.scale_up.demand.base import Demand
 
 SOURCES = (
     pending_pods.add,
+    interrupted_nodes.add,
     leaving_nodes.add,
     resized_pods.add,
     minimum_sizes.add,

@@ -12,6 +12,8 @@ from trimtab.planning.placement.greedy import Placed
 class Demand:
     # Nodes are bought for these. One that is not in the cluster stands for room that is wanted.
     pending: list[Pod] = field(default_factory=list)
+    # And for these: stand-ins for the pods of interrupted nodes.
+    displaced: list[Pod] = field(default_factory=list)
     # These two keep their room from being removed, but nothing is bought for them until the scheduler gives up.
     untried: list[Pod] = field(default_factory=list)
     moving: list[Pod] = field(default_factory=list)
@@ -19,5 +21,7 @@ class Demand:
     placed: Placed = field(default_factory=dict)
     ignored: dict[str, Unschedulable] = field(default_factory=dict)
     size_moves: list[SizeMove] = field(default_factory=list)
+    # Rows that were bought because an interrupted node's group is at its minimum.
+    refills: list[int] = field(default_factory=list)
     # By group, the size to reach whatever the pods need.
     min_sizes: dict[str, int] = field(default_factory=dict)
