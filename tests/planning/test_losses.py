@@ -373,7 +373,7 @@ def test_a_group_whose_nodes_lack_a_required_driver_is_not_grown(plan):
 
 FIELDS = {
     "a new field": ({"placementHints": {"token": "x"}}, "spec.placementHints"),
-    "a gang": ({"schedulingGroup": {"podGroupName": "g"}}, "spec.schedulingGroup"),
+    "a gang": ({"workloadRef": {"name": "w", "podGroup": "g"}}, "spec.workloadRef"),
     "a new affinity": ({"affinity": {"rackAffinity": {}}}, "spec.affinity.rackAffinity"),
     "in a container": ({"containers": [{"name": "main", "numa": 1}]}, "spec.containers.numa"),
     "in a toleration": ({"tolerations": [{"expression": "true"}]}, "spec.tolerations.expression"),

@@ -11,7 +11,7 @@ from trimtab.kube.decode.known_fields import HARMLESS
 
 # Decoding treats these as it does a field that it has never heard of. `workloadRef` is 1.35's `schedulingGroup`.
 BLOCKING = {
-    "Pod.spec": "evictionResponders schedulingGroup workloadRef",
+    "Pod.spec": "evictionResponders workloadRef",
     "Pod.spec.volumes": """
         awsElasticBlockStore azureDisk cinder fc flexVolume flocker gcePersistentDisk iscsi photonPersistentDisk
         portworxVolume rbd scaleIO storageos vsphereVolume""",

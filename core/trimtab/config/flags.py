@@ -153,6 +153,25 @@ SCALE_UP = Section(
     ),
 )
 
+BATCH = Section(
+    "Batch jobs and buffers",
+    (
+        _setting("enable-provisioning-requests", SWITCH, "Answer ProvisioningRequests."),
+        _setting("enable-gangs", SWITCH, "Buy for a PodGroup's minimum or not at all, and move no member to save."),
+        _setting(
+            "provisioning-request-initial-backoff-time", DURATION, "How long a request or gang rests after a rollback."
+        ),
+        _setting("provisioning-request-max-backoff-time", DURATION, "The rest doubles with each rollback, up to this."),
+        _setting(
+            "check-capacity-processor-instance",
+            text("NAME"),
+            "Answer only the capacity checks that have this `processorInstance`, and no other request.",
+        ),
+        _setting("capacity-buffer-controller-enabled", SWITCH, "Work out each CapacityBuffer's pods, for its status."),
+        _setting("capacity-buffer-pod-injection-enabled", SWITCH, "Keep room for CapacityBuffers' pods."),
+    ),
+)
+
 HEALTH = Section(
     "Failures",
     (
@@ -261,7 +280,7 @@ LOGGING = Section(
     ),
 )
 
-DECISION = (COST, SCALE_UP, HEALTH, SCALE_DOWN, DRAINING)
+DECISION = (COST, SCALE_UP, BATCH, HEALTH, SCALE_DOWN, DRAINING)
 SHARED = (CLUSTER, *DECISION, CONTROLLER, LOGGING)
 
 # Where `cluster-autoscaler` differs from `trimtab run`.
@@ -270,6 +289,10 @@ DROP_IN_DEFAULTS = {
     "expander": ("least-waste",),
     "steer": False,
     "handle-interruptions": False,
+    "enable-provisioning-requests": False,
+    "enable-gangs": False,
+    "capacity-buffer-controller-enabled": False,
+    "capacity-buffer-pod-injection-enabled": False,
     "protect-workloads": False,
     "max-graceful-termination-sec": 600,
 }

@@ -11,7 +11,6 @@ def _flags(why: str, *, switches: str = "", others: str = "") -> Iterator[FlagSp
 
 
 _LOGGING = "Logs go to standard error, shaped by -v and --logging-format."
-_NO_REQUESTS = "ProvisioningRequests and capacity buffers are not supported."
 _SIMILARITY = "The tolerances for similar groups are fixed; --balancing-label compares by labels alone."
 
 # A flag that has a default here is accepted in silence at that value.
@@ -65,12 +64,18 @@ IGNORED = Section(
             switches="scale-from-unschedulable enable-csi-node-aware-scheduling force-ds",
         ),
         *_flags(
+            "Each decision answers many ProvisioningRequests, and no backoff is forgotten.",
+            switches="check-capacity-batch-processing",
+            others="""check-capacity-provisioning-request-max-batch-size
+                check-capacity-provisioning-request-batch-timebox provisioning-request-max-backoff-cache-size""",
+        ),
+        *_flags(
+            "No pod is created, even as a dry run. A template gets its LimitRange's and RuntimeClass's requests.",
+            switches="capacity-buffer-pod-dry-run-enabled",
+        ),
+        *_flags(
             "It tunes a feature that is not supported.",
-            switches="capacity-buffer-pod-dry-run-enabled check-capacity-batch-processing",
-            others="""grpc-expander-cert pod-injection-limit provisioning-request-initial-backoff-time
-                provisioning-request-max-backoff-time provisioning-request-max-backoff-cache-size
-                check-capacity-processor-instance check-capacity-provisioning-request-max-batch-size
-                check-capacity-provisioning-request-batch-timebox max-autoprovisioned-node-group-count""",
+            others="grpc-expander-cert pod-injection-limit max-autoprovisioned-node-group-count",
         ),
     ),
 )
@@ -97,9 +102,6 @@ REFUSED = Section(
         FlagSpec("max-allocatable-difference-ratio", _SIMILARITY, number(), 0.05),
         FlagSpec("grpc-expander-url", "Write the expander as a plugin.", TEXT, ""),
         FlagSpec("enable-proactive-scaleup", "Only pods that exist get nodes.", SWITCH, False),
-        FlagSpec("enable-provisioning-requests", _NO_REQUESTS, SWITCH, False),
-        FlagSpec("capacity-buffer-controller-enabled", _NO_REQUESTS, SWITCH, False),
-        FlagSpec("capacity-buffer-pod-injection-enabled", _NO_REQUESTS, SWITCH, False),
         FlagSpec("capacity-quotas-enabled", "Use --max-nodes-total, --cores-total and --memory-total.", SWITCH, False),
         FlagSpec("node-autoprovisioning-enabled", "Only groups that exist are scaled.", SWITCH, False),
         FlagSpec("leader-elect-resource-lock", "The lock is always a Lease.", TEXT, "leases"),

@@ -15,6 +15,7 @@ from trimtab.control.disruption.resizing import Resizer
 from trimtab.control.disruption.searching import Searcher
 from trimtab.control.pacing import Pacer
 from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime, SizingPort
+from trimtab.control.provisioning.answering import Answerer
 from trimtab.control.provisioning.arrivals import Arrivals
 from trimtab.control.provisioning.launching import Launcher
 from trimtab.control.provisioning.steering import Steering
@@ -75,6 +76,7 @@ class Autoscaler:
         self._launcher = Launcher(context, group_cache, store)
         self._arrivals = Arrivals(context, group_cache, self._launcher)
         self._steering = Steering(context, self._arrivals)
+        self._answerer = Answerer(context)
 
         # What removes them.
         replacer = Replacer(context, group_cache, timers, self._launcher, self._arrivals)
@@ -163,7 +165,9 @@ class Autoscaler:
             return
         pods = _pods_bought_for(snapshot, plan)
         self._arrivals.adopt(snapshot, plan, chain(*pods.values()))
+        self._store.state.attempts = dict(plan.attempts)
         self._launcher.launch(plan.launches, pods)
+        self._answerer.answer(plan.statuses)
         self._timers.note_purchase_for(chain(*pods.values()))
         for cleanup in plan.cleanups:
             self._launcher.clean_up(cleanup)
@@ -191,6 +195,7 @@ class Autoscaler:
             disruptions=tuple(state.disruptions),
             joined_groups=dict(state.joined_groups),
             requests=dict(state.requests),
+            attempts=dict(state.attempts),
             reservations=self._arrivals.reservations(),
             departing=dict(self._remover.departing),
             abandoned_pods=self._arrivals.abandoned(view),

@@ -1,5 +1,7 @@
 """When to decide: soon after a pod turns unschedulable, at each scan if anything changed, and otherwise never."""
 
+from collections.abc import Mapping
+
 from trimtab.control.context import LoopContext
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Plan
@@ -19,16 +21,31 @@ class Pacer:
         self._rested_at = self._next_scan = 0.0
         self._seen: set[str] = set()
         self._unbound: object = None
+        self._view, self._bound = Cluster(), 0
         # When its first and its latest pod came.
         self._batch: tuple[float, float] | None = None
 
     def watch(self, view: Cluster) -> None:
         if view.unbound is not self._unbound:
-            self._unbound, now = view.unbound, self._context.now()
+            self._unbound = view.unbound
             waiting = {pod.uid for pod in view.unbound.values() if pod.unschedulable and not pod.rules.daemon}
             if waiting - self._seen:
-                self._batch = self._batch[0] if self._batch else now, now
+                self._extend_batch()
             self._seen = waiting
+        old, self._view = self._view, view
+        if _are_new(view.provisioning_requests, old.provisioning_requests) or _are_new(view.buffers, old.buffers):
+            self._extend_batch()
+        if view.provisioning_requests and _are_new(view.pod_templates, old.pod_templates):
+            self._extend_batch()
+        # A pod that takes a buffer's room is never unschedulable, and the refill must not wait for a scan.
+        if view.buffers and view.loads is not old.loads:
+            before, self._bound = self._bound, sum(len(load.pods) for load in view.loads.values())
+            if self._bound > before:
+                self._extend_batch()
+
+    def _extend_batch(self) -> None:
+        now = self._context.now()
+        self._batch = self._batch[0] if self._batch else now, now
 
     def due(self, *, settling: bool) -> float:
         """When to decide next. A scan gives way to a batch that is still filling, and for a while to a release."""
@@ -66,3 +83,7 @@ class Pacer:
         self._last, now = (snapshot, settings, plan), self._context.now()
         # However busy the cluster, the loop gets time for its other work.
         self._rested_at = now + min(max(now - plan.now, 0.2), 1)
+
+
+def _are_new(objects: Mapping[str, object], before: Mapping[str, object]) -> bool:
+    return objects is not before and not objects.keys() <= before.keys()

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import ParamSpec, Protocol, TypeVar
 
 from trimtab.control.loop_events import LoopEvent
+from trimtab.model.batches import StatusUpdate
 from trimtab.model.cluster.eviction import Eviction
 from trimtab.model.cluster.nodes import Marks, Node
 from trimtab.model.cluster.objects import Deployment
@@ -65,6 +66,9 @@ class ClusterPort(Protocol):
 
     def delete_pod(self, pod: Pod, grace_seconds: int) -> None:
         """Bypasses disruption budgets. Only for a user's terminationGracePeriod, or an interruption's deadline."""
+
+    def set_status(self, update: StatusUpdate) -> None:
+        """If the object has changed or gone since the update was planned, do nothing."""
 
     def nominate(self, pod: Pod, node: str) -> None:
         """Set the nominated node of a pod that is still unbound; for any other pod, do nothing."""

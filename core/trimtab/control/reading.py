@@ -96,6 +96,7 @@ class ClusterReader:
             reclaims=tuple(state.reclaims),
             joined_groups=state.joined_groups,
             requests=state.requests,
+            attempts=state.attempts,
             surge_denied=state.surge_denied,
             removals_stopped=why_paused(annotations) or snapshot.history.removals_stopped,
         )

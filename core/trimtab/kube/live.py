@@ -15,6 +15,8 @@ from trimtab.kube.api.resources import API_RESOURCES, UNFINISHED
 from trimtab.kube.decode import Decoder, nodes
 from trimtab.kube.decode.pods import unreadable_pod
 from trimtab.kube.informers.cache import Cache
+from trimtab.kube.statuses import write_status
+from trimtab.model.batches import StatusUpdate
 from trimtab.model.cluster.eviction import Eviction
 from trimtab.model.cluster.nodes import Marks, Node, Taint
 from trimtab.model.cluster.objects import Deployment
@@ -118,6 +120,9 @@ class LiveCluster:
 
         with ignoring(404):
             despite_conflicts(attempt)
+
+    def set_status(self, update: StatusUpdate) -> None:
+        write_status(self._client, self._decoder, update)
 
     def _whole(self, pod: Pod) -> Json | None:
         """None if the pod is gone, or another has taken its name."""

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from trimtab.model.batches import Attempt, BatchReport, BufferReport, StatusUpdate
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.frozen import EMPTY
@@ -20,7 +21,8 @@ class NewNode(Struct, frozen=True, kw_only=True):
     node: Node
     group: str
     hourly_price: float
-    # "PendingPods", "MinSize", "Spare", or the Reason of the nodes that it replaces.
+    # "PendingPods", "MinSize", "Spare", "CapacityBuffer", "ProvisioningRequest",
+    # or the Reason of the nodes that it replaces.
     reason: str
     # What its DaemonSets would put there.
     daemons: tuple[Pod, ...] = ()
@@ -74,6 +76,8 @@ class Cause(StrEnum):
     LOCAL_STORAGE = "LocalStorage"
     LAST_REPLICA = "LastReplica"
     RUNNING_JOB = "RunningJob"
+    GANG = "Gang"
+    BUFFER = "CapacityBuffer"
     UNMODELLED = "Unmodelled"
     WAITING = "Waiting"
     BUDGET = "Budget"
@@ -193,6 +197,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     unschedulable: Mapping[str, Unschedulable] = EMPTY
     # By node, the gravest first.
     notices: Mapping[str, tuple[Notice, ...]] = EMPTY
+    # Requests and gangs by names like `PodGroup ml/train`, and buffers by key.
+    batches: Mapping[str, BatchReport] = EMPTY
+    buffers: Mapping[str, BufferReport] = EMPTY
+    # To be stored before the launches, and to be written to the objects.
+    attempts: Mapping[str, Attempt] = EMPTY
+    statuses: tuple[StatusUpdate, ...] = ()
     # Every node that is not removed.
     kept: Mapping[str, Kept] = EMPTY
     # Nodes that will be removed once their waiting periods and budgets allow.

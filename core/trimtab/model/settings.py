@@ -53,6 +53,14 @@ class Settings:
     startup_taint: tuple[str, ...] = ()
     status_taint: tuple[str, ...] = ()
 
+    enable_provisioning_requests: bool = True
+    provisioning_request_initial_backoff_time: float = 60
+    provisioning_request_max_backoff_time: float = 600
+    check_capacity_processor_instance: str = ""
+    capacity_buffer_controller_enabled: bool = True
+    capacity_buffer_pod_injection_enabled: bool = True
+    enable_gangs: bool = True
+
     scale_down_enabled: bool = True
     scale_down_unready_enabled: bool = True
     scale_down_utilization_threshold: float = 0.5
@@ -94,6 +102,14 @@ class Settings:
     min_saving: float = 0.02
     vm_memory_overhead: float | None = None
     discounts: tuple[Discount, ...] = ()
+
+    @property
+    def reads_buffers(self) -> bool:
+        return self.capacity_buffer_controller_enabled or self.capacity_buffer_pod_injection_enabled
+
+    @property
+    def reads_pod_templates(self) -> bool:
+        return self.reads_buffers or self.enable_provisioning_requests
 
     def policy_for(self, group: str) -> Policy | None:
         return next((p for p in self.policies if matches_any(group, p.groups)), None)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from trimtab.model.batches import Attempt
 from trimtab.model.cluster.nodes import Device, Storage, Taint
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.cluster.view import Cluster
@@ -133,6 +134,8 @@ class History(Struct, frozen=True, kw_only=True):
     requests: Mapping[str, Request] = EMPTY
     # By the name of the node that it stands for, which need not exist yet.
     reservations: Mapping[str, Reservation] = EMPTY
+    # By the name of the batch that they were made for.
+    attempts: Mapping[str, Attempt] = EMPTY
     # Nodes whose removal is under way, even while their replacements boot.
     departing: Mapping[str, Reason] = EMPTY
     # By instance id, what a queue has said and no node records yet.

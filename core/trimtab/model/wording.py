@@ -85,6 +85,8 @@ def purpose(reason: str) -> str:
     launches = {
         "PendingPods": "for pending pods",
         "MinSize": "to reach its group's minimum size",
+        "CapacityBuffer": "to keep a buffer's room",
+        "ProvisioningRequest": "for a ProvisioningRequest",
         "Spare": "for pods that steering misses",
     }
     return launches.get(reason, f"in place of {reason.lower()} nodes")

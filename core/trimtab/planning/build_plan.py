@@ -19,6 +19,7 @@ from trimtab.planning.guesses import guesses
 from trimtab.planning.placement.margin import is_loose
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.scale_up.orchestrator import ScaleUp
+from trimtab.planning.scale_up.statuses import batch_reports, buffer_reports, status_updates
 from trimtab.scheduling.devices.needs import why_unmodelled
 
 
@@ -28,6 +29,8 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> 
     reasons: dict[int | None, str] = dict.fromkeys(growth.for_min_size, "MinSize")
     reasons |= dict.fromkeys(growth.for_interrupted, Reason.INTERRUPTED)
     reasons[growth.spare] = "Spare"
+    reasons |= dict.fromkeys(growth.room.bought, "CapacityBuffer")
+    reasons |= {row: "ProvisioningRequest" for o in growth.batches.values() if o.batch.request for row in o.bought}
     launches = tuple(writer.new_node(row, reasons.get(row, "PendingPods")) for row in launched)
     steps = tuple(map(writer.step, removals.changes))
     evacuation = Step(
@@ -50,6 +53,10 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> 
         reservations=writer.reservations(growth, evacuation),
         unschedulable=dict(sorted(growth.unschedulable.items())),
         notices={name: tuple(standing.values()) for name, standing in sorted(cluster_state.notices.items())},
+        batches=batch_reports(growth, writer.name),
+        buffers=buffer_reports(cluster, growth, writer.name),
+        attempts=growth.attempts,
+        statuses=tuple(status_updates(cluster, growth)),
         kept=dict(sorted(removals.kept.items())),
         unneeded=frozenset(removals.unneeded),
         finishing=finishing_nodes(removals),
@@ -99,6 +106,8 @@ class _Writer:
         for pod in (pod for removal in evacuation.remove for pod in removal.pods if pod.key in growth.moved):
             movers[growth.moved[pod.key]].append(pod)
         groups = {**cluster.arriving, **{row: self._offerings[row].group for row in growth.launched}}
+        # A node that placeholders wait for is followed too, so that its group is backed off if it never starts.
+        for_room = {*growth.room.bought, *(row for outcome in growth.batches.values() for row in outcome.bought)}
         return {
             cluster.reserved.get(row) or self.name(row): Reservation(
                 group=group.name,
@@ -109,7 +118,7 @@ class _Writer:
                 spare=row == growth.spare,
             )
             for row, group in groups.items()
-            if pods[row] or movers[row] or row in cluster.reserved or row == growth.spare
+            if pods[row] or movers[row] or row in cluster.reserved or row == growth.spare or row in for_room
         }
 
 

@@ -49,6 +49,8 @@ class PlannedCluster:
         # Rows that are on their way, with their groups, and the names of reservations by row.
         self.arriving: dict[int, GroupState] = {}
         self.reserved: dict[int, str] = {}
+        # By row, the placeholders that stand for buffers' room.
+        self.buffered: dict[int, list[Pod]] = {}
         self.assumptions: list[str] = []
         self._desperate = False
         self.stand_ins = StandIns(

@@ -15,6 +15,7 @@ class Verb(StrEnum):
     UNDO_SURGE = "undo surge"
     DELETE_POD = "delete pod"
     NOMINATE = "nominate"
+    SET_STATUS = "set status"
     ANNOTATE_LEASE = "annotate lease"
 
 

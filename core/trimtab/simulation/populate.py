@@ -76,6 +76,11 @@ def _as_they_are(cluster: Cluster) -> Iterator[ClusterObject]:
     for objects in (
         cluster.namespaces,
         cluster.config_maps,
+        cluster.pod_templates,
+        cluster.quotas,
+        cluster.buffers,
+        cluster.provisioning_requests,
+        cluster.pod_groups,
         cluster.claims,
         cluster.volumes,
         cluster.storage_classes,

@@ -9,6 +9,7 @@ from typing import ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
+from trimtab.model.batches import StatusUpdate
 from trimtab.model.cluster.eviction import Eviction
 from trimtab.model.cluster.nodes import Marks, Node
 from trimtab.model.cluster.objects import Deployment
@@ -137,6 +138,13 @@ class VirtualCluster:
         with self._api.link.request():
             self._record(Verb.DELETE_POD, pod.key, pod)
             self._store.delete_pod(pod, grace_seconds)
+
+    def set_status(self, update: StatusUpdate) -> None:
+        with self._api.link.request():
+            view, subject = self._store.view(), update.subject
+            if subject in (view.provisioning_requests.get(subject.key), view.buffers.get(subject.key)):
+                self._record(Verb.SET_STATUS, subject.key, update.status)
+                self._store.put(replace(subject, status=update.status))
 
     def nominate(self, pod: Pod, node: str) -> None:
         with self._api.link.request():

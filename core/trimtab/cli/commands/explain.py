@@ -1,4 +1,4 @@
-"""`trimtab explain`: why, for one pod, node or group."""
+"""`trimtab explain`: why, for one pod, node, group, buffer, request or gang."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -8,13 +8,17 @@ from trimtab.config.flag import did_you_mean
 from trimtab.config.options import Options
 from trimtab.model.errors import InputError
 from trimtab.model.wording import some_of
+from trimtab.report.plan.batches import explain_batch, explain_buffer
 from trimtab.report.plan.explanations import explain_group, explain_node, explain_pod
 
 FLAGS = deciding.FLAGS
 
 _KINDS = {"pod": "pod", "pods": "pod", "po": "pod", "node": "node", "nodes": "node", "no": "node"}
 _KINDS |= {"group": "group", "groups": "group"}
-_USAGE = "Name one pod/NAMESPACE/NAME, node/NAME or group/NAME."
+_KINDS |= {"buffer": "buffer", "capacitybuffer": "buffer", "gang": "gang", "podgroup": "gang"}
+_KINDS |= {"request": "request", "provisioningrequest": "request", "provreq": "request"}
+_BATCHES = {"gang": "PodGroup ", "request": "ProvisioningRequest "}
+_USAGE = "Name one pod/NAMESPACE/NAME, node/NAME or group/NAME, or a buffer, request or gang as you would a pod."
 # Comparing spellings is slow, and a cluster has up to 150,000 names.
 _MOST_COMPARED = 2000
 
@@ -28,6 +32,13 @@ def main(options: Options) -> int:
         explain_pod(findings, pods[_resolved(kind, name, pods)], page)
     elif kind == "node":
         explain_node(findings, _resolved(kind, name, {*cluster.nodes, *(n.name for n in findings.plan.add)}), page)
+    elif kind == "buffer":
+        key = _resolved(kind, name, findings.plan.buffers)
+        explain_buffer(key, findings.plan.buffers[key], page)
+    elif prefix := _BATCHES.get(kind):
+        keys = [each.removeprefix(prefix) for each in findings.plan.batches if each.startswith(prefix)]
+        called = prefix + _resolved(kind, name, keys)
+        explain_batch(called, findings.plan.batches[called], page)
     else:
         explain_group(findings, _resolved(kind, name, findings.groups), page)
     print(page)

@@ -95,8 +95,9 @@ class Launcher:
     async def _grow(self, name: str, count: int, reason: str, pods: tuple[Pod, ...]) -> None:
         # The target itself records the launch, so there is no need to wait for the stored state. The exception is a
         # group that has had no node here: the stored request is then the only proof that its instances are ours.
+        # Likewise, only its stored attempt shows that a batch's nodes are to be rolled back.
         saving = self._context.spawn(self._store.try_save())
-        if name in self._store.state.requests:
+        if name in self._store.state.requests or self._is_in_an_attempt(name):
             await asyncio.wait([saving], timeout=_PROOF_SECONDS)
         try:
             group = await self._group_cache.grow(name, count, lambda: self._why_backed_off(name))
@@ -119,6 +120,9 @@ class Launcher:
             )
         )
 
+    def _is_in_an_attempt(self, group: str) -> bool:
+        return any(share.group == group for each in self._store.state.attempts.values() for share in each.shares)
+
     def _why_backed_off(self, group: str) -> str | None:
         """A request may have waited its turn behind one that failed."""
         backoff = self._store.state.backoffs.get(group)
@@ -126,6 +130,9 @@ class Launcher:
 
     async def _clean(self, cleanup: Cleanup) -> None:
         try:
+            if self._is_in_an_attempt(cleanup.group):
+                # This wipes out the signs of the failure, and the next leader must not take the attempt for sound.
+                await asyncio.wait([self._context.spawn(self._store.try_save())], timeout=_PROOF_SECONDS)
             done = [await self._remove_unregistered(cleanup.group, instance) for instance in cleanup.instances]
             # A refusal has a pause of its own, or the instances that come for those places would have time to join.
             if cleanup.unfilled and not await self._give_up(cleanup):

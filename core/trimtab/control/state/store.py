@@ -9,6 +9,7 @@ import structlog
 from trimtab.control.context import LoopContext
 from trimtab.control.loop_events import Trouble
 from trimtab.control.state.stored_nodes import NODES, essentials, packed, read_nodes
+from trimtab.model.batches import Attempt
 from trimtab.model.errors import KubeError
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Reclaim, Request
@@ -49,6 +50,7 @@ class StoredState(msgspec.Struct, kw_only=True):
     consolidation_backoffs: dict[str, Backoff] = {}
     joined_groups: dict[str, str] = {}
     requests: dict[str, Request] = {}
+    attempts: dict[str, Attempt] = {}
     missed_removals: dict[str, Miss] = {}
     surge_denied: str | None = None
 

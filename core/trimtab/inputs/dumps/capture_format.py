@@ -191,6 +191,23 @@ class RequestRecord(_CapturePart, kw_only=True):
     at: Time
 
 
+class ShareRecord(_CapturePart, kw_only=True):
+    group: str
+    zone: str = ""
+    nodes: Count = 1
+    pods: dict[str, Count] = {}
+
+
+class AttemptRecord(_CapturePart, kw_only=True):
+    since: Time
+    shares: tuple[ShareRecord, ...] = ()
+    met: bool = False
+    failures: Count = 0
+    failure: str = ""
+    until: Time = 0
+    retry_at: Time = 0
+
+
 class CaptureRecord(_CapturePart, kw_only=True):
     version: int
     captured_at: Time
@@ -205,5 +222,6 @@ class CaptureRecord(_CapturePart, kw_only=True):
     reclaims: tuple[ReclaimRecord, ...] = ()
     joined_groups: dict[str, str] = {}
     requests: dict[str, RequestRecord] = {}
+    attempts: dict[str, AttemptRecord] = {}
     removals_stopped: str | None = None
     surge_denied: str | None = None

@@ -44,9 +44,9 @@ def pruned(obj: FileObject, phrases: Collection[str] = ()) -> dict[str, Any]:
             metadata["annotations"] = kept
     if obj.kind not in _SELECTED_BY_LABEL:
         metadata.pop("labels", None)
-    for condition in body.get("status", {}).get("conditions", ()) if obj.kind == "Node" else ():
+    for condition in body.get("status", {}).get("conditions", ()):
         message = condition.pop("message", "")
-        if found := [phrase for phrase in phrases if phrase in message]:
+        if found := [phrase for phrase in phrases if phrase in message and obj.kind == "Node"]:
             condition["message"] = "; ".join(found)
     if obj.kind == "ConfigMap":
         body["data"] = {key: value for key, value in body.get("data", {}).items() if key == "priorities"}

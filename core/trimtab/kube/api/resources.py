@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from trimtab.model.cluster import devices, objects
+from trimtab.model.cluster import batch, devices, objects
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.errors import KubeError
@@ -93,7 +93,30 @@ _TABLE = (
         "ResourceClaimTemplate", _DRA, "resourceclaimtemplates", devices.ResourceClaimTemplate, feature=_DRA_SWITCH
     ),
     ApiResource("CronJob", "batch/v1", "cronjobs"),
-    ApiResource("ResourceQuota", "v1", "resourcequotas"),
+    ApiResource("ResourceQuota", "v1", "resourcequotas", batch.Quota, feature="capacity_buffer_controller_enabled"),
+    ApiResource("PodTemplate", "v1", "podtemplates", batch.PodTemplate, feature="reads_pod_templates"),
+    ApiResource(
+        batch.REQUEST_KIND,
+        "autoscaling.x-k8s.io/v1",
+        "provisioningrequests",
+        batch.ProvisioningRequest,
+        feature="enable_provisioning_requests",
+    ),
+    ApiResource(
+        batch.BUFFER_KIND,
+        "autoscaling.x-k8s.io/v1beta1",
+        "capacitybuffers",
+        batch.CapacityBuffer,
+        feature="reads_buffers",
+    ),
+    *(
+        ApiResource(kind, api_version, "podgroups", batch.PodGroup, feature="enable_gangs")
+        for kind, api_version in (
+            ("PodGroup", f"{batch.KUBERNETES}/v1alpha2"),
+            (f"PodGroup.{batch.COSCHEDULING}", f"{batch.COSCHEDULING}/v1alpha1"),
+            (f"PodGroup.{batch.VOLCANO}", f"{batch.VOLCANO}/v1beta1"),
+        )
+    ),
     ApiResource("Event", "v1", "events", params={"fieldSelector": "reason=Evicted"}),
     ApiResource("Lease", "coordination.k8s.io/v1", "leases"),
     ApiResource("PodMetrics", "metrics.k8s.io/v1beta1", "pods"),

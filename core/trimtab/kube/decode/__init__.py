@@ -1,14 +1,16 @@
 """From the API's JSON to the model's values, for watches and files alike."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from trimtab.kube.decode import admission, deployments, devices, nodes, storage, volumes, workloads
+from trimtab.kube.decode import admission, batch, deployments, devices, nodes, storage, volumes, workloads
 from trimtab.kube.decode.known_fields import PodSpecReader
 from trimtab.kube.decode.pod_schema import PodObject, PodTemplate
 from trimtab.kube.decode.pods import PodDecoder
 from trimtab.kube.decode.requests import written_requests
 from trimtab.kube.decode.wire import RawJson, Reader
+from trimtab.model.cluster.batch import BUFFER_KIND, COSCHEDULING, KUBERNETES, REQUEST_KIND, VOLCANO
 from trimtab.model.cluster.index import ClusterObject
 from trimtab.model.cluster.objects import WrittenRequests
 from trimtab.model.cluster.pods import Containers, PodRules, PodShape
@@ -21,6 +23,12 @@ _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
     "ConfigMap": (Reader(workloads.ConfigMapObject), workloads.config_map),
     "LimitRange": (Reader(admission.LimitRangeObject), admission.default_requests),
     "RuntimeClass": (Reader(admission.RuntimeClassObject), admission.runtime_class),
+    REQUEST_KIND: (Reader(batch.RequestObject), batch.provisioning_request),
+    BUFFER_KIND: (Reader(batch.BufferObject), batch.capacity_buffer),
+    "ResourceQuota": (Reader(batch.QuotaObject), batch.quota),
+    "PodGroup": (Reader(batch.PodGroupObject), partial(batch.pod_group, KUBERNETES)),
+    f"PodGroup.{COSCHEDULING}": (Reader(batch.PodGroupObject), partial(batch.pod_group, COSCHEDULING)),
+    f"PodGroup.{VOLCANO}": (Reader(batch.PodGroupObject), partial(batch.pod_group, VOLCANO)),
     "PersistentVolumeClaim": (Reader(volumes.ClaimObject), volumes.claim),
     "PersistentVolume": (Reader(volumes.VolumeObject), volumes.volume),
     "StorageClass": (Reader(storage.ClassObject), storage.storage_class),
@@ -36,6 +44,7 @@ _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
 # Each reader's schema is all that trimtab ever reads of that kind.
 READERS: Mapping[str, Reader[Any]] = {
     "Pod": PodSpecReader(PodObject, "spec"),
+    "PodTemplate": PodSpecReader(batch.TemplateObject, "template", "spec"),
     **dict.fromkeys(workloads.CONTROLLER_KINDS, PodSpecReader(workloads.ControllerObject, "spec", "template", "spec")),
     **{kind: reader for kind, (reader, _) in _PLAIN_KINDS.items()},
 }
@@ -55,6 +64,8 @@ class Decoder:
         source = READERS[kind](raw)
         if kind == "Pod":
             return self._pods.pod(source)
+        if kind == "PodTemplate":
+            return batch.pod_template(self._pods, source)
         if kind in workloads.CONTROLLER_KINDS:
             return workloads.controller(self._pods, kind, source)
         _, build = _PLAIN_KINDS[kind]

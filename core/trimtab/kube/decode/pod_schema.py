@@ -26,6 +26,11 @@ class PodAnnotations(Struct, frozen=True, gc=False):
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
     index_failures: str = field(default="", name="batch.kubernetes.io/job-index-failure-count")
     surge: str | None = field(default=None, name=SURGE)
+    volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
+    request: str = field(default="", name="autoscaling.x-k8s.io/consume-provisioning-request")
+    request_class: str = field(default="", name="autoscaling.x-k8s.io/provisioning-class-name")
+    old_request: str = field(default="", name=f"{_AUTOSCALER}/consume-provisioning-request")
+    old_request_class: str = field(default="", name=f"{_AUTOSCALER}/provisioning-class-name")
 
 
 class OwnerReference(Wire):
@@ -140,6 +145,10 @@ class PodResourceClaim(Wire):
     resource_claim_template_name: str = ""
 
 
+class SchedulingGroup(Wire):
+    pod_group_name: str = ""
+
+
 class PodSpec(Wire):
     node_name: str = ""
     containers: tuple[Container, ...] = ()
@@ -157,6 +166,7 @@ class PodSpec(Wire):
     host_network: bool = False
     scheduler_name: str = ""
     resource_claims: tuple[PodResourceClaim, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
     scheduling_gates: tuple[Present, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
     termination_grace_period_seconds: Int64 = 30

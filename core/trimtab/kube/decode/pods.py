@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from trimtab.kube.decode.interning import InternTable, shared
 from trimtab.kube.decode.pod_schema import Container, PodAnnotations, PodObject, PodSpec, PodStatus, PodTemplate
 from trimtab.kube.decode.requests import Grants, container_requests
-from trimtab.kube.decode.shapes import daemon_tolerations, pod_rules, pod_shape
+from trimtab.kube.decode.shapes import daemon_tolerations, gang_of, pod_rules, pod_shape
 from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire, seconds
 from trimtab.model.cluster.pods import Containers, Owner, Pod, PodRules, PodShape
 from trimtab.model.cluster.selectors import Labels
@@ -49,7 +49,7 @@ class PodDecoder:
             name=metadata.name,
             shape=self._shape(metadata.namespace or "default", metadata.labels, spec, grants, bool(metadata.uid)),
             containers=self.containers(spec),
-            rules=self._rules_of(owner, metadata.annotations, local_volumes, spec.termination_grace_period_seconds),
+            rules=self._rules_of(owner, metadata.annotations, local_volumes, spec, gang_of(metadata, spec)),
             uid=metadata.uid,
             node=shared(spec.node_name) or None,
             nominated_node=status.nominated_node_name or None,
@@ -76,7 +76,7 @@ class PodDecoder:
         _, _, local_volumes = _volumes(spec, "")
         return (
             self._shape(namespace, metadata.labels, spec, _NO_GRANTS, admitted=False),
-            self._rules_of(None, annotations, local_volumes, spec.termination_grace_period_seconds),
+            self._rules_of(None, annotations, local_volumes, spec, gang_of(metadata, spec)),
         )
 
     def containers(self, spec: PodSpec) -> Containers:
@@ -88,9 +88,14 @@ class PodDecoder:
         return self._shapes.get(key) or self._shapes.add(key, pod_shape(namespace, labels, spec, grants, admitted))
 
     def _rules_of(
-        self, owner: Owner | None, annotations: PodAnnotations, local: tuple[str, ...], grace: int
+        self,
+        owner: Owner | None,
+        annotations: PodAnnotations,
+        local: tuple[str, ...],
+        spec: PodSpec,
+        gang: tuple[str, str] | None,
     ) -> PodRules:
-        key = (owner, annotations, local, grace)
+        key = (owner, annotations, local, spec.termination_grace_period_seconds, gang)
         return self._rules.get(key) or self._rules.add(key, pod_rules(*key))
 
 

@@ -5,9 +5,17 @@ import re
 from collections.abc import Iterable
 
 from trimtab.kube.decode.interning import shared
-from trimtab.kube.decode.pod_schema import Affinity, AffinityTerm, PodAffinity, PodAnnotations, PodSpec
+from trimtab.kube.decode.pod_schema import (
+    Affinity,
+    AffinityTerm,
+    PodAffinity,
+    PodAnnotations,
+    PodSpec,
+    TemplateMetadata,
+)
 from trimtab.kube.decode.requests import Grants, is_sidecar, pod_requests
 from trimtab.kube.decode.selectors import node_term, node_terms, selector
+from trimtab.model.cluster.batch import COSCHEDULING, KUBERNETES, VOLCANO
 from trimtab.model.cluster.nodes import CORDON_TAINT
 from trimtab.model.cluster.pods import (
     DeviceClaim,
@@ -139,7 +147,21 @@ def _unmodelled(spec: PodSpec) -> str | None:
     return f"sets {' and '.join(spec.unread)}" if spec.unread else None
 
 
-def pod_rules(owner: Owner | None, annotations: PodAnnotations, local_volumes: tuple[str, ...], grace: int) -> PodRules:
+def gang_of(metadata: TemplateMetadata, spec: PodSpec) -> tuple[str, str] | None:
+    if spec.scheduling_group and spec.scheduling_group.pod_group_name:
+        return KUBERNETES, spec.scheduling_group.pod_group_name
+    if name := metadata.labels.get("scheduling.x-k8s.io/pod-group"):
+        return COSCHEDULING, name
+    return (VOLCANO, name) if (name := metadata.annotations.volcano_group) else None
+
+
+def pod_rules(
+    owner: Owner | None,
+    annotations: PodAnnotations,
+    local_volumes: tuple[str, ...],
+    grace: int,
+    gang: tuple[str, str] | None,
+) -> PodRules:
     """Anyone can write anything in an annotation, so a malformed one counts as absent, as it does for its inventors."""
     safe_volumes = annotations.safe_volumes.split(",")
     safe_to_evict = annotations.safe_to_evict
@@ -156,6 +178,9 @@ def pod_rules(owner: Owner | None, annotations: PodAnnotations, local_volumes: t
         grace_seconds=grace,
         index_failures=_integer(annotations.index_failures),
         surging=annotations.surge is not None,
+        gang=gang,
+        request=annotations.request or annotations.old_request,
+        request_class=annotations.request_class or annotations.old_request_class,
     )
 
 

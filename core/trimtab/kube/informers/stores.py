@@ -12,6 +12,7 @@ from trimtab.kube.api.resources import ApiResource
 from trimtab.kube.api.watch import Identity, identity_of
 from trimtab.kube.decode import Decoder
 from trimtab.kube.decode.pods import unreadable_pod
+from trimtab.model.cluster.batch import PodGroup
 from trimtab.model.cluster.index import ClusterIndex, ClusterObject, key_of
 from trimtab.model.cluster.marks import HOLD
 from trimtab.model.cluster.nodes import Node
@@ -60,7 +61,12 @@ class IndexStore:
         self._shared = shared
         assert resource.decodes_to
         self._kind, self._type = resource.kind, resource.decodes_to
-        self._prefix = f"{resource.kind}/" if resource.decodes_to is Controller else ""
+        # Kinds that decode to one type are told apart by the start of their keys.
+        prefixes: dict[type, str] = {
+            Controller: f"{resource.kind}/",
+            PodGroup: f"{resource.api_version.partition('/')[0]}/",
+        }
+        self._prefix = prefixes.get(resource.decodes_to, "")
         # What is wrong with each object that could not be decoded, by key.
         self.unreadable: dict[str, str] = {}
 

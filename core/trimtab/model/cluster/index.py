@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster import devices, objects
+from trimtab.model.cluster import batch, devices, objects
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.cluster.view import Cluster, Load
@@ -19,6 +19,11 @@ V = TypeVar("V")
 ClusterObject: TypeAlias = (
     Pod
     | Node
+    | batch.ProvisioningRequest
+    | batch.CapacityBuffer
+    | batch.PodTemplate
+    | batch.Quota
+    | batch.PodGroup
     | objects.Namespace
     | objects.Controller
     | objects.Deployment
@@ -41,6 +46,11 @@ ClusterObject: TypeAlias = (
 
 _FIELDS: dict[type, str] = {
     Node: "nodes",
+    batch.ProvisioningRequest: "provisioning_requests",
+    batch.CapacityBuffer: "buffers",
+    batch.PodTemplate: "pod_templates",
+    batch.Quota: "quotas",
+    batch.PodGroup: "pod_groups",
     objects.Namespace: "namespaces",
     objects.Controller: "controllers",
     objects.Deployment: "deployments",

@@ -138,6 +138,11 @@ class PodRules(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True)
     index_failures: int = 0
     # It has been taken from its ReplicaSet, so that a replacement starts while it still runs.
     surging: bool = False
+    # The API group and the name of its PodGroup.
+    gang: tuple[str, str] | None = None
+    # The ProvisioningRequest that it consumes, and that request's class.
+    request: str = ""
+    request_class: str = ""
 
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):

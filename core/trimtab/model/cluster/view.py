@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
-from trimtab.model.cluster import devices, objects
+from trimtab.model.cluster import batch, devices, objects
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.frozen import EMPTY, FrozenMap
@@ -58,6 +58,12 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
     resource_slices: Mapping[str, devices.ResourceSlice] = EMPTY
     resource_claims: Mapping[str, devices.ResourceClaim] = EMPTY
     claim_templates: Mapping[str, devices.ResourceClaimTemplate] = EMPTY
+    provisioning_requests: Mapping[str, batch.ProvisioningRequest] = EMPTY
+    buffers: Mapping[str, batch.CapacityBuffer] = EMPTY
+    pod_templates: Mapping[str, batch.PodTemplate] = EMPTY
+    quotas: Mapping[str, batch.Quota] = EMPTY
+    # Their keys start with the API group.
+    pod_groups: Mapping[str, batch.PodGroup] = EMPTY
     # Kinds that the source lacks altogether, so that a missing object of that kind proves nothing.
     unseen_kinds: frozenset[str] = frozenset()
 
@@ -86,6 +92,10 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
             return self.deployments.get(shown.key, shown)
         # A dump may lack the ReplicaSet, and a surging pod can outlive it.
         return None if controller else self.deployments.get(pod.workload.removeprefix("Deployment "))
+
+    def pod_group_of(self, pod: Pod) -> batch.PodGroup | None:
+        gang = pod.rules.gang
+        return self.pod_groups.get(f"{gang[0]}/{pod.namespace}/{gang[1]}") if gang else None
 
     def daemon_sets(self) -> list[objects.Controller]:
         return sorted((c for c in self.controllers.values() if c.kind == "DaemonSet"), key=lambda c: c.key)

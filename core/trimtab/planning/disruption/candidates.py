@@ -36,9 +36,9 @@ class Candidate:
     price: float
     disruption_cost: float
     utilization: float
-    # See consolidation/outlook.py: pods that stand for the room it holds for the next surge, and the dollars an hour
-    # that moving its pods must save while demand keeps changing.
+    # Pods that stand for the room it holds, for buffers or for the next surge.
     placeholders: tuple[Pod, ...] = ()
+    # See consolidation/outlook.py: the dollars an hour that moving its pods must save while demand keeps changing.
     moving_cost: float = 0.0
     # What the cheapest room for its pods would cost.
     worth: float = 0.0
@@ -110,6 +110,7 @@ class Eligibility:
             action=method.action,
             detail=detail,
             movers=managed.movers,
+            placeholders=tuple(self._cluster.buffered.get(self._cluster.layout.rows[node.name], ())),
             price=self._state.prices[node.name],
             disruption_cost=disruption_cost(node, managed.movers, expire_after, self._state.clock.now),
             utilization=utilization(managed),

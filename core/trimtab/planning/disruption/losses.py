@@ -9,6 +9,7 @@ from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Cause, Kept
 from trimtab.model.policy import COST_REASONS, Reason
 from trimtab.planning.drainability.blockers import must_move
+from trimtab.planning.drainability.gang_members import gang_members
 from trimtab.planning.drainability.last_replicas import LastReplicas
 from trimtab.planning.drainability.local_volumes import LocalVolumes
 from trimtab.planning.drainability.owners import Jobs
@@ -36,6 +37,8 @@ class Losses:
         movers = [pod for pod in pods if must_move(pod, self._cluster.settings)]
         yield from self._by_shared_volumes(movers)
         yield from self._by_shared_devices(movers)
+        if reason in COST_REASONS:
+            yield from gang_members(movers, self._cluster.observed, self._cluster.settings)
         if self._cluster.settings.protect_workloads:
             yield from self._replicas.keeping(movers) if reason in COST_REASONS else ()
             yield from self._jobs.harmed_by_evicting(movers)

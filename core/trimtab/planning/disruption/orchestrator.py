@@ -1,12 +1,13 @@
 """Every node is removed, or kept for a reason."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trimtab.clusterstate.readiness import NodeState
 from trimtab.model.cluster import marks
 from trimtab.model.expanders import Expander
 from trimtab.model.plan import Cause, Kept
-from trimtab.model.policy import Reason
+from trimtab.model.policy import Consolidation, Reason
 from trimtab.planning.disruption.candidates import Candidate, Eligibility
 from trimtab.planning.disruption.consolidation.search import Consolidator
 from trimtab.planning.disruption.limits import DisruptionLimits
@@ -33,6 +34,7 @@ def disrupt(cluster: PlannedCluster, expecting: set[int], expanders: Sequence[Ex
         removals.unneeded.add(candidate.name)
         cluster.layout.close(candidate.row)
     scale_down(removals, candidates[Action.DELETE], eligibility.blockers)
+    to_repack += _holding_only_room(removals, candidates[Action.DELETE])
     to_replace, to_repack = _not_resting(removals, to_replace), _not_resting(removals, to_repack)
     if not to_replace and not to_repack:
         return removals
@@ -57,6 +59,16 @@ def _candidates(removals: Removals, eligibility: Eligibility) -> dict[Action, li
         else:
             candidates[verdict.action].append(verdict)
     return candidates
+
+
+def _holding_only_room(removals: Removals, candidates: list[Candidate]) -> list[Candidate]:
+    """Empty nodes that a buffer keeps. Cheaper ones might hold its room."""
+    return [
+        replace(each, action=Action.REPACK, detail="a buffer's room costs less elsewhere")
+        for each in candidates
+        if (kept := removals.kept.get(each.name)) and kept.cause is Cause.BUFFER
+        if each.policy and each.policy.consolidation is Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED
+    ]
 
 
 def _not_resting(removals: Removals, candidates: list[Candidate]) -> list[Candidate]:

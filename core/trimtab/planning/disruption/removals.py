@@ -127,7 +127,7 @@ class Removals:
             for pod in sorted(self.lift([candidate]), key=lambda pod: bool(pod.shape.affinity)):
                 if (row := place_one(self.cluster, pod, real, rank, first=staying)) is None:
                     no_place = _no_place(pod, fits=bool((layout.would_fit(pod) & real).any()))
-                    self.keep([candidate], HOLDS_ROOM if pod in candidate.placeholders else no_place)
+                    self.keep([candidate], _holds_room(pod) if pod in candidate.placeholders else no_place)
                     return None
                 moves[pod.key], staying[row] = row, True
             if fussy := self.cluster.preferences.worth_the_node(candidate.movers, candidate.row, moves):
@@ -142,6 +142,13 @@ class Removals:
         rank = np.zeros(len(self.cluster.observed.nodes))
         rank[[candidate.row for candidate in worst_first]] = range(len(worst_first), 0, -1)
         return rank
+
+
+def _holds_room(placeholder: Pod) -> Kept:
+    if placeholder.rules.owner is None:
+        return HOLDS_ROOM
+    buffer = placeholder.workload
+    return Kept(Cause.BUFFER, f"it holds room for {buffer} that no other node has", buffer, "make the buffer smaller")
 
 
 def _no_place(pod: Pod, *, fits: bool) -> Kept:

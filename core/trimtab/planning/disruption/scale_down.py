@@ -1,5 +1,6 @@
 """Removing nodes whose pods fit elsewhere, as Cluster Autoscaler does. Empty nodes under any policy go this way."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -20,7 +21,7 @@ def scale_down(removals: Removals, candidates: Sequence[Candidate], blockers: Bl
     # Nodes that were unneeded before are tried first, so that their timers run unbroken.
     ordered = sorted(
         candidates,
-        key=lambda c: (bool(c.movers), since.get(c.name, float("inf")), c.disruption_cost, -c.price, c.name),
+        key=lambda c: (bool(c.movers), since.get(c.name, math.inf), c.disruption_cost, -c.price, bool(c.load), c.name),
     )
     ordered = EvenZones(removals).fullest_first(ordered, {c for c in ordered if not c.movers or c.name in since})
     destinations, drawn, tried = removals.destinations(ordered), Counter[str](), 0

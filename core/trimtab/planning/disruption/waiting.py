@@ -12,7 +12,7 @@ def still_waiting(candidate: Candidate, cluster_state: ClusterState) -> Kept | N
     if candidate.is_consolidated and consolidate_after(candidate) == float("inf"):
         return Kept(Cause.STOPPED, "its policy's consolidateAfter is Never")
     timers = cluster_state.history.timers
-    if timers is None:
+    if timers is None or _is_rolled_back(candidate, cluster_state):
         return None
     until, message = max(_own_wait(candidate, cluster_state, timers), *_cooldowns(candidate, cluster_state, timers))
     return Kept(Cause.WAITING, message, until=until) if cluster_state.clock.before(until) else None
@@ -27,6 +27,12 @@ def in_cooldown(cluster_state: ClusterState) -> bool:
     )
     ends = (time + delay for times, delay in delays for time in times.values())
     return not settings.scale_down_delay_type_local and cluster_state.clock.before(max(ends, default=0))
+
+
+def _is_rolled_back(candidate: Candidate, cluster_state: ClusterState) -> bool:
+    """Whether it was bought for a batch that could not be met whole, and has stayed empty."""
+    failed = (attempt for attempt in cluster_state.history.attempts.values() if attempt.failure)
+    return not candidate.movers and any(attempt.covers(candidate.node, candidate.group.name) for attempt in failed)
 
 
 def _own_wait(candidate: Candidate, cluster_state: ClusterState, timers: Timers) -> tuple[float, str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from trimtab.model.batches import Attempt, Progress
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.expanders import Expander
 from trimtab.model.plan import Unschedulable
@@ -16,8 +17,10 @@ from trimtab.planning.placement.jobs import place_by_lifetime
 from trimtab.planning.placement.margin import spare_for
 from trimtab.planning.placement.place import place
 from trimtab.planning.planned_cluster import PlannedCluster
+from trimtab.planning.scale_up.batches import Batches, Outcome
 from trimtab.planning.scale_up.demand import resized_pods
 from trimtab.planning.scale_up.demand.base import Demand
+from trimtab.planning.scale_up.headroom import Room, keep_room
 from trimtab.planning.supply import Offering
 
 
@@ -38,20 +41,31 @@ class ScaleUp:
     spare_offering: Offering | None = None
     spare: int | None = None
     size_moves: tuple[SizeMove, ...] = ()
+    demand: Demand = field(default_factory=Demand)
+    batches: dict[str, Outcome] = field(default_factory=dict)
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    room: Room = field(default_factory=Room)
 
 
 def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expander]) -> ScaleUp:
-    result = ScaleUp(dict(demand.placed), dict(demand.ignored))
+    result = ScaleUp(dict(demand.placed), dict(demand.ignored), demand=demand)
     pending = in_order([*demand.pending, *demand.displaced])
     reserved = _honour_reservations(cluster, {pod.key: pod for pod in (*pending, *demand.moving)})
     result.placed |= {pod.key: reserved[pod.key] for pod in pending if pod.key in reserved}
+    batches = Batches(cluster, demand, expanders, _why_stopped(cluster), _reserved_rows(cluster))
+    batches.serve_begun()
     # Booting nodes that nothing is planned for, as after a restart, are left to the packer.
-    idle = sorted(cluster.arriving.keys() - cluster.reserved.keys() - set(result.placed.values()))
+    idle = sorted(cluster.arriving.keys() - cluster.reserved.keys() - set(result.placed.values()) - batches.rows())
     result.placed |= into_free_room(cluster, [pod for pod in pending if pod.key not in reserved], avoid=idle)
     others = in_order(pod for pod in (*demand.untried, *demand.moving) if pod.key not in reserved)
     with cluster.preferences.relaxed():
         expected = into_free_room(cluster, others, avoid=idle)
-    _buy_for(cluster, [pod for pod in pending if pod.key not in result.placed], expanders, idle, result)
+    unplaced = [pod for pod in pending if pod.key not in result.placed]
+    if unplaced:
+        batches.serve_new(above=unplaced[0].shape.priority)
+    _buy_for(cluster, unplaced, expanders, sorted(set(idle) - batches.rows()), result)
+    batches.serve_new()
+    _take_in(cluster, batches, result)
     result.expecting = {*result.placed.values(), *reserved.values(), *expected.values(), *cluster.reserved}
     result.size_moves = tuple(resized_pods.settled(cluster, demand.size_moves, result.placed, result.unschedulable))
     for key in (pod.key for pod in demand.displaced):
@@ -69,14 +83,32 @@ def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expand
         result.spare = cluster.buy(result.spare_offering)
     if demand.min_sizes and not _why_stopped(cluster):
         result.for_min_size = _reach_min_sizes(cluster, demand.min_sizes)
+    result.room = keep_room(cluster, demand.headroom, expanders, _why_stopped(cluster))
+    # On a node that is there, a buffer's room can be moved as pods can.
+    result.expecting |= cluster.arriving.keys() & cluster.buffered.keys()
     result.launched = list(cluster.purchases())
     return result
+
+
+def _take_in(cluster: PlannedCluster, batches: Batches, result: ScaleUp) -> None:
+    result.batches, result.attempts = batches.outcomes, batches.attempts()
+    for batch in result.demand.batches:
+        queued = Outcome(batch, Progress.WAITING, "it waits for its turn", tried=False)
+        outcome = batches.outcomes.setdefault(batch.name, queued)
+        result.placed |= outcome.placed
+        left_out = outcome.left_out
+        if outcome.progress is Progress.WAITING:
+            for pod in batch.nominated:
+                cluster.layout.lift(pod, result.placed.pop(pod.key))
+            why = Unschedulable(f"is one of a batch ({batch.name}), and {outcome.message}")
+            left_out = {pod.key: why for pod in (*batch.pods, *batch.nominated)}
+        result.unschedulable |= {key: why for key, why in left_out.items() if key in cluster.observed.unbound}
 
 
 def _buy_for(
     cluster: PlannedCluster, pods: list[Pod], expanders: Sequence[Expander], idle: list[int], result: ScaleUp
 ) -> None:
-    stopped, abandoned = _why_stopped(cluster), cluster.state.history.abandoned_pods
+    stopped, abandoned = _why_stopped(cluster), {**cluster.state.history.abandoned_pods, **result.demand.refused}
     refused = {pod.key: reason for pod in pods if (reason := stopped or abandoned.get(pod.key))}
     if deserving := [pod for pod in pods if pod.key not in refused]:
         result.placed |= _by_priority(cluster, deserving, expanders, idle)
@@ -90,12 +122,17 @@ def _buy_for(
     result.unschedulable |= {key: Unschedulable(reason) for key, reason in refused.items() if key not in result.placed}
 
 
-def _honour_reservations(cluster: PlannedCluster, pods: dict[str, Pod]) -> Placed:
-    """A tight packing cannot be found again pod by pod, so what was planned stands for as long as it fits."""
+def _reserved_rows(cluster: PlannedCluster) -> Placed:
     planned = Placed()
     for row, name in cluster.reserved.items():
         reservation = cluster.state.history.reservations[name]
         planned |= dict.fromkeys((*reservation.pods, *(mover.key for mover in reservation.movers)), row)
+    return planned
+
+
+def _honour_reservations(cluster: PlannedCluster, pods: dict[str, Pod]) -> Placed:
+    """A tight packing cannot be found again pod by pod, so what was planned stands for as long as it fits."""
+    planned = _reserved_rows(cluster)
     # Where a place has gone, the replica left out must be one that still runs, or a node would be bought for nothing.
     keys = sorted((key for key in planned if key in pods), key=lambda key: key not in cluster.observed.unbound)
     return as_planned(cluster, ((pods[key], planned[key]) for key in keys))

@@ -11,6 +11,7 @@ from trimtab.model.notices import Notice
 from trimtab.model.plan import BudgetStatus, Cleanup, NewNode, Removal
 from trimtab.model.quantity import CPU, MEMORY, MIB, total
 from trimtab.model.times import format_time
+from trimtab.report.plan.batches import json_rows
 from trimtab.report.plan.blockers import Blocker
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
 
@@ -33,6 +34,7 @@ def plan_json(findings: Findings) -> str:
         "unschedulable": _in_order({key: why.message for key, why in plan.unschedulable.items()}),
         "kept": _in_order({name: kept.message for name, kept in plan.kept.items()}),
         "notices": [_notice(name, notice) for name, each in plan.notices.items() for notice in each],
+        **json_rows(plan),
         "candidates": [
             {"name": name, "hourlyPrice": _rounded(plan.node_prices.get(name, 0)), "disruptionCost": _rounded(cost)}
             for name, kept in sorted(plan.kept.items())

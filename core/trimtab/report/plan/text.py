@@ -20,6 +20,7 @@ from trimtab.model.wording import (
     some_of,
 )
 from trimtab.report.page import Cell, Page
+from trimtab.report.plan.batches import buffers_and_batches
 from trimtab.report.plan.blockers import ordinary_stays
 from trimtab.report.plan.exposure import exposure_counts
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
@@ -42,6 +43,7 @@ def plan_text(findings: Findings, page: Page) -> str:
     _notices(findings, page)
     _cleanups(findings, page)
     _pending(findings, page)
+    buffers_and_batches(findings.plan, page)
     _blockers(findings, page)
     _stays(findings, page)
     _exposures(findings, page)

@@ -1,10 +1,11 @@
-"""kube-scheduler: its queue, its handling of nominations, and preemption."""
+"""kube-scheduler: its queue, its handling of nominations, preemption, and gangs."""
 
 from collections import defaultdict
 from random import Random
 
 import numpy as np
 
+from trimtab.model.cluster.batch import PodGroup
 from trimtab.model.cluster.devices import ResourceSlice
 from trimtab.model.cluster.nodes import Node, Taint
 from trimtab.model.cluster.pods import Pod, PodShape
@@ -59,7 +60,8 @@ class Scheduler:
     def _cycle(self) -> None:
         retry, self._retry = self._retry, False
         waiting = [pod for pod in self._store.view().unbound.values() if not pod.gated]
-        queue = [pod for pod in waiting if retry or not pod.unschedulable]
+        joined = {pod.rules.gang for pod in waiting if pod.rules.gang and not pod.unschedulable}
+        queue = [pod for pod in waiting if retry or not pod.unschedulable or pod.rules.gang in joined]
         if not queue:
             return
         cycle = _Cycle(self._store, self._random)
@@ -92,12 +94,16 @@ class _Cycle:
                 self._nominees[self._layout.rows[pod.nominated_node]][pod.key] = pod
         self._siblings: dict[PodShape, Integers] = {}
         self._hopeless: set[PodShape] = set()
+        self._admitted: dict[str, bool] = {}
 
     def attempt(self, pod: Pod) -> bool:
         nominated = self._layout.rows.get(pod.nominated_node or "")
         if nominated is not None:
             del self._nominees[nominated][pod.key]
             self._hopeless.clear()
+        if (group := self._cluster.pod_group_of(pod)) and not self._admits(group):
+            self._store.update_pod(pod, unschedulable=True, nominated_node=None)
+            return False
         row = None if pod.shape in self._hopeless and not pod.claims else self._choose(pod, nominated)
         if row is None:
             self._fail(pod, nominated)
@@ -109,6 +115,21 @@ class _Cycle:
         self._hopeless.clear()
         self._store.update_pod(pod, node=self._layout.nodes[row].name, nominated_node=None, unschedulable=False)
         return True
+
+    def _admits(self, group: PodGroup) -> bool:
+        """Whether its minimum would be running if all its members were tried now."""
+        if group.key not in self._admitted:
+            layout = self._layout
+            members = [p for p in self._cluster.pods() if self._cluster.pod_group_of(p) is group and not p.gated]
+            count = group.succeeded + sum(pod.node is not None for pod in members)
+            with layout.trial():
+                for pod in sorted((p for p in members if p.node is None), key=lambda p: p.nominated_node is None):
+                    if (fits := layout.fits(pod)).any():
+                        row = layout.rows.get(pod.nominated_node or "")
+                        layout.place(pod, row if row is not None and fits[row] else int(fits.argmax()))
+                        count += 1
+            self._admitted[group.key] = count >= group.minimum
+        return self._admitted[group.key]
 
     def _choose(self, pod: Pod, nominated: int | None) -> int | None:
         fits = self._layout.fits(pod)

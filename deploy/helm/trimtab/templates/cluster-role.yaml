@@ -23,7 +23,15 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates]
   verbs: [list, watch]
+# ProvisioningRequests, CapacityBuffers and gangs, where the cluster has them.
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests, capacitybuffers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [podtemplates, resourcequotas], verbs: [list, watch]}
+- apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
+  resources: [podgroups]
+  verbs: [list, watch]
 {{- if $writes }}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests, capacitybuffers], verbs: [get]}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/status, capacitybuffers/status], verbs: [update]}
 # Whether an autoscaler in another namespace scales the same groups.
 - {{ include "trimtab.leasesRule" . }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [get]}
@@ -66,7 +74,6 @@ rules:
 {{- if or .vpaRecommender .vpaUpdater }}
 # Right-sizing.
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
-- {apiGroups: [""], resources: [resourcequotas], verbs: [list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-admission-controller], verbs: [get]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [list, watch]}
 - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}

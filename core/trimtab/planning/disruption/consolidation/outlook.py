@@ -6,7 +6,7 @@ time here is a multiple of `consolidateAfter`, so the rules are the same whether
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -46,6 +46,9 @@ def with_outlook(cluster: PlannedCluster, worst_first: Sequence[Candidate]) -> l
         recent = [swing for swing in swings if clock.before(swing.at + window)]
         turnover[pool] = sum(swing.turnover for swing in recent) / window
         if surge := _likely_surge(recent):
+            # A buffer is room for a surge too.
+            buffered = Counter(p.shape for pods in cluster.buffered.values() for p in pods if pool_of(p.shape) == pool)
+            surge = structs.replace(surge, rise=surge.rise - size_of(buffered))
             expected += islice(_placeholders(pool, surge, first=len(expected)), _MOST_PLACEHOLDERS - len(expected))
     room = _hold_room(cluster, expected, worst_first)
     # A pod costs as much to move from a large node as from a small one.
@@ -53,7 +56,7 @@ def with_outlook(cluster: PlannedCluster, worst_first: Sequence[Candidate]) -> l
     return [
         replace(
             each,
-            placeholders=tuple(room[each.row]),
+            placeholders=(*each.placeholders, *room[each.row]),
             moving_cost=min(rent * _moves(cluster, each, turnover), _most_moving_cost(each)),
         )
         for each in worst_first

@@ -119,8 +119,8 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
     sizes.subtract(c.group.name for c in (*leaving, *(c for change in removals.changes for c in change.leaving)))
     moves = carry_out(cluster, model, bins, list(stand_ins.values()), sizes)
     stuck = [candidate for candidate in leaving if any(pod.key not in moves for pod in candidate.load)]
-    # Room is kept, but a node that was bought for nothing else would only be removed again as empty.
-    used = {moves.get(pod.key) for candidate in leaving for pod in candidate.movers}
+    # Room for a surge is kept, but a node that was bought for nothing else would only be removed again as empty.
+    used = {moves.get(pod.key) for each in leaving for pod in (*each.movers, *cluster.buffered.get(each.row, ()))}
     for row in cluster.purchases().keys() - before - used:
         layout.set_present(row, False)
         stuck += [c for c in leaving if c not in stuck and any(moves[pod.key] == row for pod in c.placeholders)]
