@@ -25,6 +25,21 @@ class TestSimulatedCloud(ProviderContract):
     def settle(self):
         self.world.run(5)
 
+    def interrupt(self, instance_id):
+        self.world.cloud.interrupt(a_group().name, instance_id, 120)
+
+    def test_a_deadline_that_moves_with_each_listing_is_caught(self, provider, monkeypatch):
+        listing = provider.groups
+
+        def restamped(instance):
+            return replace(instance, notices=tuple(replace(n, at=self.world.clock.now()) for n in instance.notices))
+
+        monkeypatch.setattr(
+            provider, "groups", lambda: [replace(g, instances=tuple(map(restamped, g.instances))) for g in listing()]
+        )
+        with pytest.raises(AssertionError, match="a listed notice changed"):
+            self.test_an_interrupted_instance_gets_a_notice_and_can_be_given_back(provider)
+
 
 def test_a_sold_out_group_refuses_to_grow():
     provider = FakeProvider([a_group("spot")], sold_out=["spot"])

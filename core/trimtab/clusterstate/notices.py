@@ -50,8 +50,15 @@ class NoticeReader:
         return notice.deadline < started or (node.ready and not self._before(notice.deadline + _LAPSE_SECONDS))
 
     def _of_node(self, node: Node, member: Member) -> Standing:
-        told = [*marks.notices_in(node.marks), *self._queued.get(member.instance.id, ())]
-        shown = [*member.instance.notices, *self._signalled(node, member.group)]
+        group, instance = member
+        if group.name not in self._signals:
+            self._signals[group.name] = _by_key(self._signals_of(group))
+        signals, queued = self._signals[group.name], self._queued.get(instance.id, ())
+        is_plain = not (node.taints or node.conditions or marks.NOTICES in node.annotations)
+        if is_plain and not (queued or instance.notices) and signals.keys().isdisjoint(node.labels):
+            return {}
+        told = [*marks.notices_in(node.marks), *queued]
+        shown = [*instance.notices, *self._signalled(node, signals)]
         standing = [notice for notice in told if not self.has_lapsed(notice, node)]
         for notice in shown:
             # What is still being said stands, though with no deadline to force a drain by.
@@ -64,10 +71,7 @@ class NoticeReader:
             notices = [notice for notice in notices if notice.kind is NoticeKind.UNHEALTHY]
         return merged(notices) if notices else {}
 
-    def _signalled(self, node: Node, group: Group) -> Iterator[Notice]:
-        if group.name not in self._signals:
-            self._signals[group.name] = _by_key(self._signals_of(group))
-        signals = self._signals[group.name]
+    def _signalled(self, node: Node, signals: Mapping[str, list[NodeSignal]]) -> Iterator[Notice]:
         for taint in node.taints:
             for signal in (each for each in signals.get(taint.key, ()) if each.taint):
                 yield _notice(signal, f"it has the taint {taint.key}", self._first_seen(node, taint.key))

@@ -186,7 +186,7 @@ class Autoscaler:
         self._timers.match(groups, view.nodes)
         self._notices.watch()
         history = History(
-            timers=self._timers.timers(self._notices.reader.seen),
+            timers=self._timers.timers(self._notices.seen),
             notices=self._notices.queued,
             reclaims=tuple(state.reclaims),
             backoffs=dict(state.backoffs),

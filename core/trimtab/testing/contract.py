@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,7 +12,8 @@ from trimtab.clusterstate.membership import members
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.errors import ProviderError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup
-from trimtab.plugin.provider import Provider
+from trimtab.model.notices import Notice, NoticeKind, is_sound, merged
+from trimtab.plugin.provider import NoticeQueue, Provider
 
 
 class ProviderContract:
@@ -37,6 +38,10 @@ class ProviderContract:
         Without it, only the form of provider ids can be checked, and `groups` has to be believed.
         """
         return None
+
+    def interrupt(self, instance_id: str) -> None:
+        """Override it to have your stand-in give notice that it is taking this instance, and keep it running."""
+        raise SkipTest("it needs `interrupt`, if the provider gives notice of interruptions")
 
     def test_groups_and_instances_can_be_told_apart(self, provider: Provider) -> None:
         self._grown(provider, 2)
@@ -157,6 +162,32 @@ class ProviderContract:
         targets = {listing.result().target for listing in listings}
         assert targets <= {before.target, before.target + 1}, f"listings gave the targets {targets}"
         self._expect_target(provider, before.target + 1, "a listing that overlapped the write undid it in the cache")
+
+    def test_an_interrupted_instance_gets_a_notice_and_can_be_given_back(self, provider: Provider) -> None:
+        before, (doomed, spared) = self._grown(provider, 2)
+        self.interrupt(doomed)
+        heard: dict[str, list[Notice]] = defaultdict(list)
+
+        def listen(group: NodeGroup) -> bool:
+            for instance in group.instances:
+                heard[instance.id] += instance.notices
+            if isinstance(provider, NoticeQueue) and (messages := provider.receive()):
+                for instance_id, notice in (each for message in messages for each in message.notices.items()):
+                    heard[instance_id].append(notice)
+                provider.acknowledge(messages)
+            return bool(heard[doomed])
+
+        first = self._wait(provider, listen, f"a notice for {doomed}")
+        assert all(map(is_sound, heard[doomed])), f"a notice needs a NoticeKind and Unix times: {heard[doomed]}"
+        assert not heard[spared], "another instance got the notice too"
+        notice = merged(heard[doomed]).get(NoticeKind.INTERRUPTION)
+        assert notice, f"none of these is an interruption: {heard[doomed]}"
+        self.settle()
+        listings = [[i.notices for i in group.instances if i.id == doomed] for group in (first, self._group(provider))]
+        assert listings[0] in ([()], listings[1]), "a listed notice changed, so its deadline would never come"
+        if not notice.replaced:
+            provider.remove(self._group(provider), doomed)
+            self._expect_target(provider, before.target - 1, "or else the group buys a second replacement")
 
     def _neighbour(self, provider: Provider) -> NodeGroup | None:
         """Another group with a running instance, grown for the purpose if need be."""

@@ -8,7 +8,7 @@ from tests.support.builders import pod
 from tests.support.virtual.reclaims import CHANNELS, DOOMED, WARNING, Reclaiming
 from tests.support.virtual.simulated import MINUTE
 from trimtab.control.context import PAUSE
-from trimtab.control.loop_events import Evacuated, EvictionForced, MessageIgnored, RemovalEnded, ScaledUp
+from trimtab.control.loop_events import Evacuated, EvictionForced, MessageIgnored, NoticeSeen, RemovalEnded, ScaledUp
 from trimtab.control.state.store import read_state
 from trimtab.model.cluster.marks import DO_NOT_DISRUPT, NOTICES
 from trimtab.model.cluster.pods import PodRules
@@ -205,3 +205,14 @@ def test_switched_off_it_heeds_no_notice(sim, channel):
     sim.reclaim(start(sim, handle_interruptions=False), channel)
     assert not sim.churn_over(WARNING - 1)
     assert sim.cordoned() == []
+
+
+def test_the_clouds_word_of_a_removal_by_choice_is_no_interruption(sim):
+    sim.group("idle", Traits(termination_seconds=60), target=1)
+    (node,) = sim.nodes()
+    sim.start(scale_down_unneeded_time=10)
+    sim.run_until(lambda: sim.journal.of(Verb.REMOVE), within=2 * MINUTE, step=0.01)
+    sim.queue.send({sim.machine(node).instance: sim.notice()})
+    sim.run(3 * MINUTE)
+    assert [(end.removal.reason, end.error) for end in sim.seen(RemovalEnded)] == [(Reason.EMPTY, None)]
+    assert (sim.seen(NoticeSeen), sim.cloud["idle"].target) == ([], 0)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from trimtab.clusterstate.state import DecisionTime
 from trimtab.control.disruption.draining import Drain, grace_of
 from trimtab.control.disruption.removing import Remover
 from trimtab.control.disruption.surging import Hold
@@ -21,7 +22,8 @@ from trimtab.model.errors import KubeError, ProviderError
 from trimtab.model.groups import InstanceState
 from trimtab.model.notices import Notice
 from trimtab.model.plan import Plan, Removal
-from trimtab.planning.drainability.blockers import is_long_terminating, must_move, opts_out
+from trimtab.planning.drainability.blockers import Blockers, is_long_terminating, must_move, opts_out
+from trimtab.planning.drainability.last_replicas import LastReplicas
 
 # Kept for giving the instance back: time for a busy provider, or for a new leader to take over.
 _GIVE_BACK_SECONDS = 20
@@ -44,6 +46,9 @@ class _Schedule(NamedTuple):
         margin = min(_GIVE_BACK_SECONDS, warning / 4)
         return cls(notice.deadline - margin, (warning - margin) / 2)
 
+    def seconds_left(self, now: float, least: float) -> float | None:
+        return None if self.give_back_at == math.inf else max(self.give_back_at - now, least)
+
     def last_call(self, grace: float) -> float:
         return self.give_back_at - min(max(grace, 2 * _RETRY_SECONDS), self.longest_stop)
 
@@ -58,6 +63,7 @@ class Evacuator:
         self._running: set[str] = set()
         # Pods for which, by the last plan, a node has room now.
         self.have_room: frozenset[str] = frozenset()
+        self._blockers: tuple[object, Blockers] | None = None
 
     def follow(self, plan: Plan) -> None:
         booting = {reservation.node for reservation in plan.reservations.values()}
@@ -66,15 +72,22 @@ class Evacuator:
         for removal in plan.evacuation.remove:
             if removal.name not in self._running and removal.name in self.tracker.interrupted:
                 self._running.add(removal.name)
-                if removal.name in self.remover.chosen:
+                if removal.name in self.remover.chosen and not self.tracker.was_removed(removal.name):
                     self.remover.taken_over.add(removal.name)
-                self.remover.context.spawn(self._evacuate(removal))
+                self.remover.context.spawn(self._see_through(removal.name, _Evacuation(self, removal)))
 
-    async def _evacuate(self, removal: Removal) -> None:
+    def would_be_refused(self, pod: Pod) -> bool:
+        """By the cache. In a large reclaim, asking in vain for every pod would leave no time for the rest."""
+        context, view = self.remover.context, self.remover.context.cluster.view()
+        if self._blockers is None or self._blockers[0] is not view.disruption_budgets:
+            self._blockers = view.disruption_budgets, Blockers(view, context.settings, DecisionTime(context.now()))
+        return pod.ready and any(budget.allowed < 1 for budget in self._blockers[1].budgets_of(pod))
+
+    async def _see_through(self, name: str, evacuation: "_Evacuation") -> None:
         try:
-            await _Evacuation(self, removal).run()
+            await evacuation.run()
         finally:
-            self._running.discard(removal.name)
+            self._running.discard(name)
 
 
 class _Evacuation:
@@ -85,14 +98,16 @@ class _Evacuation:
         self._began = self._context.now()
         self._asked: set[str] = set()
         self._left: Sequence[Pod] = removal.pods
-        self._drained = self._ended = False
+        # The cloud tells of trimtab's own removals too. All that is left then is to release any hook that holds it.
+        self._drained = self._ended = self._tracker.was_removed(self._name)
 
     async def run(self) -> None:
         context = self._context
-        context.report(RemovalStarted(removal=self._removal))
         with contextlib.suppress(_WithdrawnError):
-            await self._drain()
-            await self._evict_daemons()
+            if not self._drained:
+                context.report(RemovalStarted(removal=self._removal))
+                await self._drain()
+                await self._evict_daemons()
             await self._give_back()
             while self._notice():
                 await context.change()
@@ -116,7 +131,9 @@ class _Evacuation:
                     pods = self._occupants(await context.runtime.call(context.cluster.pods_on, self._name))
                     if not pods:
                         break
-            await asyncio.gather(*(self._send_off(pod, schedule) for pod in self._untold(pods)))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(schedule.seconds_left(context.now(), _RETRY_SECONDS)):
+                    await asyncio.gather(*(self._send_off(pod, schedule) for pod in self._untold(pods)))
             self._left = self._untold(pods)
             if context.now() >= schedule.give_back_at:
                 break
@@ -128,7 +145,7 @@ class _Evacuation:
 
     async def _mark(self) -> None:
         context, reason = self._context, self._removal.reason
-        first_seen = self._tracker.reader.seen.get(self._name, {})
+        first_seen = self._tracker.seen.get(self._name, {})
 
         def edit(current: Marks) -> Marks:
             return marks.interrupted(current, context.now(), reason, first_seen)
@@ -141,7 +158,7 @@ class _Evacuation:
     async def _send_off(self, pod: Pod, schedule: _Schedule) -> None:
         context, grace = self._context, grace_of(pod, self._context.settings)
         last_call = context.now() >= schedule.last_call(grace)
-        if not last_call and self._serves_on(pod, schedule.give_back_at - grace):
+        if not last_call and self._waits(pod, schedule.give_back_at - grace):
             return
         refusal = await self._remover.evictor.evict(pod, interrupted=True, last_call=last_call)
         if refusal is None:
@@ -156,24 +173,27 @@ class _Evacuation:
                 self._asked.add(pod.uid)
                 context.report(EvictionForced(pod=pod, why=refusal.why))
 
-    def _serves_on(self, pod: Pod, must_stop_at: float) -> bool:
-        """Whether evicting it now would only stop it sooner. With no deadline, there is no telling how long it has."""
+    def _waits(self, pod: Pod, must_stop_at: float) -> bool:
+        """Whether evicting it now would be refused, or only stop it sooner. With no deadline, none waits for room."""
         context, surges = self._context, self._remover.surges
-        if must_stop_at == math.inf or not pod.running:
-            return False
-        if pod.rules.owner is None or opts_out(pod, context.settings, context.now()):
+        timed = must_stop_at < math.inf and pod.running
+        if timed and (pod.rules.owner is None or opts_out(pod, context.settings, context.now())):
             return True
-        if not pod.ready or not must_move(pod, context.settings) or context.now() >= must_stop_at:
-            return False
         # A surge stops nothing, and holds the pod back by itself.
-        return not (pod.key in self._evacuator.have_room or surges.is_surging(pod) or surges.hold_on(pod) is Hold.SURGE)
+        is_last = LastReplicas(context.cluster.view(), None).is_last(pod)
+        if is_last and (surges.is_surging(pod) or surges.hold_on(pod) is Hold.SURGE):
+            return False
+        needs_room = pod.ready and must_move(pod, context.settings) and not surges.is_surging(pod)
+        if timed and needs_room and pod.key not in self._evacuator.have_room and context.now() < must_stop_at:
+            return True
+        return self._evacuator.would_be_refused(pod)
 
     async def _evict_daemons(self) -> None:
-        remover, left = self._remover, _Schedule.of(self._notice()).give_back_at - self._context.now()
+        remover, left = self._remover, _Schedule.of(self._notice()).seconds_left(self._context.now(), 0)
         drain = Drain(self._context, remover.group_cache, remover.evictor, self._removal, ())
         with contextlib.suppress(TimeoutError):
             # Half, since they matter less than having the instance given back in time.
-            async with asyncio.timeout(None if left == math.inf else left / 2):
+            async with asyncio.timeout(left and left / 2):
                 await drain.evict_daemons()
 
     async def _give_back(self) -> None:
@@ -216,7 +236,6 @@ class _Evacuation:
             self._context.report(RemovalEnded(removal=self._removal, phase="evacuating", error=error))
 
     def _notice(self) -> Notice:
-        self._tracker.watch()
         if notice := self._tracker.interruption(self._name):
             return notice
         raise _WithdrawnError

@@ -251,7 +251,7 @@ class _Operation:
         if removal is None:
             return
         phase = self._phase.pop(name)
-        if name in self._remover.taken_over or name in self._remover.interrupted:
+        if name in self._remover.taken_over or (error and name in self._remover.interrupted):
             del self._remover.chosen[name]
             self._remover.taken_over.discard(name)
             return

@@ -43,7 +43,7 @@ class Inbox:
         self._wanted.set()
 
     async def keep_reading(self) -> None:
-        context, pause = self._context, 0.0
+        context, pause, last = self._context, 0.0, list[str]()
         while not self._group_cache.has_listed:
             await context.change()
         while True:
@@ -56,7 +56,9 @@ class Inbox:
                 continue
             pause = 0
             self._take_in(messages or ())
-            if not messages:
+            ids, before = [message.id for message in messages or ()], last
+            # A queue that hides nothing which it has handed out must not be read at full speed.
+            if not (last := ids) or ids == before:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(began + _IDLE_SECONDS - context.now()):
                         await self._wanted.wait()
