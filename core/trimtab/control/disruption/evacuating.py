@@ -185,6 +185,8 @@ class _Evacuation:
             return False
         needs_room = pod.ready and must_move(pod, context.settings) and not surges.is_surging(pod)
         if timed and needs_room and pod.key not in self._evacuator.have_room and context.now() < must_stop_at:
+            # Room may come at any moment, and only a decision would show it.
+            context.wake(urgent=True)
             return True
         return self._evacuator.would_be_refused(pod)
 
