@@ -1,7 +1,7 @@
 import pytest
 import trimtab_rack
 
-from trimtab.testing import ProviderContract, a_workload, simulate
+from trimtab.testing import GroupMakerContract, ProviderContract, a_workload, simulate
 
 
 @pytest.fixture
@@ -10,7 +10,7 @@ def provider(tmp_path):
         (tmp_path / model).mkdir()
         for slot in range(4):
             (tmp_path / model / f"{model}-{slot}").write_text("off")
-    return trimtab_rack.Rack(tmp_path)
+    return trimtab_rack.SpareRack(tmp_path)
 
 
 class TestRack(ProviderContract):
@@ -20,6 +20,14 @@ class TestRack(ProviderContract):
 
     def registered_nodes(self, provider):
         return {server.name: "" for server in self.rack.glob("*/*") if server.read_text() == "on"}
+
+
+class TestSpareRack(GroupMakerContract):
+    instance_types = (trimtab_rack.trimtab_instance_catalog().load()["rack-2u"],)
+
+    @pytest.fixture(autouse=True)
+    def _spare(self, tmp_path):
+        (tmp_path / "rack-2u.spare").touch()
 
 
 def test_it_switches_on_the_cheapest_servers_and_keeps_idle_ones_for_an_hour(provider):

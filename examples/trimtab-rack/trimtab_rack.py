@@ -5,6 +5,7 @@ boots joins the cluster under its own name. Each model is one node group.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trimtab.plugin import (
@@ -14,12 +15,14 @@ from trimtab.plugin import (
     InputError,
     Instance,
     InstanceType,
+    Made,
     NoCapacityError,
     NodeGroup,
     NodeTemplate,
     ProviderConfig,
     ProviderError,
     ProviderFactory,
+    RefusedError,
     hookimpl,
     parse_resources,
 )
@@ -79,6 +82,41 @@ class Rack:
             raise ProviderError(f"cannot switch {server} {state}: {error}") from error
 
 
+class SpareRack(Rack):
+    """A model for which `<rack>/<model>.spare` exists is no group until trimtab writes a source's name in that file."""
+
+    def groups(self) -> Sequence[NodeGroup]:
+        spare = self._spare()
+        own = [group for group in super().groups() if group.name not in spare]
+        return own + [self._made(model, source) for model, source in spare.items() if source]
+
+    def offers(self, source: NodeGroup, types: Sequence[InstanceType]) -> Sequence[NodeGroup]:
+        spare = self._spare()
+        return [self._made(kind.name, source.name) for kind in types if spare.get(kind.name) in ("", source.name)]
+
+    def make(self, group: NodeGroup, source: NodeGroup) -> None:
+        if self._spare().get(group.name) not in ("", source.name):
+            raise RefusedError(f"the servers of the model {group.name} are not spare")
+        (self._folder / f"{group.name}.spare").write_text(source.name)
+
+    def follow(self, group: NodeGroup, source: NodeGroup) -> None:
+        """Every server boots the same image from the network, so none can lag."""
+
+    def delete(self, group: NodeGroup) -> None:
+        if group.name not in self._spare() or any(self._power(group.name).values()):
+            raise ProviderError(f"{group.name} is not an empty group of spare servers")
+        (self._folder / f"{group.name}.spare").write_text("")
+
+    def tidy(self) -> None:
+        """One write makes a group, so nothing is ever half made."""
+
+    def _spare(self) -> dict[str, str]:
+        return {file.stem: file.read_text().strip() for file in sorted(self._folder.glob("*.spare"))}
+
+    def _made(self, model: str, source: str) -> NodeGroup:
+        return replace(self._group(model), made=Made(source=source, instance_type=model))
+
+
 def _folder(config: ProviderConfig) -> Path:
     folder = Path(str(config.flags["rack-folder"]))
     if not folder.is_dir():
@@ -92,7 +130,7 @@ def trimtab_providers() -> Sequence[ProviderFactory]:
         ProviderFactory(
             name="rack",
             flags=(Flag(name="rack-folder", help="Where the power switches are.", default="/var/lib/rack"),),
-            connect=lambda context: Rack(_folder(context.config)),
+            connect=lambda context: SpareRack(_folder(context.config)),
         )
     ]
 

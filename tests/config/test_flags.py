@@ -91,6 +91,7 @@ def test_every_setting_has_a_flag_or_a_section_in_the_config():
     assert {field.name for field in fields(Settings)} - set_by_flags == {
         # Set by the name that the program is started under.
         "policies",
+        "provisioning",
         "discounts",
         "scale_down_delay_after_add_is_set",
     }

@@ -8,6 +8,7 @@ from trimtab.config.flag import COUNT, FLAG_WORDS, FlagSpec, one_of
 from trimtab.config.options import Options
 from trimtab.model.errors import InputError
 from trimtab.model.snapshot import Snapshot
+from trimtab.plugin.manager import Plugins
 from trimtab.report.simulation.comparison import Comparison, Run, letter
 from trimtab.report.simulation.html import simulation_html
 from trimtab.report.simulation.json import simulation_json
@@ -36,12 +37,16 @@ def variants(options: Options, flags: Sequence[str]) -> list[tuple[str, Options]
     return labelled
 
 
-def runs(labelled: Sequence[tuple[str, Options]], snapshot: Snapshot, timeline: Timeline, start: float) -> list[Run]:
+def runs(
+    labelled: Sequence[tuple[str, Options]], snapshot: Snapshot, timeline: Timeline, start: float, plugins: Plugins
+) -> list[Run]:
+    """`plugins` have the catalogs whose types groups can be made of."""
     finished = []
     for position, (label, options) in enumerate(labelled):
-        expanders = options.plugins.expanders(options.settings.expander)
+        settings, seed = options.settings, options["seed"]
+        expanders = options.plugins.expanders(settings.expander)
         with progress(f"Simulating {letter(position)}, run {position + 1} of {len(labelled)}"):
-            outcome = replay(snapshot, timeline, options.settings, expanders, start=start, seed=options["seed"])
+            outcome = replay(snapshot, timeline, settings, expanders, start=start, seed=seed, plugins=plugins)
         finished.append(Run(label, outcome))
     return finished
 

@@ -13,6 +13,7 @@ from trimtab.inputs.dumps.dump import Dump
 from trimtab.inputs.observation import Observation, observed, snapshot_in
 from trimtab.kube.api.resources import switched_off
 from trimtab.model.cluster.pods import PodShape
+from trimtab.plugin.offers import with_offers
 
 log = structlog.get_logger()
 
@@ -40,7 +41,7 @@ def observe(options: Options, *, keep: Sequence[tuple[str, str]] = (), coming: S
     from trimtab.control.reading import connected
 
     with progress("Reading the cluster"), connected(options) as live:
-        seen = observed(live.with_history(live.snapshot(coming)), options["now"])
+        seen = observed(live.with_offers(live.with_history(live.snapshot(coming))), options["now"])
         return Observation(seen.snapshot, seen.now, [obj for each in keep for obj in live.objects(*each)])
 
 
@@ -50,6 +51,7 @@ def observe_dump(dump: Dump, options: Options, coming: Sequence[PodShape] = ()) 
     snapshot, taken_at = snapshot_in(dump, options["filename"], options.plugins, options.settings, coming)
     unseen = snapshot.cluster.unseen_kinds | switched_off(options.settings)
     snapshot = replace(snapshot, cluster=replace(snapshot.cluster, unseen_kinds=unseen))
+    snapshot = with_offers(snapshot, options.plugins, options.settings)
     return observed(snapshot, taken_at if options["now"] is None else options["now"])
 
 

@@ -87,7 +87,7 @@ class NoticeReader:
 
     def _signals_of(self, group: Group) -> Iterator[NodeSignal]:
         yield from self._settings.interruption_taint
-        policy = self._settings.policy_for(group.name)
+        policy = self._settings.policy_for(group.listed.ruled_by)
         repair = policy.repair if policy else None
         configured = {(each.condition, each.status) for each in repair.conditions} if repair else set()
         for signal in (each for each in group.signals if group.listed.template.spot or not each.spot_only):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from trimtab.clusterstate.health import ClusterHealth, too_many
+from trimtab.clusterstate.made_groups import as_its_source, rests_of_untried, why_held_back, why_retired
 from trimtab.clusterstate.membership import may_be, members
 from trimtab.clusterstate.notices import NoticeReader
 from trimtab.clusterstate.ownership import Ownership, ownerships
@@ -19,7 +20,7 @@ from trimtab.clusterstate.templates.devices import GroupDevices
 from trimtab.clusterstate.templates.next_node import NextNode, Samples, Template, settled_at
 from trimtab.clusterstate.templates.peers import Peers
 from trimtab.model.cluster.nodes import INSTANCE_TYPE, ZONE, Node
-from trimtab.model.groups import Group, Instance, InstanceState, LaunchFailure
+from trimtab.model.groups import Group, Instance, InstanceState, LaunchFailure, Made
 from trimtab.model.notices import Notice, NoticeKind
 from trimtab.model.plan import Cleanup, NodeCounts
 from trimtab.model.quantity import EPHEMERAL_STORAGE
@@ -72,6 +73,8 @@ class GroupState:
     barred: str | None = None
     # Why its unhealthy nodes are not repaired.
     repair_stopped: str | None = None
+    # Why a made group is no longer wanted.
+    retired: str | None = None
 
     @property
     def name(self) -> str:
@@ -92,6 +95,8 @@ class ClusterState:
         self.settings, self.clock = settings, clock
         self.devices = GroupDevices(with_add_ons(snapshot, settings, clock.now), snapshot, settings, clock.now)
         groups = self.devices.groups
+        self._sources = {group.name: group for group in groups if not group.listed.made}
+        groups = [self._under_its_source(group) for group in groups]
         self.members = members(groups, self.cluster.nodes)
         self._ownerships = ownerships(snapshot, self.members, settings.cluster_name)
         seen = (self.history.timers or Timers()).signals_seen
@@ -115,8 +120,12 @@ class ClusterState:
         by_group: dict[str, list[Node]] = defaultdict(list)
         for name in sorted(self.members):
             by_group[self.members[name].group.name].append(self.cluster.nodes[name])
-        ordered = sorted(groups, key=lambda group: group.name)
-        self.groups = {group.name: self._assess(group, by_group[group.name]) for group in ordered}
+        # Sources first, since made groups are modelled on them.
+        self.groups: dict[str, GroupState] = {}
+        for group in sorted(groups, key=lambda group: (bool(group.listed.made), group.name)):
+            self.groups[group.name] = self._assess(group, by_group[group.name])
+        self._just_failed: str | None = None
+        self._hold_back_the_untried()
         self._enlarge_guessed_disks()
         self.counts = self._count(
             list(self.cluster.nodes.values()),
@@ -139,6 +148,22 @@ class ClusterState:
     def notice(self, node: str, kind: NoticeKind) -> Notice | None:
         return self.notices[node].get(kind) if node in self.notices else None
 
+    def as_if_made(self, offer: Group) -> GroupState:
+        """For one of the snapshot's offers, which must have a price."""
+        state = self._assess(self._under_its_source(self.devices.offered(offer)), [])
+        assert state.group.hourly_price is not None
+        state.price = state.group.hourly_price
+        return state
+
+    def why_untried_rests(self, made: Made) -> str | None:
+        if self._just_failed:
+            return f"is not tried just now, since group {self._just_failed} has failed"
+        rests = (rest for rest in rests_of_untried(made, self.history.backoffs) if self.clock.before(rest.until))
+        return next((f"is not tried until {format_time(rest.until)}: {rest.message}" for rest in rests), None)
+
+    def _under_its_source(self, group: Group) -> Group:
+        return as_its_source(group, self._sources.get(group.listed.made.source)) if group.listed.made else group
+
     def _state(self, node: Node) -> NodeState:
         if node.name in self.history.departing or node.name in self.interrupted:
             return NodeState.LEAVING
@@ -157,15 +182,20 @@ class ClusterState:
         current = [node for node in ready if not self.members[node.name].instance.drift]
         drifted = [node for node in ready if self.members[node.name].instance.drift]
         samples = Samples(current, drifted, nodes)
-        state.template = NextNode(group, self.peers, self.snapshot, self.settings, self.clock.now).template(samples)
+        source = self.groups.get(listed.made.source) if listed.made else None
+        like = (source.group, source.template) if source and source.template else None
+        next_node = NextNode(group, self.peers, self.snapshot, self.settings, self.clock.now, like)
+        state.template = next_node.template(samples)
         state.template = state.template and self.devices.noted(state.template, group)
         domains = self.peers.zones.of(group)
         state.zones = sorted({zone for zones in domains.values() for zone in zones})
+        if source and not domains:
+            state.zones = source.launch_zones
         backoff = self.history.backoffs.get(group.name)
         state.backoff = backoff if backoff and self.clock.before(backoff.until) else None
         leaving = (node.name for node in nodes if self.states[node.name] is NodeState.LEAVING)
         state.size = listed.target - sum(map(self.holds_a_place, leaving))
-        self._assess_launches(state, self._ownerships[group.name])
+        self._assess_launches(state, self._ownerships.get(group.name, Ownership()))
         state.awaited = [next(iter(domains.get(place, [place])), "") for place in state.awaited]
         state.unhealthy, state.shunned = self.health.of(group, state.zones, nodes)
         for node in nodes:
@@ -173,6 +203,8 @@ class ClusterState:
                 zone = node.labels.get(ZONE, "")
                 state.shunned.setdefault(zone, f"is losing node {node.name} to a shortage of capacity")
         state.repair_stopped = self._why_repair_is_stopped(state)
+        if listed.made and not state.left_alone:
+            state.retired = why_retired(listed.made, self._sources, self.settings)
         state.barred = self._why_barred(state)
         return state
 
@@ -183,7 +215,7 @@ class ClusterState:
 
     def _why_repair_is_stopped(self, state: GroupState) -> str | None:
         """Ill health counts however recent it is, since a common cause reaches nodes one after another."""
-        policy = self.settings.policy_for(state.name)
+        policy = self.settings.policy_for(state.group.listed.ruled_by)
         if not (policy and policy.repair and self.notices):
             return None
         names = [node.name for node in state.nodes if self.states[node.name] is not NodeState.STARTING]
@@ -298,6 +330,8 @@ class ClusterState:
             return f"cannot grow: {listed.cannot_grow}"
         if state.backoff:
             return f"is backed off until {format_time(state.backoff.until)}: {state.backoff.message}"
+        if listed.made and (why := self._why_made_is_barred(state, listed.made)):
+            return why
         if state.cleanup:
             return f"has not filled its last request: {state.cleanup.backoff_message}"
         if state.unhealthy:
@@ -307,6 +341,20 @@ class ClusterState:
         if listed.target >= listed.max_size:
             return f"is at its maximum size of {listed.max_size}"
         return None
+
+    def _why_made_is_barred(self, state: GroupState, made: Made) -> str | None:
+        if state.retired:
+            return f"is to be deleted: {state.retired}"
+        return why_held_back(made, self._sources[made.source])
+
+    def _hold_back_the_untried(self) -> None:
+        """After a new type has failed, its pods are not made to wait for another that may fail too."""
+        made = [(state, mark) for state in self.groups.values() if (mark := state.group.listed.made)]
+        idle = [(state, mark) for state, mark in made if not any(node.ready for node in state.nodes)]
+        self._just_failed = next((state.name for state, _ in idle if state.cleanup), None)
+        for state, mark in idle:
+            if state.name not in self.history.joined_groups:
+                state.barred = state.barred or self.why_untried_rests(mark)
 
     def _count(self, nodes: list[Node], unregistered: int, long_unregistered: int) -> NodeCounts:
         states = Counter(self.states[node.name] for node in nodes)

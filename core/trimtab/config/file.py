@@ -1,4 +1,4 @@
-"""The config file: disruption policies, discounts and flag values."""
+"""The config file: disruption policies, provisioning, discounts and flag values."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from trimtab.config.fields import Field
-from trimtab.config.flag import FRACTION, number
+from trimtab.config.flag import COUNT, FRACTION, number
 from trimtab.config.flag_set import FlagSet
 from trimtab.config.policies import policy_warnings, read_globs, read_policy
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import EMPTY
 from trimtab.model.policy import Policy
+from trimtab.model.provisioning import Provisioning
 from trimtab.model.settings import Discount
 
 API_VERSION = "trimtab.dev/v1alpha1"
@@ -21,6 +22,7 @@ _HEADER = f"`apiVersion: {API_VERSION}` and `kind: Config`"
 @dataclass(frozen=True, kw_only=True)
 class Config:
     policies: tuple[Policy, ...] = ()
+    provisioning: tuple[Provisioning, ...] = ()
     discounts: tuple[Discount, ...] = ()
     flags: Mapping[str, Any] = EMPTY
     warnings: tuple[str, ...] = ()
@@ -45,7 +47,7 @@ def load_config(path: str, settable: FlagSet) -> Config:
         raise root.error(
             f"apiVersion: {configs[0].api_version!r} is not one that this release reads. Use {API_VERSION}"
         )
-    sections = root.fields("apiVersion", "kind", "metadata", "disruption", "discounts", "flags")
+    sections = root.fields("apiVersion", "kind", "metadata", "disruption", "provisioning", "discounts", "flags")
     # A section whose entries are all commented out.
     fields = {name: section for name, section in sections.items() if section.value is not None}
     listed = fields["disruption"].items() if "disruption" in fields else []
@@ -53,6 +55,7 @@ def load_config(path: str, settable: FlagSet) -> Config:
     strangers = [f"{other.where} is ignored: only the Config is read." for other in objects if other.kind != "Config"]
     return Config(
         policies=policies,
+        provisioning=tuple(map(_provisioning, fields["provisioning"].items())) if "provisioning" in fields else (),
         discounts=tuple(map(_discount, fields["discounts"].items())) if "discounts" in fields else (),
         flags=_flags(fields["flags"], settable) if "flags" in fields else EMPTY,
         warnings=(*strangers, *_warnings(listed, policies)),
@@ -66,6 +69,15 @@ def _warnings(listed: Sequence[Field], policies: Sequence[Policy]) -> Iterator[s
             yield f"{field.place} never applies, because earlier policies match all its groups. Move it up."
         taken.update(policy.groups)
         yield from policy_warnings(field, policy, time.time())
+
+
+def _provisioning(field: Field) -> Provisioning:
+    fields, usual = field.fields("groups", "instanceTypes", "maxGroups"), Provisioning()
+    return Provisioning(
+        groups=read_globs(fields["groups"]) if "groups" in fields else usual.groups,
+        instance_types=read_globs(fields["instanceTypes"]) if "instanceTypes" in fields else None,
+        max_groups=fields["maxGroups"].parsed(COUNT.parse) if "maxGroups" in fields else usual.max_groups,
+    )
 
 
 def _discount(field: Field) -> Discount:

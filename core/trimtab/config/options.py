@@ -59,6 +59,7 @@ class Options:
             **values,
             scale_down_delay_after_add_is_set=delay_is_set,
             policies=policies,
+            provisioning=self.config.provisioning,
             discounts=self.config.discounts,
         )
 

@@ -10,7 +10,7 @@ from trimtab.kube.api.client import Client, WriteGuard, connect
 from trimtab.kube.api.lease import LeaseSettings
 from trimtab.model.errors import InputError, ProviderError
 from trimtab.model.times import format_duration
-from trimtab.plugin.guards import InterceptedProvider, blamed_on
+from trimtab.plugin.guards import blamed_on, intercepted
 from trimtab.plugin.provider import NoticeQueue, Provider, ProviderContext
 
 
@@ -43,7 +43,7 @@ class Connections:
             factory.check(config)
             provider = factory.connect(context)
         self.queue = provider if isinstance(provider, NoticeQueue) else None
-        return InterceptedProvider(provider, refuse_if_guarded)
+        return intercepted(provider, refuse_if_guarded)
 
     def close(self) -> None:
         for client in self._clients.values():

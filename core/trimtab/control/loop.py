@@ -18,12 +18,14 @@ from trimtab.control.ports import ClusterPort, LeasePort, Observer, Runtime, Siz
 from trimtab.control.provisioning.answering import Answerer
 from trimtab.control.provisioning.arrivals import Arrivals
 from trimtab.control.provisioning.launching import Launcher
+from trimtab.control.provisioning.making import Maker
 from trimtab.control.provisioning.steering import Steering
 from trimtab.control.state.group_cache import GroupCache
 from trimtab.control.state.inbox import Inbox
 from trimtab.control.state.learning import learn_nodes
 from trimtab.control.state.misses import Misses
 from trimtab.control.state.notices import NoticeTracker
+from trimtab.control.state.offering import FindOffers, Offers
 from trimtab.control.state.store import StateStore
 from trimtab.control.state.timers import TimerTracker
 from trimtab.model.cluster.pods import Pod
@@ -34,6 +36,7 @@ from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.planning.decide import decide
+from trimtab.plugin.offers import asking
 from trimtab.plugin.provider import NoticeQueue, Provider
 
 # Changes are taken in together, at most this often.
@@ -50,6 +53,7 @@ class Autoscaler:
         cluster: ClusterPort,
         provider: Provider,
         describe: Callable[[NodeGroup], Group],
+        find_offers: FindOffers,
         lease: LeasePort,
         runtime: Runtime,
         settings: Callable[[], Settings],
@@ -73,7 +77,9 @@ class Autoscaler:
         self._inbox = Inbox(context, queue, group_cache, notices) if queue and not dry_run else None
 
         # What adds nodes.
-        self._launcher = Launcher(context, group_cache, store)
+        self._offers = Offers(context, group_cache, asking(provider), find_offers)
+        self._maker = Maker(context, group_cache, store, self._offers, provider)
+        self._launcher = Launcher(context, group_cache, store, self._maker)
         self._arrivals = Arrivals(context, group_cache, self._launcher)
         self._steering = Steering(context, self._arrivals)
         self._answerer = Answerer(context)
@@ -143,8 +149,9 @@ class Autoscaler:
         return wake_at
 
     async def _decide(self) -> None:
-        began = self._context.now()
         try:
+            await self._offers.refresh()
+            began = self._context.now()
             snapshot = self._snapshot()
             plan = await self._plan(snapshot, began)
             self._tell_observers(snapshot, plan, began)
@@ -178,6 +185,7 @@ class Autoscaler:
         self._searcher.note_plan(plan)
         self._resizer.note_plan(plan)
         self._janitor.sync_soft_taints(plan)
+        self._maker.keep_house(snapshot, plan)
         self._store.save_soon()
 
     def _snapshot(self) -> Snapshot:
@@ -206,7 +214,8 @@ class Autoscaler:
             sizes=self._context.sizing.sizes(),
             consolidation_stopped=self._timers.consolidation_stopped(),
         )
-        return Snapshot(cluster=view, groups=groups, history=history)
+        offers, assumptions = self._offers.groups, self._offers.assumptions
+        return Snapshot(cluster=view, groups=groups, offers=offers, history=history, assumptions=assumptions)
 
     async def _plan(self, snapshot: Snapshot, now: float) -> Plan:
         settings = self._context.settings

@@ -43,6 +43,23 @@ class GiveUpFailed(LoopEvent, frozen=True):
     error: str
 
 
+class GroupMade(LoopEvent, frozen=True):
+    group: str
+    source: str
+
+
+class GroupFollowed(LoopEvent, frozen=True):
+    """A made group is like its source again."""
+
+    group: str
+    why: str
+
+
+class GroupDeleted(LoopEvent, frozen=True):
+    group: str
+    why: str
+
+
 class RemovalStarted(LoopEvent, frozen=True):
     removal: Removal
 

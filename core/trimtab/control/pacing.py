@@ -77,6 +77,7 @@ class Pacer:
             return None
         old, old_settings, plan = self._last
         same = old.cluster is snapshot.cluster and old.groups is snapshot.groups and old_settings is settings
+        same = same and old.offers is snapshot.offers and old.assumptions == snapshot.assumptions
         return plan if same and old.history == snapshot.history and now < plan.valid_until else None
 
     def decided(self, snapshot: Snapshot, settings: Settings, plan: Plan) -> None:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import TypeVar
 
 import structlog
 from msgspec.structs import replace
@@ -28,8 +30,12 @@ from trimtab.model.groups import Group, NodeGroup
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.plugin.describe import describe
 from trimtab.plugin.guards import blamed_on, in_background
+from trimtab.plugin.offers import asking, with_offers
+from trimtab.plugin.provider import Provider
 
 log = structlog.get_logger()
+
+T = TypeVar("T")
 
 _PROVIDER_SECONDS = 120
 
@@ -106,6 +112,14 @@ class ClusterReader:
         )
         return replace(snapshot, groups=groups, history=history)
 
+    def with_offers(self, snapshot: Snapshot) -> Snapshot:
+        """Adds the groups that could be made: as the provider says, if there is one."""
+        options = self._options
+        if not options["cloud-provider"]:
+            return with_offers(snapshot, options.plugins, options.settings)
+        ask = asking(self._provider)
+        return self._in_time(lambda: with_offers(snapshot, options.plugins, options.settings, ask))
+
     def _listed(self, resource: ApiResource) -> list[FileObject]:
         items = self.client.items(resource.path(), resource.params)
         kind = resource.kind.partition(".")[0]
@@ -120,19 +134,26 @@ class ClusterReader:
         return tuple(describe(group, plugins, self._options.settings) for group in listed)
 
     def _from_provider(self) -> Sequence[NodeGroup]:
-        name = self._options.provider.name
-
-        def ask() -> Sequence[NodeGroup]:
-            with blamed_on(name):
-                return self._connections.provider(lambda: "this command only reads").groups()
-
-        try:
-            listed = in_background(ask).result(_PROVIDER_SECONDS)
-        except TimeoutError:
-            raise ProviderError(f"the provider {name} listed no groups within {_PROVIDER_SECONDS} s") from None
+        listed = self._in_time(lambda: self._provider.groups())
         if not listed:
             log.warning("Going on without groups", why=NO_GROUPS)
         return listed
+
+    @cached_property
+    def _provider(self) -> Provider:
+        return self._connections.provider(lambda: "this command only reads")
+
+    def _in_time(self, question: Callable[[], T]) -> T:
+        name = self._options.provider.name
+
+        def ask() -> T:
+            with blamed_on(name):
+                return question()
+
+        try:
+            return in_background(ask).result(_PROVIDER_SECONDS)
+        except TimeoutError:
+            raise ProviderError(f"the provider {name} listed no groups within {_PROVIDER_SECONDS} s") from None
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from trimtab.kube.informers.cache import Cache, Decoders
 from trimtab.kube.live import LiveCluster
 from trimtab.model.errors import TrimtabError
 from trimtab.plugin.describe import describe
+from trimtab.plugin.offers import offers_for
 
 log = structlog.get_logger()
 
@@ -103,6 +104,7 @@ def _start(
         cluster=LiveCluster(client.guarded(guard), cache),
         provider=provider,
         describe=lambda group: describe(group, options.plugins, config.settings()),
+        find_offers=lambda source, ask, settings: offers_for(source, ask, options.plugins, settings),
         lease=lease,
         runtime=ThreadRuntime(),
         settings=config.settings,

@@ -11,6 +11,8 @@ class ExpansionOption:
     """What growing one group would do for the pods that still have no place."""
 
     group: str
+    # For a group that trimtab has made, or would make, the user's group that it is like.
+    source: str = ""
     nodes: int
     pods: int
     # Each is the total over the new nodes, or over the pods that they would take.

@@ -11,6 +11,8 @@ from trimtab.model.frozen import EMPTY
 from trimtab.model.notices import NodeSignal, Notice
 from trimtab.model.quantity import Resources
 
+PRICE_KEY = "trimtab.dev/hourly-price"
+
 
 class InstanceState(StrEnum):
     """Where an instance is in its life. A deleting one no longer counts toward its group's target."""
@@ -109,6 +111,8 @@ class Made:
     zone: str = ""
     # How it differs from what its source would launch today. It does not grow until it has followed.
     behind: str | None = None
+    # Why it never can. Its nodes are then replaced, and it is deleted.
+    refused: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +149,11 @@ class NodeGroup:
     # What had to be guessed.
     assumptions: tuple[str, ...] = ()
 
+    @property
+    def ruled_by(self) -> str:
+        """The name that policies, discounts and priorities are matched against: for a made group, its source's."""
+        return self.made.source if self.made else self.name
+
 
 @dataclass(frozen=True, kw_only=True)
 class GroupOptions:
@@ -174,6 +183,8 @@ class Group:
     # Completes "its price comes from ...".
     price_source: str = ""
     price_basis: PriceBasis = PriceBasis.KNOWN
+    # Where the price is stated or live, how many times the catalog's it is.
+    markup: float | None = None
     # For those of its instances that are of another type than the template's.
     prices_by_type: Mapping[str, float] = EMPTY
     options: GroupOptions = GroupOptions()

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from trimtab.model.notices import NodeSignal
 from trimtab.model.policy import Policy
+from trimtab.model.provisioning import Provisioning
 from trimtab.model.quantity import GIB
 
 
@@ -100,6 +101,8 @@ class Settings:
     policies: tuple[Policy, ...] = ()
     # The share of a node's price that consolidation must save for each unit of the node's disruption cost.
     min_saving: float = 0.02
+    # The config's entries, followed by one for every group if `--provision` is set.
+    provisioning: tuple[Provisioning, ...] = ()
     vm_memory_overhead: float | None = None
     discounts: tuple[Discount, ...] = ()
 
@@ -113,6 +116,9 @@ class Settings:
 
     def policy_for(self, group: str) -> Policy | None:
         return next((p for p in self.policies if matches_any(group, p.groups)), None)
+
+    def provisioning_for(self, source: str) -> Provisioning | None:
+        return next((rule for rule in self.provisioning if matches_any(source, rule.groups)), None)
 
 
 def matches_any(name: str, globs: tuple[str, ...]) -> bool:

@@ -170,6 +170,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, eq=False):
     supposing: Supposition = Supposition()
     cluster: Cluster
     groups: tuple[Group, ...] = ()
+    # Groups that could be made. Some may exist already.
+    offers: tuple[Group, ...] = ()
     history: History = History()
     # What whoever built the snapshot had to guess.
     assumptions: tuple[str, ...] = ()

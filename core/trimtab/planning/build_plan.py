@@ -131,7 +131,8 @@ def _group_statuses(cluster: PlannedCluster, steps: Sequence[Step]) -> dict[str,
         change[removal.group] -= removal.hourly_price
     upcoming = Counter(state.name for state in cluster.arriving.values())
     statuses = {}
-    for name, state in cluster_state.groups.items():
+    bought_from = {offering.group.name: offering.group for offering in cluster.purchases().values()}
+    for name, state in (cluster_state.groups | bought_from).items():
         template, priced = state.template, state.group.hourly_price is not None
         cost = sum(cluster_state.prices[node.name] for node in state.nodes) + len(state.awaited) * state.price
         statuses[name] = GroupStatus(

@@ -26,7 +26,7 @@ def _waste(option: ExpansionOption) -> float:
 
 
 def _by_priority(options: Options, context: ExpansionContext) -> Options:
-    return _lowest(lambda option: tier_of(option.group, context.priorities))(options, context)
+    return _lowest(lambda option: tier_of(option.source or option.group, context.priorities))(options, context)
 
 
 def tier_of(group: str, priorities: str | None) -> int:

@@ -10,7 +10,8 @@ from collections import Counter
 import numpy as np
 from msgspec.structs import replace
 
-from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.nodes import is_about_type
+from trimtab.model.cluster.pods import Pod, selected_keys
 from trimtab.model.plan import Plan
 from trimtab.model.quantity import PODS, Resources, total
 from trimtab.model.settings import Settings
@@ -36,6 +37,11 @@ def with_lower_bound(plan: Plan, snapshot: Snapshot, settings: Settings) -> Plan
     for group in plan.groups.values():
         if group.template:
             kinds.add((group.hourly_price, _key(_less(group.template.allocatable, group.daemons, settings))))
+    for offer in snapshot.offers:
+        if offer.hourly_price and (source := plan.groups.get(offer.listed.ruled_by)):
+            daemons = tuple(pod for pod in source.daemons if not any(map(is_about_type, selected_keys(pod.shape))))
+            size = {**(source.template.allocatable if source.template else {}), **offer.estimate.allocatable}
+            kinds.add((offer.hourly_price, _key(_less(size, daemons, settings))))
     kinds |= {(node.hourly_price, _key(_less(node.node.allocatable, node.daemons, settings))) for node in plan.add}
     if not pods or not kinds:
         return replace(plan, lower_bound=0.0 if kinds else None)

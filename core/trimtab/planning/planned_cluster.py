@@ -17,6 +17,7 @@ from trimtab.model.cluster.nodes import ZONE, Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, tier_of
+from trimtab.planning.made_groups.ceilings import Ceilings
 from trimtab.planning.preferences import Preferences
 from trimtab.planning.stand_ins import StandIns
 from trimtab.planning.supply import SUPPLY, Offering
@@ -88,7 +89,7 @@ class PlannedCluster:
     def tiers(self) -> dict[str, int]:
         """Each group's rank under the priority expander, 0 being the first choice. All are 0 without it."""
         text = self.priorities if "priority" in self.settings.expander else None
-        return {offering.group.name: tier_of(offering.group.name, text) for offering in self.offerings}
+        return {each.group.name: tier_of(each.group.group.listed.ruled_by, text) for each in self.offerings}
 
     @cached_property
     def limits(self) -> list[Limit]:
@@ -129,9 +130,12 @@ class PlannedCluster:
         bought = [self.layout.nodes[row] for row in self.purchases()]
         return {limit: limit.most - self.taken[limit] - sum(map(limit.taken_by, bought)) for limit in self.limits}
 
+    def ceilings(self) -> Ceilings:
+        return Ceilings(self.state, Counter(offering.group for offering in self.purchases().values()))
+
     def obstacles(self) -> dict[Offering, str | None]:
         """Why one more node cannot be had from each offering, if it cannot."""
-        by_group, by_limit = self.group_headroom(), self.cluster_headroom()
+        by_group, by_limit, ceilings = self.group_headroom(), self.cluster_headroom(), self.ceilings()
 
         def obstacle(offering: Offering) -> str | None:
             if offering.group.barred:
@@ -142,6 +146,8 @@ class PlannedCluster:
                 return "may not replace these nodes"
             if by_group[offering.group.name] < 1:
                 return f"would pass its maximum size of {offering.group.group.listed.max_size}"
+            if reached := ceilings.obstacle(offering.group.group, offering.group.price):
+                return reached
             node = self.layout.nodes[offering.row]
             passed = next((limit for limit, left in by_limit.items() if limit.taken_by(node) > left), None)
             return f"would take the cluster past {passed.flag}" if passed else None

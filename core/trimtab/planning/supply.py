@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from trimtab.clusterstate.state import ClusterState, GroupState
+from trimtab.planning.made_groups.shortlist import groups_to_make
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,4 +23,4 @@ def existing_groups(cluster_state: ClusterState) -> Iterable[GroupState]:
 
 
 # Each yields groups, which need not exist yet. One that has a template is an `Offering` in each of its zones.
-SUPPLY = (existing_groups,)
+SUPPLY = (existing_groups, groups_to_make)

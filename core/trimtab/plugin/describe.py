@@ -8,7 +8,7 @@ from trimtab.model.catalog import InstanceType, parse_memory_overhead, parse_pri
 from trimtab.model.cluster.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
 from trimtab.model.errors import PluginError
 from trimtab.model.frozen import EMPTY, FrozenMap
-from trimtab.model.groups import Group, NodeGroup
+from trimtab.model.groups import PRICE_KEY, Group, NodeGroup
 from trimtab.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 from trimtab.model.settings import Settings
 from trimtab.plugin.devices import DEVICES_KEY, counted_devices, likely_devices, parse_devices
@@ -17,7 +17,6 @@ from trimtab.plugin.pricing import Pricing
 
 T = TypeVar("T")
 
-PRICE_KEY = "trimtab.dev/hourly-price"
 OVERHEAD_KEY = "trimtab.dev/vm-memory-overhead"
 KUBELET_MAX_PODS = 110
 
@@ -72,6 +71,7 @@ class _Description:
             hourly_price=price.hourly,
             price_source=price.source,
             price_basis=price.basis,
+            markup=pricing.markup(stated_price),
             prices_by_type=price.by_type,
             options=plugins.group_options(listed),
             balancing_ignored_labels=plugins.ignored_labels(listed.provider),

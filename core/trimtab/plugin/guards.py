@@ -7,12 +7,15 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import TypeVar
 
+from trimtab.model.catalog import InstanceType
 from trimtab.model.errors import PluginError, TrimtabError
 from trimtab.model.expanders import Expander, ExpansionContext, ExpansionOption
 from trimtab.model.groups import NodeGroup
+from trimtab.plugin.making import GroupMaker
 from trimtab.plugin.provider import Provider
 
 T = TypeVar("T")
+BeforeWrite = Callable[[str, str, object], None]
 
 # Far more than choosing among a few hundred options takes, even on a busy core.
 EXPANDER_SECONDS = 5.0
@@ -46,9 +49,9 @@ def blamed_on(provider: str) -> Iterator[None]:
 
 
 class InterceptedProvider:
-    """Calls `before_write` with each write's verb, group and argument. It refuses the write by raising."""
+    """Calls `before_write` with each write's verb, group's name and argument. It refuses the write by raising."""
 
-    def __init__(self, provider: Provider, before_write: Callable[[str, NodeGroup, object], None]) -> None:
+    def __init__(self, provider: Provider, before_write: BeforeWrite) -> None:
         self._provider = provider
         self._before_write = before_write
 
@@ -56,16 +59,48 @@ class InterceptedProvider:
         return self._provider.groups()
 
     def grow(self, group: NodeGroup, by: int) -> None:
-        self._before_write("grow", group, by)
+        self._before_write("grow", group.name, by)
         self._provider.grow(group, by)
 
     def remove(self, group: NodeGroup, instance_id: str) -> None:
-        self._before_write("remove", group, instance_id)
+        self._before_write("remove", group.name, instance_id)
         self._provider.remove(group, instance_id)
 
     def give_up(self, group: NodeGroup, count: int) -> None:
-        self._before_write("give up", group, count)
+        self._before_write("give up", group.name, count)
         self._provider.give_up(group, count)
+
+
+class _InterceptedMaker(InterceptedProvider):
+    def __init__(self, provider: Provider, before_write: BeforeWrite, maker: GroupMaker) -> None:
+        super().__init__(provider, before_write)
+        self._maker = maker
+
+    def offers(self, source: NodeGroup, types: Sequence[InstanceType]) -> Sequence[NodeGroup]:
+        return self._maker.offers(source, types)
+
+    def make(self, group: NodeGroup, source: NodeGroup) -> None:
+        self._before_write("make", group.name, source.name)
+        self._maker.make(group, source)
+
+    def follow(self, group: NodeGroup, source: NodeGroup) -> None:
+        self._before_write("follow", group.name, source.name)
+        self._maker.follow(group, source)
+
+    def delete(self, group: NodeGroup) -> None:
+        self._before_write("delete", group.name, None)
+        self._maker.delete(group)
+
+    def tidy(self) -> None:
+        self._before_write("tidy", "", None)
+        self._maker.tidy()
+
+
+def intercepted(provider: Provider, before_write: BeforeWrite) -> Provider:
+    """It can make groups if `provider` can."""
+    if isinstance(provider, GroupMaker):
+        return _InterceptedMaker(provider, before_write, provider)
+    return InterceptedProvider(provider, before_write)
 
 
 class GuardedExpander:

@@ -9,9 +9,8 @@ from typing import Protocol, runtime_checkable
 from trimtab.model.catalog import InstanceType
 from trimtab.model.cluster.nodes import is_about_type
 from trimtab.model.frozen import EMPTY, FrozenMap
-from trimtab.model.groups import Made, NodeGroup
+from trimtab.model.groups import PRICE_KEY, Made, NodeGroup
 from trimtab.model.quantity import CPU, MEMORY, PODS, is_gpu
-from trimtab.plugin.describe import PRICE_KEY
 
 # Short enough for a DNS label, with room for the suffix that a cloud gives an instance.
 _LONGEST_NAME = 52

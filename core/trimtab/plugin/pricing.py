@@ -72,6 +72,13 @@ class Pricing:
         region, is_zone = _ZONE_OF_A_REGION.subn("", next(iter(self._template.zones), ""))
         return labels.get(REGION) or (region if is_zone else "")
 
+    def markup(self, stated: float | None) -> float | None:
+        own = self._group.hourly_price if stated is None else stated
+        if own is None:
+            return None
+        listed = self._catalog_price(self._type_name).hourly
+        return round(own / listed, 6) if listed else 1.0
+
     def _doubted(self, price: Price, basis: PriceBasis, note: str) -> Price:
         return price._replace(basis=basis, assumptions=(*price.assumptions, f"group {self._group.name}: {note}"))
 
@@ -114,8 +121,8 @@ class Pricing:
 
     def _discounted(self, type_name: str, price: Price) -> Price:
         for discount in self._discounts:
-            applies = matches_any(self._group.name, discount.groups) and matches_any(type_name, discount.instance_types)
-            if applies and price.hourly is not None:
+            applies = matches_any(self._group.ruled_by, discount.groups)
+            if applies and matches_any(type_name, discount.instance_types) and price.hourly is not None:
                 source = f"{price.source}, less a discount of {discount.share * 100:g}%"
                 return price._replace(hourly=price.hourly * (1 - discount.share), source=source)
         return price

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from trimtab.model.catalog import Catalog, InstanceType
 from trimtab.model.cluster.index import ClusterObject, cluster_of
 from trimtab.model.cluster.nodes import HOSTNAME, Taint
 from trimtab.model.cluster.objects import Controller, Deployment, DisruptionBudget
@@ -13,6 +14,7 @@ from trimtab.model.quantity import CPU, GIB, MEMORY, parse_resources
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.plugin.describe import describe
+from trimtab.plugin.hookspecs import hookimpl
 from trimtab.plugin.manager import Plugins
 from trimtab.simulation.timeline import Scaling, SellOut, Timeline
 
@@ -26,6 +28,14 @@ STORY = (
 
 # By the hour at which it changes, as a multiple of the night's. Each change adds to the time that the demo takes.
 _TRAFFIC = {8: 2, 11: 3, 18: 4, 22: 1}
+
+# For each: GiB for a CPU, and prices by CPUs.
+_FAMILIES = {
+    "general": (4, {2: 0.10, 4: 0.20, 8: 0.39, 16: 0.76}),
+    "compute": (2, {4: 0.17, 8: 0.34, 16: 0.64, 32: 1.26}),
+    "memory": (8, {2: 0.13, 4: 0.25, 8: 0.50, 16: 0.96}),
+    "gpu": (4, {8: 1.20}),
+}
 
 DAY = Timeline(
     duration=24 * HOUR,
@@ -42,13 +52,7 @@ DAY = Timeline(
 
 def shop(settings: Settings) -> Snapshot:
     """Workloads, and groups with no nodes yet."""
-    groups = [
-        _group("general-4", cpus=4, gib=16, price=0.20),
-        _group("compute-8", cpus=8, gib=16, price=0.34),
-        _group("compute-16", cpus=16, gib=32, price=0.64),
-        _group("memory-8", cpus=8, gib=64, price=0.50),
-        _group("gpu-8", cpus=8, gib=32, price=1.20, gpus=1),
-    ]
+    groups = [_group(name) for name in ("general-4", "compute-8", "compute-16", "memory-8", "gpu-8")]
     database = _shape("data", "database", cpu="1", memory="6Gi")
     one_a_node = PodTerm(HOSTNAME, Selector.of(database.labels), (database.namespace,))
     training = _shape("batch", "training", cpu="6", memory="24Gi", **{GPU: "1"})
@@ -64,19 +68,33 @@ def shop(settings: Settings) -> Snapshot:
         _controller(replace(agent, tolerations=anywhere), None, kind="DaemonSet"),
         DisruptionBudget(namespace="data", name="database", selector=Selector.of(database.labels), allowed=1),
     ]
-    described = tuple(describe(group, Plugins(), settings) for group in groups)
+    described = tuple(describe(group, PLUGINS, settings) for group in groups)
     return Snapshot(cluster=cluster_of(objects), groups=described)
 
 
-def _group(name: str, *, cpus: int, gib: int, price: float, gpus: int = 0) -> NodeGroup:
-    template = NodeTemplate(
-        capacity={CPU: cpus * 1000, MEMORY: gib * GIB} | ({GPU: gpus} if gpus else {}),
-        reserved={CPU: 100, MEMORY: GIB},
-        taints=(Taint(GPU),) if gpus else (),
-    )
-    return NodeGroup(
-        name=name, provider="demo", min_size=0, max_size=50, target=0, template=template, hourly_price=price
-    )
+def _group(name: str) -> NodeGroup:
+    """Named after its type."""
+    template = NodeTemplate(instance_type=name, taints=(Taint(GPU),) if name.startswith("gpu") else ())
+    return NodeGroup(name=name, provider="demo", min_size=0, max_size=50, target=0, template=template)
+
+
+def _instance_types() -> dict[str, InstanceType]:
+    types = {}
+    for family, (gib_a_cpu, prices) in _FAMILIES.items():
+        for cpus, price in prices.items():
+            name, size = f"{family}-{cpus}", {CPU: cpus * 1000, MEMORY: cpus * gib_a_cpu * GIB}
+            size |= {GPU: 1} if family == "gpu" else {}
+            types[name] = InstanceType(name=name, resources=size, reserved={CPU: 100, MEMORY: GIB}, hourly_price=price)
+    return types
+
+
+class _Hooks:
+    @hookimpl
+    def trimtab_instance_catalog(self) -> Catalog:
+        return Catalog(name="demo", source="made up", load=_instance_types)
+
+
+PLUGINS = Plugins([_Hooks()])
 
 
 def _shape(namespace: str, app: str, **requests: str) -> PodShape:

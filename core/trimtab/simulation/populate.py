@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec import structs
 
+from trimtab.clusterstate.made_groups import as_its_source
 from trimtab.clusterstate.prices import basis_of
 from trimtab.inputs.dumps.gaps import DUMP_COMMAND, PODS_LEFT_OUT
 from trimtab.inputs.dumps.revisions import without_old_revisions
@@ -22,11 +23,15 @@ from trimtab.model.policy import NodeCount
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.decide import decide
+from trimtab.plugin.describe import describe
+from trimtab.plugin.manager import Plugins
 from trimtab.simulation.cloud.traits import Traits
 from trimtab.simulation.cluster.budgets import PodBudget
 from trimtab.simulation.cluster.devices import device_objects
 from trimtab.simulation.cluster.workloads import SimulatedWorkload
 from trimtab.simulation.world import World
+
+_DEFAULTS = Settings()
 
 
 def starting_point(seen: Observation, cluster_name: str) -> tuple[Snapshot, tuple[str, ...]]:
@@ -48,14 +53,35 @@ def _first_plan(snapshot: Snapshot, now: float, cluster_name: str = "") -> Plan:
     return decide(snapshot, Settings(scale_down_enabled=False, cluster_name=cluster_name), now)
 
 
-def world_like(snapshot: Snapshot, *, seed: int, start: float, node_startup: float) -> World:
+def world_like(
+    snapshot: Snapshot,
+    *,
+    seed: int,
+    start: float,
+    node_startup: float,
+    plugins: Plugins | None = None,
+    settings: Settings = _DEFAULTS,
+) -> World:
+    """`plugins` and `settings` size and price the groups that are made in it."""
     cluster = snapshot.cluster
     statuses = _first_plan(snapshot, start).groups
     groups = {
-        group.name: replace(group, hourly_price=statuses[group.name].hourly_price, price_basis=basis_of(group))
+        group.name: replace(
+            group,
+            hourly_price=statuses[group.name].hourly_price,
+            price_basis=basis_of(group),
+            # The price is final.
+            markup=group.markup or 1.0,
+        )
         for group in snapshot.groups
     }
-    world = World(describe=lambda listed: replace(groups[listed.name], listed=listed), seed=seed, start=start)
+
+    def described(listed: NodeGroup) -> Group:
+        if listed.name not in groups:
+            groups[listed.name] = as_its_source(describe(listed, world.plugins, settings), groups[listed.ruled_by])
+        return replace(groups[listed.name], listed=listed)
+
+    world = World(describe=described, plugins=plugins, seed=seed, start=start)
     world.store.unseen_kinds = cluster.unseen_kinds
     for workload in _workloads(cluster):
         world.workloads.add(workload)

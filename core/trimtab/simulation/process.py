@@ -11,7 +11,8 @@ from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.expanders import CHEAPEST
-from trimtab.plugin.guards import InterceptedProvider
+from trimtab.plugin.guards import intercepted
+from trimtab.plugin.offers import offers_for
 from trimtab.simulation.journal import Verb, Write
 from trimtab.simulation.ports import VirtualCluster, VirtualLease, VirtualRuntime
 from trimtab.simulation.world import World
@@ -38,10 +39,9 @@ class Process(Observer):
         self.lease = VirtualLease(world.api, self._record)
         self._controller = Autoscaler(
             cluster=self._cluster,
-            provider=InterceptedProvider(
-                world.provider, lambda verb, group, detail: self._record(Verb(verb), group.name, detail)
-            ),
+            provider=intercepted(world.provider, lambda verb, group, detail: self._record(Verb(verb), group, detail)),
             describe=world.describe,
+            find_offers=lambda source, ask, settings: offers_for(source, ask, world.plugins, settings),
             lease=self.lease,
             runtime=self._runtime,
             settings=lambda: self.settings,

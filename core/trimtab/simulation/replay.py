@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from trimtab.model.expanders import Expander
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
+from trimtab.plugin.manager import Plugins
 from trimtab.simulation.playback import Playback
 from trimtab.simulation.populate import world_like
 from trimtab.simulation.process import Process
@@ -22,8 +23,12 @@ def replay(
     *,
     start: float,
     seed: int = 0,
+    plugins: Plugins | None = None,
 ) -> Outcome:
-    with world_like(snapshot, seed=seed, start=start, node_startup=timeline.node_startup) as world:
+    startup = timeline.node_startup
+    with world_like(
+        snapshot, seed=seed, start=start, node_startup=startup, plugins=plugins, settings=settings
+    ) as world:
         Playback(world, timeline)
         tally = Tally(world)
         Process(world, settings, expanders, [tally])

@@ -2,9 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from random import Random
 from typing import Self
 
+from trimtab.clusterstate.templates.inherited import inherited
+from trimtab.clusterstate.templates.next_node import in_zone
+from trimtab.model.cluster.nodes import ZONE
 from trimtab.model.groups import Group, NodeGroup
 from trimtab.model.settings import Settings
 from trimtab.plugin.describe import describe
@@ -12,8 +16,8 @@ from trimtab.plugin.manager import Plugins
 from trimtab.plugin.provider import NoticeQueue, Provider
 from trimtab.simulation.clock import VirtualClock
 from trimtab.simulation.cloud.machines import Machines
+from trimtab.simulation.cloud.making import MakingCloud
 from trimtab.simulation.cloud.traits import Traits
-from trimtab.simulation.cloud.unreliable import Cloud
 from trimtab.simulation.cluster.api import SimulatedApiServer
 from trimtab.simulation.cluster.budgets import DisruptionController
 from trimtab.simulation.cluster.daemon_sets import DaemonSets
@@ -33,10 +37,17 @@ class World:
     """It has no autoscaler until a `Process` is started in it."""
 
     def __init__(
-        self, *, describe: Callable[[NodeGroup], Group] | None = None, seed: int = 0, start: float = EPOCH
+        self,
+        *,
+        describe: Callable[[NodeGroup], Group] | None = None,
+        plugins: Plugins | None = None,
+        seed: int = 0,
+        start: float = EPOCH,
     ) -> None:
+        """`plugins` have the catalogs whose types groups can be made of."""
         self.seed = seed
-        self._describe = describe or _describe_plainly
+        self.plugins = plugins or Plugins()
+        self._describe = describe or self._describe_plainly
         self._described: dict[str, tuple[NodeGroup, Group]] = {}
         self.clock = clock = VirtualClock(start)
         self.store = store = ObjectStore(clock)
@@ -50,7 +61,7 @@ class World:
         Scheduler(clock, store, self.random("scheduler"))
         self.traits: dict[str, Traits] = defaultdict(Traits)
         self.machines = Machines(clock, store, self.traits, self.random("machines"))
-        self.cloud = Cloud(clock, self.traits, self._group_changed)
+        self.cloud = MakingCloud(clock, self.traits, self._group_changed, self._launch_like)
         self.provider: Provider = self.cloud
         self.queue: NoticeQueue | None = None
         self.processes_started = 0
@@ -105,6 +116,13 @@ class World:
     def _group_changed(self, group: NodeGroup) -> None:
         self.machines.follow(self.describe(group), inherited=self._inheriting)
 
+    def _launch_like(self, group: NodeGroup, source: NodeGroup) -> None:
+        """A made group's machines behave as its source's do, unless it has been given traits of its own."""
+        theirs, estimate = self.traits[source.name], self.describe(group).estimate
+        own = self.traits.setdefault(group.name, replace(theirs, stockout=None, zones=(), allocatable={}))
+        if node := theirs.node:
+            node = in_zone(node, estimate.labels[ZONE]) if ZONE in estimate.labels else node
+            own.node = inherited(estimate, self.describe(source), node, is_measured=False)
 
-def _describe_plainly(group: NodeGroup) -> Group:
-    return describe(group, Plugins(), Settings())
+    def _describe_plainly(self, group: NodeGroup) -> Group:
+        return describe(group, self.plugins, Settings())

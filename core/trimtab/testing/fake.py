@@ -16,6 +16,6 @@ class FakeProvider(InterceptedProvider):
         super().__init__(MemoryProvider(groups), self._refuse_if_sold_out)
         self._sold_out = frozenset(sold_out)
 
-    def _refuse_if_sold_out(self, verb: str, group: NodeGroup, _: object) -> None:
-        if verb == "grow" and group.name in self._sold_out:
-            raise NoCapacityError(f"{group.name} is sold out")
+    def _refuse_if_sold_out(self, verb: str, group: str, _: object) -> None:
+        if verb == "grow" and group in self._sold_out:
+            raise NoCapacityError(f"{group} is sold out")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from trimtab.model.provisioning import Provisioning
 from trimtab.model.settings import Settings
 from trimtab.plugin import expanders as built_in_expanders
 from trimtab.plugin.describe import describe
@@ -31,13 +32,16 @@ def simulate(
     plugins: Iterable[object] = (),
     expanders: Sequence[str] = ("cheapest",),
     minutes: float = 30,
+    provision: bool = False,
 ) -> Simulated:
     """Each instance that the provider lists as running becomes a node like its group's template, about a minute later.
 
     `plugins` are modules or objects with hooks. Settings are the defaults, so idle nodes go after ten minutes.
+    `provision` is `--provision`.
     """
-    loaded, settings = Plugins([built_in_expanders, *plugins]), Settings(expander=tuple(expanders))
-    with World(describe=lambda group: describe(group, loaded, settings)) as world:
+    loaded = Plugins([built_in_expanders, *plugins])
+    settings = Settings(expander=tuple(expanders), provisioning=(Provisioning(),) if provision else ())
+    with World(describe=lambda group: describe(group, loaded, settings), plugins=loaded) as world:
         world.use_provider(provider)
         for workload in workloads:
             world.workloads.add(workload)

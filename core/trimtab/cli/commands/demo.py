@@ -3,7 +3,7 @@
 from trimtab.cli import comparing
 from trimtab.config.options import Options
 from trimtab.report.simulation.comparison import Comparison
-from trimtab.simulation.demo import DAY, STORY, shop
+from trimtab.simulation.demo import DAY, PLUGINS, STORY, shop
 from trimtab.simulation.world import EPOCH
 
 FLAGS = comparing.FLAGS
@@ -19,7 +19,7 @@ def main(options: Options) -> int:
     flags, story = _CONTRAST, f"{STORY} A has the defaults of `cluster-autoscaler`, trimtab's drop-in mode."
     if options["compare"]:
         flags, story = ("", *options["compare"]), STORY
-    runs = comparing.runs(comparing.variants(options, flags), shop(options.settings), DAY, EPOCH)
+    runs = comparing.runs(comparing.variants(options, flags), shop(options.settings), DAY, EPOCH, PLUGINS)
     comparison = Comparison(title="A day on a made-up cluster", introduction=story, runs=runs, assumptions=assumptions)
     comparing.show(comparison, options)
     return 0

@@ -31,7 +31,7 @@ def main(options: Options) -> int:
     nodes, groups = counted(len(snapshot.cluster.nodes), "node"), counted(len(snapshot.groups), "group")
     comparison = Comparison(
         title=f"{elapsed(timeline.duration)} on a virtual clock, from {nodes} and {groups}",
-        runs=comparing.runs(variants, snapshot, timeline, seen.now),
+        runs=comparing.runs(variants, snapshot, timeline, seen.now, options.plugins),
         assumptions=(*dict.fromkeys(unmatched), *assumed),
     )
     comparing.show(comparison, options)

@@ -60,6 +60,10 @@ class GroupDevices:
                 by_group[found[name].group.name].append(self._cluster.nodes[name])
             self.groups = [self._equipped(group, by_group[group.name], found) for group in groups]
 
+    def offered(self, group: Group) -> Group:
+        """As `groups`, for one that has yet to be made."""
+        return self._equipped(group, [], {}) if self._in_use else group
+
     def awaited(self, node: Node, group: Group | None) -> tuple[Device, ...]:
         """Those that a young node has yet to publish."""
         if not (self._in_use and group and group.estimate.devices) or self._is_old(node, group):

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from trimtab.clusterstate.readiness import lasting_taints, promised, startup_deadline
+from trimtab.clusterstate.templates.inherited import inherited
 from trimtab.clusterstate.templates.likeness import ITS_NAME, common_labels, common_taints, recalled, with_taints_of
 from trimtab.clusterstate.templates.peers import Peers, own_keys
-from trimtab.clusterstate.templates.sizes import LEARNED_RESOURCES, corrected
+from trimtab.clusterstate.templates.sizes import ITS_OWN_NODE, LEARNED_RESOURCES, corrected
 from trimtab.model.cluster.nodes import (
     ARCHITECTURE,
     BETA_LABELS,
@@ -55,7 +56,18 @@ class Samples(NamedTuple):
 
 
 class NextNode:
-    def __init__(self, group: Group, peers: Peers, snapshot: Snapshot, settings: Settings, now: float) -> None:
+    """For a made group, `like` is its source, with the source's next node."""
+
+    def __init__(
+        self,
+        group: Group,
+        peers: Peers,
+        snapshot: Snapshot,
+        settings: Settings,
+        now: float,
+        like: tuple[Group, Template] | None = None,
+    ) -> None:
+        self._like_source = like
         self._group, self._peers, self._cluster = group, peers, snapshot.cluster
         self._settings, self._now = settings, now
         self._is_live = snapshot.history.timers is not None
@@ -101,6 +113,8 @@ class NextNode:
             old = replace(estimate, labels=learned.labels, taints=learned.taints, volume_limits=limits)
             node = _with_more(replace(_updated(old, estimate), storage=learned.storage), learned.extras)
             return Template(node, self._source, doubted=learned.doubted, learned=learned)
+        if self._like_source:
+            return self._inherited(*self._like_source)
         domain = self._group.estimate.labels.get(ZONE)
         labels = peers.labels_for(estimate, domain)
         node = replace(estimate, labels=FrozenMap({**estimate.labels, **labels}))
@@ -110,6 +124,15 @@ class NextNode:
         storage = peers.storage_for(node)
         guesses |= {name: f"as much {name} storage as other nodes of its type" for name in storage}
         return Template(replace(node, storage=storage), self._source, guesses=guesses)
+
+    def _inherited(self, source: Group, template: Template) -> Template:
+        theirs, zone = template.node, self._estimate.labels.get(ZONE)
+        if zone and theirs.labels.get(ZONE) != zone:
+            theirs = self._peers.placed_in(in_zone(theirs, zone), zone)
+        node = inherited(self._estimate, source, theirs, is_measured=self._source == ITS_OWN_NODE)
+        node = replace(node, storage=self._peers.storage_for(node))
+        # The source's node shows which daemons will come.
+        return Template(node, self._source, template.sample, doubted=template.doubted)
 
     def _like(self, nodes: Sequence[Node], samples: Samples) -> Template:
         group, estimate = self._group, self._estimate

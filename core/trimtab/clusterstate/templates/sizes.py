@@ -12,6 +12,7 @@ from trimtab.model.snapshot import LearnedSize
 
 # Devices are not among them: one node whose plugin failed must not rule its group out for good.
 LEARNED_RESOURCES = (CPU, MEMORY, PODS, EPHEMERAL_STORAGE)
+ITS_OWN_NODE = "a node that the group once had"
 
 
 def size_keys(group: Group) -> tuple[str, str | None]:
@@ -27,7 +28,7 @@ def corrected(group: Group, learned: Mapping[str, LearnedSize]) -> tuple[Node, s
     if size := learned.get(own):
         capacity = FrozenMap({**estimate.capacity, **size.capacity})
         allocatable = FrozenMap({**estimate.allocatable, **size.allocatable})
-        return replace(estimate, capacity=capacity, allocatable=allocatable), "a node that the group once had"
+        return replace(estimate, capacity=capacity, allocatable=allocatable), ITS_OWN_NODE
     size = learned.get(shared or "")
     if size and MEMORY in size.capacity and MEMORY in estimate.capacity and MEMORY not in group.listed.template.stated:
         # Another group's kubelet may reserve other amounts, so only the capacity carries over.

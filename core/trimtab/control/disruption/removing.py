@@ -98,7 +98,7 @@ class Remover:
         for removal in removals:
             self.chosen[removal.name] = removal.reason
             self.context.report(RemovalStarted(removal=removal))
-            if self.context.settings.policy_for(removal.group) and not resumed:
+            if self.group_cache.policy_of(removal.group) and not resumed:
                 self.store.state.disruptions.append(Disruption(self.context.now(), removal.group, removal.reason))
         moves = {key: node for step in steps for key, node in step.moves.items()}
         merged = Step(remove=tuple(removals), add=tuple(node for step in steps for node in step.add), moves=moves)

@@ -77,7 +77,7 @@ class Replacer:
                 raise CalledOffError("its replacements did not come in time")
             await context.change(context.now() + settings.scan_interval)
         # A Job that has landed in the way may soon end. Unused, the replacements would be paid for this long anyway.
-        policies = (settings.policy_for(removal.group) for removal in removals)
+        policies = (self.group_cache.policy_of(removal.group) for removal in removals)
         patience = min(each.consolidate_after if each and each.consolidation else 0 for each in policies)
         known = {pod.uid for removal in removals for pod in removal.pods}
         nodes = [*usable.values(), *(removal.name for removal in removals)]

@@ -22,9 +22,11 @@ class Events(Observer):
         self._status = status
         self._settings = settings
         self._latest = Cluster(), Plan(now=0)
+        self._made: set[str] = set()
 
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
         self._latest = snapshot.cluster, plan
+        self._made = {group.name for group in (*snapshot.groups, *snapshot.offers) if group.listed.made}
         if plan.unschedulable or not plan.healthy or any(group.repair_stopped for group in plan.groups.values()):
             self._sink.send_when_idle(self._standing_events())
 
@@ -56,7 +58,15 @@ class Events(Observer):
                 message = "lifted the marks that an earlier autoscaler left on the node"
                 self._sink.send(Event(self._node(node), "ClusterAutoscalerCleanup", message))
             case _:
+                self._about_a_made_group(event)
                 self._about_an_interruption(event)
+
+    def _about_a_made_group(self, event: loop_events.LoopEvent) -> None:
+        match event:
+            case loop_events.GroupMade(group=group, source=source):
+                self._sink.send(Event(self._status, "MadeGroup", f"Made group {group}, like {source}"))
+            case loop_events.GroupDeleted(group=group, why=why):
+                self._sink.send(Event(self._status, "DeletedGroup", f"Deleted the made group {group}: {why}"))
 
     def _about_an_interruption(self, event: loop_events.LoopEvent) -> None:
         match event:
@@ -89,9 +99,10 @@ class Events(Observer):
             message = f"The key `priorities` is ignored: {error if found else 'the ConfigMap does not exist'}"
             yield Event(subject, "PriorityConfigMapInvalid", message, warning=True)
             return
-        unmatched = sorted(name for name in plan.groups if not any(p.search(name) for tier in tiers for p in tier))
+        own = plan.groups.keys() - self._made
+        unmatched = sorted(name for name in own if not any(p.search(name) for tier in tiers for p in tier))
         if unmatched:
-            reason = "NoGroupMatched" if len(unmatched) == len(plan.groups) else "NotMatchedGroup"
+            reason = "NoGroupMatched" if len(unmatched) == len(own) else "NotMatchedGroup"
             yield Event(
                 subject, f"PriorityConfigMap{reason}", f"No priority matches {', '.join(unmatched)}", warning=True
             )

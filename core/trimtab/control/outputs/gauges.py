@@ -44,7 +44,9 @@ def cluster_gauges(snapshot: Snapshot, plan: Plan, settings: Settings) -> Iterat
     unremovable = _tally((kept.cause for name, kept in plan.kept.items() if name not in plan.unneeded), Cause)
     yield gauge(f"{CA}cluster_safe_to_autoscale", "1 unless too many nodes are unready.", plan.healthy)
     yield gauge(f"{CA}nodes_count", "Nodes, by state.", states, "state")
-    yield gauge(f"{CA}node_groups_count", "Managed groups.", {"autoscaled": len(snapshot.groups)}, "node_group_type")
+    made = sum(group.listed.made is not None for group in snapshot.groups)
+    groups = {"autoscaled": len(snapshot.groups) - made, "autoprovisioned": made}
+    yield gauge(f"{CA}node_groups_count", "Managed groups.", groups, "node_group_type")
     yield gauge(f"{CA}unschedulable_pods_count", "Pods that have no node.", pods, "type")
     yield gauge(f"{CA}max_nodes_count", "The most nodes that the cluster may have.", _most_nodes(snapshot, settings))
     yield gauge(f"{CA}cluster_cpu_current_cores", "The CPUs of all nodes.", cores / 1000)
@@ -114,7 +116,7 @@ def _tally(found: Iterable[str], always: Iterable[str]) -> dict[str, int]:
 
 
 def _most_nodes(snapshot: Snapshot, settings: Settings) -> int:
-    in_groups = sum(group.listed.max_size for group in snapshot.groups)
+    in_groups = sum(group.listed.max_size for group in snapshot.groups if not group.listed.made)
     return min(in_groups, settings.max_nodes_total or in_groups)
 
 

@@ -68,6 +68,12 @@ class LogObserver(Observer):
                 log.warning("Could not remove an instance that has no node", **about, error=error)
             case loop_events.GiveUpFailed(group=group, error=error):
                 log.warning("Left a group's unfilled target as it is", group=group, error=error)
+            case loop_events.GroupMade(group=group, source=source):
+                log.info("Made a group", group=group, like=source)
+            case loop_events.GroupFollowed(group=group, why=why):
+                log.info("Brought a made group in line with its source", group=group, why=why)
+            case loop_events.GroupDeleted(group=group, why=why):
+                log.info("Deleted a made group", group=group, why=why)
             case loop_events.SteeringStopped(message=message):
                 log.warning("Nominations are not being followed", effect=message)
             case loop_events.Trouble(source=source, message=message):

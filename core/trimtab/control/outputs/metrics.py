@@ -47,6 +47,8 @@ class Metrics(Observer):
         self._removed = self._counter(f"{CA}scaled_down_nodes", "Nodes removed.", "reason", *_GPU)
         self._failed_up = self._counter(f"{CA}failed_scale_ups", "Scale-ups that failed.", "reason", *_GPU)
         self._evicted = self._counter(f"{CA}evicted_pods", "Evictions.", "eviction_result")
+        self._groups_made = self._counter(f"{CA}created_node_groups", "Groups made.")
+        self._groups_deleted = self._counter(f"{CA}deleted_node_groups", "Made groups deleted.")
         self._failed_down = self._counter("trimtab_failed_removals", "Removals that were undone.")
         self._steered = self._counter("trimtab_steered_pods", "Nominated pods, by where they were bound.", "result")
         self._notices = self._counter("trimtab_notices", "Nodes that the cloud gave notice of.", "kind")
@@ -82,6 +84,10 @@ class Metrics(Observer):
                 self._failed_down.inc()
             case loop_events.Evicted(error=error):
                 self._evicted.labels("failed" if error else "succeeded").inc()
+            case loop_events.GroupMade():
+                self._groups_made.inc()
+            case loop_events.GroupDeleted():
+                self._groups_deleted.inc()
             case loop_events.Steered(hits=hits, misses=misses):
                 self._steered.labels("hit").inc(hits)
                 self._steered.labels("miss").inc(misses)

@@ -11,10 +11,11 @@ from trimtab.clusterstate.membership import members
 from trimtab.clusterstate.ownership import places
 from trimtab.control.context import LoopContext
 from trimtab.control.loop_events import GiveUpFailed, ScaledUp, ScaleUpFailed, UnregisteredRemoved
+from trimtab.control.provisioning.making import Maker, MayNotMakeError
 from trimtab.control.state.group_cache import GroupCache
 from trimtab.control.state.store import StateStore, next_backoff
 from trimtab.model.cluster.pods import Pod
-from trimtab.model.errors import GoneError, NoCapacityError, ProviderError, ThrottledError
+from trimtab.model.errors import GoneError, NoCapacityError, ProviderError, RefusedError, ThrottledError
 from trimtab.model.frozen import EMPTY
 from trimtab.model.plan import Cleanup, NewNode
 from trimtab.model.snapshot import Request
@@ -28,8 +29,8 @@ _THROTTLED_SECONDS = 30
 
 
 class Launcher:
-    def __init__(self, context: LoopContext, group_cache: GroupCache, store: StateStore) -> None:
-        self._context, self._group_cache, self._store = context, group_cache, store
+    def __init__(self, context: LoopContext, group_cache: GroupCache, store: StateStore, maker: Maker) -> None:
+        self._context, self._group_cache, self._store, self._maker = context, group_cache, store, maker
         self._cleaning: set[str] = set()
         self._clean_again_at: dict[str, float] = {}
         self._give_up_again_at: dict[str, float] = {}
@@ -47,6 +48,7 @@ class Launcher:
 
     def _launch(self, group: str, count: int, reason: str, pods: Sequence[Pod]) -> None:
         state, now = self._store.state, self._context.now()
+        self._maker.expect(group)
         state.launching_since[group] = now
         if pods:
             state.last_scale_up[group] = now
@@ -58,8 +60,16 @@ class Launcher:
         self._context.spawn(self._grow(group, count, reason, tuple(pods)))
 
     def back_off(
-        self, group: str, message: str, code: str, *, never_joined: bool = False, throttled: bool = False
+        self,
+        group: str,
+        message: str,
+        code: str,
+        *,
+        never_joined: bool = False,
+        throttled: bool = False,
+        lasting: bool = False,
     ) -> None:
+        """A `lasting` failure is the cloud's answer about this group, rather than a call that went wrong."""
         state, settings, now = self._store.state, self._context.settings, self._context.now()
         last = state.backoffs.get(group)
         if last and now < last.until:
@@ -72,6 +82,7 @@ class Launcher:
             if strikes >= _STRIKES:
                 message = f"its instances have failed to join {strikes} times in a row ({message})"
                 backoff = replace(backoff, until=now + settings.node_group_backoff_reset_timeout, message=message)
+        backoff = self._maker.note_failure(group, backoff, lasting=lasting, never_joined=never_joined)
         state.backoffs[group] = backoff
         self._context.report(ScaleUpFailed(group=group, message=message, code=code, until=backoff.until))
         self._context.wake(urgent=True)
@@ -85,7 +96,7 @@ class Launcher:
             return
         never_joined = cleanup.code == "timeout" and bool(cleanup.instances)
         if cleanup.backoff_message:
-            self.back_off(group, cleanup.backoff_message, cleanup.code, never_joined=never_joined)
+            self.back_off(group, cleanup.backoff_message, cleanup.code, never_joined=never_joined, lasting=True)
         if self._context.now() < self._give_up_again_at.get(group, 0):
             cleanup = replace(cleanup, unfilled=0)
         if (cleanup.instances or cleanup.unfilled) and self._context.now() >= self._clean_again_at.get(group, 0):
@@ -100,12 +111,13 @@ class Launcher:
         if name in self._store.state.requests or self._is_in_an_attempt(name):
             await asyncio.wait([saving], timeout=_PROOF_SECONDS)
         try:
-            group = await self._group_cache.grow(name, count, lambda: self._why_backed_off(name))
+            group = await self._group_cache.grow(name, count, lambda: self._why_backed_off(name), self._maker.make)
         except ProviderError as error:
             # A group that is gone is in no further plan, and one that is made under its name starts afresh.
-            if not isinstance(error, GoneError):
+            if not isinstance(error, GoneError | MayNotMakeError):
                 code = error.code or ("OutOfResource" if isinstance(error, NoCapacityError) else "cloudProviderError")
-                self.back_off(name, str(error), code, throttled=isinstance(error, ThrottledError))
+                lasting = isinstance(error, NoCapacityError | RefusedError)
+                self.back_off(name, str(error), code, throttled=isinstance(error, ThrottledError), lasting=lasting)
             self._context.wake(urgent=True)
             return
         new_target = group.target + count

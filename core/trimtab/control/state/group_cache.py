@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from trimtab.control.context import LeaseLostError, LoopContext
@@ -13,6 +13,7 @@ from trimtab.control.state.misses import Misses
 from trimtab.model.errors import DeniedError, GoneError, ProviderError, ThrottledError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup, NodeTemplate
 from trimtab.model.notices import is_sound
+from trimtab.model.policy import Policy
 from trimtab.plugin.provider import Provider
 
 NO_GROUPS = (
@@ -45,6 +46,10 @@ class GroupCache:
         self._removing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._writing: set[str] = set()
         self._growing = Counter[str]()
+        # Groups that are being made, until they are listed or their growth has failed.
+        self._coming: dict[str, Group] = {}
+        # Why made groups cannot follow their sources.
+        self._refusals: dict[str, str] = {}
         # Listings are numbered as they start. For each group: the first that can be believed, and the last that was.
         self._started = 0
         self._believed_from: dict[str, int] = {}
@@ -59,7 +64,7 @@ class GroupCache:
             self._settings = self._context.settings
             self.want_listing()
         if self._groups is None:
-            self._groups = tuple(self._group(name) for name in sorted(self._listed))
+            self._groups = tuple(self._group(name) for name in sorted({*self._listed, *self._coming}))
         return self._groups
 
     def listed(self, name: str) -> NodeGroup | None:
@@ -93,11 +98,37 @@ class GroupCache:
 
     def expect_growth(self, name: str, by: int) -> None:
         self._growing[name] += by
+        if not self._growing[name]:
+            self._coming.pop(name, None)
         self._groups = None
 
-    async def grow(self, name: str, by: int, veto: Callable[[], str | None]) -> NodeGroup:
-        """Follows `expect_growth`. Returns the group as it was."""
+    def expect_group(self, offer: Group) -> None:
+        """Comes before `expect_growth`, for a group that has yet to be made."""
+        self._coming[offer.name] = offer
+
+    def note_refusal(self, name: str, why: str) -> None:
+        self._refusals[name] = why
+        self._outdate()
+
+    def policy_of(self, name: str) -> Policy | None:
+        group = self._listed.get(name)
+        return self._context.settings.policy_for(group.ruled_by if group else name)
+
+    async def change(
+        self, name: str, call: Callable[[NodeGroup], None], veto: Callable[[], str | None] = lambda: None
+    ) -> None:
+        """Any other write to a group, in its turn."""
+        await self._write(name, call, veto)
+
+    async def grow(
+        self, name: str, by: int, veto: Callable[[], str | None], make: Callable[[NodeGroup], Awaitable[None]]
+    ) -> NodeGroup:
+        """Follows `expect_growth`, and has the group made first if need be. Returns the group as it was."""
         try:
+            if name in self._coming and name not in self._listed:
+                await make(self._coming[name].listed)
+                if not await self._context.until(lambda: name in self._listed, 2 * _CALL_SECONDS):
+                    raise ProviderError("it was made, and is not listed")
             group = await self._write(name, lambda group: self._provider.grow(group, by), veto)
             self._put(replace(group, target=group.target + by))
             return group
@@ -166,7 +197,7 @@ class GroupCache:
     async def _write_once(
         self, name: str, call: Callable[[NodeGroup], None], veto: Callable[[], str | None]
     ) -> NodeGroup:
-        group = self._listed.get(name)
+        group = self._listed.get(name) or (self._coming[name].listed if name in self._coming else None)
         if group is None:
             raise GoneError(f"group {name} is no longer listed")
         if objection := veto() or (group.unknown and f"the state of group {name} is unknown: {group.unknown}"):
@@ -229,6 +260,8 @@ class GroupCache:
                 group = replace(known or empty, unknown=problem)
             self._put(group if problem else self._misses.reviewed(group))
         self._descriptions.keep_only(self._listed)
+        behind = {name for name, group in self._listed.items() if group.made and group.made.behind}
+        self._refusals = {name: why for name, why in self._refusals.items() if name in behind}
 
     def _put(self, group: NodeGroup) -> None:
         if self._listed.get(group.name) != group:
@@ -239,7 +272,9 @@ class GroupCache:
         self._groups = None
 
     def _group(self, name: str) -> Group:
-        group = self._descriptions.of(self._listed[name])
+        group = self._descriptions.of(self._listed[name]) if name in self._listed else self._coming[name]
+        if name in self._refusals and (made := group.listed.made):
+            group = replace(group, listed=replace(group.listed, made=replace(made, refused=self._refusals[name])))
         if growing := self._growing[name]:
             return replace(group, listed=replace(group.listed, target=group.listed.target + growing))
         return group

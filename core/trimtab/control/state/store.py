@@ -53,6 +53,8 @@ class StoredState(msgspec.Struct, kw_only=True):
     attempts: dict[str, Attempt] = {}
     missed_removals: dict[str, Miss] = {}
     surge_denied: str | None = None
+    # Parts of them may be left, even once none is listed.
+    has_made_groups: bool = False
 
 
 def read_state(annotations: Mapping[str, str]) -> StoredState:

@@ -37,7 +37,8 @@ class TimerTracker:
     def __init__(self, context: LoopContext, store: StateStore) -> None:
         self._context, self._store = context, store
         self._view = Cluster()
-        self._groups: list[str] = []
+        # Each with the name that its policy goes by.
+        self._groups: dict[str, str] = {}
         self._matched: tuple[object, object] = (None, None)
         self.last_pod_change = context.now()
         self._pod_changes: dict[str, float] = {}
@@ -106,7 +107,7 @@ class TimerTracker:
         if self._matched[0] is groups and self._matched[1] is nodes:
             return
         self._matched, now, state = (groups, nodes), self._context.now(), self._store.state
-        self._groups, found = [group.name for group in groups], members(groups, nodes)
+        self._groups, found = {group.name: group.listed.ruled_by for group in groups}, members(groups, nodes)
         registered = {member.instance.id for member in found.values()}
         alive = {g.name: [i.id for i in g.listed.instances if i.state is not InstanceState.DELETING] for g in groups}
         unregistered = (instance for ids in alive.values() for instance in ids if instance not in registered)
@@ -174,7 +175,7 @@ class TimerTracker:
         if group in self.consolidation_stopped():
             return
         settings, rests = self._context.settings, self._store.state.consolidation_backoffs
-        if (policy := settings.policy_for(group)) and policy.consolidation:
+        if (policy := settings.policy_for(self._groups.get(group, group))) and policy.consolidation:
             first = min(
                 max(policy.consolidate_after, settings.scan_interval), settings.initial_node_group_backoff_duration
             )

@@ -14,7 +14,7 @@ from trimtab.inputs.files.objects import FileObject
 from trimtab.model.cluster.nodes import Device, Node, Taint
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import EMPTY, FrozenMap
-from trimtab.model.groups import Group, GroupOptions, Instance, LaunchFailure, NodeGroup, NodeTemplate, PriceBasis
+from trimtab.model.groups import Group, GroupOptions, Instance, LaunchFailure, Made, NodeGroup, NodeTemplate, PriceBasis
 from trimtab.model.notices import NodeSignal
 from trimtab.model.snapshot import History, Snapshot
 from trimtab.model.times import format_time
@@ -101,6 +101,7 @@ def _group(record: stored.GroupRecord) -> Group:
         instances=_as(tuple[Instance, ...], record.instances),
         failure=record.failure and _as(LaunchFailure, record.failure),
         hourly_price=None,
+        made=record.made and _as(Made, record.made),
     )
     return _filled(
         Group,

@@ -107,6 +107,14 @@ class OptionsRecord(_CapturePart, kw_only=True):
     max_startup_time: float | None = None
 
 
+class MadeRecord(_CapturePart, kw_only=True):
+    source: str
+    instance_type: str
+    zone: str = ""
+    behind: str | None = None
+    refused: str | None = None
+
+
 class GroupRecord(_CapturePart, kw_only=True):
     """Tags stay behind, since anything may be in them. What they meant is in the size, price and options."""
 
@@ -119,6 +127,7 @@ class GroupRecord(_CapturePart, kw_only=True):
     hourly_price: Price | None = None
     price_source: str = ""
     price_basis: Literal["known", "spot", "mixedMarkets", "size"] | None = None
+    markup: Price | None = None
     prices_by_type: dict[str, Price] = {}
     next_node: NextNodeRecord
     instances: tuple[InstanceRecord, ...] = ()
@@ -136,6 +145,7 @@ class GroupRecord(_CapturePart, kw_only=True):
     repaired_by: str | None = None
     signals: tuple[SignalRecord, ...] = ()
     levels_zones: bool = False
+    made: MadeRecord | None = None
     assumptions: tuple[str, ...] = ()
 
 

@@ -1,12 +1,12 @@
 """Groups for the worker nodes of a dump that no plugin recognises, so that any cluster gets a plan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.nodes import ARCHITECTURE, HOSTNAME, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node, Taint
-from trimtab.model.cluster.pods import PodShape
+from trimtab.model.cluster.pods import PodShape, selected_keys
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Instance, NodeGroup, NodeTemplate
@@ -55,7 +55,7 @@ def inferred_groups(
         return []
     templates = (each.template for each in cluster.controllers.values() if each.template)
     shapes = {*cluster.bound, *(pod.shape for pod in cluster.unbound.values()), *templates, *coming}
-    selected = {key for shape in shapes for key in _selected_keys(shape)} | {key for key, _ in spot_labels}
+    selected = {key for shape in shapes for key in selected_keys(shape)} | {key for key, _ in spot_labels}
     members: dict[_Likeness, list[Node]] = defaultdict(list)
     for node in left:
         members[_likeness(node, selected)].append(node)
@@ -72,14 +72,6 @@ def inferred_groups(
 def _is_worker(node: Node) -> bool:
     keys = {*node.labels, *(taint.key for taint in node.taints)}
     return keys.isdisjoint(_NOT_WORKERS) and node.labels.get("kubernetes.io/role") != "master"
-
-
-def _selected_keys(shape: PodShape) -> Iterator[str]:
-    yield from shape.node_selector
-    for term in shape.node_affinity or ():
-        yield from (requirement.key for requirement in term.labels)
-    for spread in shape.spread:
-        yield spread.topology_key
 
 
 def _likeness(node: Node, selected: set[str]) -> _Likeness:

@@ -102,6 +102,12 @@ class PodShape(Struct, frozen=True, kw_only=True, cache_hash=True, weakref=True)
     unmodelled: str | None = None
 
 
+def selected_keys(shape: PodShape) -> list[str]:
+    """The node labels that it selects on, or is spread by."""
+    required = (requirement.key for term in shape.node_affinity or () for requirement in term.labels)
+    return [*shape.node_selector, *required, *(spread.topology_key for spread in shape.spread)]
+
+
 class Containers(Struct, frozen=True, cache_hash=True, weakref=True):
     """What each lasting container asks for, by name. It tells an injected sidecar from a default or a resize."""
 

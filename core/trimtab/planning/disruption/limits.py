@@ -26,7 +26,10 @@ class DisruptionLimits:
     def __init__(self, cluster: PlannedCluster) -> None:
         self._cluster_state = cluster_state = cluster.state
         self._settings = cluster.settings
-        self.policies = {name: cluster.settings.policy_for(name) for name in cluster_state.groups}
+        self.policies = {
+            name: cluster.settings.policy_for(state.group.listed.ruled_by)
+            for name, state in cluster_state.groups.items()
+        }
         self._total, self._disrupting = Counter[Policy](), Counter[Policy]()
         self._started: dict[Policy, tuple[Disruption, ...]] = {
             policy: tuple(each for each in cluster_state.history.disruptions if self.policies.get(each.group) == policy)

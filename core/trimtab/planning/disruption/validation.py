@@ -90,7 +90,7 @@ def _over_budget(cluster: PlannedCluster, removals: Sequence[Removal], staying: 
     limits, checked = DisruptionLimits(cluster), {removal.name for removal in removals}
     going: dict[tuple[Policy, Reason], list[str]] = defaultdict(list)
     for removal in removals:
-        policy = cluster.settings.policy_for(removal.group)
+        policy = limits.policies.get(removal.group)
         if policy and removal.reason in BUDGETED_REASONS and removal.name not in staying:
             going[policy, removal.reason].append(removal.name)
     objections: dict[str, str] = {}

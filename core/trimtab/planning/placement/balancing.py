@@ -125,7 +125,7 @@ def balanced(model: PackingModel, bins: list[Bin], family: Mapping[str, int], si
             others[(dislikes[others] - dislikes[offer]) @ counts <= 1e-9]
             for others, (offer, counts) in zip(choices, bins, strict=True)
         ]
-    limits, sizes, result = problem.after(bins).limits.copy(), dict(sizes), list(bins)
+    limits, sizes, result = problem.after(bins).limits.copy(), Counter(sizes), list(bins)
     # Bins that are tied to a zone go first, so that the others can even out around them.
     for index in sorted(range(len(bins)), key=lambda index: len(choices[index])):
         offer, counts = bins[index]

@@ -64,6 +64,7 @@ def _estimates(cluster: PlannedCluster, model: PackingModel, problem: Problem) -
         placed, node = np.sum([counts for _, counts in bins], axis=0), cluster.layout.nodes[offering.row]
         option = ExpansionOption(
             group=offering.group.name,
+            source=made.source if (made := offering.group.group.listed.made) else "",
             nodes=len(bins),
             pods=int(placed.sum()),
             hourly_cost=len(bins) * offering.group.price,

@@ -13,6 +13,7 @@ from trimtab.planning.packing.linear import SolverError, resource_prices
 from trimtab.planning.packing.problem import UNLIMITED, Bin, Counts, Flags, Problem
 from trimtab.planning.packing.solve import estimate, pack
 from trimtab.planning.placement.equivalence import EquivalentPods
+from trimtab.planning.placement.new_groups import with_few_new_groups
 from trimtab.planning.placement.packing_model import PackingModel
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.preferences import ENOUGH_NODES
@@ -23,6 +24,7 @@ Packer = Callable[[Problem], list[Bin]]
 
 def pack_as_preferred(cluster: PlannedCluster, model: PackingModel, packer: Packer = pack) -> list[Bin]:
     """Whatever it costs, no bin takes a whole workload."""
+    model.problem = with_few_new_groups(cluster, model)
     if not cluster.preferences.strict:
         return packer(model.problem)
     caps, preferences = _Caps(cluster, model), cluster.preferences

@@ -232,11 +232,13 @@ def _best_buy(
         shares = (cluster.layout.free(name)[offering.row] / amount for name, amount in needs.items() if amount)
         return float(min(max(min(shares, default=1), 1e-6), 1))
 
-    def rank(offering: Offering) -> tuple[int, bool, float, float]:
-        value = offering.group.price / share(offering, wanted)
-        return cluster.tiers[offering.group.name], not offering.zone_is_certain, -share(offering, together), value
+    def rank(offering: Offering) -> tuple[int, bool, float, bool, float]:
+        tier, value = cluster.tiers[offering.group.name], offering.group.price / share(offering, wanted)
+        # One pod at a time cannot show that a group is worth making, only that none other will do.
+        is_new = not ceilings.exists(offering.group.group)
+        return tier, not offering.zone_is_certain, -share(offering, together), is_new, value
 
-    obstacles, preferences = cluster.obstacles(), cluster.preferences
+    obstacles, preferences, ceilings = cluster.obstacles(), cluster.preferences, cluster.ceilings()
     ranks = {offering: rank(offering) for offering in offerings if not obstacles[offering]}
     ranks = {each: value for each, value in ranks.items() if len(preferences.best(pod, np.array([each.row])))}
     if not ranks:
@@ -253,6 +255,7 @@ def _cheaper(cluster: PlannedCluster, current: Offering, pods: list[Pod]) -> lis
     roomy = np.all([cluster.layout.free(name) >= amount for name, amount in needs.items()], axis=0)
     dislike = sum((each for each in map(cluster.preferences.dislike, pods) if each is not None), np.zeros(len(roomy)))
     worth_a_preference = current.group.price / (1 + cluster.preferences.allowance)
+    ceilings = cluster.ceilings()
     found = [
         offering
         for offering in cluster.offerings
@@ -262,6 +265,7 @@ def _cheaper(cluster: PlannedCluster, current: Offering, pods: list[Pod]) -> lis
         and (offering.zone, offering.zone_is_certain) == (current.zone, current.zone_is_certain)
         and cluster.tiers[offering.group.name] <= cluster.tiers[current.group.name]
         and not offering.group.barred
+        and ceilings.exists(offering.group.group)
     ]
     return sorted(found, key=lambda offering: offering.group.price)[:_CHEAPER_OFFERINGS_TRIED]
 

@@ -94,7 +94,8 @@ def spare_for(cluster: PlannedCluster, placed: Placed) -> Offering | None:
     if any(is_loose(shape, count) for shape, count in Counter(pod.shape for pod in pods).items()):
         return None
     dearest = _SPARE_SHARE * sum(offering.group.price for offering in bought.values())
-    offerings = [offering for offering in cluster.open_offerings() if offering.group.price <= dearest]
+    exists = cluster.ceilings().exists
+    offerings = [each for each in cluster.open_offerings() if each.group.price <= dearest and exists(each.group.group)]
     rows = [offering.row for offering in offerings]
     takes = np.sum([_copies(cluster.layout, pod, rows) for pod in pods[:: 1 + len(pods) // _SAMPLE]], axis=0)
     useful = [(offering, count) for offering, count in zip(offerings, takes, strict=True) if count]

@@ -225,4 +225,8 @@ class PackingModel:
             if supply < pods or options[indexes[0]].residents:
                 usage.append(np.bincount(indexes, minlength=len(options)).tolist())
                 limits.append(supply)
+        groups = [option.offering.group if option.offering else None for option in options]
+        for left, taken in self._cluster.ceilings().shared_by(groups):
+            usage.append(taken)
+            limits.append(left)
         return np.array(usage, np.float64), np.array(limits, np.float64)

@@ -178,8 +178,8 @@ def _onto_idle_or_new(
         for row in idle:
             layout.set_present(row, False)
         as_before, bought = place_by_lifetime(cluster, pods, expanders), cluster.purchases()
-    spare = {name: [row for row in idle if cluster.arriving[row].name == name] for name in cluster.state.groups}
     wanted = Counter(offering.group.name for offering in bought.values())
+    spare = {name: [row for row in idle if cluster.arriving[row].name == name] for name in wanted}
     certain = all(offering.zone_is_certain for offering in bought.values())
     if len(as_before) < len(placed) or not certain or any(len(spare[name]) < n for name, n in wanted.items()):
         return place(cluster, pods, expanders, idle)

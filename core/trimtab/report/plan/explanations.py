@@ -50,6 +50,8 @@ def explain_pod(findings: Findings, pod: Pod, page: Page) -> None:
     misfits = misfits_by_group(pod, findings.snapshot, findings.settings, findings.plan.now)
     # The plan knows what one pod alone cannot show, such as a group that other pods have filled.
     misfits |= {group: why for group, why in (stuck.by_group if stuck else {}).items() if not misfits.get(group)}
+    # Of the many that could be made, only those that the plan makes.
+    misfits = {group: why for group, why in misfits.items() if group in findings.groups}
     if misfits:
         page.heading("On a new node")
         price = {group: findings.groups[group].status.hourly_price for group in misfits}
@@ -194,10 +196,11 @@ def explain_group(findings: Findings, name: str, page: Page) -> None:
     )
     page.heading(f"Group {name} has {counted(change.before, 'node')}; the plan {changes}")
     daemons = total(pod.shape.requests for pod in status.daemons)
-    policy = findings.settings.policy_for(name)
+    policy = findings.settings.policy_for(listed.ruled_by)
     _facts(
         page,
         ("Bounds", f"{listed.min_size:,} to {listed.max_size:,} nodes; its target is {listed.target:,}"),
+        ("To be made" if change.is_new else "Made", f"by trimtab, like {listed.made.source}" if listed.made else ""),
         ("Starting", counted(status.upcoming, "node") if status.upcoming else ""),
         ("Cost", f"{monthly(status.cost_before)} a month now, {monthly(status.cost_after)} after"),
         ("Instance type", change.group.instance_type),

@@ -29,6 +29,8 @@ class GroupChange:
     status: GroupStatus
     added: int
     removed: int
+    # The plan would make it.
+    is_new: bool = False
 
     @property
     def before(self) -> int:
@@ -56,14 +58,17 @@ class Findings:
     def groups(self) -> dict[str, GroupChange]:
         """Dearest first."""
         added, removed = [new.group for new in self.plan.add], [removal.group for removal in self.plan.remove]
+        existing = {group.name for group in self.snapshot.groups}
+        new = [offer for offer in self.snapshot.offers if offer.name in self.plan.groups.keys() - existing]
         changes = [
             GroupChange(
                 group=group,
                 status=self.plan.groups.get(group.name, GroupStatus()),
                 added=added.count(group.name),
                 removed=removed.count(group.name),
+                is_new=group.name not in existing,
             )
-            for group in self.snapshot.groups
+            for group in (*self.snapshot.groups, *new)
         ]
         changes.sort(key=lambda change: (-max(change.status.cost_before, change.status.cost_after), change.group.name))
         return {change.group.name: change for change in changes}
@@ -122,8 +127,9 @@ class Findings:
     @property
     def could_consolidate(self) -> bool:
         """Whether `--consolidate` would weigh nodes that this plan did not."""
+        ruled_by = {name: change.group.listed.ruled_by for name, change in self.groups.items()}
         return any(
-            kept.cause in (Cause.BUSY, Cause.NO_PLACE) and self.settings.policy_for(self.group_of[name]) is None
+            kept.cause in (Cause.BUSY, Cause.NO_PLACE) and not self.settings.policy_for(ruled_by[self.group_of[name]])
             for name, kept in self.plan.kept.items()
             if name in self.group_of
         )

@@ -115,6 +115,7 @@ def _new_nodes(findings: Findings, nodes: Sequence[NewNode], page: Page) -> None
         what = findings.groups[group].group.instance_type or size(alike[0].node.allocatable)
         where = f" in {some_of(zones)}" if zones else ""
         why = "its minimum size" if alike[0].reason == "MinSize" and not pods else counted(pods, "pod")
+        why += ", in a group to be made" if findings.groups[group].is_new else ""
         price = sum(new.hourly_price for new in alike)
         rows.append([(f"+ {len(alike):,}", "green"), group, _change(price), f"{what}{where}, for {why}"])
     page.table(rows[:_MOST], right=(2,))

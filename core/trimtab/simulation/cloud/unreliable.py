@@ -87,8 +87,8 @@ class Cloud(MemoryProvider):
         self._clock.after(self._traits[name].launch_seconds, self._try_launch, name)
 
     def _try_launch(self, name: str) -> None:
-        group, traits = self[name], self._traits[name]
-        if unfilled(group) <= 0:
+        group, traits = self._groups.get(name), self._traits[name]
+        if group is None or unfilled(group) <= 0:
             return
         if traits.stockout is None:
             self._launch(name, traits.zones or group.template.zones)

@@ -1,0 +1,1 @@
+"""Groups that trimtab would make: which are weighed, and what limits them."""
