@@ -106,6 +106,33 @@ def test_each_right_sizing_feature_has_the_rights_that_its_own_tests_run_with(fl
     assert rights(rightsizing={value: True}) == rights() | needed
 
 
+def test_the_webhook_fails_open_and_can_take_vpas_certificate(tmp_path):
+    admission = {"secretName": "vpa-tls-certs", "serviceName": "vpa-webhook"}
+    rendered = render(rightsizing={"vpaAdmission": True}, admission=admission)
+    configuration, pod = rendered["MutatingWebhookConfiguration"], rendered["Deployment"]["spec"]["template"]["spec"]
+    (webhook,) = configuration["webhooks"]
+    # It may be asked twice.
+    assert (webhook["failurePolicy"], 2 * webhook["timeoutSeconds"]) == ("Ignore", 2)
+    assert webhook["clientConfig"]["service"]["name"] == rendered["Service"]["metadata"]["name"] == "vpa-webhook"
+    (port,) = (each for each in pod["containers"][0]["ports"] if each["name"] == "webhook")
+    (mount,) = (each["mountPath"] for each in pod["containers"][0]["volumeMounts"] if each["name"] == "tls")
+    assert {
+        f"--vpa-admission-address=:{port['containerPort']}",
+        f"--vpa-admission-name={configuration['metadata']['name']}",
+        f"--vpa-admission-cert-dir={mount}",
+    } <= set(pod["containers"][0]["args"])
+    assert main(["run", "--check", *flags_of(rendered["Deployment"], rendered["ConfigMap"], tmp_path)]) == 0
+
+
+def test_a_dry_run_has_no_webhook_and_an_old_cluster_no_right_to_create_pods():
+    values = {"rightsizing": {"vpaAdmission": True, "vpaUpdater": True}}
+    assert "MutatingWebhookConfiguration" not in render(**values, dryRun=True)
+    assert {verb for verb, _ in rights(**values, dryRun=True)} == READS
+    for version, granted in (("1.29.9", False), ("1.30.1-eks-1234", True)):
+        text = helm("template", CHART, f"--kube-version={version}", values=values).stdout
+        assert ("resources: [pods], verbs: [create]" in text) == ("ValidatingAdmissionPolicy" in text) == granted
+
+
 @pytest.fixture
 def install(control_plane, run_trimtab, tmp_path):
     """Installs a release with Helm, and runs trimtab as its pod would: same flags, config and service account."""

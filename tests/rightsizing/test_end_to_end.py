@@ -131,7 +131,7 @@ def test_a_vpa_gets_advice_pods_are_resized_and_history_survives_a_restart(scene
     eventually(lambda: scene.api.delete(PODS) or not scene.api.items(CHECKPOINTS), "history to go with its workload")
 
 
-def test_a_stuck_resize_is_reported_and_evicts_only_once_the_webhook_is_live(scene):
+def test_a_stuck_resize_is_reported_and_a_fresh_lease_is_no_proof_of_a_webhook(scene):
     victim = scene.deploy()[0]
     scene.api.create(rightsizing.vpa("web"))
     scene.start("--vpa-recommender", "--vpa-updater")
@@ -140,14 +140,13 @@ def test_a_stuck_resize_is_reported_and_evicts_only_once_the_webhook_is_live(sce
     granted = {"name": "main", "resources": victim["spec"]["containers"][0]["resources"]}
     conditions = [*scene.api.get(victim)["status"]["conditions"], infeasible]
     scene.api.set_status(victim, {"conditions": conditions, "containerStatuses": [granted]})
-    eventually(lambda: "with no VPA webhook" in scene.events("NotResized"), "the report")
+    eventually(lambda: "no webhook answered a dry run" in scene.events("NotResized"), "the report")
     assert objects.is_running(scene.api.get(victim))
 
     renewed = {"renewTime": format_time(time.time()).replace("Z", ".000000Z")}
     name = WEBHOOK_LEASE.rpartition("/")[2]
     scene.api.create(objects.resource("coordination.k8s.io/v1", "Lease", name, renewed, namespace="kube-system"))
-    eventually(lambda: scene.api.find(victim) is None, "the eviction")
-    assert victim["metadata"]["name"] in scene.events("EvictedPod")
+    consistently(lambda: objects.is_running(scene.api.get(victim)), "the pod stays", seconds=3)
 
 
 def test_a_restart_waits_for_its_budget_and_a_vpa_that_yields_says_so(scene):

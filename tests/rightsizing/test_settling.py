@@ -84,9 +84,10 @@ class Shop:
         workloads = [SizedWorkload(ref, replicas=self.sim.workloads.replicas(app)) for ref, app in self.apps.items()]
         index = WorkloadIndex([*workloads, *self._hpas, *(self._sized(*each) for each in pods.values())])
         offers = Offers(self.sim.store.view(), self.sim.plan)
-        situation = Situation(
-            index=index, history=self._history, offers=offers.to_replacement, webhook_live=self.webhook, now=now
+        rehearsal = (
+            {"rehearse": lambda old: self._sized(old.owner, self._admit(pods[old.uid][1]))} if self.webhook else {}
         )
+        situation = Situation(index=index, history=self._history, offers=offers.to_replacement, now=now, **rehearsal)
         for result in recommend(list(self.vpas.values()), self._history, index, offers.to, cost, now):
             conditions = tuple(VpaCondition(note, "True") for note in result.notes)
             vpa = self.vpas[result.vpa.target] = replace(result.vpa, advice=result.advice, conditions=conditions)

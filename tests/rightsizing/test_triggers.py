@@ -126,7 +126,7 @@ class Week:
         (result,) = recommend([self._vpa], self._history, index, lambda _: (), cost, now)
         conditions = tuple(VpaCondition(note, "True") for note in result.notes)
         self._vpa = replace(self._vpa, advice=result.advice, conditions=conditions)
-        situation = Situation(index=index, history=self._history, offers=lambda _: (), webhook_live=False, now=now)
+        situation = Situation(index=index, history=self._history, offers=lambda _: (), now=now)
         for update in self._updater.decide(self._vpa, situation):
             if isinstance(update, Resize):
                 self._updater.resized(update.pod, now)

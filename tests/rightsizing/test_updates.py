@@ -30,6 +30,8 @@ from trimtab.rightsizing.usage.history import UsageHistory
 
 LIMITED = container(cpu="100m", memory="1Gi", limits=size("300m", "2Gi"))
 ONLY_REQUESTS = {"policies": {"*": ContainerPolicy(requests_only=True)}}
+# What a dry run gives, where a test says only that there is a webhook.
+REBORN = container(cpu="500m")
 ROOMY = [size(8, "32Gi")]
 
 
@@ -38,9 +40,9 @@ def situation_of(running, *others, webhook=False, offers=ROOMY, now=NOW, facts=N
     for time in (NOW - days * DAY, NOW):
         history.record([sample(time, memory="50Mi")])
     index = WorkloadIndex([*running, *others], quotas_known=quotas_known)
-    return Situation(
-        index=index, history=history, offers=lambda _: offers, webhook_live=webhook, now=now, **facts or {}
-    )
+    rehearsal = {"rehearse": lambda old: replace(old, containers=(REBORN if webhook is True else webhook,))}
+    facts = (facts or {}) | (rehearsal if webhook else {})
+    return Situation(index=index, history=history, offers=lambda _: offers, now=now, **facts)
 
 
 def decide(running, *others, updater=None, webhook=False, offers=ROOMY, now=NOW, facts=None, days=0, **fields):
@@ -101,7 +103,7 @@ def test_growing_pods_go_first():
 
 GUARANTEED = container(limits=size("100m", "200Mi"))
 LEFT = {
-    "updatePolicy.minReplicas": (pods(1), {}),
+    "updatePolicy.minReplicas": (pods(1), {"min_replicas": 2}),
     "from BestEffort to Burstable": (pods(2, container(cpu=0, memory=0)), {}),
     "from Guaranteed to Burstable": (pods(2, GUARANTEED), {"advice": {"main": advice("20m")}, **ONLY_REQUESTS}),
     "from Burstable to Guaranteed": (pods(2, container(limits=size("300m", "200Mi"))), ONLY_REQUESTS),
@@ -134,7 +136,8 @@ STUCK = {
     "no webhook": (stuck(), {"webhook": False}, "its template's size"),
     "InPlace": (stuck(), {"mode": "InPlace"}, "never evicts"),
     "it would fit nowhere": (stuck(), {"offers": [size("400m", "32Gi"), size(8, "100Mi")]}, "no known node"),
-    "the webhook would skip it": (stuck(skipped_by_webhook=True), {}, "would not size"),
+    "the webhook would skip it": (stuck(), {"webhook": container(skipped_by_webhook=True)}, "would not size"),
+    "the webhook gives another size": (stuck(), {"webhook": container(cpu="200m")}, "did not get the advised size"),
 }
 
 
@@ -167,13 +170,15 @@ def test_a_size_that_a_quota_forbids_is_not_evicted_for():
     assert update == Leave(pod(), "the API server refused its resize: exceeded quota")
 
 
-@pytest.mark.parametrize(("memory", "expected"), [("20Mi", Leave), ("30Mi", Evict)])
+@pytest.mark.parametrize(("memory", "expected"), [(20, Leave), (30, Evict)])
 def test_no_eviction_gets_a_memory_limit_below_recent_use(memory, expected):
     """It has used 50Mi, and the webhook would keep its limit at twice its request."""
     waiting = pod("web-0", container(asked=size("500m", "20Mi"), limits=size(memory="400Mi")))
     waiting = replace(waiting, resizing=Resizing("Infeasible", NOW))
     other = replace(DONE, containers=(container("other"),))
-    assert kinds(decide([waiting, other], webhook=True, days=31, advice={"main": advice("500m", memory)})) == [expected]
+    born = container(cpu="500m", memory=f"{memory}Mi", limits=size(memory=f"{2 * memory}Mi"))
+    updates = decide([waiting, other], webhook=born, days=31, advice={"main": advice("500m", f"{memory}Mi")})
+    assert kinds(updates) == [expected]
 
 
 @pytest.mark.parametrize(("ready", "allowed"), [(False, 0), (True, 1)])
@@ -266,7 +271,6 @@ def test_replicas_share_what_is_left_of_a_quota_and_say_when_it_is_spent():
 
 
 RESTARTING = container(restarts_on=("cpu",))
-ALONE = {"min_replicas": 1}
 
 
 def placed(count, main=RESTARTING):
@@ -306,7 +310,19 @@ RESTARTS = {
 @pytest.mark.parametrize(("running", "allowed", "expected"), RESTARTS.values(), ids=RESTARTS)
 def test_resizes_that_restart_a_container(running, allowed, expected):
     budgets = [builders.budget("other"), *([] if allowed is None else [builders.budget(allowed=allowed)])]
-    assert kinds(decide(running, facts=cluster_with(running, *budgets), **ALONE)).count(Resize) == expected
+    assert kinds(decide(running, facts=cluster_with(running, *budgets))).count(Resize) == expected
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("Recreate", Evict), ("InPlace", Leave)])
+def test_a_single_replica_that_a_resize_would_restart_is_replaced(mode, expected):
+    assert kinds(decide(placed(1), facts=cluster_with(placed(1)), webhook=True, mode=mode)) == [expected]
+
+
+def test_a_move_that_failed_is_not_soon_repeated():
+    updater = Updater()
+    updater.not_evicted(vpa(), "no node with room came", NOW)
+    assert "no node with room came" in decide([stuck(), DONE], updater=updater, webhook=True)[0].why
+    assert kinds(decide([stuck(), DONE], updater=updater, webhook=True, now=NOW + HOUR)) == [Evict]
 
 
 NO_RESTART = {
@@ -318,7 +334,7 @@ NO_RESTART = {
 
 @pytest.mark.parametrize(("why", "case"), NO_RESTART.items(), ids=NO_RESTART)
 def test_a_restart_that_is_held_back_says_why(why, case):
-    assert why in decide(case[0], facts=case[1], **ALONE)[0].why
+    assert why in decide(case[0], facts=case[1])[0].why
 
 
 @pytest.mark.parametrize(
@@ -366,7 +382,7 @@ def test_a_patch_sets_only_what_the_vpa_controls(requests_only, cpu_limit):
 
 
 def evictions_in_a_day(replacement_cpu):
-    """The webhook's Lease is fresh, and every resize turns out infeasible."""
+    """Every dry run succeeds, and every resize turns out infeasible."""
     updater, times, reports = Updater(), [], set()
     running = {each.name: each for each in (stuck(name=f"web-{index}") for index in range(6))}
     for minute in range(0, 24 * 60, 10):

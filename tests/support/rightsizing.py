@@ -45,7 +45,7 @@ RIGHTS = {
     "--vpa-updater": (
         *_SEEING,
         rule("", "pods", "get"),
-        rule("", "events pods/eviction", "create"),
+        rule("", "events pods pods/eviction", "create"),
         rule("", "pods/resize", "patch"),
     ),
     "--scaling-policies": (

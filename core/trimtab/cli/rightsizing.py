@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trimtab.config.flag import PATH, SWITCH, FlagSpec, FlagType, duration, one_of, text
+from trimtab.config.flags import ADDRESS, NAME
 from trimtab.config.options import Options
 from trimtab.model.errors import InputError
 from trimtab.model.times import format_duration
@@ -11,8 +12,9 @@ from trimtab.model.times import format_duration
 if TYPE_CHECKING:
     from trimtab.rightsizing.controllers.settings import RightsizingSettings
     from trimtab.rightsizing.sources.prometheus import Prometheus
+    from trimtab.rightsizing.webhook.settings import WebhookSettings
 
-_MAX_WINDOW = 400 * 86400
+_LONGEST = 400 * 86400
 
 
 def _address(typed: str) -> str:
@@ -33,11 +35,14 @@ def _header(typed: str) -> object:
     return parse_header(typed)
 
 
-def _window(typed: str) -> float:
-    seconds: float = duration(60).parse(typed)
-    if seconds > _MAX_WINDOW:
-        raise ValueError(f"{typed} is too long; the most is {format_duration(_MAX_WINDOW)}")
-    return seconds
+def _period(least: float) -> FlagType:
+    def parse(typed: str) -> float:
+        seconds: float = duration(least).parse(typed)
+        if seconds > _LONGEST:
+            raise ValueError(f"{typed} is too long; the most is {format_duration(_LONGEST)}")
+        return seconds
+
+    return FlagType("DURATION", parse, format_duration)
 
 
 # `trimtab recommend` takes these too.
@@ -52,7 +57,7 @@ ADVICE_FLAGS = (
     FlagSpec(
         "history-window",
         "How far back usage is loaded, and how long history is kept after its last sample.",
-        FlagType("DURATION", _window, format_duration),
+        _period(60),
         8 * 86400,
     ),
     FlagSpec(
@@ -78,6 +83,16 @@ ADVICE_FLAGS = (
 FLAGS = (
     FlagSpec("vpa-recommender", "Write recommendations to VerticalPodAutoscaler objects.", SWITCH),
     FlagSpec("vpa-updater", "Resize pods as their VerticalPodAutoscaler recommends.", SWITCH),
+    FlagSpec("vpa-admission", "Serve a webhook that gives new pods the size that their VPA recommends.", SWITCH),
+    FlagSpec("vpa-admission-address", "Where to serve it.", ADDRESS, ("", 10250)),
+    FlagSpec(
+        "vpa-admission-name",
+        "The name of its MutatingWebhookConfiguration, and of its ConfigMap in --namespace.",
+        NAME,
+        "trimtab-admission",
+    ),
+    FlagSpec("vpa-admission-cert-dir", "A folder with cert-manager's or VPA's certificate, in place of its own.", PATH),
+    FlagSpec("vpa-admission-cert-lifetime", "How long each of its own certificates is valid.", _period(10), 7 * 86400),
     FlagSpec("scaling-policies", "Keep an HPA for each ScalingPolicy object.", SWITCH),
     FlagSpec("recommender-name", "Serve the VPA objects that name this recommender.", text("NAME"), "default"),
     FlagSpec("recommender-interval", "How often usage is sampled, and advice given and applied.", duration(1), 60),
@@ -96,9 +111,29 @@ def prometheus(options: Options) -> "Prometheus | None":
     return Prometheus(address, token_file, selector, headers) if address else None
 
 
+def _webhook(options: Options) -> "WebhookSettings | None":
+    """A dry run changes no pod, so it serves none."""
+    from trimtab.rightsizing.webhook.settings import WebhookSettings, certificate_files
+
+    if not options["vpa-admission"] or options["dry-run"]:
+        return None
+    folder = options["vpa-admission-cert-dir"]
+    if folder and not options["check"]:
+        certificate_files(Path(folder))
+    return WebhookSettings(
+        address=options["vpa-admission-address"],
+        name=options["vpa-admission-name"],
+        namespace=options.settings.namespace,
+        kubeconfig=options["kubeconfig"] or None,
+        certificate_folder=folder,
+        certificate_lifetime=options["vpa-admission-cert-lifetime"],
+        log_format=options["logging-format"],
+    )
+
+
 def configure(options: Options) -> "RightsizingSettings | None":
     """None unless a flag asks for one of the controllers. Needs no network. Raises InputError."""
-    if not (options["vpa-recommender"] or options["vpa-updater"] or options["scaling-policies"]):
+    if not any(options[flag] for flag in ("vpa-recommender", "vpa-updater", "vpa-admission", "scaling-policies")):
         return None
     from trimtab.rightsizing.controllers.settings import RightsizingSettings
     from trimtab.rightsizing.usage.strategies import STRATEGIES
@@ -113,4 +148,5 @@ def configure(options: Options) -> "RightsizingSettings | None":
         window=options["history-window"],
         prometheus=prometheus(options),
         vpa_namespace=options["vpa-namespace"],
+        webhook=_webhook(options),
     )

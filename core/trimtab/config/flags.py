@@ -76,6 +76,7 @@ def _parse_interruption_taint(typed: str) -> NodeSignal:
 
 
 NAME = FlagType("NAME", _parse_name)
+ADDRESS = FlagType("HOST:PORT", _parse_address, lambda address: f"{address[0]}:{address[1]}")
 _KEY = text("KEY")
 _POSITIVE_DURATION = duration(0.001)
 
@@ -248,12 +249,7 @@ CONTROLLER = Section(
     (
         FlagSpec("check", "Validate the flags and the config with no network access, and exit.", SWITCH),
         FlagSpec("dry-run", "Write nothing and take no lease. Logs and metrics show what would be done.", SWITCH),
-        FlagSpec(
-            "address",
-            "Where to serve /metrics and /health-check.",
-            FlagType("HOST:PORT", _parse_address, lambda address: f"{address[0]}:{address[1]}"),
-            ("", 8085),
-        ),
+        FlagSpec("address", "Where to serve /metrics and /health-check.", ADDRESS, ("", 8085)),
         FlagSpec("leader-elect", "Act only while holding the Lease.", SWITCH, True),
         FlagSpec("leader-elect-resource-name", "The Lease's name.", NAME, "cluster-autoscaler"),
         FlagSpec("leader-elect-lease-duration", "How long a standby waits for a silent leader.", duration(1), 15),

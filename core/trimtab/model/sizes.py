@@ -20,8 +20,12 @@ class Sizes(Struct, frozen=True, kw_only=True):
 
     def of_next(self, pod: Pod) -> Resources:
         """Empty if nothing is proved."""
-        owner = pod.rules.owner
-        return self.proved.get(f"{owner.kind}/{pod.namespace}/{owner.name}", EMPTY) if owner else EMPTY
+        return self.proved.get(controller_key(pod), EMPTY) if self.proved else EMPTY
+
+
+def controller_key(pod: Pod) -> str:
+    owner = pod.rules.owner
+    return f"{owner.kind}/{pod.namespace}/{owner.name}" if owner else ""
 
 
 def with_requests(shape: PodShape, requests: Resources) -> PodShape:

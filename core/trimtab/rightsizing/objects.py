@@ -62,7 +62,7 @@ class SizedContainer(Struct, frozen=True, gc=False):
     limits: Resources = EMPTY
     # An init container that keeps running.
     sidecar: bool = False
-    # VPA's webhook sizes no sidecar, and no container that a later webhook injects.
+    # VPA's own sizes no sidecar, and no container that a later webhook injects.
     skipped_by_webhook: bool = False
     # The requests in its spec, for as long as the kubelet has not granted them.
     asked: Resources | None = None
@@ -298,7 +298,7 @@ class Vpa(Struct, frozen=True, kw_only=True, gc=False):
     target_api_version: str = ""
     recommender: str = "default"
     mode: str = "Recreate"
-    min_replicas: int = 2
+    min_replicas: int = 1
     requirements: tuple[EvictionRequirement, ...] = ()
     policies: Mapping[str, ContainerPolicy] = EMPTY
     boost_seconds: int = 0

@@ -49,6 +49,20 @@ rightsizing:
   vpaRecommender: false
   vpaUpdater: false
   scalingPolicies: false
+  # The webhook that sizes new pods. Uninstall VPA's first.
+  vpaAdmission: false
+  # Installs VPA's two CRDs, for a cluster that has never had them. An uninstall keeps them.
+  vpaCRDs: false
+
+admission:
+  # A Secret of cert-manager's or VPA's, in this namespace. With none, trimtab makes and rotates its own certificates.
+  secretName: ""
+  # The Service that the Secret's certificate names. Empty is the release's full name, with -webhook.
+  serviceName: ""
+  # On the MutatingWebhookConfiguration.
+  annotations: {}
+  # Empty is every namespace.
+  namespaceSelector: {}
 
 rbac:
   create: true

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import structlog
@@ -29,9 +29,12 @@ def main(options: Options) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         if sizing:
+            from trimtab.cli.webhook import webhook_process
             from trimtab.rightsizing.controllers.service import Rightsizer
 
-            run(options, sizing.decoders(), partial(Rightsizer, sizing, dry_run=options["dry-run"]))
+            # A standby serves it too.
+            with webhook_process(sizing.webhook) if sizing.webhook else nullcontext():
+                run(options, sizing.decoders(), partial(Rightsizer, sizing, dry_run=options["dry-run"]))
         else:
             run(options, {}, None)
     log.info("Stopped")

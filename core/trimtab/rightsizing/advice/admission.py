@@ -91,6 +91,11 @@ def with_defaults(pod: SizedPod, ranges: LimitRange) -> SizedPod:
     return replace(pod, containers=filled(pod.containers), init_containers=filled(pod.init_containers))
 
 
+def admitted_template(workload: Ref, index: WorkloadIndex) -> SizedPod | None:
+    known = index.workloads.get(workload)
+    return with_defaults(known.template, index.limit_range(workload.namespace)) if known and known.template else None
+
+
 class QuotaRoom:
     """What is left of each quota, for one pass. Room that a shrinking pod will free is not counted on."""
 

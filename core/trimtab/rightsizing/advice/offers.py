@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from trimtab.model.cluster.nodes import Node
+from msgspec.structs import replace
+
+from trimtab.model.cluster.nodes import HOSTNAME, Node
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.cluster.view import Cluster
+from trimtab.model.frozen import FrozenMap
 from trimtab.model.plan import Plan
 from trimtab.model.quantity import Resources, is_extended
 from trimtab.rightsizing.objects import RESOURCES, SizedPod
@@ -18,7 +21,7 @@ class Offers:
     def __init__(self, cluster: Cluster, plan: Plan) -> None:
         self._cluster = cluster
         # A node whose group's size is unknown speaks for itself.
-        self._grouped = {node for group in plan.groups.values() if group.template for node in group.nodes}
+        self._grouped = {node: name for name, group in plan.groups.items() if group.template for node in group.nodes}
         self._templates = [(g.template, _left(g.template, g.daemons)) for g in plan.groups.values() if g.template]
         self._suiting_groups: dict[object, list[Resources]] = {}
         self._suiting_nodes: dict[object, list[Resources]] = {}
@@ -50,6 +53,19 @@ class Offers:
             return self._of_own_node(known)
         return [*self._of_groups(known.shape), *(() if known.node in self._grouped else self._of_own_node(known))]
 
+    def as_nodes(self) -> list[Node]:
+        """One nameless node of each kind, real or a group's next, that has its offer to allocate."""
+        kinds: dict[object, Node] = {}
+        # Where nodes are alike, one that no passing taint is on speaks for them.
+        real = sorted(self._cluster.nodes.values(), key=lambda node: (len(node.taints), node.name))
+        for node, offer in (*self._templates, *((node, self._of_node(node)) for node in real)):
+            labels = FrozenMap({key: value for key, value in node.labels.items() if key != HOSTNAME})
+            if (kind := (self._grouped.get(node.name) or (labels, node.taints), *offer.values())) not in kinds:
+                kinds[kind] = replace(
+                    node, name="", labels=labels, allocatable=FrozenMap({**node.allocatable, **offer})
+                )
+        return list(kinds.values())
+
     @cached_property
     def _pods(self) -> dict[str, Pod]:
         return {pod.key: pod for pod in self._cluster.pods()}
@@ -63,13 +79,13 @@ class Offers:
 
     def _of_groups(self, shape: PodShape) -> list[Resources]:
         if (key := _constraints(shape)) not in self._suiting_groups:
-            self._suiting_groups[key] = [offer for node, offer in self._templates if _suits(node, shape)]
+            self._suiting_groups[key] = [offer for node, offer in self._templates if suits(node, shape)]
         return self._suiting_groups[key]
 
     def _of_real_nodes(self, shape: PodShape) -> list[Resources]:
         if (key := _constraints(shape)) not in self._suiting_nodes:
             self._suiting_nodes[key] = [
-                offer for offer, nodes in self._nodes_by_offer if any(_suits(node, shape) for node in nodes)
+                offer for offer, nodes in self._nodes_by_offer if any(suits(node, shape) for node in nodes)
             ]
         return self._suiting_nodes[key]
 
@@ -91,11 +107,11 @@ def _devices(shape: PodShape) -> tuple[tuple[str, int], ...]:
 
 
 def _constraints(shape: PodShape) -> object:
-    """All that `_suits` reads."""
+    """All that `suits` reads."""
     return tuple(shape.node_selector.items()), shape.node_affinity, shape.tolerations, _devices(shape)
 
 
-def _suits(node: Node, shape: PodShape) -> bool:
+def suits(node: Node, shape: PodShape) -> bool:
     return not why_unsuited(shape, node) and all(node.allocatable.get(d, 0) >= count for d, count in _devices(shape))
 
 

@@ -8,10 +8,10 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from trimtab.model.quantity import format_quantity
-from trimtab.rightsizing.advice.admission import with_defaults
+from trimtab.rightsizing.advice.admission import admitted_template
 from trimtab.rightsizing.advice.precedence import followed
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import Advice, Hpa, Metered, Ref, RequestBounds, SizedContainer, SizedPod, Vpa
+from trimtab.rightsizing.objects import Advice, Hpa, Metered, Ref, RequestBounds, SizedContainer, Vpa
 
 # An HPA ignores the first 10% over its target, and pods bear the growth while new ones start.
 _PAST_TRIGGER = 1.25
@@ -29,7 +29,7 @@ class Pinning:
 
     def requests(self, hpa: Hpa, before: Mapping[Metered, int]) -> dict[Metered, int]:
         """What the percentages are of. `hpa` is as its policy states it, and `before` was the last answer."""
-        template, vpa = _template(hpa.target, self._index), self._sizing.get(hpa.target)
+        template, vpa = admitted_template(hpa.target, self._index), self._sizing.get(hpa.target)
         if template is None or template.has_pod_resources:
             return {metered: request for metered, request in before.items() if metered in hpa.utilization_of}
         unsized, pinned = _unsized_containers(hpa.target, self._index), {}
@@ -59,7 +59,7 @@ def why_left_alone(hpa: Hpa, metered: Metered, vpa: Vpa, index: WorkloadIndex) -
     if not request or metered not in hpa.utilization_of:
         return why
     amount = format_quantity(resource, trigger(request, hpa.utilization_of[metered]))
-    if hpa.owned_by_policy and _template(vpa.target, index):
+    if hpa.owned_by_policy and admitted_template(vpa.target, index):
         when = "a VPA that is not Off controls it and every pod has the template's request"
         return f"{why} It is sized once {when}: the ScalingPolicy then keeps the trigger at {amount}."
     change = f"{{type: AverageValue, averageValue: {amount}}}"
@@ -86,14 +86,12 @@ def within_reach_of_triggers(advice: dict[str, Advice], vpa: Vpa, index: Workloa
     return advice
 
 
-def _template(workload: Ref, index: WorkloadIndex) -> SizedPod | None:
-    known = index.workloads.get(workload)
-    return with_defaults(known.template, index.limit_range(workload.namespace)) if known and known.template else None
-
-
 def _unsized_containers(workload: Ref, index: WorkloadIndex) -> list[SizedContainer]:
     """A pod's, had nothing been sized: the template's, and those that the newest pod has besides."""
-    pods = (max(index.active_pods(workload), key=attrgetter("created"), default=None), _template(workload, index))
+    pods = (
+        max(index.active_pods(workload), key=attrgetter("created"), default=None),
+        admitted_template(workload, index),
+    )
     return list({container.name: container for pod in pods if pod for container in pod.containers}.values())
 
 

@@ -13,15 +13,16 @@ from trimtab.model.times import format_time
 from trimtab.rightsizing.advice.admission import QuotaRoom
 from trimtab.rightsizing.advice.disruption import DisruptionBudgets, Tolerance, is_stuck
 from trimtab.rightsizing.advice.recommender import Note, is_held
-from trimtab.rightsizing.advice.replacements import Replacements
+from trimtab.rightsizing.advice.replacements import Replacements, is_as_meant
 from trimtab.rightsizing.advice.sizing import qos_class, resized
 from trimtab.rightsizing.advice.webhook import would_starve
 from trimtab.rightsizing.index import WorkloadIndex
-from trimtab.rightsizing.objects import RESOURCES, ContainerPolicy, SizedContainer, SizedPod, Vpa
+from trimtab.rightsizing.objects import RESOURCES, ContainerPolicy, Ref, SizedContainer, SizedPod, Vpa
 from trimtab.rightsizing.usage.histogram import HOUR
 from trimtab.rightsizing.usage.history import Peaks, UsageHistory
 
 APPLYING_MODES = ("Recreate", "Auto", "InPlaceOrRecreate", "InPlace")
+NO_WEBHOOK = "no webhook answered a dry run, so a replacement would get its template's size"
 _SETTLED_AFTER = 12 * HOUR
 _WORTHWHILE_CHANGE = 0.1
 _ROUNDING = 0.01
@@ -77,13 +78,15 @@ class Situation:
     history: UsageHistory
     # To a pod's replacement.
     offers: Callable[[SizedPod], Sequence[Resources]]
-    # Whether VPA's admission webhook is there to size a replacement.
-    webhook_live: bool
+    # The replacement that a dry run gives a pod, or why there is none.
+    rehearse: Callable[[SizedPod], SizedPod | str] = lambda _: NO_WEBHOOK
     now: float
     # Where PodDisruptionBudgets come from. No ready pod that it lacks is restarted.
     cluster: Cluster = field(default_factory=Cluster)
     # Kubernetes 1.33 refuses a whole resize that lowers a memory limit with no restart.
     lowering_limits_needs_restart: bool = False
+    _rehearsed: dict[Ref | None, SizedPod | str] = field(default_factory=dict)
+    _peaks: dict[Ref, Peaks] = field(default_factory=dict)
 
     @cached_property
     def budgets(self) -> DisruptionBudgets:
@@ -93,9 +96,21 @@ class Situation:
     def quota_room(self) -> QuotaRoom:
         return QuotaRoom(self.index)
 
+    def replacement_of(self, pod: SizedPod) -> SizedPod | str:
+        """One dry run serves all of a controller's pods."""
+        if pod.owner not in self._rehearsed:
+            self._rehearsed[pod.owner] = self.rehearse(pod)
+        return self._rehearsed[pod.owner]
+
+    def peaks(self, workload: Ref) -> Peaks:
+        """As they first were in this pass. Another thread may then ask, while the history is being written."""
+        if workload not in self._peaks:
+            self._peaks[workload] = self.history.peaks(workload)
+        return self._peaks[workload]
+
 
 class Updater:
-    """Whoever carries out an update reports back, through `resized`, `refused` or `evicted`."""
+    """Whoever carries out an update reports back, through `resized`, `refused`, `evicted` or `not_evicted`."""
 
     def __init__(self) -> None:
         self._replacements = Replacements()
@@ -138,6 +153,9 @@ class Updater:
     def evicted(self, vpa: Vpa, eviction: Evict, index: WorkloadIndex, now: float) -> None:
         self._replacements.expect(vpa.target, eviction.pod, eviction.containers, index.pods(vpa.target), now)
 
+    def not_evicted(self, vpa: Vpa, why: str, now: float) -> None:
+        self._replacements.failed(vpa.target, f"the last pod could not be moved: {why}", now)
+
     def forget_old(self, now: float) -> None:
         self._resized_at = {uid: at for uid, at in self._resized_at.items() if now - at < _SETTLED_AFTER}
         self._refusals = {uid: kept for uid, kept in self._refusals.items() if now - kept.at < _RETRY_REFUSED_AFTER}
@@ -178,7 +196,11 @@ class Updater:
         if pod.resizing is None:
             # A node may have been bought for a pending pod at its present size.
             waits = any(c.asked is not None for c in pod.containers) or (pod.phase == "Pending" and _grows(change))
-            return None if waits else change
+            if waits:
+                return None
+            if _restarts(change) and tolerance.is_last_ready(pod) and tolerance.allows(pod):
+                return self._evict(change, "its resizePolicy would restart the last ready replica", vpa, situation)
+            return change
         if not is_stuck(pod.resizing, situation.now):
             return None
         if _asks_for_less(change):
@@ -191,23 +213,34 @@ class Updater:
         pod = change.pod
         if vpa.mode == "InPlace":
             return Leave(pod, f"{why}, and the mode InPlace never evicts")
-        if not situation.webhook_live:
-            return Leave(pod, f"{why}, and with no VPA webhook a replacement would get its template's size")
         if change.held_by:
             return Leave(pod, f"{why}, and {change.held_by} would refuse a replacement of the advised size")
+        if backoff := self._replacements.backoff(vpa.target, situation.now):
+            return Leave(pod, f"{why}, but {backoff.why}. Evictions resume at {format_time(backoff.until)}")
+        if self._replacements.awaited(vpa.target):
+            return None
+        if isinstance(born := situation.replacement_of(pod), str):
+            return Leave(pod, f"{why}, and {born}")
+        skipped = {container.name for container in born.containers if container.skipped_by_webhook}
         pairs = zip(pod.containers, change.containers, strict=True)
-        change = Resize(pod, tuple(old if old.skipped_by_webhook else new for old, new in pairs))
-        if _difference(change) < _ROUNDING:
-            return Leave(pod, f"{why}, and VPA's webhook would not size the containers that need it")
-        if would_starve(pod, vpa, situation.index, situation.history.peaks(vpa.target)):
-            return Leave(pod, f"{why}, and VPA's webhook would give a replacement too low a limit")
-        needs = {resource: pod.request(resource, change.containers) for resource in RESOURCES}
+        eviction = Evict(pod, tuple(old if old.name in skipped else new for old, new in pairs), why)
+        if _difference(Resize(pod, eviction.containers)) < _ROUNDING:
+            return Leave(pod, f"{why}, and the webhook would not size the containers that need it")
+        if objection := why_not_reborn(eviction, born, vpa, situation):
+            return Leave(pod, f"{why}, and {objection}")
+        needs = {resource: born.request(resource, born.containers) for resource in RESOURCES}
         if not any(all(offer[r] >= needs[r] for r in RESOURCES) for offer in situation.offers(pod)):
             return Leave(pod, f"{why}, and no known node has room for a replacement")
-        if until := self._replacements.backed_off_until(vpa.target, situation.now):
-            failed = "the last pod evicted was not replaced at its new size, so check VPA's webhook"
-            return Leave(pod, f"{why}, but {failed}. Evictions resume at {format_time(until)}")
-        return None if self._replacements.awaited(vpa.target) else Evict(pod, change.containers, why)
+        return eviction
+
+
+def why_not_reborn(eviction: Evict, born: SizedPod, vpa: Vpa, situation: Situation) -> str | None:
+    """What is wrong with the replacement that a dry run has shown."""
+    if not is_as_meant(born, eviction.pod, eviction.containers):
+        return "in a dry run its replacement did not get the advised size"
+    if would_starve(eviction.pod, born, vpa, situation.index, situation.peaks(vpa.target)):
+        return "the webhook would give its replacement too low a limit"
+    return None
 
 
 def _if_affordable(

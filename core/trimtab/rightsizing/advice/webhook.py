@@ -5,9 +5,8 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from trimtab.model.quantity import CPU, MEMORY
-from trimtab.rightsizing.advice.admission import QuotaRoom, with_defaults
+from trimtab.rightsizing.advice.admission import QuotaRoom, admitted_template
 from trimtab.rightsizing.advice.floors import limit_floor
-from trimtab.rightsizing.advice.limits import proportional_limit
 from trimtab.rightsizing.advice.recommender import Note, Recommendation
 from trimtab.rightsizing.advice.sizing import resized
 from trimtab.rightsizing.index import WorkloadIndex
@@ -37,28 +36,21 @@ def made_safe_for_webhook(
     return replace(result, advice={name: each for name, each in advice.items() if each.cpu or each.memory})
 
 
-def would_starve(pod: SizedPod, vpa: Vpa, index: WorkloadIndex, peaks: Peaks) -> bool:
-    """Whether the pod's replacement would get a limit below its floor. The advice may be another recommender's."""
-    for container in (_template(vpa, index) or pod).containers:
-        if container.name not in vpa.advice or container.skipped_by_webhook or vpa.policy(container.name).requests_only:
-            continue
-        for resource, target in vpa.advice[container.name].target.items():
-            request, limit = container.requests.get(resource, 0), container.limits.get(resource, 0)
-            if scaled := proportional_limit(limit=limit, request=request, recommended=target):
-                floor = limit_floor(container, resource, peaks.get((container.name, resource), NO_PEAK))
-                if scaled < floor.amount:
-                    return True
+def would_starve(pod: SizedPod, born: SizedPod, vpa: Vpa, index: WorkloadIndex, peaks: Peaks) -> bool:
+    """Whether its replacement was given a limit below its floor. The advice may be another recommender's."""
+    limits = {container.name: container.limits for container in born.containers}
+    for container in (admitted_template(vpa.target, index) or pod).containers:
+        for resource, written in container.limits.items():
+            given = limits.get(container.name, container.limits).get(resource, written)
+            floor = limit_floor(container, resource, peaks.get((container.name, resource), NO_PEAK))
+            if given != written and given < floor.amount:
+                return True
     return False
-
-
-def _template(vpa: Vpa, index: WorkloadIndex) -> SizedPod | None:
-    known = index.workloads.get(vpa.target)
-    return with_defaults(known.template, index.limit_range(vpa.namespace)) if known and known.template else None
 
 
 def _next_pod(vpa: Vpa, index: WorkloadIndex) -> SizedPod | None:
     """A custom resource's template is unknown, and its newest pod is the likeliest to resemble the next."""
-    return _template(vpa, index) or max(index.pods(vpa.target), key=attrgetter("created"), default=None)
+    return admitted_template(vpa.target, index) or max(index.pods(vpa.target), key=attrgetter("created"), default=None)
 
 
 def _around(bounds: RequestBounds | None, target: int | None) -> RequestBounds | None:

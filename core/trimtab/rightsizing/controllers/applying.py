@@ -1,4 +1,4 @@
-"""Carries out resizes and evictions, and reports those that cannot be made."""
+"""Carries out resizes, asks the loop for evictions, and reports what cannot be done."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,13 +6,14 @@ from datetime import datetime
 
 import structlog
 
+from trimtab.control.ports import MoveEnd
 from trimtab.kube.api.client import Client, Json
 from trimtab.kube.api.resources import API_RESOURCES, MissingRuleError
-from trimtab.kube.live import request_eviction
 from trimtab.model.errors import KubeError, ignoring
 from trimtab.model.quantity import format_quantity
 from trimtab.model.times import format_time
 from trimtab.rightsizing.advice.updates import APPLYING_MODES, Evict, Leave, Resize, Situation, Updater
+from trimtab.rightsizing.controllers.handover import Ended, Request
 from trimtab.rightsizing.objects import SizedContainer, SizedPod, Vpa
 from trimtab.rightsizing.sources.access import Complaints
 
@@ -45,33 +46,47 @@ class Applier:
         self._client, self._complaints, self._dry_run = client, complaints, dry_run
         self.updater = Updater()
 
-    def apply(self, vpa: Vpa, situation: Situation) -> None:
+    def apply(self, vpa: Vpa, situation: Situation) -> list[Request]:
+        """Returns the evictions to ask for."""
         left: dict[str, list[str]] = defaultdict(list)
+        requests = []
         for update in self.updater.decide(vpa, situation):
             if isinstance(update, Leave):
                 left[update.why].append(update.pod.name)
+            elif isinstance(update, Evict):
+                requests.append(Request(vpa, update, situation))
             elif self._dry_run:
-                action = "resize" if isinstance(update, Resize) else "evict"
-                if self._complaints.is_new((action, update.pod.uid)):
-                    change = _in_words(update.pod, update.containers)
-                    log.info(f"Would {action} a pod", pod=update.pod.key, change=change)
+                if self._complaints.is_new(("resize", update.pod.uid)):
+                    log.info("Would resize a pod", pod=update.pod.key, change=_in_words(update.pod, update.containers))
             else:
                 with self._complaints.outliving("A pod could not be updated", pod=update.pod.key):
-                    if isinstance(update, Resize):
-                        self._resize(update, vpa, situation)
-                    else:
-                        self._evict(update, vpa, situation)
+                    self._resize(update, vpa, situation)
         for why, names in left.items():
-            if self._complaints.is_new((vpa.key, why)):
-                pods = f"Pod {names[0]}" if len(names) == 1 else f"Pod {names[0]}, like {len(names) - 1} more,"
-                log.warning("Pods stay at their size", vpa=vpa.key, pods=len(names), why=why)
-                self._event(vpa, "Warning", "NotResized", f"{pods} stays at its size: {why}.", situation.now)
+            self._report_left(vpa, names, why, situation.now)
+        return requests
+
+    def note_end(self, ended: Ended, now: float) -> None:
+        (vpa, eviction, situation), pod = ended.request, ended.request.eviction.pod
+        if ended.end is MoveEnd.EVICTED:
+            self.updater.evicted(vpa, eviction, situation.index, now)
+            log.info("Evicted a pod to resize it", pod=pod.key, why=eviction.why)
+            self._event(vpa, "Normal", "EvictedPod", f"Evicted pod {pod.name}, because {eviction.why}.", now)
+        elif ended.end is MoveEnd.FAILED:
+            self.updater.not_evicted(vpa, ended.why, now)
+        else:
+            self._report_left(vpa, [pod.name], f"{eviction.why}, but it cannot be moved: {ended.why}", now)
 
     def report_overruled(self, vpa: Vpa, by: Vpa, now: float) -> None:
         why = f"its pods follow VPA {by.name}, on {by.target}. Delete one of the two, or set its updateMode to Off"
         if vpa.mode in APPLYING_MODES and self._complaints.is_new((vpa.key, why)):
             log.warning("A VPA is not applied", vpa=vpa.key, why=why)
             self._event(vpa, "Warning", "NotResized", f"This VPA is not applied: {why}.", now)
+
+    def _report_left(self, vpa: Vpa, names: Sequence[str], why: str, now: float) -> None:
+        if self._complaints.is_new((vpa.key, why)):
+            pods = f"Pod {names[0]}" if len(names) == 1 else f"Pod {names[0]}, like {len(names) - 1} more,"
+            log.warning("Pods stay at their size", vpa=vpa.key, pods=len(names), why=why)
+            self._event(vpa, "Warning", "NotResized", f"{pods} stays at its size: {why}.", now)
 
     def _resize(self, resize: Resize, vpa: Vpa, situation: Situation) -> None:
         pod = resize.pod
@@ -92,13 +107,6 @@ class Applier:
         change = _in_words(pod, resize.containers)
         log.info("Resized a pod", pod=pod.key, change=change)
         self._event(vpa, "Normal", "Resized", f"Resized pod {pod.name}: {change}.", situation.now)
-
-    def _evict(self, eviction: Evict, vpa: Vpa, situation: Situation) -> None:
-        pod = eviction.pod
-        request_eviction(self._client, pod.namespace, pod.name, {"preconditions": {"uid": pod.uid}})
-        self.updater.evicted(vpa, eviction, situation.index, situation.now)
-        log.info("Evicted a pod to resize it", pod=pod.key, why=eviction.why)
-        self._event(vpa, "Normal", "EvictedPod", f"Evicted pod {pod.name}, because {eviction.why}.", situation.now)
 
     def _event(self, vpa: Vpa, severity: str, reason: str, message: str, now: float) -> None:
         if self._dry_run:

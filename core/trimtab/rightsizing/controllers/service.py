@@ -8,7 +8,7 @@ import structlog
 
 from trimtab.control.context import why_paused
 from trimtab.control.loop_events import LoopEvent
-from trimtab.control.ports import LeasePort, SizingPort
+from trimtab.control.ports import LeasePort
 from trimtab.kube.api.client import Client
 from trimtab.kube.informers.cache import Cache
 from trimtab.model.cluster.view import Cluster
@@ -37,12 +37,12 @@ class Rightsizer:
         self._settings, self._lease, self._dry_run = settings, lease, dry_run
         # Its own rate limit, so that its writes never make a scale-up's wait.
         self._client = client.guarded(lambda: None if lease.held() else "this process is not the leader")
-        self.sizing = SizingPort()
         self._latest = Snapshot(cluster=Cluster()), Plan(now=0)
         self._planned, self._policies_changed, self._stopped = threading.Event(), threading.Event(), threading.Event()
         self._vertical = VerticalController(self._client, cache, settings, self._stopped.is_set, dry_run=dry_run)
+        self.sizing = self._vertical.handover
         loops = {
-            self._size_pods: settings.recommender or settings.updater,
+            self._size_pods: settings.follows_vpas,
             self._follow_policies: settings.scaling_policies,
         }
         self._threads = [

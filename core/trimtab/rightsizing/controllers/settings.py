@@ -13,6 +13,7 @@ from trimtab.rightsizing.sources.metrics_api import decode_eviction
 from trimtab.rightsizing.sources.prometheus import Prometheus
 from trimtab.rightsizing.usage.history import DEFAULT_WINDOW
 from trimtab.rightsizing.usage.strategies import Strategy, cost
+from trimtab.rightsizing.webhook.settings import WebhookSettings
 
 log = structlog.get_logger()
 
@@ -30,10 +31,16 @@ class RightsizingSettings:
     prometheus: Prometheus | None = None
     # Where VPA's webhook keeps its Lease.
     vpa_namespace: str = "kube-system"
+    # trimtab's own.
+    webhook: WebhookSettings | None = None
+
+    @property
+    def follows_vpas(self) -> bool:
+        return self.recommender or self.updater or self.webhook is not None
 
     def decoders(self) -> dict[str, Callable[[RawJson], object]]:
         """For the cache that node scaling keeps, so that no kind is watched twice."""
-        decoders = {**DECODERS, "Event": decode_eviction} if self.recommender or self.updater else {}
+        decoders = {**DECODERS, "Event": decode_eviction} if self.follows_vpas else {}
         return {kind: partial(_decoded_or_none, kind, decode) for kind, decode in decoders.items()}
 
 

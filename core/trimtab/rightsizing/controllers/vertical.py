@@ -23,7 +23,9 @@ from trimtab.rightsizing.advice.triggers import Pinning
 from trimtab.rightsizing.advice.updates import Situation
 from trimtab.rightsizing.advice.webhook import made_safe_for_webhook
 from trimtab.rightsizing.controllers.applying import Applier, lowering_limits_needs_restart, webhook_is_live
+from trimtab.rightsizing.controllers.handover import Handover
 from trimtab.rightsizing.controllers.opt_in import OptIn
+from trimtab.rightsizing.controllers.rehearsals import Rehearsals
 from trimtab.rightsizing.controllers.settings import RightsizingSettings
 from trimtab.rightsizing.controllers.status import status_patch, with_status
 from trimtab.rightsizing.index import WorkloadIndex
@@ -34,6 +36,7 @@ from trimtab.rightsizing.sources.amounts import quantities
 from trimtab.rightsizing.sources.checkpoints import Checkpoints
 from trimtab.rightsizing.sources.kinds import ESSENTIAL_DECODERS
 from trimtab.rightsizing.sources.owners import Controllers
+from trimtab.rightsizing.sources.room import Room, publish_room
 from trimtab.rightsizing.usage.garbage import collect_garbage
 from trimtab.rightsizing.usage.history import UsageHistory
 
@@ -64,6 +67,8 @@ class VerticalController:
         self._history = UsageHistory(settings.window)
         self._checkpoints = Checkpoints(client, self._history)
         self._applier = Applier(client, self._complaints, dry_run=dry_run)
+        self._rehearsals = Rehearsals(client, settings.interval)
+        self.handover = Handover(self._rehearsals, expects_webhook=settings.webhook is not None)
         self._opt_in = OptIn(client, settings.recommender_name, self._complaints, dry_run=dry_run)
         # As of the latest pass. The thread that follows ScalingPolicy objects reads it.
         self.pinning: Pinning | None = None
@@ -73,6 +78,9 @@ class VerticalController:
 
     def run(self, snapshot: Snapshot, plan: Plan, now: float, *, paused: bool = False) -> None:
         """Raises KubeError, with nothing written, if it cannot see every object that a decision depends on."""
+        # Before the pods are read, so that an evicted one is seen to have gone.
+        for ended in self.handover.collect():
+            self._applier.note_end(ended, now)
         index, webhook_live = self._index(), self._webhook_is_live(now)
         self.pinning = Pinning(index, self._settings.recommender_name)
         offers = Offers(snapshot.cluster, plan)
@@ -83,15 +91,16 @@ class VerticalController:
 
         orphans = self._restore(now) if self._settings.recommender else []
         orphans += self._collect_garbage(index, controllers, now)
-        unready = self._learn(workloads, index, now)
+        unready = self._learn(workloads, index, now) if self._settings.recommender or self._settings.updater else set()
         published = {}
         if self._settings.recommender:
             self._follow_labels(index)
             ready = [vpa for vpa in ours if vpa.target not in unready]
             advised = self._advise(ready, index, controllers, offers.to, now, for_webhook=webhook_live is not False)
             published = self._publish(advised, now)
+        self._follow_new_pods(index, offers, plan, beside_vpa=bool(webhook_live))
         if self._settings.updater and not paused:
-            self._apply(published, self._situation(index, snapshot, offers, now, webhook_live=bool(webhook_live)))
+            self._apply(published, self._situation(index, snapshot, offers, now))
         if self._settings.recommender and not self._dry_run:
             self._save(orphans, now)
 
@@ -119,9 +128,7 @@ class VerticalController:
 
     def _webhook_is_live(self, now: float) -> bool | None:
         """None if that cannot be told."""
-        with self._complaints.outliving(
-            "VPA's webhook cannot be checked, so advice allows for it and no pod is evicted"
-        ):
+        with self._complaints.outliving("VPA's webhook cannot be checked, so advice allows for it"):
             return webhook_is_live(self._client, self._settings.vpa_namespace, now)
         return None
 
@@ -217,9 +224,18 @@ class VerticalController:
                 published[vpa.key] = vpa
         return published
 
-    def _situation(
-        self, index: WorkloadIndex, snapshot: Snapshot, offers: Offers, now: float, *, webhook_live: bool
-    ) -> Situation:
+    def _follow_new_pods(self, index: WorkloadIndex, offers: Offers, plan: Plan, *, beside_vpa: bool) -> None:
+        """Tell the webhook what nodes there are, and learn what sizes it gives."""
+        webhook = self._settings.webhook
+        if webhook and plan.now:
+            with self._complaints.outliving("The webhook cannot be told of nodes, so new pods may not grow"):
+                publish_room(self._client, webhook.namespace, webhook.name, Room.of(offers.as_nodes()))
+        due = self._rehearsals.follow((vpa for vpa, leader in followed(index) if vpa is leader), index)
+        if (webhook or beside_vpa) and not self._dry_run:
+            for owner in self._while_time_lasts(due):
+                self._rehearsals.repeat(owner)
+
+    def _situation(self, index: WorkloadIndex, snapshot: Snapshot, offers: Offers, now: float) -> Situation:
         needs_restart = True
         with self._complaints.outliving("The version of Kubernetes is unknown, so memory limits may stay as they are"):
             needs_restart = lowering_limits_needs_restart(self._client)
@@ -227,7 +243,7 @@ class VerticalController:
             index=index,
             history=self._history,
             offers=offers.to_replacement,
-            webhook_live=webhook_live,
+            rehearse=self._rehearsals.of,
             now=now,
             # Whatever stops removals, such as budgets that cannot be read, stops restarts too.
             cluster=Cluster() if snapshot.history.removals_stopped else snapshot.cluster,
@@ -237,11 +253,13 @@ class VerticalController:
     def _apply(self, published: Mapping[str, Vpa], situation: Situation) -> None:
         ours = [pair for pair in followed(situation.index) if pair[0].recommender == self._settings.recommender_name]
         self._applier.updater.forget_old(situation.now)
+        requests = []
         for vpa, leader in self._while_time_lasts(_shuffled(ours)):
-            if vpa is leader:
-                self._applier.apply(published.get(vpa.key, vpa), situation)
-            else:
+            if vpa is not leader:
                 self._applier.report_overruled(vpa, leader, situation.now)
+            elif not self.handover.is_busy_with(vpa):
+                requests += self._applier.apply(published.get(vpa.key, vpa), situation)
+        self.handover.ask_for(requests)
 
     def _save(self, orphans: Sequence[tuple[str, str]], now: float) -> None:
         for namespace, name in self._while_time_lasts(orphans):

@@ -14,6 +14,8 @@ from trimtab.rightsizing.advice.heaps import heap_of
 from trimtab.rightsizing.objects import Heap, InitContainer, QuotaTraits, Ref, Resizing, SizedContainer, SizedPod
 from trimtab.rightsizing.sources.amounts import amounts
 
+# What a webhook that sizes pods writes on them: the containers that it saw, and what it changed.
+OBSERVED, UPDATES = "vpaObservedContainers", "vpaUpdates"
 # YAML lets people write a number.
 _Word: TypeAlias = str | int | float
 
@@ -134,7 +136,7 @@ def _sized(pod: _SizedPodObject) -> SizedPod:
     observed = metadata.annotations.vpa_observed_containers
 
     def container(given: _Container, *, sidecar: bool = False) -> SizedContainer:
-        skipped = sidecar or (observed is not None and given.name not in observed.split(", "))
+        skipped = sidecar if observed is None else given.name not in observed.split(", ")
         return _container(given, statuses.get(given.name) or _ContainerStatus(given.name), sidecar, skipped)
 
     sidecars: list[SizedContainer] = []

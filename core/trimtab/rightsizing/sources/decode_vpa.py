@@ -1,4 +1,4 @@
-"""VerticalPodAutoscaler objects. Without VPA's webhook, nothing has checked them beyond their schema."""
+"""VerticalPodAutoscaler objects. Without a webhook, nothing has checked them beyond their schema."""
 
 import sys
 
@@ -40,7 +40,7 @@ class _EvictionRequirement(Wire):
 
 class _VpaUpdatePolicy(Wire):
     update_mode: str = "Recreate"
-    min_replicas: int = 2
+    min_replicas: int = 1
     eviction_requirements: list[_EvictionRequirement] = []
 
 

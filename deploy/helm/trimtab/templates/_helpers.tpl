@@ -27,6 +27,21 @@ labels: {{- include "trimtab.labels" . | nindent 2 }}
 {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ list "cluster-autoscaler" .Values.leaseName | uniq | toJson }}, verbs: [list]}
 {{- end }}
 
+{{- define "trimtab.webhookName" -}}
+{{ include "trimtab.name" . }}-admission
+{{- end }}
+
+{{/* Not empty if the webhook is served. A dry run changes no pod. */}}
+{{- define "trimtab.admits" -}}
+{{ if and .Values.rightsizing.vpaAdmission (not .Values.dryRun) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if pods are created in dry runs. Before Kubernetes 1.30, no policy could keep that right to dry runs. */}}
+{{- define "trimtab.rehearses" -}}
+{{- $wanted := and (or .Values.rightsizing.vpaAdmission .Values.rightsizing.vpaUpdater) (not .Values.dryRun) -}}
+{{ if and $wanted (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- end }}
+
 {{/* The roles and probes follow the chart's own values, so the flags behind those cannot be set another way. */}}
 {{- define "trimtab.args" -}}
 {{- $own := dict
@@ -43,6 +58,12 @@ labels: {{- include "trimtab.labels" . | nindent 2 }}
   "vpa-updater" .Values.rightsizing.vpaUpdater
   "scaling-policies" .Values.rightsizing.scalingPolicies
 }}
+{{- if .Values.rightsizing.vpaAdmission }}
+{{- $_ := set $own "vpa-admission" true }}
+{{- $_ := set $own "vpa-admission-address" ":10250" }}
+{{- $_ := set $own "vpa-admission-name" (include "trimtab.webhookName" .) }}
+{{- if (.Values.admission).secretName }}{{ $_ := set $own "vpa-admission-cert-dir" "/etc/trimtab-tls" }}{{ end }}
+{{- end }}
 {{- range keys .Values.flags (.Values.config.flags | default dict) }}
 {{- if hasKey $own . }}
 {{- fail (printf "the chart sets the flag %s itself: remove it from flags, and see values.yaml" .) }}

@@ -71,7 +71,7 @@ rules:
 {{- end }}
 
 {{- with .Values.rightsizing }}
-{{- if or .vpaRecommender .vpaUpdater }}
+{{- if or .vpaRecommender .vpaUpdater .vpaAdmission }}
 # Right-sizing.
 - {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalers], verbs: [list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vpa-admission-controller], verbs: [get]}
@@ -93,6 +93,18 @@ rules:
 {{- if and .vpaUpdater $writes }}
 - {apiGroups: [""], resources: [pods], verbs: [get]}
 - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
+{{- end }}
+{{- if include "trimtab.rehearses" $ }}
+# Only in dry runs: see dry-runs.yaml.
+- {apiGroups: [""], resources: [pods], verbs: [create]}
+{{- end }}
+{{- if include "trimtab.admits" $ }}
+# The webhook.
+- {apiGroups: [autoscaling.k8s.io], resources: [verticalpodautoscalercheckpoints], verbs: [list, watch]}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ include "trimtab.webhookName" $ }}]
+  verbs: [get, update]
 {{- end }}
 {{- if .scalingPolicies }}
 # ScalingPolicies.

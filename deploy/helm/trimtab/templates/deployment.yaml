@@ -1,3 +1,5 @@
+{{- $admits := include "trimtab.admits" . }}
+{{- $secret := and $admits (.Values.admission).secretName -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "trimtab.metadata" . | nindent 2 }}
@@ -35,6 +37,14 @@ spec:
         {{- with .Values.env }}{{ toYaml . | nindent 8 }}{{ end }}
         ports:
         - {name: http, containerPort: 8085}
+        {{- if $admits }}
+        # The one port besides 443 that a private GKE control plane may reach by default.
+        - {name: webhook, containerPort: 10250}
+        {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+        # So that it leaves the webhook's Service before it stops answering.
+        lifecycle: {preStop: {sleep: {seconds: 5}}}
+        {{- end }}
+        {{- end }}
         startupProbe:
           httpGet: {path: /health-check, port: http}
           periodSeconds: 2
@@ -44,7 +54,13 @@ spec:
           httpGet: {path: /health-check, port: http}
           timeoutSeconds: 10
         readinessProbe:
+          {{- if $admits }}
+          # It listens once its caches are full and its certificate is published.
+          tcpSocket: {port: webhook}
+          periodSeconds: 2
+          {{- else }}
           httpGet: {path: /health-check, port: http}
+          {{- end }}
           timeoutSeconds: 10
         resources: {{- toYaml .Values.resources | nindent 10 }}
         terminationMessagePolicy: FallbackToLogsOnError
@@ -56,6 +72,9 @@ spec:
         # The whole folder: a subPath would never see an update.
         - {name: config, mountPath: /etc/trimtab, readOnly: true}
         - {name: tmp, mountPath: /tmp}
+        {{- if $secret }}
+        - {name: tls, mountPath: /etc/trimtab-tls, readOnly: true}
+        {{- end }}
         {{- with .Values.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
       volumes:
       - name: config
@@ -63,6 +82,10 @@ spec:
       # The Kubernetes client unpacks a kubeconfig's certificates here. In memory, it keeps no node from being drained.
       - name: tmp
         emptyDir: {medium: Memory, sizeLimit: 16Mi}
+      {{- if $secret }}
+      - name: tls
+        secret: {secretName: {{ $secret | quote }}}
+      {{- end }}
       {{- with .Values.volumes }}{{ toYaml . | nindent 6 }}{{ end }}
       imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}

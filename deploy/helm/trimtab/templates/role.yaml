@@ -19,6 +19,12 @@ rules:
   resources: [configmaps]
   resourceNames: [{{ .Values.statusConfigMapName | quote }}]
   verbs: [get, update, delete]
+{{- if .Values.rightsizing.vpaAdmission }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ include "trimtab.webhookName" . }}]
+  verbs: [get, list, watch, update]
+{{- end }}
 # RBAC cannot limit `create` by name.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
