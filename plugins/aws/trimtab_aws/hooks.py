@@ -1,5 +1,6 @@
 """What this plugin offers trimtab. Everything here but `_connect` works without boto3 and without a network."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -29,12 +30,21 @@ _STATIC_LIST = Flag(
     help="Size nodes from the built-in list of EC2 types alone, without asking EC2.",
     default=False,
 )
+_QUEUE = Flag(
+    name="aws-interruption-queue",
+    help="The name or URL of an SQS queue of EC2's notices. Nothing else may read it.",
+)
+_QUEUE_NAME_OR_URL = re.compile(r"(https?://[^/\s]+/\d+/)?[\w-]{1,80}(\.fifo)?", re.ASCII)
 
 
 def _check(config: ProviderConfig) -> None:
     if not find_spec("boto3"):
         raise InputError("--cloud-provider=aws needs boto3. Install it with: pip install 'trimtab[aws]'")
     parse_discovery(config)
+    queue = str(config.flags.get(_QUEUE.name, ""))
+    if queue and not _QUEUE_NAME_OR_URL.fullmatch(queue):
+        name = queue.rpartition(":")[2] if queue.startswith("arn:") else "trimtab-prod"
+        raise InputError(f"--{_QUEUE.name}: {queue!r} is not a queue's name or URL; write it like {name}")
 
 
 def _connect(context: ProviderContext) -> Provider:
@@ -46,6 +56,8 @@ def _connect(context: ProviderContext) -> Provider:
         AwsApi(),
         parse_discovery(context.config),
         static_types=bool(context.config.flags.get(_STATIC_LIST.name)),
+        handle_interruptions=context.config.handle_interruptions,
+        queue=str(context.config.flags.get(_QUEUE.name, "")),
         changed=context.changed,
     )
 
@@ -57,7 +69,7 @@ def trimtab_providers() -> Sequence[ProviderFactory]:
             name=keys.PROVIDER,
             connect=_connect,
             check=_check,
-            flags=(_STATIC_LIST,),
+            flags=(_STATIC_LIST, _QUEUE),
             gpu_label=keys.GPU_LABEL,
             transient_taints=keys.TRANSIENT_TAINTS,
             spot_labels=keys.SPOT_LABELS,

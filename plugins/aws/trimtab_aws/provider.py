@@ -7,7 +7,7 @@ from concurrent.futures import wait
 
 import structlog
 
-from trimtab.plugin import GoneError, NodeGroup, ProviderError, ThrottledError
+from trimtab.plugin import GoneError, NodeGroup, NoticeMessage, ProviderError, ThrottledError
 from trimtab_aws import keys
 from trimtab_aws.api.asg import Asg, AsgInstance
 from trimtab_aws.api.client import AwsApi, AwsTimeoutError
@@ -16,6 +16,9 @@ from trimtab_aws.discovery import Discovery
 from trimtab_aws.groups import restrictions
 from trimtab_aws.groups.cache import AsgCache
 from trimtab_aws.groups.node_groups import NodeGroups
+from trimtab_aws.notices.inbox import Inbox
+from trimtab_aws.notices.queue import Queue
+from trimtab_aws.notices.termination_hook import TerminationHook
 
 log = structlog.get_logger()
 
@@ -31,6 +34,8 @@ class AwsProvider:
         discovery: Discovery,
         *,
         static_types: bool = False,
+        handle_interruptions: bool = True,
+        queue: str = "",
         changed: Callable[[], None] = lambda: None,
         clock: Callable[[], float] = time.time,
     ) -> None:
@@ -40,8 +45,14 @@ class AwsProvider:
         self._background = Background(clock=clock, changed=changed)
         self._cache = AsgCache(api, discovery, clock)
         self._node_groups = NodeGroups(api, self._background, discovery.named, static_types=static_types)
+        self._handle_interruptions = handle_interruptions
+        self._queue = Queue(api, queue) if queue else None
+        self._hook = TerminationHook(api, clock)
+        self._inbox = Inbox(api, self._background, self._cache, self._hook)
         self._patience = _FIRST_PATIENCE_SECONDS
         self._listing = threading.Lock()
+        if queue and not handle_interruptions:
+            log.warning("--aws-interruption-queue is not read, since --handle-interruptions is false")
         if not discovery.named and not discovery.tags:
             log.warning("No group will be managed; add --nodes or --node-group-auto-discovery")
 
@@ -54,7 +65,10 @@ class AwsProvider:
                 lookups.renew()
             # One answer can raise the next question: a template names an image, which decides the types.
             while True:
-                groups = self._node_groups.build(self._cache.groups())
+                seen = self._cache.groups()
+                groups = self._node_groups.build(seen)
+                if self._handle_interruptions:
+                    groups = self._inbox.annotate(groups, [each.asg for each in seen])
                 started, self._background.started = self._background.started, []
                 if not started or time.monotonic() >= deadline:
                     return groups + self._missing(groups)
@@ -79,11 +93,15 @@ class AwsProvider:
             return
         # The call names no group, so an instance that has moved to another would be terminated there.
         member = next((member for member in asg.members if member.id == instance_id), None)
-        if not member or member.leaving:
+        if not member:
             return
-        reason = restrictions.why_not_shrink(asg) or restrictions.why_not_remove(member, asg)
-        _refuse(f"{instance_id} cannot be removed from {asg.name}", reason)
-        self._terminate(asg, member)
+        if not member.leaving:
+            reason = restrictions.why_not_shrink(asg) or restrictions.why_not_remove(member, asg)
+            _refuse(f"{instance_id} cannot be removed from {asg.name}", reason)
+            self._terminate(asg, member)
+        if self._handle_interruptions:
+            self._hook.release(member.id)
+            self._hook.complete(asg)
 
     def give_up(self, group: NodeGroup, count: int) -> None:
         shown, asg = self._cache.reread(group.name)
@@ -98,6 +116,15 @@ class AwsProvider:
         if shown.desired != asg.desired:
             raise _unsettled(asg)
         self._set_desired(asg, desired)
+
+    def receive(self) -> Sequence[NoticeMessage]:
+        # Here, since only a leader may write, and no listing knows whether it is one.
+        self._hook.complete_all(lambda: [each.asg for each in self._cache.groups()])
+        return self._inbox.read(self._queue.receive()) if self._queue else ()
+
+    def acknowledge(self, messages: Sequence[NoticeMessage]) -> None:
+        if self._queue:
+            self._queue.delete(messages)
 
     def _grow_to(self, name: str, target: int) -> None:
         shown, asg = self._cache.reread(name)

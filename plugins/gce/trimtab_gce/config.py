@@ -44,6 +44,7 @@ class GceConfig:
     refresh_interval: float
     timeout: float
     endpoint: str
+    handle_interruptions: bool
 
     def discovered_bounds(self, name: str) -> MigBounds | None:
         return next((bounds for prefix, bounds in self.prefixes if name.startswith(prefix) and name != prefix), None)
@@ -72,6 +73,7 @@ def parse_config(given: ProviderConfig) -> GceConfig:
         project=home.get("project-id", ""),
         zone=home.get("local-zone", ""),
         regional=bool(given.flags.get(_REGIONAL.name)),
+        handle_interruptions=given.handle_interruptions,
         refresh_interval=value(_REFRESH, parse_duration),
         timeout=value(_TIMEOUT, _positive_duration),
         endpoint=value(_ENDPOINT, _endpoint),

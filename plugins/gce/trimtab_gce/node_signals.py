@@ -1,4 +1,4 @@
-"""What GKE and node-problem-detector put on nodes."""
+"""What GKE, the kubelet and node-problem-detector put on nodes."""
 
 from trimtab.plugin import NodeSignal, NoticeKind
 
@@ -11,6 +11,16 @@ _MINUTES_TOLERATED = {
 }
 
 NODE_SIGNALS = (
+    # A preempted VM's graceful shutdown. On any other node it is more likely a reboot.
+    NodeSignal(
+        kind=NoticeKind.INTERRUPTION,
+        condition="Ready",
+        status="False",
+        message="node is shutting down",
+        seconds=30,
+        reclaim=True,
+        spot_only=True,
+    ),
     NodeSignal(kind=NoticeKind.INTERRUPTION, taint="cloud.google.com/impending-node-termination"),
     NodeSignal(kind=NoticeKind.MAINTENANCE, label="cloud.google.com/scheduled-maintenance-time"),
     *(

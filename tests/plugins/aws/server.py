@@ -71,9 +71,9 @@ class _Handler(BaseHTTPRequestHandler):
             cluster, name = map(unquote, re.fullmatch("/clusters/(.+)/node-groups/(.+)", self.path).groups())
             request = {"clusterName": cluster, "nodegroupName": name}
             return json.dumps(self.server.handle("eks:DescribeNodegroup", request))
-        if service == "pricing":
+        if service in ("pricing", "sqs"):
             action = self.headers["X-Amz-Target"].partition(".")[2]
-            return json.dumps(self.server.handle(f"pricing:{action}", json.loads(body)))
+            return json.dumps(self.server.handle(f"{service}:{action}", json.loads(body)))
         form = dict(parse_qsl(body, keep_blank_values=True))
         action = form["Action"]
         operation = _model(service).operation_model(action)
@@ -89,7 +89,7 @@ def _model(service):
 
 
 def _error(service, error):
-    if service in ("eks", "pricing"):
+    if service in ("eks", "pricing", "sqs"):
         return json.dumps({"__type": error.code, "message": str(error)})
     xml = f"<Error><Code>{error.code}</Code><Message>{escape(str(error))}</Message></Error>"
     return (

@@ -36,12 +36,18 @@ class AsgInstance:
     instance_type: str
     lifecycle: str
     protected: bool
+    healthy: bool
     weight: int
     source: Source
 
     @property
     def leaving(self) -> bool:
         return self.lifecycle.startswith("Terminat")
+
+    @property
+    def held(self) -> bool:
+        """By a lifecycle hook, on its way out."""
+        return self.lifecycle == "Terminating:Wait"
 
     @property
     def set_aside(self) -> bool:
@@ -83,6 +89,7 @@ class Asg:
     tries_other_zones: bool
     suspended: frozenset[str]
     protects_new_members: bool
+    capacity_rebalance: bool
     has_warm_pool: bool
     being_deleted: bool
 
@@ -115,6 +122,18 @@ class Asg:
     def levels_zones(self) -> bool:
         """Whether AWS answers uneven zones by launching in the emptiest and terminating in the fullest."""
         return len(self.zones) > 1 and not self.suspended & {"AZRebalance", "Terminate"} and not self.all_protected
+
+    @property
+    def heals(self) -> bool:
+        """Whether AWS replaces an instance that stops or fails its status checks."""
+        return not self.suspended & {"HealthCheck", "ReplaceUnhealthy", "Launch", "Terminate"}
+
+    def is_replacing_unhealthy(self, member: AsgInstance) -> bool:
+        return self.heals and not member.healthy and member.lifecycle == "InService"
+
+    def rebalances(self, member: AsgInstance) -> bool:
+        """Whether AWS launches a replacement as soon as it hears that this spot instance is at risk."""
+        return self.capacity_rebalance and not member.protected and "Launch" not in self.suspended
 
     def tilts_without(self, member: AsgInstance) -> bool:
         sizes = Counter(each.zone for each in self.in_capacity if each.zone in self.zones)
@@ -170,6 +189,7 @@ def parse_asg(described: Json) -> Asg:
         tries_other_zones=zone_strategy != "balanced-only",
         suspended=frozenset(process["ProcessName"] for process in described.get("SuspendedProcesses", ())),
         protects_new_members=described.get("NewInstancesProtectedFromScaleIn", False),
+        capacity_rebalance=described.get("CapacityRebalance", False),
         has_warm_pool="WarmPoolConfiguration" in described,
         being_deleted=described.get("Status", "").lower().startswith("delet"),
     )
@@ -182,6 +202,7 @@ def _member(instance: Json) -> AsgInstance:
         instance_type=instance.get("InstanceType", ""),
         lifecycle=instance["LifecycleState"],
         protected=instance.get("ProtectedFromScaleIn", False),
+        healthy=instance.get("HealthStatus", "").lower() != "unhealthy",
         weight=int(instance.get("WeightedCapacity") or 1),
         source=_source(instance),
     )

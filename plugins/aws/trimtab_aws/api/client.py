@@ -22,6 +22,8 @@ from trimtab.plugin import DeniedError, GoneError, InputError, ProviderError, Th
 
 Json = dict[str, Any]
 
+LONG_POLL_SECONDS = 20
+
 _THROTTLED = frozenset(
     {"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException"}
     | {"ResourceContention", "ScalingActivityInProgress"}
@@ -94,7 +96,7 @@ class AwsApi:
                 config = Config(
                     region_name=pricing_region if service == "pricing" else self.region,
                     connect_timeout=3,
-                    read_timeout=10,
+                    read_timeout=10 + (LONG_POLL_SECONDS if service == "sqs" else 0),
                     retries={"mode": "standard", "total_max_attempts": 1} if once else {"mode": "standard"},
                     max_pool_connections=32,
                 )
@@ -134,7 +136,9 @@ def _no_role(operation: str, response: Json) -> ProviderError:
 def _refusal(action: str, response: Json) -> ProviderError:
     code, text = _code_and_text(response)
     if code in _DENIED:
-        return DeniedError(f"AWS denied {action}; allow it in the IAM policy of trimtab's role ({text})", code=code)
+        # IAM has no separate action for a batch.
+        right = action.removesuffix("Batch")
+        return DeniedError(f"AWS denied {right}; allow it in the IAM policy of trimtab's role ({text})", code=code)
     message = f"{action} failed: {code}: {text}"
     if code in _BAD_CREDENTIALS:
         return DeniedError(f"{message}. {_CHECK_CREDENTIALS}", code=code)

@@ -48,7 +48,9 @@ class RecentWrites:
             read,
             desired=self.desired if read.desired in self.overwritten else read.desired,
             members=tuple(
-                replace(member, lifecycle="Terminating") if member.id in self.terminated else member
+                replace(member, lifecycle="Terminating")
+                if member.id in self.terminated and not member.leaving
+                else member
                 for member in read.members
             ),
         )

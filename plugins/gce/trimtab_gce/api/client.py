@@ -25,6 +25,7 @@ from trimtab_gce.api.resources import (
     MigAutoscaler,
     Operation,
     Region,
+    VmDetails,
 )
 
 T = TypeVar("T")
@@ -60,6 +61,7 @@ class ComputeApi:
         self._global_templates = compute_v1.InstanceTemplatesClient(**options)
         self._regional_templates = compute_v1.RegionInstanceTemplatesClient(**options)
         self._machine_types = compute_v1.MachineTypesClient(**options)
+        self._vms = compute_v1.InstancesClient(**options)
         self._regions = compute_v1.RegionsClient(**options)
         # The operation that was last started on each group, until it is seen to end.
         self._unfinished: dict[str, str] = {}
@@ -79,6 +81,10 @@ class ComputeApi:
     def instances(self, group: str) -> list[ManagedInstance]:
         permission, method = "compute.instanceGroupManagers.get", self._managers.list_managed_instances
         return self._call(f"list the VMs of {group}", permission, method, self._group(group), list[ManagedInstance])
+
+    def vms(self, zone: str, prefix: str) -> list[VmDetails]:
+        request = {"project": self._location.project, "zone": zone, "filter": f'name eq "{prefix}.*"'}
+        return self._call("list the VMs", "compute.instances.list", self._vms.list, request, list[VmDetails])
 
     def autoscaler(self, name: str) -> MigAutoscaler:
         doing, request = f"read the autoscaler {name}", {**self._where, "autoscaler": name}

@@ -139,6 +139,7 @@ class ManagedInstance(_ComputeResource, frozen=True):
     """A place in a MIG. It has a name before it has a VM, and until then `instance_status` is empty."""
 
     instance: str = ""
+    id: str = ""
     instance_status: str = ""
     target_status: str = ""
     current_action: str = "NONE"
@@ -181,6 +182,7 @@ class GuestAccelerator(_ComputeResource, frozen=True):
 class Scheduling(_ComputeResource, frozen=True):
     preemptible: bool = False
     provisioning_model: str = ""
+    on_host_maintenance: str = "MIGRATE"
 
 
 class InstanceProperties(_ComputeResource, frozen=True):
@@ -195,6 +197,21 @@ class InstanceProperties(_ComputeResource, frozen=True):
 class InstanceTemplate(_ComputeResource, frozen=True):
     name: str = ""
     properties: InstanceProperties = field(default_factory=InstanceProperties)
+
+
+class UpcomingMaintenance(_ComputeResource, frozen=True):
+    window_start_time: datetime | None = None
+
+
+class ResourceStatus(_ComputeResource, frozen=True):
+    upcoming_maintenance: UpcomingMaintenance | None = None
+
+
+class VmDetails(_ComputeResource, frozen=True):
+    name: str = ""
+    # A recreated VM keeps its name, but not this.
+    id: str = ""
+    resource_status: ResourceStatus = ResourceStatus()
 
 
 class BuiltInAccelerator(_ComputeResource, frozen=True):

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from trimtab.plugin import InstanceState, NodeGroup, ProviderError
+from trimtab.plugin import InstanceState, NodeGroup, Notice, ProviderError
 from trimtab_gce.api.client import ComputeApi
 from trimtab_gce.api.refs import Location, Mig, region_of
 from trimtab_gce.api.resources import ManagedInstance, Manager
 from trimtab_gce.config import GceConfig, MigBounds
 from trimtab_gce.groups import members, upgrades
 from trimtab_gce.groups.background import BackgroundReads
+from trimtab_gce.groups.notices import MigNotices, with_notices
 from trimtab_gce.keys import PROVIDER
 from trimtab_gce.templates.cache import TemplateCache
 
@@ -68,6 +69,7 @@ class MigCache:
         self._last_started: dict[object, float] = {}
         self._slots: dict[Location, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(_READS_PER_LOCATION))
         self._problems: dict[object, str] = {}
+        self._notices: dict[Mig, MigNotices] = {}
         self._first_listing = True
         # Each call has a deadline, but a queue of them, or an answer that trickles in, has none.
         self._overdue_after = 3 * config.timeout
@@ -186,15 +188,28 @@ class MigCache:
             for twin in twins
         )
         contested, maybe_contested = members.rival_autoscaler(mig, manager, self._api_for(mig.location).autoscaler)
+        rollout = members.rollout(manager, instances) or blue_green or upgrades.surge(manager, listing, read)
         return {
             "target": manager.size,
-            "instances": instances,
+            "instances": with_notices(instances, self._notices_of(mig, manager, listing, rollout)),
             "failure": members.unplaced_failure(listing),
-            "rollout": members.rollout(manager, instances) or blue_green or upgrades.surge(manager, listing, read),
+            "rollout": rollout,
             "repaired_by": upgrades.repaired_by(manager, read),
             "cannot_grow": blue_green if superseded else contested,
             "cannot_shrink": members.redistribution(mig, manager) or contested or maybe_contested,
         }
+
+    def _notices_of(
+        self, mig: Mig, manager: Manager, listing: list[ManagedInstance], rollout: str | None
+    ) -> dict[str, Notice]:
+        if not self._config.handle_interruptions:
+            return {}
+        notices = self._notices.setdefault(mig, MigNotices(self._api_for(mig.location)))
+        if self._templates.of(mig.location, manager).node.spot:
+            # An update recreates VMs too, and looks the same.
+            return notices.preemptions(manager, () if rollout else listing)
+        scheduling = self._templates.template(mig.location, manager.templates[0]).properties.scheduling
+        return notices.maintenance(listing) if scheduling.on_host_maintenance == "TERMINATE" else {}
 
     def _next_node(self, mig: Mig, manager: Manager) -> dict[str, object]:
         # A bad template makes the group unknown: it also holds the scale-down options, so neither direction is safe.
@@ -217,6 +232,7 @@ class MigCache:
             self._update(mig, began, None, unknown=problem)
         else:
             del self._entries[mig]
+            self._notices.pop(mig, None)
             self._changed()
 
     def _migs_in(self, location: Location) -> set[Mig]:
