@@ -117,3 +117,19 @@ def test_an_unpriced_accelerator_type_never_looks_cheapest(plan, unpriced, price
     made = plan(node("a", unpriced, "unpriced", **size) + node("b", priced, "priced", **size))
     assert prices(made)["unpriced"] > prices(made)["priced"]
     assert f"no price for {unpriced}: estimated from its size" in made["assumptions"]
+
+
+def test_a_node_on_demand_gives_way_to_spot_of_its_own_type_whatever_the_estimate(trade):
+    spot = node("spot", "m6i.2xlarge", "spot", EKS_SPOT)
+    assert trade(spot, node("fallback", "m6i.2xlarge", "steady")) == (["spot"], ["fallback"])
+
+
+def test_plan_and_explain_name_the_spot_pools(trimtab, plan, write):
+    both = node("a", "m6i.2xlarge", "spot", EKS_SPOT) + node("b", "c6i.2xlarge", "other", EKS_SPOT, cpus=24)
+    assert [(pool["groups"], pool["share"]) for pool in plan(both)["spotPools"]] == [
+        (["other"], 0.75),
+        (["spot"], 0.25),
+    ]
+    dump = write(json.dumps({"apiVersion": "v1", "kind": "List", "items": both}))
+    assert "has 75% of the spot CPUs" in " ".join(trimtab("plan", "-f", dump).split())
+    assert "higher, for how often it is reclaimed" in " ".join(trimtab("explain", "group/spot", "-f", dump).split())

@@ -111,6 +111,11 @@ COST = Section(
             "The share that pods' preferred nodes may add to the price of a packing. "
             "Spreading a workload beyond two nodes may add half as much.",
         ),
+        _setting(
+            "max-spot-pool-share",
+            FRACTION,
+            "The share of all spot CPUs beyond which one type in one zone grows only if no other will do. 1 is no cap.",
+        ),
         _setting("steer", SWITCH, "Nominate pending pods to the nodes that were bought for them."),
         VM_MEMORY_OVERHEAD,
     ),

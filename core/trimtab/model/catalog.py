@@ -27,6 +27,8 @@ class InstanceType:
     spot_hourly_price: float | None = None
     # It comes from usual savings, not from a price list, so no node is traded on it.
     spot_price_is_estimate: bool = False
+    # The share of its spot instances that are reclaimed in a month.
+    spot_interruption_rate: float | None = None
 
     def capacity(self, memory_overhead: float | None = None) -> dict[str, int]:
         """What a node would report as capacity, given an overhead in place of the estimate."""

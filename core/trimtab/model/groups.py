@@ -187,6 +187,8 @@ class Group:
     markup: float | None = None
     # For those of its instances that are of another type than the template's.
     prices_by_type: Mapping[str, float] = EMPTY
+    # As its type's, if it is spot and that is known.
+    interruption_rate: float = 0.0
     options: GroupOptions = GroupOptions()
     balancing_ignored_labels: frozenset[str] = frozenset()
     # Taints that come and go on real nodes, and so say nothing about the next one.

@@ -165,6 +165,17 @@ class GroupStatus(Struct, frozen=True, kw_only=True):
     cost_after: float = 0.0
 
 
+class PoolStatus(Struct, frozen=True, kw_only=True):
+    # "m6i.large in us-east-1a"
+    name: str
+    groups: tuple[str, ...]
+    # Of all spot CPUs, after the plan.
+    share: float
+    interruption_rate: float
+    # Completes "a spot pool that ...".
+    avoided: str | None = None
+
+
 class Cleanup(Struct, frozen=True, kw_only=True):
     """Capacity of one group that failed or never came."""
 
@@ -211,6 +222,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     finishing: frozenset[str] = frozenset()
     budgets: tuple[BudgetStatus, ...] = ()
     groups: Mapping[str, GroupStatus] = EMPTY
+    spot_pools: tuple[PoolStatus, ...] = ()
     # For nodes in groups. Costs cover those, and the nodes that are booting.
     node_prices: Mapping[str, float] = EMPTY
     counts: NodeCounts = NodeCounts()

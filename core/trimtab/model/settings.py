@@ -26,6 +26,7 @@ class Settings:
     protect_workloads: bool = True
     # The share that pods' preferences may add to the price of the nodes that they are packed on.
     max_preference_cost: float = 0.1
+    max_spot_pool_share: float = 0.5
     cluster_name: str = ""
     namespace: str = "kube-system"
     scan_interval: float = 10

@@ -62,6 +62,9 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> 
         finishing=finishing_nodes(removals),
         budgets=removals.limits.in_force,
         groups=_group_statuses(cluster, (evacuation, *steps)),
+        spot_pools=cluster.spot.statuses(
+            cluster.purchases().values(), [*cluster_state.interrupted, *(r.name for step in steps for r in step.remove)]
+        ),
         node_prices=dict(sorted(cluster_state.prices.items())),
         counts=cluster_state.counts,
         healthy=cluster_state.healthy,

@@ -19,6 +19,7 @@ from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP, tier_of
 from trimtab.planning.made_groups.ceilings import Ceilings
 from trimtab.planning.preferences import Preferences
+from trimtab.planning.spot_layout import SpotLayout
 from trimtab.planning.stand_ins import StandIns
 from trimtab.planning.supply import SUPPLY, Offering
 from trimtab.scheduling.daemons import Daemons
@@ -61,11 +62,14 @@ class PlannedCluster:
         self.layout = Layout(
             self.observed, nodes={**self.observed.nodes, **starting}.values(), nominated=False, must_start=True
         )
+        self.spot = SpotLayout(cluster_state, self.layout, self.arriving)
         self._prepare_rows(starting)
         for state in cluster_state.groups.values():
             self._add_awaited(state)
         self._paid_for = len(self.layout.nodes)
-        self.preferences = Preferences(self.layout, self.settings, booting=self.rows_where(self.arriving))
+        self.preferences = Preferences(
+            self.layout, self.settings, booting=self.rows_where(self.arriving), pools=self.spot.pools.exist
+        )
 
     @cached_property
     def offerings(self) -> list[Offering]:
@@ -142,6 +146,9 @@ class PlannedCluster:
                 return offering.group.barred
             if (shunned := offering.group.shunned.get(offering.zone)) and not self._is_last_resort(offering):
                 return shunned
+            pool = None if self._desperate else self.spot.pool_at(offering.row)
+            if avoided := self.spot.pools.why_avoided(pool, to_save=self.preferences.to_save):
+                return f"is in a spot pool that {avoided}"
             if offering in self._withheld:
                 return "may not replace these nodes"
             if by_group[offering.group.name] < 1:
@@ -280,6 +287,7 @@ class PlannedCluster:
         pods = self.daemons.on_new(node, state.template.sample)
         if self.layout.drivers.required:
             self.layout.drivers.expect(name, like=self._settled_sample(state))
+        self.spot.expect(name, state, zone)
         return self.layout.add_node(node, pods, present=present)
 
 

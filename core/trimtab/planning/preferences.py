@@ -1,7 +1,8 @@
 """Where pods would rather be: apart from their fellow replicas, and wherever their soft rules say.
 
 A nomination skips the scheduler's scoring, and a purchase or removal decides what it has to score. So the plan answers
-for both. Only one thing here is a rule: a workload is not gathered on one node. The rest ranks.
+for both. Only one thing here is a rule: a workload is not gathered on one node, nor, to save money, in one spot
+pool. The rest ranks.
 """
 
 import math
@@ -24,6 +25,8 @@ from trimtab.scheduling.replicas import Workload
 from trimtab.scheduling.table import Integers, Mask
 from trimtab.scheduling.topology import counted_by
 
+# The topology key of spot pools. No label can have this name.
+POOL = "spot pool"
 # A workload counts as well spread once it is shared evenly among so many nodes, and so many zones or other domains.
 ENOUGH_NODES = 4
 _ENOUGH_DOMAINS = 3
@@ -53,13 +56,13 @@ class Spreading(NamedTuple):
 class Preferences:
     """Under Cluster Autoscaler's rules, no pod has any. `booting` are the rows that are on their way."""
 
-    def __init__(self, layout: Layout, settings: Settings, booting: Mask) -> None:
-        self._layout, self._booting = layout, booting
+    def __init__(self, layout: Layout, settings: Settings, booting: Mask, *, pools: bool = False) -> None:
+        self._layout, self._booting, self._pools = layout, booting, pools
         self._is_on, self.allowance = settings.protect_workloads, settings.max_preference_cost
         # Spread beyond a second node is not worth as much as a choice of node that a pod states.
         self.spread_allowance = self.allowance / 2
-        self.strict = True
-        self._spreading: dict[tuple[Workload, PodShape, bool], Spreading] = {}
+        self.strict, self.to_save = True, False
+        self._spreading: dict[tuple[Workload, PodShape, bool, bool], Spreading] = {}
 
     @contextmanager
     def relaxed(self, relax: bool = True) -> Iterator[None]:
@@ -70,12 +73,22 @@ class Preferences:
         finally:
             self.strict = before
 
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """For moves that only save money, and so take no chances with spot pools."""
+        before, self.to_save = self.to_save, self._pools
+        try:
+            yield
+        finally:
+            self.to_save = before
+
     def spreading(self, pod: Pod) -> Spreading | None:
         layout = self._layout
         workload = layout.replicas.workload_of(pod) if self._is_on else None
         if workload is None or (pod.claims and layout.sharing.claims_of(pod)):
             return None
-        if (key := (workload, pod.shape, moved := pod.key not in layout.cluster.unbound)) not in self._spreading:
+        moved = pod.key not in layout.cluster.unbound
+        if (key := (workload, pod.shape, moved, self.to_save)) not in self._spreading:
             weights = self._weights(pod.shape)
             self._spreading[key] = Spreading(workload, weights, self._guarded(workload, weights, moved), moved)
         return self._spreading[key]
@@ -154,15 +167,18 @@ class Preferences:
                 weights[term.topology_key] = _TOGETHER
         if weights[HOSTNAME] == _TOGETHER:
             del weights[ZONE]
+        elif self._pools and weights[ZONE] != _TOGETHER:
+            weights[POOL] = _UNSTATED
         return weights
 
     def _guarded(self, workload: Workload, weights: dict[str, float], moved: bool) -> tuple[str, ...]:
         """Nor does a move take the second zone from a workload that has one, and asks to be spread over zones."""
         if weights[HOSTNAME] == _TOGETHER:
             return ()
-        asked = [key for key, weight in weights.items() if weight == _APART and key != HOSTNAME]
-        if not (self.allowance and moved):
+        if not moved:
             return (HOSTNAME,)
+        asked = [key for key, weight in weights.items() if weight == _APART and key != HOSTNAME and self.allowance]
+        asked += [POOL] if self.to_save and POOL in weights else []
         return HOSTNAME, *(key for key in asked if len(set(self.domains(key, workload.homes).tolist())) > 1)
 
     def _crowding(self, spreading: Spreading, rows: Integers) -> Floats:

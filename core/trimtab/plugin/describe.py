@@ -73,6 +73,7 @@ class _Description:
             price_basis=price.basis,
             markup=pricing.markup(stated_price),
             prices_by_type=price.by_type,
+            interruption_rate=pricing.interruption_rate(),
             options=plugins.group_options(listed),
             balancing_ignored_labels=plugins.ignored_labels(listed.provider),
             transient_taints=passing.union(factory.transient_taints if factory else ()),

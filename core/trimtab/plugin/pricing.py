@@ -53,6 +53,13 @@ class Pricing:
             return self._doubted(price, PriceBasis.SPOT, note)
         return price
 
+    def interruption_rate(self) -> float:
+        if not self._template.spot:
+            return 0
+        given, found = self._template.instance_type, self._type_name and self._plugins.instance_type(self._type_name)
+        types = (each for each in (given, found and found[0]) if isinstance(each, InstanceType))
+        return next((each.spot_interruption_rate for each in types if each.spot_interruption_rate is not None), 0)
+
     def _about_region(self, price: Price) -> list[str]:
         """The same words for every group of a region, so that a plan says them once."""
         is_listed = price.hourly is not None and self._group.hourly_price is None

@@ -79,6 +79,10 @@ class NodeTable:
     def label(self, key: str) -> Coded[str | None]:
         return self.coded(("label", key), lambda node: node.labels.get(key))
 
+    def define_label(self, key: str, read: Callable[[Node], str]) -> None:
+        """Before it is first asked for: a topology key that no node carries."""
+        self._coded["label", key] = Coded(read)
+
     def has_label(self, key: str) -> Mask:
         return self.derived(("has", key), lambda: ~self.label(key).among([None]))
 

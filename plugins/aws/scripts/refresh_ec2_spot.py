@@ -1,4 +1,4 @@
-"""Rewrite the built-in spot savings from the data behind AWS's Spot Instance Advisor, and stamp today's date.
+"""Rewrite the built-in spot savings and interruption rates from AWS's Spot Instance Advisor, and stamp the date.
 
 Download it first from https://spot-bid-advisor.s3.amazonaws.com/spot-advisor-data.json. No credentials are needed.
 """
@@ -16,6 +16,7 @@ from trimtab_aws.catalog import ec2, spot
 
 class SpotAdvice(msgspec.Struct):
     percent_saved: Annotated[int, msgspec.Meta(ge=0, lt=100)] = msgspec.field(name="s")
+    band: Annotated[int, msgspec.Meta(ge=0, lt=len(spot.RATES))] = msgspec.field(name="r")
 
 
 class AdvisorData(msgspec.Struct):
@@ -34,7 +35,8 @@ def main() -> None:
         regions = msgspec.json.decode(arguments.file.read_bytes(), type=AdvisorData).spot_advisor
     except (OSError, msgspec.DecodeError) as error:
         sys.exit(f"{unchanged} is not the Spot Instance Advisor's data: {error}")
-    savings = {name: each.percent_saved for name, each in regions.get(arguments.region, {}).get("Linux", {}).items()}
+    linux = regions.get(arguments.region, {}).get("Linux", {})
+    savings = {name: spot.Advice(each.percent_saved, each.band) for name, each in linux.items()}
     if not savings:
         sys.exit(f"{unchanged} has no Linux types in {arguments.region}; check --region")
     today = datetime.now(UTC).date().isoformat()

@@ -129,6 +129,7 @@ class GroupRecord(_CapturePart, kw_only=True):
     price_basis: Literal["known", "spot", "mixedMarkets", "size"] | None = None
     markup: Price | None = None
     prices_by_type: dict[str, Price] = {}
+    interruption_rate: Annotated[float, Meta(ge=0, le=1)] = 0.0
     next_node: NextNodeRecord
     instances: tuple[InstanceRecord, ...] = ()
     options: OptionsRecord | None = None

@@ -33,7 +33,8 @@ def disrupt(cluster: PlannedCluster, expecting: set[int], expanders: Sequence[Ex
     for candidate in to_replace:
         removals.unneeded.add(candidate.name)
         cluster.layout.close(candidate.row)
-    scale_down(removals, candidates[Action.DELETE], eligibility.blockers)
+    with cluster.preferences.saving():
+        scale_down(removals, candidates[Action.DELETE], eligibility.blockers)
     to_repack += _holding_only_room(removals, candidates[Action.DELETE])
     to_replace, to_repack = _not_resting(removals, to_replace), _not_resting(removals, to_repack)
     if not to_replace and not to_repack:
@@ -43,7 +44,8 @@ def disrupt(cluster: PlannedCluster, expecting: set[int], expanders: Sequence[Ex
     else:
         renew(removals, to_replace, expanders)
     if ripe := _ripe(removals, to_repack, postponed):
-        Consolidator(removals).run(ripe)
+        with cluster.preferences.saving():
+            Consolidator(removals).run(ripe)
     removals.reuse([candidate for candidate in candidates[Action.DELETE] if candidate.reason is Reason.EMPTY])
     return removals
 

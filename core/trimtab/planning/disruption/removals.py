@@ -153,5 +153,7 @@ def _holds_room(placeholder: Pod) -> Kept:
 
 def _no_place(pod: Pod, *, fits: bool) -> Kept:
     if fits:
-        return Kept(Cause.NO_PLACE, f"pod {pod.key} fits only in the node or zone that has the rest of {pod.workload}")
+        return Kept(
+            Cause.NO_PLACE, f"pod {pod.key} fits only in the node, zone or spot pool of the rest of {pod.workload}"
+        )
     return Kept(Cause.NO_PLACE, f"pod {pod.key} fits on no other node")

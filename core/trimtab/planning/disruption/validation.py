@@ -144,8 +144,9 @@ def _place(
     with cluster.preferences.relaxed():
         placed |= into_free_room(cluster, [pod for pod in waiting if pod.key not in placed])
     # A workload may have lost its other replicas since.
-    for pod in waiting:
-        if pod.key in for_money and pod.key in placed and cluster.preferences.is_gathered(pod, placed[pod.key]):
-            layout.lift(pod, placed.pop(pod.key))
-            placed |= into_free_room(cluster, [pod])
+    with cluster.preferences.saving():
+        for pod in waiting:
+            if pod.key in for_money and pod.key in placed and cluster.preferences.is_gathered(pod, placed[pod.key]):
+                layout.lift(pod, placed.pop(pod.key))
+                placed |= into_free_room(cluster, [pod])
     return {key: layout.nodes[row].name for key, row in placed.items()}

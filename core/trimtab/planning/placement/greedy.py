@@ -182,7 +182,7 @@ def _one_pass(cluster: PlannedCluster, pods: Sequence[Pod], offerings: Sequence[
             continue
         row = place_one(cluster, pod, layout.present, layout.free(CPU))
         if row is None:
-            row = _on_new_node(cluster, pod, offerings, wanted, shapes)
+            row = on_new_node(cluster, pod, offerings, wanted, shapes)
         if row is None:
             failed.add(layout.likeness(pod))
             continue
@@ -192,7 +192,7 @@ def _one_pass(cluster: PlannedCluster, pods: Sequence[Pod], offerings: Sequence[
     return placed
 
 
-def _on_new_node(
+def on_new_node(
     cluster: PlannedCluster, pod: Pod, offerings: Sequence[Offering], wanted: Resources, shapes: Counter[PodShape]
 ) -> int | None:
     fits = cluster.layout.would_fit(pod)
@@ -233,7 +233,8 @@ def _best_buy(
         return float(min(max(min(shares, default=1), 1e-6), 1))
 
     def rank(offering: Offering) -> tuple[int, bool, float, bool, float]:
-        tier, value = cluster.tiers[offering.group.name], offering.group.price / share(offering, wanted)
+        tier = cluster.tiers[offering.group.name]
+        value = cluster.spot.weighed_price(offering) / share(offering, wanted)
         # One pod at a time cannot show that a group is worth making, only that none other will do.
         is_new = not ceilings.exists(offering.group.group)
         return tier, not offering.zone_is_certain, -share(offering, together), is_new, value
@@ -241,6 +242,7 @@ def _best_buy(
     obstacles, preferences, ceilings = cluster.obstacles(), cluster.preferences, cluster.ceilings()
     ranks = {offering: rank(offering) for offering in offerings if not obstacles[offering]}
     ranks = {each: value for each, value in ranks.items() if len(preferences.best(pod, np.array([each.row])))}
+    ranks = {each: ranks[each] for each in cluster.spot.under_their_shares(ranks, cluster.tiers)}
     if not ranks:
         return None
     best = min(ranks.values())
@@ -254,20 +256,22 @@ def _cheaper(cluster: PlannedCluster, current: Offering, pods: list[Pod]) -> lis
     needs = {**total(pod.shape.requests for pod in pods), PODS: len(pods)}
     roomy = np.all([cluster.layout.free(name) >= amount for name, amount in needs.items()], axis=0)
     dislike = sum((each for each in map(cluster.preferences.dislike, pods) if each is not None), np.zeros(len(roomy)))
-    worth_a_preference = current.group.price / (1 + cluster.preferences.allowance)
+    price = cluster.spot.weighed_price
+    worth_a_preference = price(current) / (1 + cluster.preferences.allowance)
     ceilings = cluster.ceilings()
     found = [
         offering
         for offering in cluster.offerings
         if roomy[offering.row]
-        and offering.group.price < current.group.price
-        and (dislike[offering.row] <= dislike[current.row] or offering.group.price < worth_a_preference)
+        and price(offering) < price(current)
+        and (dislike[offering.row] <= dislike[current.row] or price(offering) < worth_a_preference)
         and (offering.zone, offering.zone_is_certain) == (current.zone, current.zone_is_certain)
         and cluster.tiers[offering.group.name] <= cluster.tiers[current.group.name]
         and not offering.group.barred
         and ceilings.exists(offering.group.group)
+        and cluster.spot.may_trade(current, offering, pods)
     ]
-    return sorted(found, key=lambda offering: offering.group.price)[:_CHEAPER_OFFERINGS_TRIED]
+    return sorted(found, key=price)[:_CHEAPER_OFFERINGS_TRIED]
 
 
 def _trade(cluster: PlannedCluster, row: int, offering: Offering, pods: list[Pod]) -> int | None:

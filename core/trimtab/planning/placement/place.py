@@ -15,11 +15,12 @@ from trimtab.planning.packing.problem import Bin
 from trimtab.planning.packing.solve import pack
 from trimtab.planning.placement.balancing import balanced, families
 from trimtab.planning.placement.choice import choose
-from trimtab.planning.placement.concessions import pack_as_preferred
 from trimtab.planning.placement.equivalence import EquivalentPods, equivalents_of
 from trimtab.planning.placement.greedy import Placed, Slots, buying_as_needed, into_slots, place_one, shrink
 from trimtab.planning.placement.margin import with_margin
 from trimtab.planning.placement.packing_model import NodeOption, PackingModel
+from trimtab.planning.placement.pool_parting import part_from_pools
+from trimtab.planning.placement.pool_shares import pack_over_pools
 from trimtab.planning.placement.seating import Seating
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.supply import Offering
@@ -54,14 +55,15 @@ def _packed(cluster: PlannedCluster, pods: Sequence[Pod], expanders: Sequence[Ex
     margin = cluster.state.history.steering and all(pod.key in cluster.observed.unbound for pod in pods)
     offerings = cluster.open_offerings()
     equivalents, _ = equivalents_of(pods, cluster)
-    options = [*spare_room(cluster, equivalents, idle=idle), *(NodeOption(s.row, s.group.price, s) for s in offerings)]
+    options = spare_room(cluster, equivalents, idle=idle)
+    options += [NodeOption(each.row, cluster.spot.weighed_price(each), each) for each in offerings]
     bins: list[Bin] = []
     model = PackingModel(cluster, equivalents, options) if equivalents and options else None
     if model and len(model.problem.demand):
         if margin and expanders[0] is CHEAPEST:
             model = with_margin(model)
         packer = pack if expanders[0] is CHEAPEST else partial(choose, cluster, model, expanders)
-        bins = pack_as_preferred(cluster, model, packer)
+        bins = pack_over_pools(cluster, model, packer)
     return carry_out(cluster, model, bins, pods, cluster.group_sizes())
 
 
@@ -89,8 +91,10 @@ def carry_out(
         planned.update(row for each in slots for row in each.rows.elements())
         placed = into_slots(cluster, slots)
         _beside_whom_they_prefer(cluster, [pod for each in slots if each.certain for pod in each.pods], placed)
-    known, packed = set(cluster.purchases()), [pod for pod in pods if pod.key in placed]
-    if rest := [pod for pod in pods if pod.key not in placed]:
+    known, rest = set(cluster.purchases()), [pod for pod in pods if pod.key not in placed]
+    part_from_pools(cluster, pods, placed)
+    packed = [pod for pod in pods if pod.key in placed]
+    if rest:
         placed |= buying_as_needed(cluster, rest, cluster.open_offerings())
     _part_the_gathered(cluster, packed, placed)
     got = Counter(placed.values())

@@ -114,7 +114,8 @@ def _buy_for(
         result.placed |= _by_priority(cluster, deserving, expanders, idle)
         with cluster.failing_zones_too():
             left = [pod for pod in deserving if pod.key not in result.placed]
-            if left and any(state.shunned for state in cluster.state.groups.values()):
+            shunned = (state.shunned for state in cluster.state.groups.values())
+            if left and (any(shunned) or cluster.spot.pools.any_avoided()):
                 result.placed |= _by_priority(cluster, left, expanders, [])
             result.unschedulable |= why_unplaced(cluster, [pod for pod in left if pod.key not in result.placed])
     with cluster.preferences.relaxed():

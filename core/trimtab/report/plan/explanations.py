@@ -23,6 +23,7 @@ from trimtab.model.wording import (
 from trimtab.planning.placement.explain import misfits_by_group
 from trimtab.report.page import Cell, Page
 from trimtab.report.plan.findings import Findings
+from trimtab.report.plan.spot import pool_in_words
 from trimtab.scheduling.layout import Layout
 
 _MOST = 30
@@ -208,6 +209,7 @@ def explain_group(findings: Findings, name: str, page: Page) -> None:
         ("Price", f"{hourly(status.hourly_price)} an hour, from {status.price_source or 'an estimate by size'}"),
         ("DaemonSets", f"{counted(len(status.daemons), 'pod')}, taking {size(daemons)}" if status.daemons else ""),
         ("Zones", ", ".join(listed.template.zones)),
+        *(("Spot pool", pool_in_words(pool)) for pool in findings.plan.spot_pools if name in pool.groups),
         ("Taints", ", ".join(map(str, template.taints if template else ()))),
         ("Policy", f"{policy.consolidation or 'budgets only'}, for {some_of(policy.groups)}" if policy else ""),
         *(("Has no node", cleanup_in_words(cleanup)) for cleanup in findings.cleanups if cleanup.group == name),

@@ -14,6 +14,7 @@ from trimtab.model.times import format_time
 from trimtab.report.plan.batches import json_rows
 from trimtab.report.plan.blockers import Blocker
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
+from trimtab.report.plan.spot import pool_json
 
 VERSION = 1
 Json = dict[str, Any]
@@ -47,6 +48,7 @@ def plan_json(findings: Findings) -> str:
         ],
         "budgets": [_budget(budget) for budget in plan.budgets],
         "groups": [_group(change) for _, change in sorted(findings.groups.items())],
+        **({"spotPools": list(map(pool_json, plan.spot_pools))} if plan.spot_pools else {}),
         "hourlyCost": {
             "before": _rounded(plan.cost_before),
             "after": _rounded(plan.cost_after),

@@ -24,6 +24,7 @@ from trimtab.report.plan.batches import buffers_and_batches
 from trimtab.report.plan.blockers import ordinary_stays
 from trimtab.report.plan.exposure import exposure_counts
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
+from trimtab.report.plan.spot import spot_text
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -48,6 +49,7 @@ def plan_text(findings: Findings, page: Page) -> str:
     _stays(findings, page)
     _exposures(findings, page)
     _groups(findings, page)
+    spot_text(findings, page)
     _budgets(findings, page)
     page.assumptions(findings.assumptions)
     return str(page)

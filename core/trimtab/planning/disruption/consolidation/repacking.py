@@ -12,10 +12,10 @@ from trimtab.planning.disruption.consolidation.outlook import required_share
 from trimtab.planning.disruption.consolidation.trades import Trade, dearest, trades
 from trimtab.planning.disruption.even_zones import EvenZones
 from trimtab.planning.disruption.removals import Change, Removals
-from trimtab.planning.placement.concessions import pack_as_preferred
 from trimtab.planning.placement.equivalence import equivalents_of
 from trimtab.planning.placement.packing_model import NodeOption, PackingModel
 from trimtab.planning.placement.place import carry_out, spare_room
+from trimtab.planning.placement.pool_shares import pack_over_pools
 
 _ATTEMPTS = 3
 
@@ -93,7 +93,7 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
     options = [
         NodeOption(
             c.row,
-            max(trade.worth_of(c) * (1 - required_share(c, cluster)), 1e-6),
+            max(trade.worth_of(c, cluster) * (1 - required_share(c, cluster)), 1e-6),
             rows=(c.row,),
             residents=tuple(_as_resident(pod, stand_ins[pod.key]) for pod in c.load),
         )
@@ -104,7 +104,7 @@ def _attempt(removals: Removals, trade: Trade) -> _Outcome:
         NodeOption(offering.row, trade.cost_of(offering, cluster), offering) for offering in cluster.open_offerings()
     ]
     model = PackingModel(cluster, equivalents, options) if equivalents else None
-    bins = pack_as_preferred(cluster, model) if model and len(model.problem.demand) else []
+    bins = pack_over_pools(cluster, model) if model and len(model.problem.demand) else []
 
     taken = {offer for offer, _ in bins}
     leaving = [candidate for index, candidate in enumerate(candidates) if index not in taken]

@@ -20,18 +20,24 @@ class Trade(NamedTuple):
     offerings: list[Offering]
     # Prices cannot be compared, so the new nodes must be less hardware.
     by_size: bool = False
+    # They are of one type, which costs less on spot whatever the estimate is worth, so there must be no more of them.
+    onto_spot: bool = False
 
-    def worth_of(self, candidate: Candidate) -> float:
-        return price_by_size(candidate.group.group, candidate.node) if self.by_size else candidate.price
+    def worth_of(self, candidate: Candidate, cluster: PlannedCluster) -> float:
+        if self.by_size:
+            return price_by_size(candidate.group.group, candidate.node)
+        return candidate.price * cluster.spot.pools.markup(candidate.group.group)
 
     def cost_of(self, offering: Offering, cluster: PlannedCluster) -> float:
-        return (
+        return cluster.spot.pools.markup(offering.group.group) * (
             price_by_size(offering.group.group, cluster.layout.nodes[offering.row])
             if self.by_size
             else dearest(offering.group)
         )
 
     def allows(self, leaving: Sequence[Candidate], bought: Sequence[Offering], cluster: PlannedCluster) -> bool:
+        if self.onto_spot:
+            return len(bought) <= len(leaving)
         if not (self.by_size and bought):
             return True
         old = np.sum([hardware(each.group.group, each.node) for each in leaving], axis=0)
@@ -59,6 +65,9 @@ def trades(candidates: Sequence[Candidate], cluster: PlannedCluster) -> Iterator
     spot = [each for each in offered(PriceBasis.KNOWN, PriceBasis.SPOT) if _is_spot(each.group.group)]
     on_demand = [each for each in nodes(PriceBasis.KNOWN) if not _is_spot(each.group.group)]
     yield Trade(nodes(PriceBasis.SPOT) + (on_demand if offered(PriceBasis.SPOT) else []), spot, by_size=True)
+    for name in sorted({_only_type(each.group.group) for each in on_demand} - {""}):
+        if same := [each for each in offered(PriceBasis.SPOT) if _only_type(each.group.group) == name]:
+            yield Trade([each for each in on_demand if _only_type(each.group.group) == name], same, onto_spot=True)
     yield Trade(nodes(PriceBasis.MIXED_MARKETS), [])
     # Size says next to nothing of what an accelerator costs.
     plain = [
@@ -81,6 +90,10 @@ def dearest(state: GroupState) -> float:
 
 def _is_spot(group: Group) -> bool:
     return group.listed.template.spot
+
+
+def _only_type(group: Group) -> str:
+    return "" if group.listed.template.mixed or group.prices_by_type else group.instance_type
 
 
 def _preferred(cluster: PlannedCluster) -> list[Offering]:
