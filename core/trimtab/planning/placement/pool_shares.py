@@ -98,7 +98,7 @@ class _Shares:
         others = [o for p, offers in self.offers.items() if p not in closed for o in offers if self._tier(o) <= rank]
         others += [o for o in self._optional if self._pools[o] not in (pool, None) and rest.supply(o)]
         ones = rest.admits().astype(np.int64)
-        admitted = rest.covers(np.arange(len(ones)), ones)[others].any(axis=0)
+        admitted = rest.covers(np.arange(len(ones)), ones)[others].sum(axis=0) > 0
         room = sum(rest.supply(offer) * self._cpus[offer] for offer in others)
         return min(sum(bool(admitted[counts > 0].all()) for _, counts in bins), math.ceil(room / self._size(pool)))
 
