@@ -76,13 +76,18 @@ class Searcher:
             self._reasons, self._outdated_at = dict(plan.kept), plan.valid_until
             self._weighed = _carried_over(plan, self._weighed)
             limits_used = launches != self._launches and any(step.add for step in plan.steps)
-            if limits_used or self._remover.overtook(snapshot):
+            if limits_used or self._takes_promised_room(plan) or self._remover.overtook(snapshot):
                 self._wanted_since = began
             elif plan.steps:
                 self._remover.start(plan.steps, steered=context.settings.steer)
         finally:
             self.running, self._rested_at = False, context.now() + max(_REST_FACTOR * (context.now() - began), 1)
             context.wake()
+
+    def _takes_promised_room(self, plan: Plan) -> bool:
+        """A request may have been told since that its room is there."""
+        batches = self._considered.batches.values() if self._considered else ()
+        return any(removal.name in batch.nodes for batch in batches for removal in plan.remove)
 
 
 def _carried_over(plan: Plan, before: frozenset[str]) -> frozenset[str]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.expanders import Expander
-from trimtab.model.quantity import CPU, total
+from trimtab.model.quantity import CPU, Resources, total
 from trimtab.planning.placement.explain import why_unplaced
 from trimtab.planning.placement.greedy import Placed, in_order, place_one
 from trimtab.planning.planned_cluster import PlannedCluster
@@ -86,13 +87,13 @@ def _costs(cluster: PlannedCluster) -> dict[str, float]:
     prices |= {offering.group.name: offering.group.price for offering in cluster.purchases().values()}
     for row, group in group_at(cluster, cluster.buffered).items():
         node, pods = layout.nodes[row], cluster.buffered[row]
-        shares = [
-            max((amount / node.allocatable[name] for name, amount in pod.shape.requests.items()), default=1e-9)
-            for pod in pods
-        ]
-        together = total(pod.shape.requests for pod in pods)
-        taken = max((amount / node.allocatable[name] for name, amount in together.items()), default=0)
+        shares = [_share(pod.shape.requests, node) for pod in pods]
+        taken = _share(total(pod.shape.requests for pod in pods), node)
         alone = sum(not (pod.rules.daemon or pod.rules.mirror) for pod in layout.pods_on(row)) == len(pods)
         price = cluster.state.prices.get(node.name, prices[group]) * (1 if alone else taken)
         costs |= {pod.key: price * share / sum(shares) for pod, share in zip(pods, shares, strict=True)}
     return costs
+
+
+def _share(requests: Resources, node: Node) -> float:
+    return max([1e-9, *(amount / max(node.allocatable.get(name, 0), amount) for name, amount in requests.items())])
