@@ -1,5 +1,6 @@
 """When to decide: soon after a pod turns unschedulable, at each scan if anything changed, and otherwise never."""
 
+import math
 from collections.abc import Mapping
 
 from trimtab.control.context import LoopContext
@@ -22,6 +23,7 @@ class Pacer:
         self._seen: set[str] = set()
         self._unbound: object = None
         self._view, self._bound = Cluster(), 0
+        self._refill_at = math.inf
         # When its first and its latest pod came.
         self._batch: tuple[float, float] | None = None
 
@@ -41,7 +43,7 @@ class Pacer:
         if view.buffers and view.loads is not old.loads:
             before, self._bound = self._bound, sum(len(load.pods) for load in view.loads.values())
             if self._bound > before:
-                self._extend_batch()
+                self._refill_at = min(self._refill_at, self._context.now() + _BATCH_QUIET)
 
     def _extend_batch(self) -> None:
         now = self._context.now()
@@ -58,12 +60,12 @@ class Pacer:
             return max(min(latest + _BATCH_QUIET, first + _BATCH_LONGEST), self._rested_at)
         if settling:
             return self._next_scan + self._context.settings.scan_interval
-        outdated_at = 0 if self._context.urgent else self._last[2].valid_until
+        outdated_at = 0 if self._context.urgent else min(self._last[2].valid_until, self._refill_at)
         return min(max(outdated_at, self._rested_at), self._next_scan)
 
     def begin(self) -> None:
         self.deciding = True
-        self._batch = None
+        self._batch, self._refill_at = None, math.inf
         self._context.urgent = self._context.emergency = False
 
     def end(self) -> None:

@@ -26,6 +26,7 @@ class LogObserver(Observer):
         self._assumptions: set[str] = set()
         self._unschedulable: set[str] = set()
         self._repair_stopped: set[str] = set()
+        self._rolled_back: set[str] = set()
         self._troubles: set[str] = set()
         self._remind_at = 0.0
         self._decided_at: float | None = None
@@ -45,6 +46,10 @@ class LogObserver(Observer):
         for name in sorted(stopped.keys() - self._repair_stopped):
             log.warning("Stopped repair", group=name, why=stopped[name])
         self._repair_stopped = set(stopped)
+        failures = {name: attempt.failure for name, attempt in plan.attempts.items() if attempt.failure}
+        for name in sorted(failures.keys() - self._rolled_back):
+            log.warning("Rolling back a purchase", batch=name, why=failures[name])
+        self._rolled_back = set(failures)
         (log.info if plan.add or plan.steps else log.debug)(
             "Decided",
             add=dict(Counter(node.group for node in plan.add)),
