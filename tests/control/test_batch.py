@@ -165,3 +165,24 @@ def test_a_buffer_is_used_at_once_refilled_and_then_at_rest(sim, policies):
         [],
         [],
     )
+
+
+def test_small_pods_fill_other_gaps_before_they_break_up_a_buffers_room(sim):
+    sim.group()
+    sim.deploy("base", 2, cpu="2100m")
+    put(sim, buffer(1, cpu=4))
+    sim.start()
+    sim.run(5 * MINUTE)
+    sim.deploy("small", 6, cpu="500m")
+    assert (sim.churn_over(5 * MINUTE), sim.pending(), sim.sizes()) == ([], 0, {"workers": 3})
+
+
+def test_a_buffers_node_that_starts_first_does_not_collect_a_workload(sim):
+    sim.group("quick", Traits(boot_seconds=38), labels={"pool": "spare"}, price=0.3)
+    sim.group()
+    web = sim.deploy("web", 4, cpu=1)
+    put(sim, buffer(1, cpu=4, like={"node_selector": {"pool": "spare"}}))
+    sim.run(1)
+    sim.start()
+    sim.settle()
+    assert len({pod.node for pod in sim.workloads.pods(web)}) > 1

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import objects
+from tests.support import devices, objects
 from tests.support.batch import buffer_object, request_object, template_object
 from tests.support.dumps import group, replicas
 
@@ -75,3 +75,20 @@ def test_a_capture_gives_the_same_plan_and_no_parameters(trimtab, write):
 )
 def test_a_mistake_is_named(refusal, write, bad, named):
     assert named in refusal("plan", "-f", write([*SHOP, bad]))
+
+
+def test_a_request_counts_its_templates_devices(plan):
+    gpus = [devices.device_class(), devices.resource_slice("a", devices.gpus(2))]
+    worker = template_object("worker", resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one"}])
+    asked = [devices.claim_template("one", devices.wanted()), worker, request_object("job", {"worker": 6})]
+    assert len(plan([*group("gpu", ["a"]), *gpus, *asked])["add"]) == 2
+    assert not plan([*group("gpu", ["a"], most=2), *gpus, *asked])["add"]
+
+
+def test_a_simulation_keeps_a_buffer_answers_a_request_and_buys_for_no_part_of_a_gang(trimtab, write):
+    def added(*extra):
+        timeline = write("apiVersion: trimtab.dev/v1alpha1\nkind: Timeline\nduration: 5m")
+        printed = trimtab("simulate", "-f", write([*SHOP, *extra]), "--timeline", timeline, "-o", "json")
+        return sum(each["added"] for each in json.loads(printed)["runs"][0]["groups"].values())
+
+    assert [added(), added(SPARE), added(*JOB), added(*gang("scheduling.x-k8s.io/v1alpha1", 6))] == [0, 1, 2, 0]

@@ -220,6 +220,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     unneeded: frozenset[str] = frozenset()
     # Nodes that are waiting for their Jobs to end. New pods are steered away from these too.
     finishing: frozenset[str] = frozenset()
+    # Nodes that hold much of a buffer's room. Likewise, so that pods take it only if they fit nowhere else.
+    set_aside: frozenset[str] = frozenset()
     budgets: tuple[BudgetStatus, ...] = ()
     groups: Mapping[str, GroupStatus] = EMPTY
     spot_pools: tuple[PoolStatus, ...] = ()

@@ -93,7 +93,7 @@ class Reservation(Struct, frozen=True, kw_only=True):
     pods: tuple[str, ...] = ()
     # Running pods that will be moved to it.
     movers: tuple[Pod, ...] = ()
-    # It is there for pods that miss the other nodes.
+    # It is held with the other new nodes, though no pod may be planned for it.
     spare: bool = False
 
 

@@ -60,6 +60,7 @@ def build_plan(cluster: PlannedCluster, growth: ScaleUp, removals: Removals) -> 
         kept=dict(sorted(removals.kept.items())),
         unneeded=frozenset(removals.unneeded),
         finishing=finishing_nodes(removals),
+        set_aside=growth.room.set_aside,
         budgets=removals.limits.in_force,
         groups=_group_statuses(cluster, (evacuation, *steps)),
         spot_pools=cluster.spot.statuses(
@@ -118,7 +119,8 @@ class _Writer:
                 node=self.name(row) if self.name(row) in cluster.observed.nodes else None,
                 pods=tuple(pods[row]),
                 movers=tuple(movers[row]),
-                spare=row == growth.spare,
+                # Left open, it would collect the pods that are meant for other nodes.
+                spare=row == growth.spare or (row in for_room and bool(growth.placed)),
             )
             for row, group in groups.items()
             if pods[row] or movers[row] or row in cluster.reserved or row == growth.spare or row in for_room

@@ -55,7 +55,7 @@ class Janitor:
         most, now = self._context.settings.max_bulk_soft_taint_count, self._context.now()
         tainted = {name for name in plan.node_prices if (n := view.nodes.get(name)) and n.taints and _is_candidate(n)}
         settled = self._busy | self._remover.departing.keys() | {n.name for n in self._marked}
-        wanted = plan.unneeded | plan.finishing if most else frozenset()
+        wanted = plan.unneeded | plan.finishing | plan.set_aside if most else frozenset()
         changes = [*sorted(tainted - wanted - settled), *sorted(wanted - tainted - settled)]
         for name in changes[: most or len(changes)]:
             if name in tainted:

@@ -17,6 +17,9 @@ from trimtab.planning.scale_up.demand.base import Headroom
 from trimtab.planning.scale_up.vacancies import buy_room, group_at, is_vacant
 from trimtab.scheduling.table import Integers
 
+# Of a node.
+_MUCH = 1 / 3
+
 
 @dataclass
 class Room:
@@ -26,6 +29,7 @@ class Room:
     ready: set[str] = field(default_factory=set)
     costs: dict[str, float] = field(default_factory=dict)
     missing: dict[str, str] = field(default_factory=dict)
+    set_aside: frozenset[str] = frozenset()
 
 
 def keep_room(
@@ -49,6 +53,7 @@ def keep_room(
         bought=[row for row in cluster.purchases() if row not in earlier],
         ready={key for key, row in placed.items() if row not in coming},
         costs=_costs(cluster),
+        set_aside=_set_aside(cluster),
         missing={key: stopped or why.message for key, why in why_unplaced(cluster, left).items()},
     )
 
@@ -78,6 +83,17 @@ def _likeliest_to_stay(cluster: PlannedCluster) -> Integers:
     rows = sorted(np.flatnonzero(layout.present).tolist(), key=order)
     rank[rows] = range(len(rows))
     return rank
+
+
+def _set_aside(cluster: PlannedCluster) -> frozenset[str]:
+    """The scheduler favours the emptiest nodes, so small pods would break up their room while other gaps stay open."""
+    nodes = cluster.layout.nodes
+    return frozenset(
+        nodes[row].name
+        for row, pods in cluster.buffered.items()
+        if cluster.settings.steer and nodes[row].name in cluster.state.prices
+        if _share(total(pod.shape.requests for pod in pods), nodes[row]) > _MUCH
+    )
 
 
 def _costs(cluster: PlannedCluster) -> dict[str, float]:
