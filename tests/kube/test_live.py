@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from tests.support import objects
+from tests.support.batch import GROUP, definition, request_object
 from tests.support.real.api import NODES, PODS
 from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.real.relay import Relay
@@ -15,11 +16,15 @@ from tests.support.waiting import consistently, eventually
 from trimtab.kube.api.client import connect
 from trimtab.kube.informers.cache import Cache
 from trimtab.kube.live import LiveCluster
+from trimtab.model.batches import StatusUpdate
+from trimtab.model.cluster.batch import BUFFER_KIND, COSCHEDULING, REQUEST_KIND, VOLCANO, Condition, Status
 from trimtab.model.cluster.eviction import Eviction
 from trimtab.model.cluster.nodes import Marks, Taint
 from trimtab.model.errors import KubeError
 
 UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+# A bare API server has none of these.
+NOT_SERVED = {REQUEST_KIND, BUFFER_KIND, "PodGroup", f"PodGroup.{COSCHEDULING}", f"PodGroup.{VOLCANO}"}
 
 
 @pytest.fixture
@@ -59,7 +64,7 @@ def test_the_view_follows_the_cluster_and_changes_only_when_that_matters(api, li
     cluster.subscribe(lambda: changes.append(1))
     before = cluster.view()
     assert list(before.config_maps) == ["kube-system/cluster-autoscaler-priority-expander"]
-    assert (before.unseen_kinds, cluster.stale()) == (frozenset(), None)
+    assert (before.unseen_kinds, cluster.stale()) == (NOT_SERVED, None)
 
     api.patch(node, {"metadata": {"annotations": {"example.com/heartbeat": "1"}}})
     consistently(lambda: cluster.view() is before and not changes, seconds=0.3)
@@ -187,6 +192,29 @@ def test_nominating_costs_one_request_and_never_acts_on_an_outdated_pod(api, liv
     )
 
 
+def test_pod_groups_of_one_name_in_two_systems_are_kept_apart_and_a_stale_plan_writes_no_status(api, live):
+    versions = {COSCHEDULING: "v1alpha1", VOLCANO: "v1beta1"}
+    kinds = [("PodGroup", *each) for each in versions.items()] + [("ProvisioningRequest", GROUP, "v1")]
+    definitions = [definition(*each) for each in kinds]
+    api.install(*definitions)
+    try:
+        for size, (group, version) in enumerate(versions.items(), 2):
+            api.create(
+                objects.resource(f"{group}/{version}", "PodGroup", "g", {"minMember": size}, namespace="default")
+            )
+        stored = api.create(request_object("job", {"worker": 1}))
+        cluster = live()
+        eventually(lambda: sorted(each.minimum for each in cluster.view().pod_groups.values()) == [2, 3])
+        seen = eventually(lambda: cluster.view().provisioning_requests.get("default/job"))
+        for holds in (True, False):
+            cluster.set_status(StatusUpdate(seen, Status(conditions=(Condition("Provisioned", holds, "Test"),))))
+        assert [each["status"] for each in api.get(stored)["status"]["conditions"]] == ["True"]
+    finally:
+        for each in definitions:
+            api.delete(each)
+        eventually(lambda: not any(map(api.find, definitions)))
+
+
 def test_an_unreadable_pod_stops_no_watch_and_keeps_its_node(api, live):
     running_pod(api, "listed", memory="1e200")
     cluster = live()
@@ -213,17 +241,17 @@ def without(group):
 def test_an_optional_kind_that_is_forbidden_is_named_once_and_unseen(live):
     with capture_logs() as logs:
         cluster = live("no-jobs", without("batch"))
-    assert [entry["reason"] for entry in logs] == [
+    assert [entry["reason"] for entry in logs if entry["log_level"] != "debug"] == [
         'reading jobs is forbidden; add the RBAC rule {apiGroups: ["batch"], resources: [jobs], verbs: [list, watch]}'
     ]
-    assert (cluster.view().unseen_kinds, cluster.stale()) == ({"Job"}, None)
+    assert (cluster.view().unseen_kinds, cluster.stale()) == ({"Job", *NOT_SERVED}, None)
 
 
 def test_forbidden_budgets_stop_removals_until_the_right_is_granted(api_server, live):
     cluster = live("no-budgets", without("policy"))
     assert "resources: [poddisruptionbudgets]" in cluster.stale()
     api_server.grant("no-budgets", [objects.rule("policy", "*", "list watch")])
-    eventually(lambda: cluster.stale() is None and not cluster.view().unseen_kinds)
+    eventually(lambda: cluster.stale() is None and cluster.view().unseen_kinds == NOT_SERVED)
 
 
 @pytest.mark.parametrize("forbidden", ["persistentvolumeclaims", "persistentvolumes"])

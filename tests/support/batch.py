@@ -15,10 +15,6 @@ from trimtab.model.cluster.batch import (
 )
 
 GROUP = "autoscaling.x-k8s.io"
-RIGHTS = (
-    objects.rule(GROUP, "provisioningrequests capacitybuffers", "get list watch"),
-    objects.rule(GROUP, "provisioningrequests/status capacitybuffers/status", "update"),
-)
 
 
 def buffer(replicas=2, name="spare", *, cpu=1, memory="1Gi", like=None, **fields):

@@ -6,9 +6,8 @@ import pytest
 
 from tests.control.production.scene import LEASE, wait_for_a_decision
 from tests.support import objects
-from tests.support.batch import GROUP, RIGHTS, buffer_object, definition, request_object, template_object
+from tests.support.batch import GROUP, buffer_object, definition, request_object, template_object
 from tests.support.real.api import NODES
-from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.waiting import consistently, eventually
 
 CONSUMER = {f"{GROUP}/consume-provisioning-request": "job"}
@@ -36,7 +35,7 @@ class Queue:
         self.groups = [scene.capi.add(name, capacity=size | {"labels": f"pool={name}"}) for name in "ab"]
         self.templates = [template_object(f"ppt-job-{name}", cpu="3", nodeSelector={"pool": name}) for name in "ab"]
         self.request = request_object("job", {"ppt-job-a": 2, "ppt-job-b": 2})
-        self._user = scene.plane.user("answering", [*AUTOSCALER_RIGHTS, *RIGHTS, *scene.capi.dialect.rights()])
+        self._user = scene.user()
 
     def restart(self):
         if self.process:

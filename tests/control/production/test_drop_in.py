@@ -60,6 +60,9 @@ def test_it_grows_steers_and_drains_within_the_role_of_cluster_autoscaler_s_char
     admission |= {
         ("list", each) for each in ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates")
     }
+    # And for requests, buffers and gangs.
+    batch = ("provisioningrequests", "capacitybuffers", "podgroups", "podtemplates", "resourcequotas")
+    admission |= {("list", each) for each in batch}
     assert [each for each in refused if each not in admission] == [("list", "leases")]
     assert len(trimtab.events("go unseen")) == 1
     assert {"status", "eviction", "scale"} <= {

@@ -26,6 +26,9 @@ QUICK = (
 AUTOSCALER_RIGHTS = (
     *(rule(group, "*", "get list watch") for group in ("", "apps", "batch", "policy", "storage.k8s.io", "node.k8s.io")),
     rule("resource.k8s.io", "*", "list watch"),
+    *(rule(f"scheduling.{group}", "podgroups", "list watch") for group in ("k8s.io", "x-k8s.io", "volcano.sh")),
+    rule("autoscaling.x-k8s.io", "provisioningrequests capacitybuffers", "get list watch"),
+    rule("autoscaling.x-k8s.io", "provisioningrequests/status capacitybuffers/status", "update"),
     rule("", "nodes pods pods/status", "update"),
     rule("", "pods/eviction", "create"),
     rule("", "events", "create patch"),
