@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec import structs
 
 from tests.control.production.test_learned_nodes import LEARNED
 from tests.support import objects
@@ -13,7 +14,7 @@ from tests.support.dumps import NOW, shop
 from trimtab.cli.main import main
 from trimtab.inputs.dumps.capture import capture_in, capture_lines, captured_snapshot
 from trimtab.inputs.dumps.dump import Dump
-from trimtab.model.cluster.nodes import Node, Taint
+from trimtab.model.cluster.nodes import Device, Node, Property, Taint
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.groups import (
     Group,
@@ -93,6 +94,9 @@ def test_every_field_of_a_group_and_of_the_history_survives(write):
     template = NodeTemplate(
         instance_type="box", revision="2", stated={"cpu": 1}, labels={"a": "b"}, taints=taints, zones=("a",)
     )
+    devices = (
+        Device(driver="d", name="gpu-0", properties=(Property("d/model", "string", "T4"),), unmodelled="is odd"),
+    )
     whole = Group(
         listed=NodeGroup(
             name="g",
@@ -114,7 +118,9 @@ def test_every_field_of_a_group_and_of_the_history_survives(write):
             capacity={"cpu": 2},
             allocatable={"cpu": 1},
             volume_limits={"disk": 3},
+            devices=devices,
         ),
+        likely_devices=devices,
         size_source="here",
         instance_type="box",
         hourly_price=0.1,
@@ -130,7 +136,7 @@ def test_every_field_of_a_group_and_of_the_history_survives(write):
     history = History(
         backoffs={"g": Backoff(until=2, failed_at=1, message="sold out", code="X")},
         learned_sizes={"box": LearnedSize(capacity={"cpu": 2}, allocatable={"cpu": 1}, seen=1)},
-        learned_nodes={"g": LEARNED},
+        learned_nodes={"g": LEARNED, "h": structs.replace(LEARNED, devices=devices, device_plugin=True)},
         disruptions=(Disruption(1, "g", Reason.EMPTY),),
         joined_groups={"g": "prod"},
         requests={"h": Request(count=2, at=1)},

@@ -37,6 +37,10 @@ class RealScheduler:
     def __init__(self, api, passing, workers):
         self._api, self._passing, self._workers = api, passing, workers
 
+    def allow_admin_access(self, namespace):
+        labels = {"resource.kubernetes.io/admin-access": "true"}
+        self._api.patch(f"{_NAMESPACES}/{namespace}", {"metadata": {"labels": labels}})
+
     def judge(self, trial, *, settle):
         """`settle` is the time that the scheduler's caches get to catch up, which nothing outside it can observe."""
         gate = {"schedulingGates": [{"name": "example.com/not-yet"}]}

@@ -9,7 +9,7 @@ import pytest
 from tests.support.virtual.simulated import MINUTE
 from trimtab.control.state import store
 from trimtab.control.state.stored_nodes import NODES, packed, read_nodes
-from trimtab.model.cluster.nodes import Storage, Taint
+from trimtab.model.cluster.nodes import Device, Property, Storage, Taint
 from trimtab.model.snapshot import LearnedNode
 
 # Every later release must open this whole, so never edit it.
@@ -37,6 +37,12 @@ LEARNED = LearnedNode(
 def test_version_1_opens_and_is_stored_again():
     learned = read_nodes({"trimtab.dev/learned-nodes": base64.b64encode(zlib.compress(VERSION_1)).decode()})
     assert learned == read_nodes({NODES: packed(learned)}) == {"db": LEARNED}
+
+
+def test_devices_are_stored():
+    gpu = Device(driver="d", name="device-0", properties=(Property("d/memory", "capacity", "16Gi"),))
+    learned = {"gpus": LearnedNode(stated=1, launched=2, seen=3, newest=4, devices=(gpu,))}
+    assert hash(read_nodes({NODES: packed(learned)})["gpus"].devices) == hash((gpu,))
 
 
 @pytest.mark.parametrize("text", ["", "{}", "é", "AAAA", base64.b64encode(zlib.compress(b"\xff")).decode()])

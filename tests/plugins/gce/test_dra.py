@@ -27,3 +27,10 @@ def test_they_are_ready(label, value, ready):
 def test_their_group_promises_no_gpu_to_pods_that_ask_a_device_plugin(label, gpus):
     group = group_of("g2-standard-4", env=kube_env(node_labels=f"{label}=true"))
     assert group.estimate.allocatable.get(GPU, 0) == gpus
+
+
+@pytest.mark.parametrize(("label", "devices"), [(DRA[0], 2), ("other", 0)])
+def test_their_group_promises_its_gpus_as_devices_of_their_model(label, devices):
+    group = group_of("g2-standard-24", env=kube_env(node_labels=f"{label}=true"))
+    named = [each.value for device in group.estimate.devices for each in device.properties if "product" in each.name]
+    assert named == ["NVIDIA L4"] * devices

@@ -167,10 +167,11 @@ class Metrics(Observer):
         snapshot, plan, _ = self._latest
         template = plan.groups[name].template if name in plan.groups else None
         resource = next((r for r, amount in template.capacity.items() if amount and is_gpu(r)), "") if template else ""
-        if not template or not resource:
+        drivers = ",".join(sorted({device.driver for device in template.devices})) if template else ""
+        if not template or not (resource or drivers):
             return _NO_GPU
         label = next((group.gpu_label for group in snapshot.groups if group.name == name), "")
-        return resource, template.labels.get(label, ""), ""
+        return resource, template.labels.get(label, ""), drivers
 
 
 def _stopped_by_limits(plan: Plan, settings: Settings) -> set[tuple[str, str]]:

@@ -11,6 +11,7 @@ from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Instance, NodeGroup, NodeTemplate
 from trimtab.model.quantity import CPU, GIB, MEMORY, is_gpu
+from trimtab.scheduling.devices.pools import Pools
 
 # Room to grow that no bound in the files gives.
 _HEADROOM = 100
@@ -35,6 +36,7 @@ class _Likeness(NamedTuple):
     # Even beside a type, since some distributions label every node with their own name for one.
     cpu: int
     gpus: int
+    dra_drivers: tuple[str, ...]
     selected_labels: tuple[tuple[str, str], ...]
 
 
@@ -57,8 +59,9 @@ def inferred_groups(
     shapes = {*cluster.bound, *(pod.shape for pod in cluster.unbound.values()), *templates, *coming}
     selected = {key for shape in shapes for key in selected_keys(shape)} | {key for key, _ in spot_labels}
     members: dict[_Likeness, list[Node]] = defaultdict(list)
+    pools = Pools(cluster)
     for node in left:
-        members[_likeness(node, selected)].append(node)
+        members[_likeness(node, selected, pools)].append(node)
     uses: Counter[str] = Counter()
     groups = []
     for likeness in sorted(members):
@@ -74,7 +77,7 @@ def _is_worker(node: Node) -> bool:
     return keys.isdisjoint(_NOT_WORKERS) and node.labels.get("kubernetes.io/role") != "master"
 
 
-def _likeness(node: Node, selected: set[str]) -> _Likeness:
+def _likeness(node: Node, selected: set[str], pools: Pools) -> _Likeness:
     labels = node.labels
     # A label that names the node tells of no pool.
     own_names = (node.name, labels.get(HOSTNAME))
@@ -85,6 +88,7 @@ def _likeness(node: Node, selected: set[str]) -> _Likeness:
         (labels.get(OPERATING_SYSTEM, ""), labels.get(ARCHITECTURE, "")),
         _amount(node, CPU),
         sum(amount for name, amount in node.allocatable.items() if is_gpu(name)),
+        tuple(sorted(pools.published(node.name))),
         tuple(sorted((key, value) for key, value in labels.items() if key in selected and value not in own_names)),
     )
 

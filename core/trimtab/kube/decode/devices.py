@@ -254,6 +254,8 @@ def _unmodelled(source: _Wanted) -> Iterator[str]:
     for request in source.requests:
         if not (request.exactly or request.first_available):
             yield "has a request with neither `exactly` nor `firstAvailable`"
+        if any(each.allocation_mode == "All" for each in request.first_available[1:]):
+            yield "asks for all devices in a later alternative, where Kubernetes 1.34 allocates other numbers"
         for each in [request.exactly] if request.exactly else request.first_available:
             if each.capacity:
                 yield "asks for a share of a device's capacity"

@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 
 from trimtab.clusterstate.state import DecisionTime
+from trimtab.model.cluster.devices import DeviceId
 from trimtab.model.cluster.objects import DisruptionBudget
 from trimtab.model.cluster.pods import Pod, PodShape, PodTerm
 from trimtab.model.cluster.view import Cluster
@@ -18,7 +20,7 @@ from trimtab.planning.drainability.owners import (
     not_replaced,
 )
 from trimtab.scheduling.census import TermIndex
-from trimtab.scheduling.devices.needs import why_unmodelled
+from trimtab.scheduling.devices.needs import devices_of, unmodelled_devices, why_unmodelled
 
 _GRACE_MARGIN = 30
 
@@ -121,7 +123,7 @@ class Blockers:
 
     def _unmodelled(self, pod: Pod) -> Kept | None:
         controller = self._cluster.controller_of(pod)
-        if unmodelled := why_unmodelled(pod, self._cluster):
+        if unmodelled := why_unmodelled(pod, self._cluster) or (pod.shape.device_claims and self._by_its_devices(pod)):
             what = f"pod {pod.key} {unmodelled}"
         elif controller and controller.template and controller.template.unmodelled:
             what = f"the replacement for pod {pod.key} {controller.template.unmodelled}"
@@ -129,6 +131,14 @@ class Blockers:
             return None
         message = f"{what}, so trimtab cannot tell where else it would run"
         return Kept(Cause.UNMODELLED, message, pod.workload, SET_APART)
+
+    def _by_its_devices(self, pod: Pod) -> str | None:
+        reasons = (self._unmodelled_devices.get(device) for device in devices_of(pod, self._cluster))
+        return next((f"has a device that {reason}" for reason in reasons if reason), None)
+
+    @cached_property
+    def _unmodelled_devices(self) -> dict[DeviceId, str]:
+        return unmodelled_devices(self._cluster)
 
     def _orphaned(self, pod: Pod) -> Kept | None:
         owner, settings = pod.rules.owner, self._settings

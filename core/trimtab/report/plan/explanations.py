@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from trimtab.model.cluster.nodes import Node
+from trimtab.model.cluster.nodes import Device, Node
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.plan import Kept, NewNode, Removal
 from trimtab.model.quantity import CPU, MEMORY, PODS, describe, total
@@ -206,6 +206,7 @@ def explain_group(findings: Findings, name: str, page: Page) -> None:
         ("Cost", f"{monthly(status.cost_before)} a month now, {monthly(status.cost_after)} after"),
         ("Instance type", change.group.instance_type),
         ("Size", f"{size(template.allocatable)}, from {status.size_source}" if template else "unknown"),
+        ("Devices", _devices(template.devices if template else ())),
         ("Price", f"{hourly(status.hourly_price)} an hour, from {status.price_source or 'an estimate by size'}"),
         ("DaemonSets", f"{counted(len(status.daemons), 'pod')}, taking {size(daemons)}" if status.daemons else ""),
         ("Zones", ", ".join(listed.template.zones)),
@@ -223,6 +224,10 @@ def explain_group(findings: Findings, name: str, page: Page) -> None:
     _tally("Why its nodes stay", "node", (plan.kept[node].message for node in status.nodes if node in plan.kept), page)
     refusals = (why.by_group[name] for _, why in sorted(plan.unschedulable.items()) if name in why.by_group)
     _tally("Why it takes none of the pods with no place", "pod", refusals, page)
+
+
+def _devices(devices: Iterable[Device]) -> str:
+    return ", ".join(f"{count:,} of {driver}" for driver, count in Counter(each.driver for each in devices).items())
 
 
 def _tally(title: str, noun: str, reasons: Iterable[str], page: Page) -> None:

@@ -4,6 +4,7 @@ It returns what the scheduler's search would find first: claims, requests, alter
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from trimtab.model.cluster.devices import ClaimSpec, DeviceClass, DeviceRequest
@@ -36,7 +37,8 @@ class _StopError(Exception):
         self.refused = refused
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Choice:
     """A request, or one of its alternatives."""
 
     request: DeviceRequest
@@ -47,12 +49,14 @@ class Choice(NamedTuple):
     constraints: tuple[int, ...]
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def count(self) -> int:
         return self.request.count or self.matching.bit_count()
 
 
 # By constraint, the value that the claim's devices so far have in common.
 _Agreed = Mapping[int, object]
+# The sets of devices that would meet a request, in the order in which they are tried.
+_Selections = Iterator[tuple[int, _Agreed]]
 
 
 def members(mask: int) -> Iterator[int]:
@@ -155,7 +159,11 @@ class Allocator:
             if not choice.count or reached[number].bit_count() + choice.count > _MOST_PER_CLAIM:
                 continue
             closed = reached[number] if choice.request.admin_access else taken
-            for chosen, now_agreed in self._selections(choice, number, closed, agreed):
+            if choice.request.count is None and choice is not alternatives[0]:
+                selections = self._derailed(choice, alternatives[0], number, closed, agreed)
+            else:
+                selections = self._selections(choice, number, closed, agreed)
+            for chosen, now_agreed in selections:
                 now_occupied, now_reached = list(occupied), list(reached)
                 now_reached[number] |= chosen
                 now_occupied[number] |= 0 if choice.request.admin_access else chosen
@@ -163,23 +171,32 @@ class Allocator:
                     return found
         return None
 
-    def _selections(self, choice: Choice, number: int, closed: int, agreed: _Agreed) -> Iterator[tuple[int, _Agreed]]:
-        if choice.request.count is not None:
-            failing = sum(1 << index for index in choice.errors)
-            candidates = (choice.matching & ~self.unusable | failing) & ~closed
-            yield from self._some(choice, number, candidates, choice.count, agreed)
-            return
-        for index in members(choice.matching):
+    def _selections(self, choice: Choice, number: int, closed: int, agreed: _Agreed, done: int = 0) -> _Selections:
+        """`done` of its devices count as found already."""
+        if choice.request.count is None:
+            rest = sum(1 << index for index in list(members(choice.matching))[done:])
+            return self._all(choice, number, rest, closed, agreed)
+        failing = sum(1 << index for index in choice.errors)
+        candidates = (choice.matching & ~self.unusable | failing) & ~closed
+        return self._some(choice, number, candidates, choice.count - done, agreed)
+
+    def _derailed(self, choice: Choice, first: Choice, number: int, closed: int, agreed: _Agreed) -> _Selections:
+        """In a later alternative that asks for all, the scheduler takes one device and goes on as if in the first."""
+        lowest = choice.matching & -choice.matching
+        for _, so_far in self._all(choice, number, lowest, closed, agreed) if first.count else ():
+            for rest, now_agreed in self._selections(first, number, closed | lowest, so_far, done=1):
+                yield lowest | rest, now_agreed
+
+    def _all(self, choice: Choice, number: int, wanted: int, closed: int, agreed: _Agreed) -> _Selections:
+        for index in members(wanted):
             if (closed | self.unusable) >> index & 1:
                 return
             if (now_agreed := self._agreeing(choice, number, index, agreed)) is None:
                 raise _error(f"request {choice.request.name} asks for all devices, and they break its matchAttribute")
             agreed = now_agreed
-        yield choice.matching, agreed
+        yield wanted, agreed
 
-    def _some(
-        self, choice: Choice, number: int, candidates: int, count: int, agreed: _Agreed
-    ) -> Iterator[tuple[int, _Agreed]]:
+    def _some(self, choice: Choice, number: int, candidates: int, count: int, agreed: _Agreed) -> _Selections:
         if not count:
             yield 0, agreed
             return

@@ -32,14 +32,21 @@ class Devices:
     def __init__(self, cluster: Cluster, table: NodeTable, *, incomplete_pools: bool = False) -> None:
         self._cluster, self._table, self._incomplete_pools = cluster, table, incomplete_pools
         self._needs: dict[tuple[str, PodShape, bool], tuple[Need, ...]] = {}
+        self._is_open = False
         # By claim, and the claims by pod.
         self._held: dict[str, _Held] = {}
         self._claims_of: dict[str, tuple[str, ...]] = {}
 
     @cached_property
     def inventory(self) -> Inventory:
+        """Up to date once any pod has been asked about."""
+        return Inventory(self._cluster, self._table, incomplete_pools=self._incomplete_pools)
+
+    def _open(self) -> None:
+        if self._is_open:
+            return
+        self._is_open = True
         cluster, rows = self._cluster, self._table.rows
-        self.inventory = inventory = Inventory(cluster, self._table, incomplete_pools=self._incomplete_pools)
         for key, claim in cluster.resource_claims.items():
             if claim.allocation:
                 self._set(key, _Held(claim.allocation, frozenset(claim.reserved_for)))
@@ -48,7 +55,6 @@ class Devices:
         for pod in sorted(bound, key=lambda pod: pod.key):
             if pod.node in rows:
                 self.take(pod, rows[pod.node])
-        return inventory
 
     def needs(self, pod: Pod) -> tuple[Need, ...]:
         key = pod.name, pod.shape, pod.node is None
@@ -57,7 +63,7 @@ class Devices:
         return known
 
     def unallocated(self, pod: Pod) -> list[Need]:
-        self.inventory  # noqa: B018 (it opens the account)
+        self._open()
         return [need for need in self.needs(pod) if _key(need, pod) not in self._held]
 
     def allocations(self, pod: Pod) -> Iterator[tuple[Need, Allocation]]:
@@ -118,7 +124,7 @@ class Devices:
 
     def release(self, pod: Pod) -> Callable[[], None]:
         """Returns what undoes it. A claim is freed with its last user."""
-        self.inventory  # noqa: B018 (it opens the account)
+        self._open()
         changes: dict[str, _Held | None] = {}
         for key in self._claims_of.get(pod.key, ()):
             if held := self._held.get(key):
@@ -159,7 +165,7 @@ class Devices:
     def _obstacle(self, needs: Sequence[Need], wanting: Sequence[Need] | None = None) -> str | None:
         for need in needs:
             if need.problem:
-                return f"its claim {need.problem}"
+                return f"its claim {need.key or need.name} {need.problem}"
         for need in needs if wanting is None else wanting:
             for name in (each.device_class for request in need.spec.requests for each in request):
                 if name not in self._cluster.device_classes:
@@ -178,8 +184,10 @@ class Devices:
     ) -> str | None:
         failing = found == FAILS
         for row in np.flatnonzero(failing & others_pass()) if failing.any() else ():
-            # An error on devices that are only expected, as of an attribute that nobody stated, is that row's alone.
-            if (node := self._table.nodes[row]).name in self._cluster.nodes and not node.devices:
+            node = self._table.nodes[row]
+            # An error is that row's alone if its devices are only expected, or are still being published.
+            is_unfinished = node.devices or (self.inventory.stocks[row].partial and not self._incomplete_pools)
+            if node.name in self._cluster.nodes and not is_unfinished:
                 return f"node {node.name} {_reason(prospects, int(row))}"
         return None
 

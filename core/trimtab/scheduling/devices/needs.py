@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trimtab.model.cluster.devices import ClaimSpec, ResourceClaim
+from msgspec.structs import replace
+
+from trimtab.model.cluster.devices import ClaimSpec, DeviceId, ResourceClaim
 from trimtab.model.cluster.pods import DeviceClaim, Pod
 from trimtab.model.cluster.view import Cluster
 
@@ -38,8 +40,27 @@ def why_unmodelled(pod: Pod, cluster: Cluster) -> str | None:
         return pod.shape.unmodelled
     if not cluster.sees_devices:
         return "has DRA resource claims, and DeviceClasses, ResourceClaims or ResourceSlices were not read"
-    unmodelled = (need for need in needs_of(pod, cluster) if need.spec.unmodelled)
-    return next((f"has a DRA claim that {need.spec.unmodelled}" for need in unmodelled), None)
+    reasons = [need.spec.unmodelled for need in needs_of(pod, cluster)]
+    if pod.node:
+        replacement = needs_of(replace(pod, node=None, running=True), cluster)
+        reasons += [need.problem or need.spec.unmodelled for need in replacement]
+    return next((f"has a DRA claim that {reason}" for reason in reasons if reason), None)
+
+
+def devices_of(pod: Pod, cluster: Cluster) -> Iterator[DeviceId]:
+    """Those that its claims have been allocated."""
+    for need in needs_of(pod, cluster) if pod.shape.device_claims else ():
+        if (claim := cluster.resource_claims.get(need.key)) and claim.allocation:
+            yield from claim.allocation.devices
+
+
+def unmodelled_devices(cluster: Cluster) -> dict[DeviceId, str]:
+    return {
+        (each.driver, each.pool, device.name): device.unmodelled
+        for each in cluster.resource_slices.values()
+        for device in each.devices
+        if device.unmodelled
+    }
 
 
 def binding_claims(pod: Pod, cluster: Cluster) -> Iterator[ResourceClaim]:
@@ -54,7 +75,7 @@ def _named(wanted: DeviceClaim, pod: Pod, cluster: Cluster) -> Need:
     key = f"{pod.namespace}/{wanted.claim}"
     claim = cluster.resource_claims.get(key)
     if claim is None or claim.deleting:
-        return Need(wanted.name, ClaimSpec(), key, f"{key} {'is being deleted' if claim else 'does not exist'}")
+        return Need(wanted.name, ClaimSpec(), key, "is being deleted" if claim else "does not exist")
     return Need(wanted.name, claim.spec, key)
 
 
@@ -62,7 +83,7 @@ def _own(wanted: DeviceClaim, made: str, pod: Pod, cluster: Cluster) -> Need:
     claim = cluster.resource_claims.get(f"{pod.namespace}/{made}")
     is_stand_in = pod.node is None and pod.running
     if claim and not is_stand_in:
-        problem = f"{claim.key} is being deleted" if claim.deleting and pod.node is None else ""
+        problem = "is being deleted" if claim.deleting and pod.node is None else ""
         return Need(wanted.name, claim.spec, claim.key if claim.allocation else "", problem)
     key = f"{pod.namespace}/{wanted.template}"
     if template := cluster.claim_templates.get(key):

@@ -42,7 +42,7 @@ def evaluate(expression: str, device: Device) -> bool | str:
 def _compiled(expression: str) -> Any:
     try:
         # To Kubernetes, a domain that the device lacks is an empty map.
-        return _environment().compile(_DOMAIN.sub(r"\1[?\2].orValue({})", expression))
+        return _environment().compile(_DOMAIN.sub(r"dyn(\1[?\2].orValue({}))", expression))
     except RuntimeError as error:
         return _problem(expression, error)
 

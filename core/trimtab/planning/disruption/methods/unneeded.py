@@ -7,7 +7,7 @@ from trimtab.model.policy import Reason
 from trimtab.model.quantity import CPU, MEMORY, total
 from trimtab.planning.disruption.methods.base import Action, ManagedNode, Method
 from trimtab.planning.drainability.blockers import is_long_terminating
-from trimtab.scheduling.devices.needs import needs_of
+from trimtab.scheduling.devices.needs import devices_of
 
 
 def _unready(managed: ManagedNode) -> str | Kept | None:
@@ -87,6 +87,5 @@ def _device_shares(managed: ManagedNode, ignore_daemons: bool) -> dict[str, floa
     own, cutoff = state.devices.own(managed.node), state.settings.expendable_pods_priority_cutoff
     for pod in state.cluster.load(managed.node.name).pods if own else ():
         if pod.shape.priority >= cutoff and not (ignore_daemons and pod.rules.daemon):
-            for claim in filter(None, (state.cluster.resource_claims.get(n.key) for n in needs_of(pod, state.cluster))):
-                taken.update(claim.allocation.devices if claim.allocation else ())
+            taken.update(devices_of(pod, state.cluster))
     return {driver: len(taken.intersection(devices)) / len(devices) for driver, devices in own.items() if devices}

@@ -1,0 +1,71 @@
+"""DRA through the commands that read files."""
+
+import json
+
+import pytest
+
+from tests.support import devices, objects
+from tests.support.devices import allocated, claim, claim_template, gpus, resource_slice, wanted
+
+CLAIMS = [{"name": "gpu", "resourceClaimTemplateName": "any"}]
+
+
+def trainer(name, **spec):
+    return objects.pod(name, resourceClaims=CLAIMS, **spec)
+
+
+def cluster():
+    """One node, whose two GPUs are both taken, and three pods that wait for one each."""
+    status = {"phase": "Running", "resourceClaimStatuses": [{"name": "gpu", "resourceClaimName": "its"}]}
+    template = claim_template("any", wanted())
+    template["spec"]["spec"]["devices"]["config"] = [{"opaque": {"driver": "d", "parameters": {"key": "hunter2"}}}]
+    return [
+        objects.node("gpu-1", provider_id="test://1"),
+        objects.node("plain-1", provider_id="test://2"),
+        devices.device_class(),
+        resource_slice("gpu-1", gpus(2, model="T4", ecc=False, index=0)),
+        template,
+        allocated(claim("its", wanted(2)), "gpu-1", ["gpu-0", "gpu-1"], "first"),
+        trainer("first", nodeName="gpu-1") | {"status": status},
+        *(trainer(f"waiting-{number}") for number in range(3)),
+    ]
+
+
+def test_a_capture_plans_as_its_dump_and_leaves_out_drivers_configuration(trimtab, plan, write):
+    made, capture = plan(cluster()), trimtab("capture", "-f", write(cluster()))
+    assert (len(made["add"]), len(made["placements"]), "hunter2" in capture) == (2, 3, False)
+    assert json.loads(trimtab("plan", "-f", write(capture), "-o", "json")) == made
+
+
+def test_nodes_that_differ_only_in_devices_are_not_inferred_to_be_one_group(plan):
+    others = [objects.node(f"plain-{number}", provider_id=f"test://{number}") for number in (3, 4)]
+    assert len(plan([*cluster(), *others])["add"]) == 2
+
+
+def test_explain_says_what_each_node_lacks(trimtab, write):
+    text = " ".join(trimtab("explain", "pod/default/waiting-0", "-f", write(cluster())).split())
+    assert "has 0 free devices for request r0 (class gpu); the pod needs 1" in text
+    assert "has no DRA devices" in text
+    assert "one from any" in text
+    assert "2 of gpu.example.com" in trimtab("explain", "group/inferred/4cpu-16gib/2", "-f", write(cluster()))
+
+
+def test_added_manifests_may_bring_their_templates(add):
+    pair = claim_template("pair", wanted(2))
+    del pair["metadata"]["namespace"]
+    workload = objects.deployment("new", 3, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "pair"}])
+    assert add(workload, pair, cluster=cluster()[:-3])["added"]["nodes"] == 3
+
+
+@pytest.mark.parametrize("switched_off", [True, False])
+def test_without_dra_a_pod_is_placed_by_its_other_needs_and_the_plan_says_so(plan, switched_off):
+    given = [each for each in cluster() if switched_off or each["apiVersion"] != devices.API]
+    made = plan(given, f"--enable-dynamic-resource-allocation={not switched_off}".lower())
+    assert (made["add"], len(made["placements"])) == ([], 3)
+    assert any("has DRA resource claims" in each for each in made["assumptions"])
+    assert any("add `kubectl get -A -o json deviceclasses" in each for each in made["assumptions"]) != switched_off
+
+
+def test_a_bad_slice_is_refused_by_name(refusal, write):
+    said = refusal("plan", "-f", write([*cluster(), resource_slice("other", gpus(1, "16 GB"))]))
+    assert "ResourceSlice other-gpu.example.com: spec.devices[].capacity.memory.value: '16 GB' is not a" in said
