@@ -63,7 +63,8 @@ def cluster(claims):
 
 
 def measure(claims):
-    seen, settings = cluster(claims), Settings()
+    # The larger case needs more CPUs than the default --cores-total.
+    seen, settings = cluster(claims), Settings(cores_total=(0, 10**12))
     evaluate.cache_clear()
     start, cpu = time.perf_counter(), time.process_time()
     plan = with_lower_bound(decide(seen, settings, NOW), seen, settings)
