@@ -129,6 +129,7 @@ async def trial(world, tell, count, dice):
         cluster=place,
         provider=place,
         queue=place,
+        find_offers=lambda *_: (),
         describe=lambda listed: dataclasses.replace(described[listed.name], listed=listed),
         lease=place,
         runtime=ThreadRuntime(),

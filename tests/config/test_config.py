@@ -7,7 +7,8 @@ from tests.support.parsing import HEADER, parse
 from tests.support.waiting import eventually
 from trimtab.config.reloading import ConfigReloader
 from trimtab.model.errors import InputError
-from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reason
+from trimtab.model.notices import NodeSignal, NoticeKind
+from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reason, Repair
 from trimtab.model.settings import Settings
 
 
@@ -39,7 +40,20 @@ def test_consolidate_covers_the_groups_that_no_policy_names(load):
     assert not settings.policy_for("web").replaces_drifted
 
 
+def test_repair_is_on_under_a_policy_and_can_be_set_or_turned_off(load):
+    own = "{unreadyAfter: Never, maxUnhealthy: 3, conditions: [{type: Stuck, status: true, after: 0s}]}"
+    text = f"disruption: [{{groups: a}}, {{repair: false}}, {{repair: {own}}}]"
+    policies = load(text, "--consolidate").settings.policies
+    stuck = NodeSignal(kind=NoticeKind.UNHEALTHY, condition="Stuck", status="True", seconds=0)
+    expected = Repair(unready_after=math.inf, max_unhealthy=NodeCount(3), conditions=(stuck,))
+    assert [policy.repair for policy in policies] == [Repair(), None, expected, None]
+
+
 MISTAKES = [
+    ("disruption:\n- repair:", "disruption[0].repair: has no value"),
+    ("disruption:\n- repair: {conditions: [{type: Stuck, after: 1m}]}", "repair.conditions[0]: needs status"),
+    ("disruption:\n- repair: {conditions: [{type: Ready}]}", "conditions[0].type: Ready has a field of its own"),
+    (budgets("{reasons: [Interrupted]}"), "reasons[0]: no budget can delay an interruption"),
     ("disruptions: []", "disruptions: unknown field. Did you mean disruption?"),
     ("budgets: []", "budgets: unknown field. The fields here are apiVersion"),
     ("disruption: {groups: [a]}", "disruption: must be a list, not a mapping"),

@@ -63,6 +63,14 @@ def test_a_sell_out_sends_growth_to_a_dearer_group(runs):
     assert [bill["added"] for bill in run["groups"].values()] == [1, 0]
 
 
+@pytest.mark.parametrize(("loss", "evictions"), [("reclaim: 50%", 4), ("reclaim: 1, warning: 0s", 0), ("fail: 1", 0)])
+def test_a_lost_node_is_replaced_once(runs, write, loss, evictions):
+    config = write("apiVersion: trimtab.dev/v1alpha1\nkind: Config\ndisruption: [{groups: '*'}]")
+    (run,) = runs(f"duration: 20m\nchanges: [{{at: 1m, groups: '*', {loss}}}]", f"--config={config}")
+    (bill,) = run["groups"].values()
+    assert (bill["added"], bill["removed"], run["evictions"], run["unschedulable"]) == (1, 1, evictions, {})
+
+
 def test_settings_are_compared_on_the_same_load_and_a_dumps_budget_holds(runs):
     dump = [*FULL, *group("cheap", price=0.1)]
     plain, thrifty = runs("duration: 2h", "--compare=--consolidate", dump=dump)
@@ -128,6 +136,7 @@ BAD_TIMELINES = {
         changed("at: 1m, workloads: shop/wbe, replicas: 1"),
         "changes[0].workloads: the snapshot has no workload that matches 'shop/wbe'. Did you mean shop/web?",
     ),
+    "a warning of a failure": (changed("at: 1m, groups: '*', fail: 1, warning: 1m"), "`reclaim` or `fail`"),
     "an unknown group": (changed("at: 1m, groups: spot, soldOutFor: 1h"), "Choose from: MachineSet/infra/small"),
 }
 

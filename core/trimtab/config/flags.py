@@ -72,7 +72,7 @@ def _parse_interruption_taint(typed: str) -> NodeSignal:
         seconds = duration(1).parse(warning) if has_warning else None
     except ValueError:
         raise ValueError(f"{warning!r} is not a duration of a second or more; {advice}") from None
-    return NodeSignal(kind=NoticeKind.INTERRUPTION, taint=key, seconds=seconds)
+    return NodeSignal(kind=NoticeKind.INTERRUPTION, taint=key, seconds=seconds, reclaim=True)
 
 
 NAME = FlagType("NAME", _parse_name)

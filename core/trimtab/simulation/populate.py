@@ -118,7 +118,8 @@ def _as_they_are(cluster: Cluster) -> Iterator[ClusterObject]:
         yield from (objects[key] for key in sorted(objects))
     yield from device_objects(cluster)
     yield from cluster.daemon_sets()
-    yield from sorted(cluster.pods(), key=lambda pod: pod.key)
+    # Files written by hand have no uids, by which drains tell pods apart.
+    yield from (structs.replace(pod, uid=pod.uid or pod.key) for pod in sorted(cluster.pods(), key=lambda pod: pod.key))
 
 
 def _workloads(cluster: Cluster) -> Iterator[SimulatedWorkload]:

@@ -33,7 +33,7 @@ class Upheaval(Reclaiming):
         for zone in "abc":
             traits = Traits(boot_seconds=self.boot, termination_seconds=dice.choice([5, 30]))
             price, target = dice.uniform(0.1, 0.2), dice.randint(3, 4)
-            self.group(zone, traits, cpu=f"{SLOTS}100m", zone=zone, price=price, target=target)
+            self.group(zone, traits, cpu=f"{SLOTS}100m", zone=zone, price=price, target=target, max_size=9)
         self.daemon_sets.add("agent", pod("agent-0", cpu="100m").shape)
         self.replicas = SLOTS * len(self.nodes()) - dice.randrange(6)
         for app, replicas in {"solo": 1, "pair": 2, "guarded": 6, "web": self.replicas - 9}.items():
