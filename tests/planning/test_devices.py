@@ -72,6 +72,12 @@ def test_large_devices_are_bought_for_those_who_need_them_and_their_room_is_used
     assert bought(plan_for(groups, objects, users(2, "big"), users(6))) == {"large": 1, "small": 1}
 
 
+def test_an_alternative_takes_as_many_devices_as_it_would_on_that_node():
+    groups = [gpu_group("small", 4), gpu_group("large", 4, "80Gi", price=6)]
+    objects = ANY, claim_template("either", [wanted(1, at_least("40Gi")), wanted(2)])
+    assert bought(plan_for(groups, objects, users(2, "either"), users(2))) == {"large": 1}
+
+
 def test_a_claim_for_all_devices_gets_a_node_to_itself():
     plan = plan_for([gpu_group()], [ANY, claim_template("all", wanted(None))], users(2, "all"), users(3))
     assert (bought(plan), plan.unschedulable) == ({"gpus": 3}, {})

@@ -1,6 +1,6 @@
 """The cluster as a decision works on it: booting nodes in place, and new ones to be had within the limits."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -48,6 +48,7 @@ class PlannedCluster:
         self.daemons = Daemons(self.observed)
         self._withheld: frozenset[Offering] = frozenset()
         self._bought: dict[int, Offering] = {}
+        self._rows_bought: dict[Offering, list[int]] = defaultdict(list)
         # Rows that are on their way, with their groups, and the names of reservations by row.
         self.arriving: dict[int, GroupState] = {}
         self.reserved: dict[int, str] = {}
@@ -114,28 +115,43 @@ class PlannedCluster:
         # No real node's name has a plus sign. The plan gives new nodes their final names.
         row = self._add(offering.group, offering.zone, f"+{len(self.layout.nodes)}")
         self._bought[row] = offering
+        self._rows_bought[offering].append(row)
         return row
 
     def purchases(self) -> dict[int, Offering]:
         return {row: offering for row, offering in self._bought.items() if self.layout.present[row]}
 
+    def _numbers_bought(self) -> dict[Offering, int]:
+        """Limits are looked at before every purchase, so this must not loop over the nodes."""
+        numbers = {offering: int(self.layout.present[rows].sum()) for offering, rows in self._rows_bought.items()}
+        return {offering: number for offering, number in numbers.items() if number}
+
+    def _bought_by_group(self) -> Counter[GroupState]:
+        numbers = Counter[GroupState]()
+        for offering, number in self._numbers_bought().items():
+            numbers[offering.group] += number
+        return numbers
+
     def group_sizes(self) -> Counter[str]:
-        sizes = Counter(offering.group.name for offering in self.purchases().values())
+        sizes = Counter({state.name: number for state, number in self._bought_by_group().items()})
         sizes.update({name: state.size for name, state in self.state.groups.items()})
         sizes.subtract(state.name for row, state in self.arriving.items() if not self.layout.present[row])
         return sizes
 
     def group_headroom(self) -> dict[str, int]:
-        bought = Counter(offering.group.name for offering in self.purchases().values())
+        bought = Counter({state.name: number for state, number in self._bought_by_group().items()})
         listed = (offering.group.group.listed for offering in self.offerings)
         return {group.name: group.max_size - group.target - bought[group.name] for group in listed}
 
     def cluster_headroom(self) -> dict[Limit, int]:
-        bought = [self.layout.nodes[row] for row in self.purchases()]
-        return {limit: limit.most - self.taken[limit] - sum(map(limit.taken_by, bought)) for limit in self.limits}
+        bought = [(self.layout.nodes[offering.row], number) for offering, number in self._numbers_bought().items()]
+        return {
+            limit: limit.most - self.taken[limit] - sum(number * limit.taken_by(node) for node, number in bought)
+            for limit in self.limits
+        }
 
     def ceilings(self) -> Ceilings:
-        return Ceilings(self.state, Counter(offering.group for offering in self.purchases().values()))
+        return Ceilings(self.state, self._bought_by_group())
 
     def obstacles(self) -> dict[Offering, str | None]:
         """Why one more node cannot be had from each offering, if it cannot."""

@@ -3,16 +3,19 @@
 Each set of devices that some request selects is a resource, and a request takes from every set that holds all of its
 own candidates. That is exact where sets are nested or apart, as with "any GPU" and "a large GPU". Elsewhere it is
 hopeful, and the scheduler's model turns away what does not fit.
+
+With alternatives, or a request for all, the number of devices depends on the node. Each way in which nodes answer that
+is then a resource too, which other nodes have without limit.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from trimtab.planning.packing.problem import UNLIMITED, Counts, Flags, Floats
 from trimtab.planning.placement.equivalence import EquivalentPods
-from trimtab.scheduling.devices.allocator import Allocator, Choice
+from trimtab.scheduling.devices.allocator import Allocator, Choice, Found
 from trimtab.scheduling.devices.inventory import Claims
 from trimtab.scheduling.layout import Layout
 
@@ -37,24 +40,29 @@ class DeviceSizes:
             self._starts.append(self._starts[-1] + len(layout.devices.inventory.stocks[row].devices))
         self._requests = {claims: self._requests_of(allocators) for claims, allocators in self._allocators.items()}
         self._sets = self._most_wanted()
-        self.names = [f"devices {number}" for number in range(len(self._sets))]
+        self._answers = self._by_answer()
+        self.names = [f"devices {number}" for number in range(len(self._sets) + len(self._answers))]
 
     def sizes(self) -> Floats:
         """Sets of equivalents x sets of devices."""
         by_claims = {
-            claims: [_taken_from(within, requests) for within in self._sets]
-            for claims, requests in self._requests.items()
+            claims: [*(_taken_from(within, requests) for within in self._sets), *(each[k] for each in self._answers)]
+            for k, (claims, requests) in enumerate(self._requests.items())
         }
-        nothing = [0] * len(self._sets)
+        nothing = [0] * len(self.names)
         return np.array([by_claims.get(each.device_claims, nothing) for each in self._equivalents], np.float64)
 
     def room(self) -> Floats:
         """Options x sets of devices."""
-        room = np.zeros((self._options, len(self._sets)))
+        room = np.full((self._options, len(self.names)), float(UNLIMITED))
+        everything = _union([mask for requests in self._requests.values() for each in requests for mask, _ in each])
         for option, used in enumerate(self._used):
             start, end = self._starts[option : option + 2]
             free = ~used & (1 << end - start) - 1
-            room[option] = [(within >> start & free).bit_count() for within in self._sets]
+            room[option, : len(self._sets)] = [(within >> start & free).bit_count() for within in self._sets]
+            for column, options in enumerate(self._answers.values(), len(self._sets)):
+                if option in options:
+                    room[option, column] = (everything >> start & free).bit_count()
         return room
 
     def most(self, equivalent: EquivalentPods) -> Counts:
@@ -86,6 +94,17 @@ class DeviceSizes:
             found.append(own)
         return [each for each in found if each]
 
+    def _by_answer(self) -> dict[tuple[int, ...], set[int]]:
+        """The options, by how many devices each of the claims takes there. Empty if that is the same everywhere."""
+        numbers = [list(map(_number_taken, allocators)) for allocators in self._allocators.values()]
+        if all(len(set(each) - {0}) < 2 for each in numbers):
+            return {}
+        options = defaultdict(set)
+        for option, answer in enumerate(zip(*numbers, strict=True)):
+            if any(answer):
+                options[answer].add(option)
+        return dict(list(options.items())[:_MOST_SETS])
+
     def _most_wanted(self) -> list[int]:
         wanted = Counter[int]()
         for each in self._equivalents:
@@ -96,6 +115,12 @@ class DeviceSizes:
         everything = _union(list(wanted))
         is_implied = everything in sets or (len(sets) == len(wanted) and sum(sets) == everything)
         return sets if is_implied else [*sets, everything]
+
+
+def _number_taken(allocator: Allocator) -> int:
+    """On a node whose devices are all free."""
+    outcome = allocator.allocate(0)
+    return sum(outcome.occupied).bit_count() if isinstance(outcome, Found) else 0
 
 
 def _candidates(allocator: Allocator, choice: Choice) -> int:
