@@ -25,6 +25,7 @@ from trimtab.model.cluster.pods import DeviceClaim
 from trimtab.model.policy import Consolidation, Policy
 from trimtab.model.settings import Settings
 from trimtab.planning.decide import decide
+from trimtab.plugin import made_like
 from trimtab.plugin.describe import describe
 from trimtab.plugin.manager import Plugins
 from trimtab_aws import hooks as aws
@@ -139,6 +140,13 @@ def test_a_node_is_arriving_until_its_pools_are_complete_or_its_time_is_up(age, 
 def ec2(instance_type, **fields):
     made = listed(instance_type, instance_type=instance_type, stated={}, price=None, provider="aws", **fields)
     return describe(made, Plugins([aws]), Settings())
+
+
+def test_a_made_group_has_the_gpus_of_its_own_type_whatever_its_source_states():
+    source = ec2("g5.48xlarge", dra_gpus={NVIDIA: 8}, metadata={"trimtab.dev/devices": f"driver={NVIDIA},count=8"})
+    plugins = Plugins([aws])
+    made = describe(made_like(source.listed, plugins.instance_type("g5.12xlarge")[0], "a"), plugins, Settings())
+    assert (len(source.estimate.devices), len(made.estimate.devices)) == (8, 4)
 
 
 NVIDIA_CLASS = devices.device_class("nvidia", f"{attribute('type', NVIDIA)} == 'gpu'", driver=NVIDIA)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from trimtab.model.catalog import InstanceType, parse_memory_overhead, parse_price
-from trimtab.model.cluster.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Node
+from trimtab.model.cluster.nodes import ARCHITECTURE, INSTANCE_TYPE, OPERATING_SYSTEM, ZONE, Device, Node
 from trimtab.model.errors import PluginError
 from trimtab.model.frozen import EMPTY, FrozenMap
 from trimtab.model.groups import PRICE_KEY, Group, NodeGroup
@@ -50,7 +50,7 @@ class _Description:
         stated_price = self._tag(PRICE_KEY, parse_price)
         price = pricing.found() if stated_price is None else pricing.stated(stated_price, f"the group's {PRICE_KEY}")
         self._assumptions += price.assumptions
-        devices = self._tag(DEVICES_KEY, lambda text: parse_devices(text, self._type))
+        devices = self._devices()
         factory = plugins.find_provider(listed.provider)
         passing = self._signal_taints()
         if self._assumptions:
@@ -64,7 +64,7 @@ class _Description:
                 capacity=capacity,
                 allocatable=allocatable,
                 volume_limits=self._template.volume_limits,
-                devices=devices or counted_devices(self._template.dra_gpus, self._type),
+                devices=devices,
             ),
             size_source=size_source,
             instance_type=self._type_name,
@@ -96,6 +96,13 @@ class _Description:
         except ValueError as error:
             self._assumptions.append(f"group {self._listed.name}: ignored {key}: {error}")
             return None
+
+    def _devices(self) -> tuple[Device, ...]:
+        machine, counts = self._type, self._template.dra_gpus
+        if self._listed.made:
+            # What its source states is of another instance type.
+            return counted_devices(dict.fromkeys(counts, len(likely_devices(machine))), machine)
+        return self._tag(DEVICES_KEY, lambda text: parse_devices(text, machine)) or counted_devices(counts, machine)
 
     def _labels(self) -> FrozenMap[str]:
         standard = {
