@@ -16,6 +16,7 @@ class Discovery:
     named: Mapping[str, tuple[int, int]]
     # A group must have every one of these tags. An empty value stands for any.
     tags: Mapping[str, str]
+    cluster_name: str = ""
 
 
 def parse_discovery(config: ProviderConfig) -> Discovery:
@@ -31,7 +32,7 @@ def parse_discovery(config: ProviderConfig) -> Discovery:
                 f"--node-group-auto-discovery: a group must match every tag, and none can have both {key}={tags[key]} "
                 f"and {key}={value}. Keep one of the two."
             )
-    return Discovery(named=named, tags=tags)
+    return Discovery(named=named, tags=tags, cluster_name=config.cluster_name)
 
 
 def _named(text: str) -> tuple[str, tuple[int, int]]:

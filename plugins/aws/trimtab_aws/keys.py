@@ -7,6 +7,12 @@ LABEL_TAGS = f"{TEMPLATE_TAGS}label/"
 TAINT_TAGS = f"{TEMPLATE_TAGS}taint/"
 RESOURCE_TAGS = f"{TEMPLATE_TAGS}resources/"
 OPTION_TAGS = f"{TEMPLATE_TAGS}autoscaling-options/"
+# The mark on a made group: its source, cluster, type and zone, how its source was found, and what it last copied.
+MADE_FROM = "trimtab.dev/made-from"
+MADE_FOR = "trimtab.dev/made-for"
+MADE_AS = "trimtab.dev/made-as"
+MADE_BY = "trimtab.dev/made-by"
+MADE_REVISION = "trimtab.dev/made-revision"
 EKS_CLUSTER_TAG = "eks:cluster-name"
 EKS_NODEGROUP_TAG = "eks:nodegroup-name"
 

@@ -15,6 +15,7 @@ from trimtab_aws.api.lookups import Background
 from trimtab_aws.discovery import Discovery
 from trimtab_aws.groups import restrictions
 from trimtab_aws.groups.cache import AsgCache
+from trimtab_aws.groups.maker import AsgMaker
 from trimtab_aws.groups.node_groups import NodeGroups
 from trimtab_aws.notices.inbox import Inbox
 from trimtab_aws.notices.queue import Queue
@@ -27,7 +28,7 @@ _FIRST_PATIENCE_SECONDS = 15.0
 _PATIENCE_SECONDS = 1.0
 
 
-class AwsProvider:
+class AwsProvider(AsgMaker):
     def __init__(
         self,
         api: AwsApi,
@@ -39,12 +40,11 @@ class AwsProvider:
         changed: Callable[[], None] = lambda: None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._api = api
         self._named = discovery.named
         self._clock = clock
         self._background = Background(clock=clock, changed=changed)
-        self._cache = AsgCache(api, discovery, clock)
-        self._node_groups = NodeGroups(api, self._background, discovery.named, static_types=static_types)
+        node_groups = NodeGroups(api, self._background, discovery, static_types=static_types)
+        super().__init__(api, AsgCache(api, discovery, clock), node_groups, clock)
         self._handle_interruptions = handle_interruptions
         self._queue = Queue(api, queue) if queue else None
         self._hook = TerminationHook(api, clock)

@@ -9,6 +9,11 @@ from typing import Any, NamedTuple
 
 Json = Mapping[str, Any]
 
+_SETTINGS = (
+    *("VPCZoneIdentifier", "ServiceLinkedRoleARN", "HealthCheckType", "HealthCheckGracePeriod", "MaxInstanceLifetime"),
+    *("TargetGroupARNs", "LoadBalancerNames", "PlacementGroup", "CapacityReservationSpecification"),
+)
+
 
 class TemplateVersion(NamedTuple):
     """A version of a launch template: a number, `$Latest` or `$Default`."""
@@ -92,6 +97,10 @@ class Asg:
     capacity_rebalance: bool
     has_warm_pool: bool
     being_deleted: bool
+    # The keys of the tags that its instances get.
+    propagated: frozenset[str]
+    # The further fields that a made group copies, or that rule one out, under the API's names.
+    settings: Json
 
     @property
     def counts_instances(self) -> bool:
@@ -192,6 +201,9 @@ def parse_asg(described: Json) -> Asg:
         capacity_rebalance=described.get("CapacityRebalance", False),
         has_warm_pool="WarmPoolConfiguration" in described,
         being_deleted=described.get("Status", "").lower().startswith("delet"),
+        propagated=frozenset(tag["Key"] for tag in described.get("Tags", ()) if tag.get("PropagateAtLaunch")),
+        settings={field: described[field] for field in _SETTINGS if field in described}
+        | {"SpotMaxPrice": policy.get("InstancesDistribution", {}).get("SpotMaxPrice", "")},
     )
 
 

@@ -2,14 +2,17 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from trimtab.plugin import GoneError, ProviderError
 from trimtab_aws.api.asg import Asg, parse_asg
 from trimtab_aws.api.client import AwsApi
+from trimtab_aws.api.origin import origin_of
 from trimtab_aws.discovery import Discovery
+from trimtab_aws.groups.made import MadeGroups
 from trimtab_aws.groups.writes import SETTLING_SECONDS, RecentWrites
 
 _PAGE = 100
@@ -120,6 +123,7 @@ class AsgCache:
         self._list_at = 0.0
         self._listed_once = False
         self._lock = threading.Lock()
+        self.made = MadeGroups(self.describe, discovery, clock)
 
     def refresh(self) -> None:
         """Reads whatever is due. Not to be called from two threads at once."""
@@ -139,7 +143,9 @@ class AsgCache:
     def reread(self, name: str) -> tuple[Asg, Asg]:
         """The group as AWS shows it now, and the same with this process's recent writes applied."""
         now = self._clock()
-        found = [asg for asg in self._describe(AutoScalingGroupNames=[name]) if asg.name == name]
+        found = [
+            asg for asg in self.made.believed(self.describe(AutoScalingGroupNames=[name]), [name]) if asg.name == name
+        ]
         with self._lock:
             if not found:
                 self._list_at = 0
@@ -148,6 +154,19 @@ class AsgCache:
                 raise ProviderError(f"the Auto Scaling group {name} is no longer managed")
             self._record(found[0], now)
             return self._groups[name].read, self._groups[name].believed(self._clock())
+
+    def show(self, name: str, asg: Asg | None) -> None:
+        """List a made group as it was just written, or no longer, until reads have settled."""
+        with self._lock:
+            self.made.wrote(name, asg)
+            if asg:
+                self._record(asg, self._clock())
+            else:
+                self._groups.pop(name, None)
+
+    def describe(self, **query: object) -> Iterator[Asg]:
+        action = "autoscaling:DescribeAutoScalingGroups"
+        return map(parse_asg, self._api.items(action, "AutoScalingGroups", MaxRecords=_PAGE, **query))
 
     @contextmanager
     def writes(self, name: str) -> Iterator[RecentWrites]:
@@ -169,16 +188,19 @@ class AsgCache:
                 group.given_up = places
 
     def _list(self, now: float) -> None:
-        queries = _by_name(list(self._discovery.named))
+        queries: list[Mapping[str, object]] = [*_by_name(list(self._discovery.named))]
         if self._discovery.tags:
             queries.append({"Filters": [_tag_filter(key, value) for key, value in self._discovery.tags.items()]})
-        found, error = self._read(queries, now)
+        reads: list[Callable[[], Iterable[Asg]]] = [partial(self._users_groups, query) for query in queries]
+        if queries and self.made.sought:
+            reads.append(self._made_groups)
+        found, error = self._read(reads, now)
         with self._lock:
             if error and not self._listed_once:
                 # There is no telling which groups are missing, and to leave one out says that it is not managed.
                 raise error
             self._listed_once = True
-            for name in self._groups.keys() - found:
+            for name in self._groups.keys() - found - self.made.lately_written():
                 if error:
                     self._groups[name].error = str(error)
                 else:
@@ -187,29 +209,37 @@ class AsgCache:
             self._list_at = now + (_RETRY_SECONDS if error else _SECONDS_PER_PAGE) * pages
 
     def _poll(self, names: Sequence[str], now: float) -> None:
-        found, _ = self._read(_by_name(names), now)
+        found, _ = self._read([partial(self._named_groups, query) for query in _by_name(names)], now)
         if missing := set(names) - found:
             with self._lock:
                 # Leave it to a listing to say whether they are gone or cannot be read.
                 self._list_at = min(self._list_at, now + _RETRY_SECONDS)
-                for name in missing:
+                for name in missing & self._groups.keys():
                     self._groups[name].read_at = now
 
-    def _read(self, queries: Sequence[Mapping[str, object]], now: float) -> tuple[set[str], ProviderError | None]:
+    def _users_groups(self, query: Mapping[str, object]) -> Iterable[Asg]:
+        """Discovery may match made groups too, and they may be another installation's."""
+        return (asg for asg in self.describe(**query) if not origin_of(asg))
+
+    def _made_groups(self) -> Iterable[Asg]:
+        with self._lock:
+            users = {name: group.read for name, group in self._groups.items() if not origin_of(group.read)}
+        return self.made.find(users)
+
+    def _named_groups(self, query: Mapping[str, Sequence[str]]) -> Iterable[Asg]:
+        return self.made.believed(self.describe(**query), query["AutoScalingGroupNames"])
+
+    def _read(self, reads: Sequence[Callable[[], Iterable[Asg]]], now: float) -> tuple[set[str], ProviderError | None]:
         found, failure = set(), None
-        for query in queries:
+        for read in reads:
             try:
-                for asg in self._describe(**query):
+                for asg in read():
                     found.add(asg.name)
                     with self._lock:
                         self._record(asg, now)
             except ProviderError as error:
                 failure = error
         return found, failure
-
-    def _describe(self, **query: object) -> Iterator[Asg]:
-        action = "autoscaling:DescribeAutoScalingGroups"
-        return map(parse_asg, self._api.items(action, "AutoScalingGroups", MaxRecords=_PAGE, **query))
 
     def _record(self, asg: Asg, began: float) -> None:
         if asg.name not in self._groups:
@@ -230,7 +260,7 @@ class AsgCache:
         group.first_listed = {member.id: group.first_listed.get(member.id, arrived) for member in asg.members}
 
 
-def _by_name(names: Sequence[str]) -> list[Mapping[str, object]]:
+def _by_name(names: Sequence[str]) -> list[Mapping[str, Sequence[str]]]:
     return [{"AutoScalingGroupNames": names[start : start + _PAGE]} for start in range(0, len(names), _PAGE)]
 
 

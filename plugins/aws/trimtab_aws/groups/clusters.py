@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from trimtab_aws import keys
 
-# Of EKS, of eksctl now and formerly, and of kOps. The value is the cluster's name.
+# Of a made group, of EKS, of eksctl now and formerly, and of kOps. The value is the cluster's name.
 _NAMING_TAGS = (
+    keys.MADE_FOR,
     keys.EKS_CLUSTER_TAG,
     "alpha.eksctl.io/cluster-name",
     "eksctl.cluster.k8s.io/v1alpha1/cluster-name",

@@ -1,16 +1,30 @@
 """Puts together what trimtab sees of each Auto Scaling group. It never waits for AWS: look-ups fill in later."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from trimtab.plugin import DeniedError, Instance, InstanceState, InstanceType, NodeGroup, ProviderError, ThrottledError
+from trimtab.plugin import (
+    DeniedError,
+    GoneError,
+    Instance,
+    InstanceState,
+    InstanceType,
+    Made,
+    NodeGroup,
+    ProviderError,
+    ThrottledError,
+)
 from trimtab_aws import keys
 from trimtab_aws.api.asg import Asg, AsgInstance
 from trimtab_aws.api.client import AwsApi
 from trimtab_aws.api.lookups import Background, NotYetError
+from trimtab_aws.api.origin import origin_of
 from trimtab_aws.catalog.ec2 import built_in_types
+from trimtab_aws.discovery import Discovery
 from trimtab_aws.groups import restrictions
 from trimtab_aws.groups.activities import LaunchFailures
+from trimtab_aws.groups.blueprint import Blueprint
 from trimtab_aws.groups.cache import ObservedAsg
 from trimtab_aws.groups.clusters import cluster_of
 from trimtab_aws.groups.drift import drift_of
@@ -24,11 +38,10 @@ from trimtab_aws.templates.tags import Stated, read_tags
 
 
 class NodeGroups:
-    def __init__(
-        self, api: AwsApi, background: Background, bounds: Mapping[str, tuple[int, int]], *, static_types: bool
-    ) -> None:
+    def __init__(self, api: AwsApi, background: Background, discovery: Discovery, *, static_types: bool) -> None:
         self._region = api.region
-        self._bounds = bounds
+        self._discovery = discovery
+        self._bounds = discovery.named
         self._specs = LaunchSpecs(api, background)
         self._types = OfferedTypes(api, background, static=static_types)
         self._managed = ManagedGroups(api, background)
@@ -44,10 +57,42 @@ class NodeGroups:
         if seen != self._seen or self._background.ended.is_set() or any(group.rollout for group in self._built):
             self._background.ended.clear()
             self._specs.expect({choice.source for each in seen for choice in each.asg.choices})
-            self._built, self._seen = [self._build(each) for each in seen], seen
+            self._built, self._seen = self._with_marks([self._build(each) for each in seen], seen), seen
             for lookups in self._background.kinds:
                 lookups.forget_unused()
         return self._built
+
+    def blueprint(self, name: str) -> Blueprint:
+        """Of a group as it was last listed."""
+        asg = next((each.asg for each in self._seen if each.asg.name == name), None)
+        group = next((each for each in self._built if each.name == name), None)
+        if not (asg and group):
+            raise GoneError(f"the Auto Scaling group {name} is no longer managed")
+        return self._blueprint(asg, group)
+
+    def _blueprint(self, asg: Asg, group: NodeGroup) -> Blueprint:
+        if group.unknown:
+            raise ProviderError(f"{group.name} cannot be read: {group.unknown}")
+        return Blueprint(
+            asg=asg, group=group, spec=self._specs.get(asg.choices[0].source)[0], discovery=self._discovery
+        )
+
+    def _with_marks(self, groups: list[NodeGroup], seen: Sequence[ObservedAsg]) -> list[NodeGroup]:
+        asgs = {each.asg.name: each.asg for each in seen}
+        origins = {name: origin for name, asg in asgs.items() if (origin := origin_of(asg))}
+        sources, revisions = {origin.source for origin in origins.values()}, {}
+        for group in groups:
+            if group.name in sources:
+                with suppress(ProviderError):
+                    revisions[group.name] = self._blueprint(asgs[group.name], group).revision
+
+        def marked(group: NodeGroup) -> NodeGroup:
+            origin, copied = origins[group.name], asgs[group.name].tags.get(keys.MADE_REVISION)
+            behind = None if revisions.get(origin.source, copied) == copied else f"{origin.source} has changed"
+            made = Made(source=origin.source, instance_type=origin.instance_type, zone=origin.zone, behind=behind)
+            return replace(group, made=made)
+
+        return [marked(group) if group.name in origins else group for group in groups]
 
     def _build(self, seen: ObservedAsg) -> NodeGroup:
         asg = seen.asg
