@@ -44,6 +44,7 @@ class GceConfig:
     refresh_interval: float
     timeout: float
     endpoint: str
+    cluster_name: str
     handle_interruptions: bool
 
     def discovered_bounds(self, name: str) -> MigBounds | None:
@@ -77,6 +78,7 @@ def parse_config(given: ProviderConfig) -> GceConfig:
         refresh_interval=value(_REFRESH, parse_duration),
         timeout=value(_TIMEOUT, _positive_duration),
         endpoint=value(_ENDPOINT, _endpoint),
+        cluster_name=given.cluster_name,
     )
     if config.endpoint and config.prefixes and not (config.project and config.zone):
         raise InputError(f"--gce-endpoint leaves no metadata server to say where to discover groups: {HOME_ADVICE}.")

@@ -21,8 +21,8 @@ def check(config: ProviderConfig) -> None:
 
 def connect(context: ProviderContext) -> Provider:
     check(context.config)
-    from trimtab_gce.api.client import ComputeApi
     from trimtab_gce.api.credentials import credentials
+    from trimtab_gce.api.making import MakingApi
     from trimtab_gce.provider import GceProvider
 
     config = parse_config(context.config)
@@ -33,7 +33,7 @@ def connect(context: ProviderContext) -> Provider:
             zone=config.zone or last_part(_ask_metadata_server("instance/zone", config)),
         )
     identity = credentials(anonymous=bool(config.endpoint))
-    api_for = cache(partial(ComputeApi, credentials=identity, endpoint=config.endpoint, timeout=config.timeout))
+    api_for = cache(partial(MakingApi, credentials=identity, endpoint=config.endpoint, timeout=config.timeout))
     return GceProvider(config, api_for, context.changed)
 
 

@@ -13,19 +13,20 @@ from functools import partial
 
 from trimtab.plugin import Instance, InstanceState, NodeGroup, ProviderError, ThrottledError
 from trimtab_gce.api.client import MAX_INSTANCES_PER_WRITE, ComputeApi, UnfinishedError
+from trimtab_gce.api.making import MakingApi
 from trimtab_gce.api.refs import Location, Mig, Vm, last_part
 from trimtab_gce.api.resources import ManagedInstance, Manager
 from trimtab_gce.config import GceConfig
 from trimtab_gce.groups import members
 from trimtab_gce.groups.cache import MigCache
+from trimtab_gce.groups.maker import MigMaker
 
 
-class GceProvider:
+class GceProvider(MigMaker):
     def __init__(
-        self, config: GceConfig, api_for: Callable[[Location], ComputeApi], changed: Callable[[], None]
+        self, config: GceConfig, api_for: Callable[[Location], MakingApi], changed: Callable[[], None]
     ) -> None:
-        self._api_for = api_for
-        self._cache = MigCache(config, api_for, changed)
+        super().__init__(config, api_for, MigCache(config, api_for, changed))
 
     def groups(self) -> Sequence[NodeGroup]:
         return self._cache.groups()

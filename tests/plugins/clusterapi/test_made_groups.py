@@ -12,6 +12,7 @@ from tests.support.real.api import NODES
 from tests.support.real.kubelets import Kubelets
 from tests.support.waiting import eventually
 from trimtab.plugin import DeniedError, GroupMaker, Made, ProviderError, RefusedError, Taint
+from trimtab.testing import GroupMakerContract
 from trimtab_aws.catalog.ec2 import built_in_types
 from trimtab_clusterapi import hooks, provider
 from trimtab_clusterapi.templates.booting import boot_rule
@@ -31,6 +32,15 @@ def capi(api_server, dialect, monkeypatch):
 @pytest.fixture
 def start(connect, dialect):
     return lambda *flags, **options: connect(*flags, **{"rights": making_rights(dialect), **options})
+
+
+class TestContract(GroupMakerContract):
+    instance_types = TYPES
+
+    @pytest.fixture
+    def provider(self, capi, start):
+        capi.source(capacity={"taints": "team=a:NoSchedule"})
+        return start()
 
 
 def listed(maker, name=WEB):

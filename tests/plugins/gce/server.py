@@ -177,7 +177,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self.end_headers()
                 self.wfile.write(json.dumps(answer[1]).encode())
 
-    do_GET = do_POST = _serve  # noqa: N815 - the names that http.server looks for
+    do_GET = do_POST = do_PATCH = do_DELETE = _serve  # noqa: N815 - the names that http.server looks for
 
     def log_message(self, *_):
         pass

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 
 import pytest
 from structlog.testing import capture_logs
@@ -65,7 +66,7 @@ def test_groups_at_rest_cost_one_call_a_zone(compute, connect):
 
 def test_a_zone_is_not_read_more_often_than_the_flag_allows(compute, connect):
     provider = connect(compute.mig("web"), refresh="1h")
-    consistently(lambda: provider.groups() and len(compute.calls("Managers$")) == 1, seconds=0.2, every=0.02)
+    consistently(lambda: provider.groups() and len(compute.calls("zones/.*Managers$")) == 1, seconds=0.2, every=0.02)
 
 
 def test_a_change_is_announced(compute, connect):
@@ -167,7 +168,8 @@ def test_a_lasting_outage_is_not_retried_for_long(compute, connect):
     mig = compute.mig("web")
     compute.fail("Managers$", RefusalError(503, "backendError", "Try again later."))
     assert "Try again later." in listed(connect(mig, refresh="1h"), mig).unknown
-    assert len(compute.requests) == 3
+    # The zone, and the search for made groups.
+    eventually(lambda: list(Counter(request.path for request in compute.requests).values()) == [3, 3], every=0.02)
 
 
 def test_a_stockout_shows_on_the_instance(compute, connect):

@@ -190,7 +190,7 @@ class ComputeApi:
 
 
 def _fields(message: Any) -> object:
-    return MessageToDict(type(message).pb(message))
+    return message if isinstance(message, dict) else MessageToDict(type(message).pb(message))
 
 
 def _translated(doing: str, permission: str, error: Exception) -> tuple[ProviderError, int]:

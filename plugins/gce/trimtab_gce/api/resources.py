@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -69,6 +70,7 @@ class DistributionPolicy(_ComputeResource, frozen=True):
 
 class OverriddenProperties(_ComputeResource, frozen=True):
     metadata: Mapping[str, str] = {}
+    labels: Mapping[str, str] = {}
 
 
 class Overrides(_ComputeResource, frozen=True):
@@ -87,6 +89,7 @@ class FlexibilityPolicy(_ComputeResource, frozen=True):
 
 class AutoHealingPolicy(_ComputeResource, frozen=True):
     health_check: str = ""
+    initial_delay_sec: int = 0
 
 
 class Manager(_ComputeResource, frozen=True):
@@ -94,6 +97,7 @@ class Manager(_ComputeResource, frozen=True):
 
     name: str = ""
     creation_timestamp: datetime = datetime.min.replace(tzinfo=UTC)
+    description: str = ""
     base_instance_name: str = ""
     target_size: int = 0
     target_suspended_size: int = 0
@@ -102,6 +106,8 @@ class Manager(_ComputeResource, frozen=True):
     versions: tuple[Version, ...] = ()
     update_policy: UpdatePolicy = UpdatePolicy()
     auto_healing_policies: tuple[AutoHealingPolicy, ...] = ()
+    target_pools: tuple[str, ...] = ()
+    stateful_policy: Mapping[str, Any] = {}
     distribution_policy: DistributionPolicy = DistributionPolicy()
     all_instances_config: Overrides = field(default_factory=Overrides)
     instance_flexibility_policy: FlexibilityPolicy = field(default_factory=FlexibilityPolicy)
@@ -196,6 +202,7 @@ class InstanceProperties(_ComputeResource, frozen=True):
 
 class InstanceTemplate(_ComputeResource, frozen=True):
     name: str = ""
+    description: str = ""
     properties: InstanceProperties = field(default_factory=InstanceProperties)
 
 

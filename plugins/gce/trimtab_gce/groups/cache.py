@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from trimtab.plugin import InstanceState, NodeGroup, Notice, ProviderError
-from trimtab_gce.api.client import ComputeApi
+from trimtab.plugin import DeniedError, GoneError, InstanceState, NodeGroup, Notice, ProviderError
+from trimtab_gce.api.making import MakingApi
+from trimtab_gce.api.origin import Origin
 from trimtab_gce.api.refs import Location, Mig, region_of
 from trimtab_gce.api.resources import ManagedInstance, Manager
 from trimtab_gce.config import GceConfig, MigBounds
 from trimtab_gce.groups import members, upgrades
 from trimtab_gce.groups.background import BackgroundReads
+from trimtab_gce.groups.made import MadeMigs
 from trimtab_gce.groups.notices import MigNotices, with_notices
 from trimtab_gce.keys import PROVIDER
 from trimtab_gce.templates.cache import TemplateCache
@@ -52,7 +54,7 @@ class _CachedMig:
 
 class MigCache:
     def __init__(
-        self, config: GceConfig, api_for: Callable[[Location], ComputeApi], changed: Callable[[], None]
+        self, config: GceConfig, api_for: Callable[[Location], MakingApi], changed: Callable[[], None]
     ) -> None:
         self._config = config
         self._api_for = api_for
@@ -71,6 +73,8 @@ class MigCache:
         self._problems: dict[object, str] = {}
         self._notices: dict[Mig, MigNotices] = {}
         self._first_listing = True
+        self.made = MadeMigs(config)
+        self._unsearched_projects = dict(self.made.projects)
         # Each call has a deadline, but a queue of them, or an answer that trickles in, has none.
         self._overdue_after = 3 * config.timeout
         # Until when each VM, by its id, may yet turn out to be going.
@@ -84,12 +88,33 @@ class MigCache:
                 pass
             self._first_listing = False
         with self._lock:
-            known = [self._unless_in_doubt(mig, entry.group) for mig, entry in sorted(self._entries.items())]
+            known = [
+                self.made.applied(mig, self._unless_in_doubt(mig, entry.group))
+                for mig, entry in sorted(self._entries.items())
+                if not (origin := self.made.origin(mig)) or self.answers_for(origin)
+            ]
             return known + [_stand_in(place, self._problems.get(place)) for place in sorted(self._undiscovered)]
 
     def record(self, mig: Mig, **changes: object) -> None:
         """Show a write's effect at once. Readings that began before now may not show it, and will be dropped."""
         self._update(mig, time.monotonic(), None, **changes)
+
+    def show(self, mig: Mig, manager: Manager | None) -> None:
+        """List a made group as it was just written, or no longer."""
+        with self._lock:
+            self.made.wrote(mig, manager)
+            if not manager:
+                self._entries.pop(mig, None)
+                self._notices.pop(mig, None)
+                return
+            self._entries.setdefault(mig, _unread(mig, MigBounds(0, 0)))
+            slots = self._slots[mig.location]
+        self._read_group(mig, _Basis(manager, ()), time.monotonic(), slots)
+
+    def answers_for(self, origin: Origin, is_gone: Callable[[str], bool] | None = None) -> bool:
+        with self._lock:
+            clusters = {entry.group.cluster for mig, entry in self._entries.items() if not self.made.origin(mig)}
+        return self.made.answers_for(origin, clusters, is_gone)
 
     def doubt(self, mig: Mig, instance_id: str) -> None:
         """For a deletion of unknown outcome. Listing its VM as staying would hand its node back to the scheduler."""
@@ -118,7 +143,9 @@ class MigCache:
         with self._lock:
             if self._zones_wanted:
                 self._start_if_due(_FINDING_ZONES, self._find_zones)
-            for location in self._searched | {mig.location for mig in self._config.named}:
+            for project, place in self._unsearched_projects.items():
+                self._start_if_due(("made groups", project), partial(self._find_made_groups, place))
+            for location in self._searched | self.made.zones | {mig.location for mig in self._config.named}:
                 self._start_if_due(location, partial(self._read_location, location))
 
     def _start_if_due(self, key: object, job: Callable[[], None]) -> None:
@@ -141,6 +168,22 @@ class MigCache:
                 self._undiscovered.add(location)
                 self._start_if_due(location, partial(self._read_location, location))
 
+    def _find_made_groups(self, place: Location) -> None:
+        try:
+            descriptions = self._api_for(place).every_manager()
+        except (DeniedError, GoneError):
+            # Those in the zones that are read anyway are still found.
+            descriptions = {}
+        except ProviderError as error:
+            self._report(place.project, str(error))
+            return
+        self._report(place.project, None)
+        with self._lock:
+            self._unsearched_projects.pop(place.project, None)
+            self.made.searched(descriptions)
+            for zone in self.made.zones:
+                self._start_if_due(zone, partial(self._read_location, zone))
+
     def _read_location(self, location: Location) -> None:
         began = time.monotonic()
         try:
@@ -152,10 +195,14 @@ class MigCache:
             return
         self._report(location, None)
         with self._lock:
+            managers = self.made.listed(location, managers, began)
             for mig in self._migs_in(location) - managers.keys():
                 self._lose(mig, began)
             for mig in managers:
-                if location in self._searched and (bounds := self._config.discovered_bounds(mig.name)):
+                if origin := self.made.origin(mig):
+                    if self.made.may_answer_for(origin):
+                        self._entries.setdefault(mig, _unread(mig, MigBounds(0, 0)))
+                elif location in self._searched and (bounds := self._config.discovered_bounds(mig.name)):
                     self._entries.setdefault(mig, _unread(mig, bounds))
             for mig in self._migs_in(location) & managers.keys():
                 basis = _Basis(managers[mig], upgrades.namesakes(managers[mig], managers.values()))
