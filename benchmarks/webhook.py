@@ -48,20 +48,24 @@ from trimtab.rightsizing.webhook.settings import WebhookSettings
 
 # Five times what kube-controller-manager sends by default.
 PODS_A_SECOND = 100
+REPLICAS = 100
 # Less CPU and more memory, so that each answer also looks for a node.
 STATUS = advised(main={"cpu": "50m", "memory": "1Gi"}, proxy={"cpu": "10m"})
 # A pod of about 5 KB, as real ones are.
 ENVIRONMENT = [{"name": f"SETTING_{number}", "value": "v" * 80} for number in range(35)]
 
 
+def add_vpa(api, number):
+    api.set_status(api.create(rightsizing.vpa(f"app-{number}")), STATUS)
+
+
 def add_workload(api, number):
     """Returns its ReplicaSet."""
     name = f"app-{number}"
     sidecar = {"name": "proxy", "image": "example.invalid/proxy:1", "restartPolicy": "Always", "env": ENVIRONMENT}
-    deployment = api.create(objects.deployment(name, 100, initContainers=[sidecar]))
+    deployment = api.create(objects.deployment(name, REPLICAS, initContainers=[sidecar]))
     spec = {key: deployment["spec"][key] for key in ("replicas", "selector", "template")}
     owners = objects.owned_by(deployment)
-    api.set_status(api.create(rightsizing.vpa(name)), STATUS)
     return api.create(
         objects.resource("apps/v1", "ReplicaSet", name, spec, namespace="default", ownerReferences=owners)
     )
@@ -142,7 +146,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder, ControlPlane(Path(folder), scheduler=False, controllers=()) as plane:
         webhook = InstalledWebhook(plane)
         with ThreadPoolExecutor(4) as pool:
-            owners = list(pool.map(lambda number: add_workload(plane.api, number), range(options.vpas)))
+            list(pool.map(lambda number: add_vpa(plane.api, number), range(options.vpas)))
+        owners = [add_workload(plane.api, number) for number in range(-(-options.pods // REPLICAS))]
         room = Room.of(Offers(world.cluster, decide(world, Settings(), NOW)).as_nodes())
         publish_room(connect(str(plane.kubeconfig)), "kube-system", NAME, room)
         reviews = [review_of(pod_of(owner)) for owner in islice(cycle(owners), options.pods)]
