@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from tests.support import devices, objects
+from tests.support import devices, dumps, objects
 from tests.support.devices import allocated, claim, claim_template, gpus, resource_slice, wanted
+from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
 
 CLAIMS = [{"name": "gpu", "resourceClaimTemplateName": "any"}]
 
@@ -69,3 +70,38 @@ def test_without_dra_a_pod_is_placed_by_its_other_needs_and_the_plan_says_so(pla
 def test_a_bad_slice_is_refused_by_name(refusal, write):
     said = refusal("plan", "-f", write([*cluster(), resource_slice("other", gpus(1, "16 GB"))]))
     assert "ResourceSlice other-gpu.example.com: spec.devices[].capacity.memory.value: '16 GB' is not a" in said
+
+
+@pytest.mark.slow
+def test_a_simulation_of_a_dump_grows_and_shrinks_by_devices(trimtab, write):
+    stated = {"trimtab.dev/devices": f"driver={devices.DRIVER},count=4"}
+    workload = dumps.replicas("train", [None] * 4, namespace="default", resourceClaims=CLAIMS)
+    groups = [*dumps.group("plain"), *dumps.group("gpus", price=4, annotations=stated)]
+    given = write([*groups, *workload, devices.device_class(), claim_template("any", wanted(2))])
+    changes = [{"at": at, "workloads": "default/train", "replicas": n} for at, n in (("20m", 6), ("40m", 0))]
+    timeline = {"apiVersion": "trimtab.dev/v1alpha1", "kind": "Timeline", "duration": "2h", "changes": changes}
+    [run] = json.loads(trimtab("simulate", "-f", given, "--timeline", write(json.dumps(timeline)), "-o", "json"))[
+        "runs"
+    ]
+    used = {name: (each["added"], each["removed"]) for name, each in run["groups"].items() if each["added"]}
+    assert (used, run["samples"][-1]["waiting"]) == ({"MachineSet/infra/gpus": (3, 3)}, 0)
+
+
+def test_a_live_cluster_and_its_capture_give_one_plan_and_one_without_the_rights_says_so(api_server, trimtab, plan):
+    for each in cluster():
+        api_server.api.create(each)
+        if "status" in each and each["kind"] != "Node":
+            api_server.api.set_status(each, each["status"])
+    for name in ("gpu-1", "plain-1"):
+        api_server.api.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": None}})
+    reader = ["--kubeconfig", api_server.user("reader", AUTOSCALER_RIGHTS)]
+    live, captured = json.loads(trimtab("plan", "-o", "json", *reader)), plan(trimtab("capture", *reader))
+    assert (len(live["add"]), captured["placements"]) == (2, live["placements"])
+
+    lesser = [rule for rule in AUTOSCALER_RIGHTS if rule["apiGroups"] != ["resource.k8s.io"]]
+    blind = ["--kubeconfig", api_server.user("blind", lesser)]
+    for made in (json.loads(trimtab("plan", "-o", "json", *blind)), plan(trimtab("capture", *blind))):
+        assert (made["add"], dumps.said(made, "ResourceSlices were not read")) == ([], True)
+
+    trimtab("plan", "--kubeconfig", api_server.user("off", lesser), "--enable-dynamic-resource-allocation=false")
+    assert not [each for each in api_server.requests_by("off") if "resource.k8s.io" in each["requestURI"]]
