@@ -97,9 +97,23 @@ def busy_cluster(nodes, burst, rng):
     return snapshot(list(usual_groups(nodes)), AGENT, [*running(nodes, PODS_PER_NODE, rng), *pending(burst, 50, rng)])
 
 
+def on_spot(world):
+    """Each type is a pool in each zone, and each zone is a tenth dearer than the last."""
+
+    def spot(each):
+        kind, _, zone = each.name.rpartition("-")
+        listed = dataclasses.replace(each.listed, template=dataclasses.replace(each.listed.template, spot=True))
+        price = each.hourly_price * (0.3 + 0.03 * ZONES.index(zone))
+        return dataclasses.replace(each, listed=listed, instance_type=kind, hourly_price=price)
+
+    return replace(world, groups=tuple(map(spot, world.groups)))
+
+
 CASES = {
     "50 nodes, 100 pending": partial(busy_cluster, 50, 100),
     "500 nodes, 500 pending": partial(busy_cluster, 500, 500),
+    "500 spot nodes, 500 pending": lambda rng: on_spot(busy_cluster(500, 500, rng)),
+    "5000 pods, 36 spot pools": lambda rng: on_spot(busy_cluster(0, 5000, rng)),
     "5000 nodes, 5000 pending": partial(busy_cluster, 5000, 5000),
     "5000 nodes, 100 pending, warm": partial(busy_cluster, 5000, 100),
     "5000 pods, all different": lambda rng: snapshot(list(usual_groups()), AGENT, list(pending(5000, 1, rng))),

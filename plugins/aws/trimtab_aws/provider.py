@@ -58,11 +58,12 @@ class AwsProvider(AsgMaker):
 
     def groups(self) -> Sequence[NodeGroup]:
         with self._listing:
+            # First, so that a poll for spot warnings runs beside a long listing.
+            for lookups in self._background.kinds:
+                lookups.renew()
             self._cache.refresh()
             deadline = time.monotonic() + self._patience
             self._patience = _PATIENCE_SECONDS
-            for lookups in self._background.kinds:
-                lookups.renew()
             # One answer can raise the next question: a template names an image, which decides the types.
             while True:
                 seen = self._cache.groups()
