@@ -103,6 +103,11 @@ def test_replicas_are_not_all_put_in_one_pool(groups, expected):
     assert bought(plan_for(snapshot(groups, pods(3, cpu=3)), max_spot_pool_share=1)) == expected
 
 
+def test_a_node_for_the_parted_replica_is_bought_in_place_of_the_other_where_it_can_be():
+    world = snapshot([spot("a", nodes=["x"]), STEADY], pod("web-0", node="x", cpu=4), pod("web-1"), pod("lone-0"))
+    assert bought(plan_for(world)) == {"steady": 1}
+
+
 def test_many_workloads_are_each_in_two_pools_at_no_further_cost():
     plan = plan_for(snapshot(POOLS, *(pods(2, f"app{number}", cpu=1) for number in range(16))))
     groups = {new.name: new.group for new in plan.add}

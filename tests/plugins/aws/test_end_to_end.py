@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.plugins.aws.cloud import ENABLED, MINIMAL_POLICY, STOCKOUT, TEMPLATE_TAG, Cloud, refuse
+from tests.plugins.aws.cloud import CLUSTER_AUTOSCALER_POLICY, ENABLED, MINIMAL_POLICY, STOCKOUT, TEMPLATE_TAG, refuse
+from tests.plugins.aws.restless_cloud import QUEUE, QUEUEING, SPOT, RestlessCloud
 from tests.support import objects
 from tests.support.real.api import NODES, PODS
 from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
@@ -19,7 +20,8 @@ SIZES = {"m5.large": ("1930m", "7000Mi"), "m5.xlarge": ("3920m", "14500Mi")}
 @pytest.fixture
 def cloud(kubelets):
     """A cloud on the real clock, whose instances become nodes that are named by their ids."""
-    cloud, stopping = Cloud(), threading.Event()
+    cloud, stopping = RestlessCloud(), threading.Event()
+    cloud.allowed = CLUSTER_AUTOSCALER_POLICY
     cloud.boot_seconds = 0.5
 
     def boot(group, instance):
@@ -228,6 +230,26 @@ def test_pitfall_4_a_volumes_zone_is_served_by_the_group_that_is_pinned_there(cl
     eventually(lambda: kubelets.running("in-b"), timeout=60)
     consistently(lambda: sizes(cloud, "spanning", "pinned") == [1, 1], "nothing is bought for the other zone's pod")
     assert Counter(request["AutoScalingGroupName"] for request in cloud.requests("SetDesiredCapacity")) == {"pinned": 1}
+
+
+def test_only_the_leader_reads_the_queue_and_it_replaces_a_reclaimed_node_once(cloud, control_plane, kubelets, start):
+    with cloud.lock:
+        cloud.allowed |= QUEUEING
+        cloud.add_group("web", 1, data=SPOT)
+        cloud.add_group("other", zones="b", data=SPOT)
+    [lost] = cloud.ids("web")
+    control_plane.api.create(objects.deployment("web", 1, cpu="1500m"))
+    eventually(lambda: kubelets.running("web"), timeout=60)
+    cloud.warn(lost)
+    start(f"--aws-interruption-queue={QUEUE}", "--dry-run")
+    eventually(lambda: cloud.requests("DescribeInstanceStatus"), "the dry run to list the groups", timeout=60)
+    consistently(lambda: not cloud.requests("GetQueueUrl"), "a dry run leaves the queue alone")
+
+    cloud.warn(lost)
+    start(f"--aws-interruption-queue={QUEUE}", "--scale-down-enabled=false")
+    eventually(lambda: lost in kubelets.terminated and kubelets.running("web"), "the replacement", timeout=90)
+    assert (sizes(cloud, "web", "other"), cloud.groups["web"]["DesiredCapacity"]) == ([0, 1], 0)
+    assert (kubelets.killed_undrained, len(kubelets.booted), cloud.messages) == ([], 2, {})
 
 
 def claim_in(name, zone):

@@ -61,6 +61,24 @@ def _send_one_away(cluster: PlannedCluster, pods: list[Pod], placed: Placed) -> 
         row = place_one(cluster, pod, layout.present & outside, layout.free(CPU))
         if row is None:
             row = on_new_node(cluster, pod, offerings, pod.shape.requests, Counter([pod.shape]))
-        if row is not None:
-            placed[pod.key] = row
-            trial.commit()
+        if row is None:
+            return
+        left, placed[pod.key] = placed[pod.key], row
+        trial.commit()
+    if row not in bought and row in cluster.purchases():
+        _take_the_rest(cluster, left, row, placed)
+
+
+def _take_the_rest(cluster: PlannedCluster, old: int, new: int, placed: Placed) -> None:
+    """If the new node has room for all that the replica left behind, the old one need not be bought."""
+    layout, bought = cluster.layout, cluster.purchases()
+    rest = [pod for pod in layout.pods_on(old) if pod.node is None]
+    if not all(pod.key in placed for pod in rest) or not cluster.spot.may_trade(bought[old], bought[new], rest):
+        return
+    with cluster.trial() as trial:
+        for pod in rest:
+            layout.lift(pod, old)
+            if place_one(cluster, pod, cluster.rows_where([new]), layout.free(CPU)) is None:
+                return
+        placed |= dict.fromkeys((pod.key for pod in rest), new)
+        trial.commit()
