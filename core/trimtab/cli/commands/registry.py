@@ -36,7 +36,12 @@ COMMANDS = {
     for command in (
         Command("run", "Scale a cluster.", (CONTROLLER, *_DECIDING)),
         Command("plan", "Show what would be added, removed and saved, from files or a live cluster.", _DECIDING),
-        Command("explain", "Say why, for one pod, node or group.", _DECIDING, "pod/NS/NAME | node/NAME | group/NAME"),
+        Command(
+            "explain",
+            "Say why, for one pod, node, group, buffer, request or gang.",
+            _DECIDING,
+            "pod/NS/NAME | node/NAME | group/NAME",
+        ),
         Command("capture", "Write a snapshot with no secrets in it, for `plan -f` and bug reports.", _DECIDING),
         Command("simulate", "Replay a load on a snapshot, and compare settings.", _DECIDING),
         Command("demo", "Play a day of load on a made-up cluster, in seconds.", (*DECISION, LOGGING)),

@@ -1,5 +1,6 @@
 """Every node is removed, or kept for a reason."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -64,11 +65,14 @@ def _candidates(removals: Removals, eligibility: Eligibility) -> dict[Action, li
 
 
 def _holding_only_room(removals: Removals, candidates: list[Candidate]) -> list[Candidate]:
-    """Empty nodes that a buffer keeps. Cheaper ones might hold its room."""
+    """Empty nodes that a buffer keeps, where a cheaper kind of node might hold its room."""
+    holding = [each for each in candidates if (kept := removals.kept.get(each.name)) and kept.cause is Cause.BUFFER]
+    offerings = removals.cluster.open_offerings() if holding else ()
+    cheapest = min((offering.group.price for offering in offerings), default=math.inf)
     return [
         replace(each, action=Action.REPACK, detail="a buffer's room costs less elsewhere")
-        for each in candidates
-        if (kept := removals.kept.get(each.name)) and kept.cause is Cause.BUFFER
+        for each in holding
+        if each.price > cheapest
         if each.policy and each.policy.consolidation is Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED
     ]
 
