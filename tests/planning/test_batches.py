@@ -80,6 +80,11 @@ def test_a_request_that_cannot_be_whole_buys_nothing():
     assert "no group offers any" in plan.batches["ProvisioningRequest default/job"].message
 
 
+def test_a_request_counts_on_what_an_add_on_will_give_a_new_node():
+    adapters = request((1, {"requests": {"example.com/adapter": 1}}))
+    assert len(planned([group(add_ons={"example.com/adapter": 1})], adapters).add) == 1
+
+
 def test_a_check_buys_nothing_and_books_what_it_finds():
     def check(name, **fields):
         return request((1, WHOLE_NODE), name=name, provisioning_class=CHECK_CAPACITY, **fields)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.batch import buffer, request
 from tests.support.builders import NOW, node, nodes_of, pod, resources, singles, snapshot
 from tests.support.made_groups import PLUGINS, TYPES, kind, plugins_with, source
 from trimtab.model.cluster.nodes import INSTANCE_TYPE, ZONE, Taint
@@ -225,3 +226,9 @@ def test_the_lower_bound_covers_types_that_the_plan_does_not_use():
     like = describe(source(nodes=["one", "two"]), PLUGINS, ON)
     found = seen([like.listed], nodes_of(like), *(singles(4, name, node=name) for name in ("one", "two")))
     assert with_lower_bound(decide(found, ON, NOW), found, ON).lower_bound == pytest.approx(0.29, rel=0.02)
+
+
+def test_a_request_and_a_buffer_get_a_type_that_no_group_has():
+    for wanting in (request((1, {"cpu": 12})), buffer(1, cpu=12)):
+        assert not plan_for([source()], wanting, settings=Settings()).add
+        assert len(plan_for([source()], wanting).add) == 1

@@ -229,7 +229,7 @@ class ClusterState:
     def _enlarge_guessed_disks(self) -> None:
         templates = {state: state.template for state in self.groups.values() if state.template}
         guessed = {state: template for state, template in templates.items() if disks.is_guessed(template)}
-        pending = {pod.shape for pod in self.cluster.unbound.values() if EPHEMERAL_STORAGE in pod.shape.requests}
+        pending = {shape for shape in self.cluster.waiting_shapes() if EPHEMERAL_STORAGE in shape.requests}
         known = [template.node for state, template in templates.items() if state not in guessed and not state.barred]
         for state, template in guessed.items():
             # A node that is on its way may have been bought for these pods, and will soon show its disk.

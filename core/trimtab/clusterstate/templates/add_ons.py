@@ -22,7 +22,8 @@ def with_add_ons(snapshot: Snapshot, settings: Settings, now: float) -> Sequence
     """
     cluster = snapshot.cluster
     offered = {name for group in snapshot.groups for name in group.listed.template.add_ons}
-    wanted = sorted(name for name in offered if any(name in pod.shape.requests for pod in cluster.unbound.values()))
+    shapes = cluster.waiting_shapes() if offered else ()
+    wanted = sorted(name for name in offered if any(name in shape.requests for shape in shapes))
     if not wanted:
         return snapshot.groups
     nodes: dict[str, list[Node]] = defaultdict(list)

@@ -56,7 +56,7 @@ def inferred_groups(
     if not left:
         return []
     templates = (each.template for each in cluster.controllers.values() if each.template)
-    shapes = {*cluster.bound, *(pod.shape for pod in cluster.unbound.values()), *templates, *coming}
+    shapes = {*cluster.bound, *cluster.waiting_shapes(), *templates, *coming}
     selected = {key for shape in shapes for key in selected_keys(shape)} | {key for key, _ in spot_labels}
     members: dict[_Likeness, list[Node]] = defaultdict(list)
     pools = Pools(cluster)

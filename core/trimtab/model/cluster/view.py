@@ -83,6 +83,13 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
         """A pod that was last seen on this node, or on none, if it is still there."""
         return next((pod for pod in self.load(node).pods if pod.key == key), None) if node else self.unbound.get(key)
 
+    def waiting_shapes(self) -> set[PodShape]:
+        """Of pods that have no node, and of those that a request or a buffer may ask room for."""
+        keys = {f"{each.namespace}/{each.template}" for each in self.buffers.values()}
+        keys |= {f"{r.namespace}/{each.template}" for r in self.provisioning_requests.values() for each in r.pod_sets}
+        templates = (self.pod_templates[key] for key in keys & self.pod_templates.keys())
+        return {*(pod.shape for pod in self.unbound.values()), *(template.shape for template in templates)}
+
     def controller_of(self, pod: Pod) -> objects.Controller | None:
         owner = pod.rules.owner
         return self.controllers.get(f"{owner.kind}/{pod.namespace}/{owner.name}") if owner else None

@@ -67,5 +67,5 @@ def _pools(cluster_state: ClusterState) -> dict[str, Hashable]:
 
 
 def _keys_in_use(cluster: Cluster) -> set[str]:
-    shapes = {*cluster.bound, *(pod.shape for pod in cluster.unbound.values())}
+    shapes = {*cluster.bound, *cluster.waiting_shapes()}
     return {OPERATING_SYSTEM, *(key for shape in shapes for key in selected_keys(shape))} - {HOSTNAME, ZONE}
