@@ -23,7 +23,8 @@ def _in_the_checkout(monkeypatch):
 
 
 @pytest.mark.parametrize("command", EXAMPLES)
-def test_an_example_prints_what_is_shown(trimtab, command):
+def test_an_example_prints_what_is_shown(trimtab, command, monkeypatch):
+    monkeypatch.delenv("TRIMTAB_OPPORTUNITIES")
     parts = re.split(r"^\.\.\.$", EXAMPLES[command], flags=re.MULTILINE)
     printed = trimtab(*shlex.split(command))
     assert re.search(".*".join(re.escape(part.strip("\n")) for part in parts), printed, re.DOTALL), printed
@@ -31,10 +32,17 @@ def test_an_example_prints_what_is_shown(trimtab, command):
 
 def test_every_json_field_is_described(trimtab):
     words = shlex.split("plan -f docs/samples/cluster.json --add docs/samples/search.yaml --consolidate -o json")
+    words.append("--opportunities")
     rows = dict(re.findall(r"^\| `(\w+)(.*)", MANUAL, re.MULTILINE))
     for field, value in json.loads(trimtab(*words)).items():
         row = rows["version" if field == "now" else field]
-        inner = value[0] if isinstance(value, list) and value else value if field in ("hourlyCost", "added") else {}
+        inner = (
+            value[0]
+            if isinstance(value, list) and value
+            else value
+            if field in ("hourlyCost", "added", "atRest")
+            else {}
+        )
         assert [name for name in (inner if isinstance(inner, dict) else ()) if f"`{name}`" not in row] == []
 
 

@@ -29,6 +29,8 @@ def isolate(patch: pytest.MonkeyPatch, folder: Path) -> Path:
         "KUBECONFIG": absent,
         # Reports wrap to it, and readline sets it for pytest's workers.
         "COLUMNS": 120,
+        # They take many decisions, so only the tests that look at them ask for them.
+        "TRIMTAB_OPPORTUNITIES": "false",
         loopback_only.REFUSALS: refusals,
     }
     for name, value in environment.items():

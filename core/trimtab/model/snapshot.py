@@ -162,8 +162,8 @@ class Supposition(Struct, frozen=True, kw_only=True):
 
     # Obstacles to plan without, as `Kept.obstacle` names them.
     waived: frozenset[tuple[str, str]] = frozenset()
-    # The share of its usual work that the packer may do.
-    effort: float = 1.0
+    # Whether the packer saves time by stopping short of its best.
+    quick: bool = False
 
 
 class Snapshot(Struct, frozen=True, kw_only=True, eq=False):

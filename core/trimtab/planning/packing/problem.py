@@ -38,8 +38,8 @@ class Problem:
     # What one bin takes of each limit, such as a group's maximum size or the cluster's total of cores.
     usage: Floats  # L x O
     limits: Floats  # L
-    # The share of the usual work that may go into it.
-    effort: float = 1.0
+    # Greedy packings will do, though they cost a few percent more.
+    quick: bool = False
 
     def cost(self, bins: Iterable[Bin]) -> float:
         return float(sum(self.price[offer] for offer, _ in bins))

@@ -24,7 +24,7 @@ _RETRY_SHARE = 0.4
 
 def pack(problem: Problem) -> list[Bin]:
     """Bins for as much of the demand as can be placed, at the least cost found."""
-    return _solved(problem, _WORK, _RETRIES)
+    return _solved(problem, _WORK, 1 if problem.quick else _RETRIES)
 
 
 def estimate(problem: Problem) -> list[Bin]:
@@ -37,8 +37,7 @@ def _solved(problem: Problem, work: float, retries: int) -> list[Bin]:
     classes = np.flatnonzero(problem.covers(offers, problem.admits().astype(np.int64)).any(axis=0))
     if not len(classes):
         return []
-    found = _search(problem.narrowed(classes), work * problem.effort, retries)
-    return [problem.widened(each, classes) for each in found]
+    return [problem.widened(each, classes) for each in _search(problem.narrowed(classes), work, retries)]
 
 
 def _search(problem: Problem, work: float, retries: int) -> list[Bin]:
@@ -54,7 +53,8 @@ def _search(problem: Problem, work: float, retries: int) -> list[Bin]:
     with contextlib.suppress(SolverError, OutOfTimeError):
         while best and failures < min(retries, len(best)):
             redone, kept = _split(problem, best, values, most_bins, rng)
-            kept += dive(problem.after(kept), values, redone, rng, effort)
+            if not problem.quick:
+                kept += dive(problem.after(kept), values, redone, rng, effort)
             found = polish(problem, kept + best_value_first(problem.after(kept), values, rng))
             failures += problem.rank(found) >= problem.rank(best)
             best = min(best, found, key=problem.rank)

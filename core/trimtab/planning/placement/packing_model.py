@@ -65,7 +65,7 @@ class PackingModel:
             residents=self._living[:, of] * inside if self._living.any() else None,
             usage=usage,
             limits=limits,
-            effort=cluster.state.snapshot.supposing.effort,
+            quick=cluster.state.snapshot.supposing.quick,
         )
 
     def dislikes(self) -> Floats:

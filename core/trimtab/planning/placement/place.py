@@ -138,7 +138,8 @@ def _seated(
     seating.choose_zones(sizes)
     if family := families(cluster):
         seating.offers[:] = [each.offer for each in balanced(model, seating.bins(), family, sizes)]
-    seating.even_out()
+    if not model.problem.quick:
+        seating.even_out()
     return seating
 
 

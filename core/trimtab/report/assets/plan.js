@@ -186,7 +186,7 @@ const VIEWS = {
       nodes.map((node) => {
         const side = node.fate === "added" ? "after" : "now";
         const use = [node[side].length, share(node, side, "cpu"), share(node, side, "memory")];
-        return [node.name, node.group, ...use, node.monthly, node.fate, node.why + (node.blocker ? ` [${node.blocker}]` : "")];
+        return [node.name, node.group, ...use, node.monthly, node.fate, node.why + (node.blockers ?? []).map((rank) => ` [${rank}]`).join("")];
       }),
   },
   pods: {

@@ -1,10 +1,13 @@
-"""What keeps nodes, counted across them and ranked by what they cost."""
+"""What keeps nodes, counted across them and ranked by what a fix would save."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 from trimtab.inputs.dumps.gaps import PODS_LEFT_OUT
 from trimtab.model.plan import Cause, Kept, Plan
+from trimtab.model.wording import counted, monthly
+from trimtab.planning.forecast.ladder import Forecast
+from trimtab.planning.forecast.obstacles import Gain, Obstacle
 
 # These need no fix: the node earns its keep, or is in the middle of something, or is not trimtab's.
 _ORDINARY = {
@@ -39,27 +42,66 @@ class Blocker:
     fix: str
     nodes: tuple[str, ...]
     hourly_cost: float
+    # What the planner saves without it, if that was worked out.
+    gain: Gain | None
+    # What else keeps its nodes, if none is kept by it alone.
+    along_with: str
+
+    @property
+    def worth(self) -> str:
+        """Completes "without it, ...". Empty if that is not known."""
+        if self.cause is Cause.BUDGET:
+            return "the same nodes would only go sooner" if self.gain else ""
+        if self.along_with:
+            return f"nothing is saved, since {self.along_with} keeps {'them' if len(self.nodes) > 1 else 'it'} too"
+        if self.gain is None:
+            return ""
+        if not round(self.gain.hourly_saving, 6):
+            return "nothing is saved, since the room is needed"
+        return f"{counted(self.gain.nodes, 'node')} would go, saving {monthly(self.gain.hourly_saving)} a month"
 
 
-def blockers(plan: Plan) -> list[Blocker]:
-    """Dearest first."""
-    nodes_by_obstacle: dict[tuple[Cause, str], list[str]] = defaultdict(list)
-    reasons = {name: _NO_PODS if kept.message == PODS_LEFT_OUT else kept for name, kept in plan.kept.items()}
-    for name, kept in sorted(reasons.items()):
-        if kept.cause not in _ORDINARY:
-            nodes_by_obstacle[kept.cause, kept.subject or kept.message].append(name)
+def blockers(plan: Plan, forecast: Forecast | None = None) -> list[Blocker]:
+    """First those whose fix saves most, then those that keep most. A node is listed under each of its obstacles."""
+    by_obstacle: dict[Obstacle, dict[str, Kept]] = defaultdict(dict)
+    by_node: dict[str, list[Obstacle]] = defaultdict(list)
+    for name, kept in sorted(plan.kept.items()):
+        later = forecast.kept.get(name) if forecast else None
+        for each in (kept, *kept.also, *((later, *later.also) if later else ())):
+            each = _NO_PODS if each.message == PODS_LEFT_OUT else each
+            if each.cause not in _ORDINARY and name not in by_obstacle[each.obstacle]:
+                by_obstacle[each.obstacle][name] = each
+                by_node[name] += [each.obstacle] if each.cause is not Cause.BUDGET else []
+    firsts = {obstacle: next(iter(nodes.values())) for obstacle, nodes in by_obstacle.items()}
+    subjects = {key: kept.subject or _SUBJECTS.get(kept.cause, "A stop on removals") for key, kept in firsts.items()}
+
+    def along_with(obstacle: Obstacle) -> str:
+        others = [set(by_node[name]) - {obstacle} for name in by_obstacle[obstacle]]
+        named = {subjects[other] for some in others for other in some}
+        if not all(others):
+            return ""
+        return named.pop() if len(named) == 1 and subjects[obstacle] not in named else "something else"
+
     found = [
         Blocker(
-            cause=cause,
-            subject=reasons[nodes[0]].subject or _SUBJECTS.get(cause, "A stop on removals"),
-            message=reasons[nodes[0]].message,
-            fix=reasons[nodes[0]].fix,
-            nodes=tuple(nodes),
-            hourly_cost=sum(plan.node_prices.get(name, 0.0) for name in nodes),
+            cause=kept.cause,
+            subject=subjects[obstacle],
+            message=kept.message,
+            fix=kept.fix,
+            nodes=tuple(by_obstacle[obstacle]),
+            hourly_cost=sum(plan.node_prices.get(name, 0.0) for name in by_obstacle[obstacle]),
+            gain=forecast.gains.get(obstacle) if forecast else None,
+            along_with=along_with(obstacle),
         )
-        for (cause, _), nodes in nodes_by_obstacle.items()
+        for obstacle, kept in firsts.items()
     ]
-    return sorted(found, key=lambda blocker: (-round(blocker.hourly_cost, 9), -len(blocker.nodes), blocker.nodes))
+    return sorted(found, key=_rank)
+
+
+def _rank(blocker: Blocker) -> tuple[object, ...]:
+    saving = round(blocker.gain.hourly_saving, 9) if blocker.gain else 0
+    cost = round(blocker.hourly_cost, 9)
+    return -saving, blocker.gain is not None, -cost, -len(blocker.nodes), blocker.nodes, blocker.subject
 
 
 def ordinary_stays(plan: Plan) -> dict[str, list[str]]:

@@ -9,8 +9,10 @@ from trimtab.model.plan import Cause, Cleanup, GroupStatus, Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.model.wording import budget_in_words, counted, monthly, some_of
+from trimtab.planning.forecast.ladder import Forecast
 from trimtab.report.plan.blockers import Blocker, blockers
 from trimtab.report.plan.exposure import Exposure, exposures
+from trimtab.report.plan.ladder import Ladder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,11 @@ class Findings:
     snapshot: Snapshot
     settings: Settings
     addition: Addition | None = None
+    forecast: Forecast | None = None
+
+    @property
+    def ladder(self) -> Ladder | None:
+        return Ladder(self.plan, self.forecast) if self.forecast and self.groups_in_use else None
 
     @cached_property
     def group_of(self) -> dict[str, str]:
@@ -79,7 +86,7 @@ class Findings:
 
     @cached_property
     def blockers(self) -> list[Blocker]:
-        return blockers(self.plan)
+        return blockers(self.plan, self.forecast)
 
     @cached_property
     def exposures(self) -> list[Exposure]:
@@ -127,6 +134,8 @@ class Findings:
     @property
     def could_consolidate(self) -> bool:
         """Whether `--consolidate` would weigh nodes that this plan did not."""
+        if self.forecast:
+            return False
         ruled_by = {name: change.group.listed.ruled_by for name, change in self.groups.items()}
         return any(
             kept.cause in (Cause.BUSY, Cause.NO_PLACE) and not self.settings.policy_for(ruled_by[self.group_of[name]])

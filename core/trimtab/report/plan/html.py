@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from importlib.resources import files
 from typing import Any
@@ -76,7 +77,10 @@ def _data(findings: Findings) -> dict[str, Any]:
 
 def _nodes(findings: Findings) -> Iterator[tuple[str, dict[str, Any]]]:
     plan = findings.plan
-    rank = {name: number for number, blocker in enumerate(findings.blockers, 1) for name in blocker.nodes}
+    ranks: dict[str, list[int]] = defaultdict(list)
+    for number, blocker in enumerate(findings.blockers, 1):
+        for name in blocker.nodes:
+            ranks[name].append(number)
 
     def entry(node: Node, fate: str, why: str, price: float | None) -> tuple[str, dict[str, Any]]:
         return node.name, {
@@ -87,7 +91,7 @@ def _nodes(findings: Findings) -> Iterator[tuple[str, dict[str, Any]]]:
             "monthly": "" if price is None else wording.monthly(price),
             "fate": fate,
             "why": printable(why),
-            **({"blocker": rank[node.name]} if node.name in rank else {}),
+            **({"blockers": ranks[node.name]} if node.name in ranks else {}),
         }
 
     for new in plan.add:
@@ -96,4 +100,4 @@ def _nodes(findings: Findings) -> Iterator[tuple[str, dict[str, Any]]]:
     for removal in plan.remove:
         yield entry(present.pop(removal.name), "removed", wording.removal_in_words(removal), removal.hourly_price)
     for name, node in sorted(present.items()):
-        yield entry(node, "blocked" if name in rank else "kept", plan.kept[name].message, plan.node_prices.get(name))
+        yield entry(node, "blocked" if name in ranks else "kept", plan.kept[name].message, plan.node_prices.get(name))

@@ -14,6 +14,7 @@ from trimtab.model.times import format_time
 from trimtab.report.plan.batches import json_rows
 from trimtab.report.plan.blockers import Blocker
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
+from trimtab.report.plan.ladder import ladder_json
 from trimtab.report.plan.spot import pool_json
 
 VERSION = 1
@@ -54,6 +55,7 @@ def plan_json(findings: Findings) -> str:
             "after": _rounded(plan.cost_after),
             "lowerBound": None if plan.lower_bound is None else _rounded(plan.lower_bound),
         },
+        **(ladder_json(findings.forecast) if findings.forecast else {}),
         **({"added": _addition(findings, findings.addition)} if findings.addition else {}),
         "assumptions": findings.assumptions,
     }
@@ -117,6 +119,8 @@ def _blocker(blocker: Blocker) -> Json:
         "fix": blocker.fix,
         "nodes": blocker.nodes,
         "hourlyCost": _rounded(blocker.hourly_cost),
+        "hourlySaving": _rounded(blocker.gain.hourly_saving) if blocker.gain else None,
+        "nodesFreed": blocker.gain.nodes if blocker.gain else None,
     }
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import groupby
 from typing import TypeVar
 
 from trimtab.model.cluster.nodes import ZONE
@@ -24,6 +25,7 @@ from trimtab.report.plan.batches import buffers_and_batches
 from trimtab.report.plan.blockers import ordinary_stays
 from trimtab.report.plan.exposure import exposure_counts
 from trimtab.report.plan.findings import Addition, Findings, GroupChange
+from trimtab.report.plan.ladder import ladder_text
 from trimtab.report.plan.spot import spot_text
 
 T = TypeVar("T")
@@ -34,7 +36,9 @@ _MOST = 10
 
 
 def plan_text(findings: Findings, page: Page) -> str:
-    page.heading(f"Plan: {headline(findings.plan)}.")
+    if ladder := findings.ladder:
+        ladder_text(ladder, page)
+    page.heading(f"Plan{' for the first round' if ladder else ''}: {headline(findings.plan)}.")
     _costs(findings, page)
     if findings.addition:
         _addition(findings, findings.addition, page)
@@ -88,7 +92,9 @@ def _costs(findings: Findings, page: Page) -> None:
         ],
     ]
     if bound:
-        rows.append(["Lower bound", "", hourly(bound), monthly(bound), ("no packing of these pods costs less", "dim")])
+        rows.append(
+            ["Lower bound", "", hourly(bound), monthly(bound), ("no packing on these groups costs less", "dim")]
+        )
     page.blank()
     page.table(rows, right=(1, 2, 3))
 
@@ -196,15 +202,23 @@ def _blockers(findings: Findings, page: Page) -> None:
     if not found:
         return
     page.heading("What stands in the way of saving more")
-    for blocker in found[:_MOST]:
-        keeps = f"keeps {counted(len(blocker.nodes), 'node')}, {monthly(blocker.hourly_cost)} a month"
-        page.line((f"{sentence(blocker.subject, stop='')} {keeps}", "yellow"), hang=2)
-        page.line((f"{some_of(blocker.nodes, 1)}: {blocker.message}", "dim"), indent=6)
-        if blocker.fix:
-            page.line(f"Fix: {blocker.fix}", indent=6)
-    page.left_out(len(found) - _MOST, "blockers")
+    # One workload may keep its nodes for several reasons.
+    entries = [list(each) for _, each in groupby(found, lambda blocker: (blocker.subject, blocker.nodes))]
+    for alike in entries[:_MOST]:
+        first = alike[0]
+        keeps = f"keeps {counted(len(first.nodes), 'node')}, {monthly(first.hourly_cost)} a month"
+        page.line((f"{sentence(first.subject, stop='')} {keeps}", "yellow"), hang=2)
+        for blocker in alike:
+            page.line((f"{some_of(blocker.nodes, 1)}: {blocker.message}", "dim"), indent=6)
+        for fix in dict.fromkeys(blocker.fix for blocker in alike if blocker.fix):
+            page.line(f"Fix: {fix}", indent=6)
+        if first.worth:
+            page.line(f"Without {'any one of these' if len(alike) > 1 else 'it'}, {first.worth}.", indent=6)
+    page.left_out(len(entries) - _MOST, "blockers")
     plan = findings.plan
-    if plan.lower_bound is not None and sum(b.hourly_cost for b in found) > (gap := plan.cost_after - plan.lower_bound):
+    if findings.forecast or plan.lower_bound is None:
+        return
+    if sum(blocker.hourly_cost for blocker in found) > (gap := plan.cost_after - plan.lower_bound):
         page.line((f"That is what the nodes cost. At most {monthly(max(gap, 0))} a month of it can be saved.", "dim"))
 
 
