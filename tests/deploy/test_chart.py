@@ -1,5 +1,6 @@
 import json
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,14 +8,19 @@ import urllib3
 import yaml
 
 from tests.control.outputs.serving import samples_in
+from tests.plugins.clusterapi.sources import CloudyClusterApi
 from tests.support import objects
 from tests.support.cluster_api.controllers import ClusterApi
-from tests.support.real.api import NODES, PODS
+from tests.support.real.api import NODES, PODS, path_of
 from tests.support.real.programs import conda_program
 from tests.support.rightsizing import RIGHTS
 from tests.support.waiting import eventually
 from trimtab import __version__
 from trimtab.cli.main import main
+from trimtab.kube.api import client
+from trimtab.plugin import KubeError, ProviderConfig, ProviderContext
+from trimtab_aws.catalog.ec2 import built_in_types
+from trimtab_clusterapi.hooks import trimtab_providers
 
 pytestmark = pytest.mark.slow
 
@@ -197,6 +203,35 @@ def test_it_grows_and_shrinks_a_cluster_under_the_charts_role(control_plane, kub
         assert trimtab.terminate() == 0
     assert api.find(status) is None
     assert refused(control_plane.requests_by("trimtab")) == set()
+
+
+def test_the_rights_to_make_groups_reach_only_what_bears_the_mark(control_plane, kubelets):
+    assert "ValidatingAdmissionPolicy" not in render() | render(dryRun=True, flags={"provision": True})
+    where = "--namespace=kube-system", f"--kubeconfig={control_plane.kubeconfig}"
+    with CloudyClusterApi(control_plane.api, kubelets) as capi:
+        web = capi.source()
+        done = helm("install", "maker-trimtab", CHART, *where, values={"replicas": 0, "flags": {"provision": True}})
+        assert done.returncode == 0, done.stderr
+        chart = client.connect(str(control_plane.service_account("kube-system", "maker-trimtab")))
+
+        def refusal(path):
+            try:
+                chart.write("DELETE", path, {"dryRun": ["All"]})
+            except KubeError as error:
+                return str(error)
+            return ""
+
+        for path in (path_of(web), f"{capi.templates_path()}/web"):
+            eventually(lambda path=path: "only what has the label" in refusal(path), "the policy to be in force")
+        provider = trimtab_providers()[0].connect(ProviderContext(config=ProviderConfig(), kubernetes=lambda _: chart))
+        (source,) = provider.groups()
+        (offer,) = provider.offers(source, [built_in_types()["c6i.large"]])
+        provider.make(offer, source)
+        provider.follow(replace(offer, max_size=2), source)
+        provider.delete(offer)
+        provider.grow(source, 1)
+        chart.close()
+        assert (capi.made(), capi.replicas(web)) == (([], []), 1)
 
 
 def test_a_dry_run_reports_and_only_reads(control_plane, kubelets, install):

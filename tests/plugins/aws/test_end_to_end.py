@@ -6,21 +6,27 @@ from collections import Counter
 import pytest
 
 from tests.plugins.aws.cloud import CLUSTER_AUTOSCALER_POLICY, ENABLED, MINIMAL_POLICY, STOCKOUT, TEMPLATE_TAG, refuse
+from tests.plugins.aws.making import MAKING_POLICY, MakingCloud
 from tests.plugins.aws.restless_cloud import QUEUE, QUEUEING, SPOT, RestlessCloud
 from tests.support import objects
 from tests.support.real.api import NODES, PODS
 from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.real.provisioning import make_and_wind_down
 from tests.support.waiting import consistently, eventually
 
 ZONE, EBS_ZONE = "topology.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"
 OF_PRODUCTION = "kubernetes.io/cluster/prod"
-SIZES = {"m5.large": ("1930m", "7000Mi"), "m5.xlarge": ("3920m", "14500Mi")}
+SIZES = {"m5.large": ("1930m", "7000Mi"), "m5.xlarge": ("3920m", "14500Mi"), "c6i.2xlarge": ("7910m", "14500Mi")}
+
+
+class WholeCloud(MakingCloud, RestlessCloud):
+    pass
 
 
 @pytest.fixture
 def cloud(kubelets):
     """A cloud on the real clock, whose instances become nodes that are named by their ids."""
-    cloud, stopping = RestlessCloud(), threading.Event()
+    cloud, stopping = WholeCloud(), threading.Event()
     cloud.allowed = CLUSTER_AUTOSCALER_POLICY
     cloud.boot_seconds = 0.5
 
@@ -267,3 +273,11 @@ def claim_in(name, zone):
         objects.resource("v1", "PersistentVolume", name, common | volume),
         objects.resource("v1", "PersistentVolumeClaim", name, common | claim, namespace="default", annotations=bound),
     ]
+
+
+def test_a_group_is_made_and_wound_down(cloud, control_plane, kubelets, start, tmp_path):
+    with cloud.lock:
+        cloud.allowed |= MAKING_POLICY
+        cloud.source()
+    make_and_wind_down(control_plane.api, kubelets, start, tmp_path, "c6i.2xlarge", cloud.made)
+    assert (list(cloud.groups), len(cloud.requests("CreateAutoScalingGroup")), cloud.victims) == (["web"], 1, [])

@@ -1,13 +1,16 @@
 """The real `trimtab run` on a real control plane, with stand-ins for Cluster API's controllers and the kubelets."""
 
 import signal
+from functools import partial
 
+from tests.plugins.clusterapi.sources import CloudyClusterApi, making_rights
 from tests.support import objects
 from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.cluster_api.objects import Dialect
 from tests.support.real.api import NODES
 from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
 from tests.support.real.kubelets import Kubelets
+from tests.support.real.provisioning import make_and_wind_down
 from tests.support.waiting import consistently, eventually
 
 SLOWLY = {"timeout": 90}
@@ -134,3 +137,12 @@ def test_with_no_flags_only_this_clusters_group_grows_though_every_group_is_empt
 
         eventually(lambda: kubelets.running("web"), "the pod to run", **SLOWLY)
         assert (capi.replicas(ours), capi.replicas(theirs)) == (1, 0)
+
+
+def test_a_group_is_made_and_wound_down(control_plane, kubelets, run_trimtab, tmp_path):
+    with CloudyClusterApi(control_plane.api, kubelets) as capi:
+        web = capi.source()
+        kubeconfig = control_plane.user("maker", [*AUTOSCALER_RIGHTS, *making_rights(capi.dialect)])
+        start = partial(run_trimtab, "--cloud-provider=clusterapi", f"--kubeconfig={kubeconfig}")
+        make_and_wind_down(control_plane.api, kubelets, start, tmp_path, "c6i.2xlarge", lambda: any(capi.made()))
+        assert capi.machine_of(capi.api.get(web)) == {"instanceType": "m6i.large"}

@@ -1,17 +1,27 @@
 """`trimtab run` on a real control plane, with the real client library and a loopback Compute Engine."""
 
 import json
+from functools import partial
 
 import pytest
 
 from tests.plugins.gce.cloud import REGION, STOCKOUT, ZONES, A, kube_env
+from tests.plugins.gce.making import MakingCompute
 from tests.plugins.gce.server import RefusalError
 from tests.support import objects
 from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
+from tests.support.real.provisioning import make_and_wind_down
 from tests.support.real.stand_in import StandIn
 from tests.support.waiting import consistently, eventually
 
 RESERVED = "cpu=80m,memory=2662Mi"
+SIZES = {"e2-standard-4": ("3920m", "13257Mi"), "e2-highcpu-8": ("7910m", "6000Mi")}
+
+
+@pytest.fixture
+def compute():
+    with MakingCompute() as running:
+        yield running
 
 
 class Machines(StandIn):
@@ -27,21 +37,22 @@ class Machines(StandIn):
             for mig in self._compute.migs.values():
                 launched, ended = mig.settle()
                 for vm in launched:
-                    self._kubelets.boot(_node(vm))
+                    self._kubelets.boot(_node(vm, self._compute.properties_of(mig)["machineType"]))
                 for vm in ended:
                     self._kubelets.terminate(vm.name)
         self.after(0.1, self._tick)
 
 
-def _node(vm):
+def _node(vm, machine_type):
     labels = {
         "team": "web",
-        "node.kubernetes.io/instance-type": "e2-standard-4",
+        "node.kubernetes.io/instance-type": machine_type,
         "topology.kubernetes.io/region": REGION,
         "topology.kubernetes.io/zone": vm.zone,
         "topology.gke.io/zone": vm.zone,
     }
-    return objects.node(vm.name, cpu="3920m", memory="13257Mi", labels=labels, provider_id=vm.provider_id)
+    cpu, memory = SIZES[machine_type]
+    return objects.node(vm.name, cpu=cpu, memory=memory, labels=labels, provider_id=vm.provider_id)
 
 
 @pytest.fixture
@@ -152,3 +163,10 @@ def test_another_clusters_groups_are_neither_reaped_nor_grown(control_plane, kub
         seconds=8,
     )
     assert [len(each.staying) for each in (ours, theirs, nameless)] == [2, 3, 2]
+
+
+def test_a_group_is_made_and_wound_down(control_plane, kubelets, compute, autoscale, tmp_path):
+    web = compute.source()
+    start = partial(autoscale, f"--nodes=0:5:{web.url}")
+    make_and_wind_down(control_plane.api, kubelets, start, tmp_path, "e2-highcpu-8", lambda: any(compute.made()))
+    assert (list(compute.migs.values()), len(compute.templates), compute.victims) == ([web], 1, [])
