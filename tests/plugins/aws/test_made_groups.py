@@ -320,14 +320,14 @@ REFUSALS = {
     },
     "set --cluster-name": {"tags": {}},
     "AWS allows 50": {"tags": OURS | {f"tag-{number}": "" for number in range(47)}},
-    "its launch hook prepare": {"name": "hooked"},
+    "its launch hook Launch-LC-Hook": {"name": "hooked"},
 }
 
 
 def test_sources_that_cannot_be_copied_are_refused_with_the_reason(cloud, connect, look):
     cloud.add_version("other")
     cloud.configurations["old"] = {"LaunchConfigurationName": "old", "InstanceType": "m5.large"}
-    cloud.hooks["hooked"] = [{"LifecycleHookName": "prepare", "LifecycleTransition": "EC2_INSTANCE_LAUNCHING"}]
+    cloud.hooks["hooked"] = [{"LifecycleHookName": "Launch-LC-Hook", "LifecycleTransition": "EC2_INSTANCE_LAUNCHING"}]
     sources = {
         reason: cloud.source(**{"name": f"{number}-web", **fields})["AutoScalingGroupName"]
         for number, (reason, fields) in enumerate(REFUSALS.items())
@@ -408,6 +408,23 @@ def test_a_made_group_is_listed_by_whoever_found_its_source_even_once_that_has_g
     del cloud.groups["named"]
     assert made(**only_spare) == made(**by_name) == [named]
     assert made(tags=(), nodes=("0:5:foreign",)) == []
+
+
+def test_a_group_can_be_emptied_and_deleted_after_its_source_has_taken_the_template_with_it(
+    cloud, provider, connect, look, make
+):
+    cloud.source()
+    made = make(provider)
+    provider.grow(made, 1)
+    cloud.settle()
+    del cloud.groups["web"], cloud.templates["lt-web"]
+    heir = connect()
+    made = look(heir)[made.name]
+    assert (made.unknown, made.cannot_shrink, made.template.instance_type.name) == (None, None, "c6i.2xlarge")
+    heir.remove(made, made.instances[0].id)
+    cloud.settle()
+    heir.delete(made)
+    assert cloud.groups == {}
 
 
 def test_unused_it_costs_one_call_at_the_start_and_no_rights(cloud, provider, look):

@@ -11,7 +11,7 @@ Json = Mapping[str, Any]
 
 _SETTINGS = (
     *("VPCZoneIdentifier", "ServiceLinkedRoleARN", "HealthCheckType", "HealthCheckGracePeriod", "MaxInstanceLifetime"),
-    *("TargetGroupARNs", "LoadBalancerNames", "PlacementGroup", "CapacityReservationSpecification"),
+    *("PlacementGroup", "CapacityReservationSpecification"),
 )
 
 
@@ -203,6 +203,7 @@ def parse_asg(described: Json) -> Asg:
         being_deleted=described.get("Status", "").lower().startswith("delet"),
         propagated=frozenset(tag["Key"] for tag in described.get("Tags", ()) if tag.get("PropagateAtLaunch")),
         settings={field: described[field] for field in _SETTINGS if field in described}
+        | {field: sorted(described.get(field, ())) for field in ("TargetGroupARNs", "LoadBalancerNames")}
         | {"SpotMaxPrice": policy.get("InstancesDistribution", {}).get("SpotMaxPrice", "")},
     )
 

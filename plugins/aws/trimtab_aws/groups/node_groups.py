@@ -1,5 +1,6 @@
 """Puts together what trimtab sees of each Auto Scaling group. It never waits for AWS: look-ups fill in later."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,7 @@ from trimtab.plugin import (
     ThrottledError,
 )
 from trimtab_aws import keys
-from trimtab_aws.api.asg import Asg, AsgInstance
+from trimtab_aws.api.asg import Asg, AsgInstance, Source
 from trimtab_aws.api.client import AwsApi
 from trimtab_aws.api.lookups import Background, NotYetError
 from trimtab_aws.api.origin import origin_of
@@ -123,7 +124,7 @@ class NodeGroups:
 
     def _with_launch_details(self, group: NodeGroup, seen: ObservedAsg, notes: list[str]) -> NodeGroup:
         asg = seen.asg
-        specs = [self._specs.get(choice.source) for choice in asg.choices]
+        specs = [self._spec(asg, choice.source) for choice in asg.choices]
         managed = self._managed_group(asg, notes)
         # EKS does not pass a node group's tags on to its Auto Scaling group.
         tags = {**asg.tags, **managed.tags} if managed else asg.tags
@@ -153,6 +154,15 @@ class NodeGroups:
             hourly_price=self._prices.get(planned, asg.zones, spot=template.spot) if planned else None,
             rollout=self._rollouts.get(seen, managed, outdated=any(drifts[member.id] for member in asg.in_capacity)),
         )
+
+    def _spec(self, asg: Asg, source: Source) -> tuple[LaunchSpec, float]:
+        try:
+            return self._specs.get(source)
+        except ProviderError as error:
+            if not (error.code.endswith("NotFound") and origin_of(asg)):
+                raise
+            # The template is often deleted with the source. Left unknown, the made group could never be emptied.
+            return LaunchSpec(source=source, image=str(source)), math.inf
 
     def _offered(
         self,

@@ -9,7 +9,7 @@ from trimtab.plugin import InstanceType, NodeGroup, ProviderError, RefusedError
 from trimtab_aws.api.asg import Json, TemplateVersion
 from trimtab_aws.api.client import AwsApi
 from trimtab_aws.groups.blueprint import Blueprint
-from trimtab_aws.keys import OPERATING_SYSTEM
+from trimtab_aws.keys import EKS_NODEGROUP_TAG, OPERATING_SYSTEM
 from trimtab_aws.templates.booting import BootRule, fixed_max_pods, refuse_ties
 from trimtab_aws.templates.networking import add_on_resources
 
@@ -84,7 +84,8 @@ class Offers:
 
     def _hooks(self, blueprint: Blueprint) -> list[Json]:
         answer = self._api.read("autoscaling:DescribeLifecycleHooks", AutoScalingGroupName=blueprint.asg.name)
-        hooks = [hook for hook in answer.get("LifecycleHooks", ()) if hook["LifecycleHookName"] not in _HOOKS_OF_EKS]
+        left_out = _HOOKS_OF_EKS if EKS_NODEGROUP_TAG in blueprint.asg.tags else ()
+        hooks = [hook for hook in answer.get("LifecycleHooks", ()) if hook["LifecycleHookName"] not in left_out]
         for hook in hooks:
             if hook["LifecycleTransition"].endswith("LAUNCHING"):
                 raise RefusedError(
