@@ -118,9 +118,11 @@ class MakingCompute(Compute):
     def _configure(self, mig, body):
         # Strictly, by the client's own schema.
         compute_v1.InstanceGroupManager.from_json(json.dumps(body))
+        if body.get("fingerprint") != mig.extra.get("fingerprint"):
+            raise RefusalError(412, "conditionNotMet")
         (version,) = body["versions"]
         _found(self.templates, version["instanceTemplate"].removeprefix(f"{ROOT}/"))
-        mig.template = version["instanceTemplate"]
+        mig.template, mig.extra["fingerprint"] = version["instanceTemplate"], f"{len(self.requests):08}"
         mig.extra |= {key: body[key] for key in ("description", "updatePolicy", "autoHealingPolicies", "targetPools")}
 
     def _delete_manager(self, *key):

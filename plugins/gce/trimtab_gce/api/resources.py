@@ -98,6 +98,7 @@ class Manager(_ComputeResource, frozen=True):
     name: str = ""
     creation_timestamp: datetime = datetime.min.replace(tzinfo=UTC)
     description: str = ""
+    fingerprint: str = ""
     base_instance_name: str = ""
     target_size: int = 0
     target_suspended_size: int = 0

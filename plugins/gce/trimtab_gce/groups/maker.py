@@ -63,8 +63,10 @@ class MigMaker:
     def follow(self, group: NodeGroup, source: NodeGroup) -> None:
         mig = Mig.parse(group.name)
         api = self._api_for(mig.location)
-        _require_mark(api.manager(mig.name))
-        api.patch_manager(mig.name, self._settings(group, source))
+        manager = api.manager(mig.name)
+        _require_mark(manager)
+        # The fingerprint makes the write conditional on that read.
+        api.patch_manager(mig.name, self._settings(group, source) | {"fingerprint": manager.fingerprint})
         self._cache.show(mig, api.manager(mig.name))
 
     def delete(self, group: NodeGroup) -> None:
