@@ -40,9 +40,11 @@ class ClusterApi(DeploymentMaker):
                 with suppress(GoneError):
                     self._cache.remember(name, self._management.read_head(name).head)
                 self._in_doubt.discard(name)
+        being_made = self._being_made.copy()
         return [
             replace(group, unknown="a write of its replicas got no answer") if group.name in self._in_doubt else group
             for group in self._cache.groups()
+            if group.name not in being_made and group.name not in self._being_made
         ]
 
     def grow(self, group: NodeGroup, by: int) -> None:

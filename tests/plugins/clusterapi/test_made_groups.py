@@ -10,7 +10,7 @@ from tests.plugins.clusterapi.sources import ZONE, CloudyClusterApi, making_righ
 from tests.support.cluster_api.objects import CAPACITY
 from tests.support.real.api import NODES
 from tests.support.real.kubelets import Kubelets
-from tests.support.waiting import eventually
+from tests.support.waiting import consistently, eventually
 from trimtab.plugin import DeniedError, GroupMaker, Made, ProviderError, RefusedError, Taint
 from trimtab.testing import GroupMakerContract
 from trimtab_aws.catalog.ec2 import built_in_types
@@ -104,6 +104,20 @@ def test_a_group_is_made_grown_shrunk_follows_and_is_deleted(capi, start):
     maker.delete(made)
     assert (listed(maker, made.name), capi.made()) == (None, ([], []))
     assert capi.machine_of(capi.api.get(source))["instanceType"] == "m6i.large"
+
+
+def test_a_group_is_not_listed_between_its_two_writes(capi, start):
+    capi.source()
+    meddling, witness, midway = Meddling(), start(), []
+    maker = start(meddling=meddling)
+
+    def look():
+        eventually(lambda: len(witness.groups()) == 2)
+        consistently(lambda: len(maker.groups()) == 1, seconds=0.2, every=0.02)
+        midway.extend(group.made.behind for group in witness.groups() if group.made)
+
+    meddling.actions["after_mark"] = look
+    assert (make(maker).made.behind, midway) == (None, ["its machine template is missing"])
 
 
 class Dying(Meddling):

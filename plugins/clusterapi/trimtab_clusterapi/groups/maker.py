@@ -36,6 +36,8 @@ class DeploymentMaker:
     def __init__(self, management: Management, cache: NodeGroupCache) -> None:
         self._management = management
         self._cache = cache
+        # Listed before its template has come, such a group would pass for one that a crash left half made.
+        self._being_made: set[str] = set()
 
     def offers(self, source: NodeGroup, types: Sequence[InstanceType]) -> list[NodeGroup]:
         can_boot = self._cache.blueprint(source.name).boot_rule()
@@ -49,18 +51,12 @@ class DeploymentMaker:
         return offers
 
     def make(self, group: NodeGroup, source: NodeGroup) -> None:
-        blueprint, origin, like = self._plan(group, source)
-        with typed_errors(f"create machinedeployments in {_namespace(group)}"), unless_conflict():
-            path = self._management.path(DEPLOYMENT, _namespace(group))
-            self._management.client.write("POST", path, blueprint.deployment(origin, like))
-        head = self._management.read_head(group.name).head
-        if not (found := origin_of(head.metadata)):
-            raise RefusedError(f"{group.name} exists, and trimtab did not make it")
-        if head.metadata.deletion_timestamp:
-            raise ThrottledError(f"{group.name} is still being deleted")
-        if found.revision == origin.revision:
-            self._create_template(blueprint.template(origin), head)
-        self._await_listing(group, lambda now: bool(now and now.made and (found != origin or not now.made.behind)))
+        if not any(each.name == group.name for each in self._cache.groups()):
+            self._being_made.add(group.name)
+        try:
+            self._make(group, source)
+        finally:
+            self._being_made.discard(group.name)
 
     def follow(self, group: NodeGroup, source: NodeGroup) -> None:
         blueprint, origin, like = self._plan(group, source)
@@ -85,6 +81,20 @@ class DeploymentMaker:
         for collection, template in self._cache.unused_templates():
             with suppress(GoneError):
                 self._delete_template(collection, template)
+
+    def _make(self, group: NodeGroup, source: NodeGroup) -> None:
+        blueprint, origin, like = self._plan(group, source)
+        with typed_errors(f"create machinedeployments in {_namespace(group)}"), unless_conflict():
+            path = self._management.path(DEPLOYMENT, _namespace(group))
+            self._management.client.write("POST", path, blueprint.deployment(origin, like))
+        head = self._management.read_head(group.name).head
+        if not (found := origin_of(head.metadata)):
+            raise RefusedError(f"{group.name} exists, and trimtab did not make it")
+        if head.metadata.deletion_timestamp:
+            raise ThrottledError(f"{group.name} is still being deleted")
+        if found.revision == origin.revision:
+            self._create_template(blueprint.template(origin), head)
+        self._await_listing(group, lambda now: bool(now and now.made and (found != origin or not now.made.behind)))
 
     def _plan(self, group: NodeGroup, source: NodeGroup) -> tuple[Blueprint, Origin, NodeGroup]:
         made, blueprint = _made(group), self._cache.blueprint(source.name)
