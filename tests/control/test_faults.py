@@ -147,7 +147,7 @@ def evicts_without_looking(patch):
 
 def plans_and_evicts_without_looking(patch):
     evicts_without_looking(patch)
-    patch.setattr(LastReplicas, "keeping", lambda self, movers: None)
+    patch.setattr(LastReplicas, "keeping", lambda self, movers: iter(()))
     patch.setattr(Storm, "add_fragile_workloads", lambda storm: storm.deploy("report", 5, workload={"kind": "Job"}))
 
 
