@@ -112,7 +112,8 @@ class _Evacuation:
             while self._notice():
                 await context.change()
         # The janitor lifts the marks of a node that stays.
-        stays = self._name in self._tracker.members
+        member = self._tracker.members.get(self._name)
+        stays = member is not None and member.instance.state is not InstanceState.DELETING
         if not (stays or self._drained):
             context.report(Evacuated(node=self._name, left=tuple(self._left)))
         self._end("its notice no longer stands" if stays else None)
