@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -14,8 +15,6 @@ from trimtab.planning.planned_cluster import PlannedCluster
 # A type that no group has must save this share of the packing's cost, and of the cost of the cluster's first nodes.
 _LEAST_SAVING = 0.01
 _FIRST_NODES = 25
-# Each takes a packing. Types that some pod cannot do without are tried on top of these.
-_MOST_TYPES_TRIED = 8
 
 
 def with_few_new_groups(cluster: PlannedCluster, model: PackingModel) -> Problem:
@@ -24,32 +23,31 @@ def with_few_new_groups(cluster: PlannedCluster, model: PackingModel) -> Problem
     if not choice.by_type:
         return problem
     everything = estimate(problem)
-    spent = Counter[str]()
-    for offer, _ in everything:
-        if offer in choice.type_of:
-            spent[choice.type_of[offer]] += problem.price[offer]
-    ranked = sorted(choice.by_type, key=lambda name: (-spent[name], name))
+    used = choice.most_useful_first(everything)
     # A type that has a group in one zone may have one in any, or replicas could not be spread on it.
     familiar = {state.group.instance_type for state in cluster.state.groups.values() if not state.barred}
     familiar |= {offering.group.group.instance_type for offering in cluster.purchases().values()}
-    chosen: set[int] = set()
-    for name in (name for name in ranked if name in familiar):
-        chosen = choice.with_type(chosen, name, everything)
-    wanted = [name for name in ranked if spent[name] and name not in familiar]
-    if not wanted:
-        return choice.only(chosen)
+    wanted = [name for name in used if name not in familiar]
+
+    def with_first(count: int) -> set[int]:
+        taken = [name for name in used if name in familiar or name in wanted[:count]]
+        return choice.within_max_groups([*taken, *sorted(familiar.difference(used))], everything)
+
     fewest_left, least, _ = problem.rank(everything)
     prices = cluster.state.prices.values()
     hurdle = _LEAST_SAVING * max(least, fmean(prices or [0]) * min(len(prices), _FIRST_NODES))
-    left, cost, _ = problem.rank(estimate(choice.only(chosen)))
-    for tried, name in enumerate(wanted):
-        if left <= fewest_left and (cost <= least + hurdle or tried >= _MOST_TYPES_TRIED):
+    # Each try is a packing, so the number of types doubles.
+    tries: list[tuple[int, float, int]] = []
+    count = 0
+    while count < len(wanted):
+        left, cost, _ = problem.rank(estimate(choice.only(with_first(count))))
+        tries.append((left, cost + count * hurdle, count))
+        count = min(max(2 * count, 1), len(wanted))
+        if min(tries)[:2] <= (fewest_left, least + count * hurdle):
             break
-        if (more := choice.with_type(chosen, name, everything)) != chosen:
-            new_left, new_cost, _ = problem.rank(estimate(choice.only(more)))
-            if (new_left, new_cost + hurdle) < (left, cost):
-                chosen, left, cost = more, new_left, new_cost
-    return choice.only(chosen)
+    else:
+        tries.append((fewest_left, least + count * hurdle, count))
+    return choice.only(with_first(min(tries)[2]))
 
 
 class _Choice:
@@ -59,23 +57,38 @@ class _Choice:
         self._problem, self._ceilings = model.problem, cluster.ceilings()
         offered = ((index, each.offering.group.group) for index, each in enumerate(model.options) if each.offering)
         self._groups = {index: group for index, group in offered if not self._ceilings.exists(group)}
-        self.type_of = {index: group.instance_type for index, group in self._groups.items()}
+        self._type_of = {index: group.instance_type for index, group in self._groups.items()}
         self.by_type: dict[str, set[int]] = defaultdict(set)
-        for index, name in self.type_of.items():
+        for index, name in self._type_of.items():
             self.by_type[name].add(index)
 
-    def with_type(self, chosen: set[int], name: str, packing: list[Bin]) -> set[int]:
-        """With as many of its groups as may still be made: first those that the packing used most."""
-        used = Counter(offer for offer, _ in packing)
-        for index in sorted(self.by_type[name], key=lambda index: (-used[index], index)):
-            rule, more = self._ceilings.rule_of(self._groups[index]), chosen | {index}
-            groups = (self._groups[each] for each in more)
-            if len(
-                {group.name for group in groups if self._ceilings.rule_of(group) is rule}
-            ) <= self._ceilings.groups_left(rule):
-                chosen = more
+    def most_useful_first(self, packing: list[Bin]) -> list[str]:
+        """The types that it uses: first for pods that no existing group can take, and then by what is spent on them."""
+        homeless = ~self.only(()).admits().any(axis=0)
+        needed, spent = set[str](), dict[str, float]()
+        for offer, counts in packing:
+            if name := self._type_of.get(offer):
+                spent[name] = spent.get(name, 0) + self._problem.price[offer]
+                needed.update([name] if counts[homeless].any() else ())
+        return sorted(spent, key=lambda name: (name not in needed, -spent[name], name))
+
+    def within_max_groups(self, types: list[str], packing: list[Bin]) -> set[int]:
+        """As many of these types' groups as may still be made: first those that the packing uses."""
+        used, chosen = Counter(offer for offer, _ in packing), set[int]()
+        offers = [index for name in types for index in sorted(self.by_type.get(name, ()), key=lambda i: (-used[i], i))]
+        names: dict[object, set[str]] = defaultdict(set)
+        for index in sorted(offers, key=lambda index: not used[index]):
+            group = self._groups[index]
+            rule = self._ceilings.rule_of(group)
+            if len(names[rule] | {group.name}) <= self._ceilings.groups_left(rule):
+                names[rule].add(group.name)
+                chosen.add(index)
         return chosen
 
     def only(self, chosen: Collection[int]) -> Problem:
-        offers = range(len(self._problem.price))
-        return self._problem.only(np.array([index in chosen or index not in self._groups for index in offers]))
+        """The others are also put under a limit of zero, so that the packer spends no trials on them."""
+        problem = self._problem
+        barred = np.array([index in self._groups and index not in chosen for index in range(len(problem.price))])
+        return replace(
+            problem.only(~barred), usage=np.vstack([problem.usage, barred]), limits=np.append(problem.limits, 0)
+        )
