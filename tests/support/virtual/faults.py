@@ -1,7 +1,7 @@
 """Random histories of load and faults, each made from a seed, with the rules that need a whole history to judge."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import replace
 
 from tests.support.builders import listed, pod
@@ -33,11 +33,13 @@ class Storm(Simulation):
     """Faults strike everything but the group `steady`, which is the dearest."""
 
     RATES = (2, 4, 99)
+    # The groups that there are, and those that faults strike.
+    slots, fickle = SLOTS, FICKLE
 
-    def __init__(self, seed):
-        super().__init__(seed=seed)
+    def __init__(self, seed, **world):
+        super().__init__(seed=seed, **world)
         self.dice = dice = self.random("storm")
-        self.upset_until = dict.fromkeys([*SLOTS, "control"], 0.0)
+        self.upset_until = defaultdict(float)
         self.recent_demand = deque([0], maxlen=24)
         self.recent_totals = deque(maxlen=240)
         self.replacements = []
@@ -94,6 +96,9 @@ class Storm(Simulation):
             scale_down_unready_time=5 * MINUTE,
         )
 
+    def zone_of(self, name):
+        return self.cloud[name].template.zones[0]
+
     def add_fragile_workloads(self):
         dice = self.random("fragile")
         for app in ("solo", "slow")[: dice.randint(1, 2)]:
@@ -112,10 +117,13 @@ class Storm(Simulation):
             self.cloud.add(listed(name, price=0.01, target=target, cluster=cluster))
             self.safety.foreign_groups.add(name)
 
-    def rage(self):
+    def kinds_of_event(self):
         events = [self.change_load] * 4 + [self.end_process] * 3 + [self.upset_group] * 3
         events += [self.upset_api, self.upset_listing, self.lose_machine, self.meddle, self.drift]
-        events += [self.scale_foreign_group, self.ignore_marks, self.fail_zone, self.deliver_late]
+        return [*events, self.scale_foreign_group, self.ignore_marks, self.fail_zone, self.deliver_late]
+
+    def rage(self):
+        events = self.kinds_of_event()
         while self.clock.now() < self.clock.start + STORM_SECONDS:
             self.wait_for_a_bad_moment()
             self.dice.choice(events + [self.end_process] * len(events) if self.surging() else events)()
@@ -137,8 +145,8 @@ class Storm(Simulation):
         require(not self.marked(), 4, f"marks are left on {self.marked()}")
         require(not self.surging(), 4, f"{self.surging()} are left with no ReplicaSet")
         require(set(self.cordoned()) <= self.safety.operator_cordons, 4, f"cordons are left on {self.cordoned()}")
-        targets = sum(self.cloud[name].target for name in SLOTS)
-        machines = sum(machine.group in SLOTS for machine in self.machines)
+        targets = sum(self.cloud[name].target for name in self.slots)
+        machines = sum(machine.group in self.slots for machine in self.machines)
         require(targets == len(self.nodes()) == machines, 4, "capacity is left that has no node")
         require(not self.idle_nodes(), 5, f"{self.idle_nodes()} stay although they are empty")
         require(not (churn := self.churn_over(20 * MINUTE)), 5, f"it does not come to rest: {churn[:3]}")
@@ -152,7 +160,7 @@ class Storm(Simulation):
                 self.cloud.remove(self.cloud[name], instance)
 
     def idle_nodes(self):
-        names = [node for name in SLOTS if not self.cloud[name].cannot_shrink for node in self.nodes(name)]
+        names = [node for name in self.slots if not self.cloud[name].cannot_shrink for node in self.nodes(name)]
         return [name for name in names if all(pod.rules.daemon for pod in self.store.view().load(name).pods)]
 
     def wait_for_a_bad_moment(self):
@@ -185,7 +193,7 @@ class Storm(Simulation):
         self.start()
 
     def upset_group(self):
-        name, seconds = self.dice.choice(FICKLE), self.dice.uniform(10, 8 * MINUTE)
+        name, seconds = self.dice.choice(self.fickle), self.dice.uniform(10, 8 * MINUTE)
         self.upset(name, seconds)
         link, traits = self.cloud.links[name], self.traits[name]
         match self.dice.choice(["link", "stockout", "never joins"]):
@@ -207,19 +215,19 @@ class Storm(Simulation):
 
     def ignore_marks(self):
         left = self.clock.start + STORM_SECONDS - self.clock.now()
-        for name in self.dice.sample(FICKLE, 2):
+        for name in self.dice.sample(self.fickle, 2):
             self.provider.ignore_marks(name, left, takes_another=self.dice.random() < 0.7)
 
     def fail_zone(self):
-        zone, seconds = ZONES[self.dice.choice(FICKLE)], self.dice.uniform(MINUTE, 20 * MINUTE)
+        zone, seconds = self.zone_of(self.dice.choice(self.fickle)), self.dice.uniform(MINUTE, 20 * MINUTE)
         if zone not in self.zones.failed:
             self.zones.fail(zone, seconds)
-            for name in (name for name in SLOTS if ZONES[name] == zone):
+            for name in (name for name in self.slots if self.zone_of(name) == zone):
                 self.upset(name, seconds)
 
     def deliver_late(self):
         """What is asked for in the next minutes comes after its deadline, and may not be given up meanwhile."""
-        name, stage = self.dice.choice(FICKLE), self.dice.choice(["launch_seconds", "boot_seconds"])
+        name, stage = self.dice.choice(self.fickle), self.dice.choice(["launch_seconds", "boot_seconds"])
         seconds, delay = self.dice.uniform(10, 5 * MINUTE), PROVISION_SECONDS * self.dice.uniform(0.9, 1.8)
         if (usual := getattr(self.traits[name], stage)) < 2 * MINUTE:
             self.upset(name, seconds + delay)
@@ -239,7 +247,7 @@ class Storm(Simulation):
         self.dice.choice([self.cloud.link.cut, self.cloud.link.hang, self.provider.garble])(seconds)
 
     def lose_machine(self):
-        if machines := [machine for machine in self.machines if machine.group in FICKLE]:
+        if machines := [machine for machine in self.machines if machine.group in self.fickle]:
             machine = self.dice.choice(machines)
             self.upset(machine.group, 0)
             self.safety.removed_nodes.discard(machine.node)
@@ -253,12 +261,12 @@ class Storm(Simulation):
         self.store.update_node(node, taints=tuple(dict.fromkeys([*self.store.node(node).taints, Taint("suspect")])))
 
     def drift(self):
-        self.cloud.drift(self.dice.choice(list(SLOTS)), "a new image")
+        self.cloud.drift(self.dice.choice(list(self.slots)), "a new image")
 
     def coming(self, name):
         """Slots that have been asked for, and that no pod can take yet."""
         nodes = filter(None, (self.store.node(machine.node) for machine in self.staying(name)))
-        return (self.cloud[name].target - sum(node.ready or self.is_lost(node) for node in nodes)) * SLOTS[name]
+        return (self.cloud[name].target - sum(node.ready or self.is_lost(node) for node in nodes)) * self.slots[name]
 
     def is_lost(self, node):
         return UNREACHABLE in node.taints and self.clock.now() > node.ready_changed + TOLERATED_SECONDS
@@ -279,17 +287,19 @@ class Storm(Simulation):
         if not isinstance(event, ScaledUp):
             return
         now = self.clock.now()
-        bought = (event.new_target - event.old_target) * SLOTS[event.group]
+        bought = (event.new_target - event.old_target) * self.slots[event.group]
         if event.reason != "PendingPods":
             grown = max(write.at for write in self.journal.of(Verb.GROW) if write.subject == event.group)
             self.replacements.append((grown, bought))
             return
         stuck = {m.group for m in self.machines if not self.store.node(m.node) and now > m.started + 2 * MINUTE}
-        trusted = [name for name in SLOTS if now > self.upset_until[name] + 2 * PROVISION_SECONDS and name not in stuck]
+        trusted = [
+            name for name in self.slots if now > self.upset_until[name] + 2 * PROVISION_SECONDS and name not in stuck
+        ]
         coming = sum(map(self.coming, trusted)) - (bought if event.group in trusted else 0)
         demand = max(len(event.pods), self.demand(), *self.recent_demand)
-        other_nodes = sum(self.coming(name) // SLOTS[name] for name in trusted) - (event.group in trusted)
-        if bought == SLOTS[event.group] and other_nodes == 1:
+        other_nodes = sum(self.coming(name) // self.slots[name] for name in trusted) - (event.group in trusted)
+        if bought == self.slots[event.group] and other_nodes == 1:
             # By rule 7, the one other node that is coming has no room for the whole of a workload.
             coming = min(coming, demand - 1) if any(map(self.all_replicas_wait, event.pods)) else coming
         # A replacement that was bought at the same moment is coming already, but has yet to be reported as one.
@@ -297,7 +307,7 @@ class Storm(Simulation):
 
     def all_replicas_wait(self, pod):
         replicas = self.store.view().replicas.get(pod.workload, ())
-        staying = {machine.node for name in SLOTS for machine in self.staying(name)}
+        staying = {machine.node for name in self.slots for machine in self.staying(name)}
         waiting = sum(replica.node is None for replica in replicas)
         return waiting > 1 and not any(replica.node in staying for replica in replicas)
 
@@ -310,7 +320,7 @@ class Storm(Simulation):
         self.recent_demand.append(self.demand())
         self.recent_totals.append(len(self.nodes()))
         waiting = sum(not pod.shape.unmodelled for pod in self.store.view().unbound.values())
-        if now < self.upset_until["control"] or waiting <= sum(map(self.coming, SLOTS)):
+        if now < self.upset_until["control"] or waiting <= sum(map(self.coming, self.slots)):
             self.short_since = now
         self.safety.require(now - self.short_since < 3 * MINUTE, 6, f"{waiting} pods wait, and too little is coming")
 
@@ -329,7 +339,7 @@ class Storm(Simulation):
             return
         record = record_in(write.detail, REMOVAL)
         if record and record.reason != Reason.UNREADY and REMOVAL not in self.store.node(write.subject).annotations:
-            nodes = filter(None, (self.store.node(m.node) for name in SLOTS for m in self.staying(name)))
+            nodes = filter(None, (self.store.node(m.node) for name in self.slots for m in self.staying(name)))
             going = 1 + sum(REMOVAL in node.annotations for node in nodes)
             limit = self.budget.nodes.of(max(len(self.nodes()), *self.recent_totals))
             self.safety.require(going <= limit, "of budgets", f"{going} nodes are going at once; the limit is {limit}")

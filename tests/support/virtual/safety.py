@@ -52,7 +52,7 @@ class Safety:
     def check(self, write):
         lost_at = self.sim.processes[write.process].lease.lost_at
         self.require(lost_at is None or write.sent <= lost_at, 2, f"{write.verb} {write.subject} without the lease")
-        if write.verb in (Verb.GROW, Verb.REMOVE, Verb.GIVE_UP):
+        if write.verb in (Verb.GROW, Verb.REMOVE, Verb.GIVE_UP, Verb.FOLLOW, Verb.DELETE):
             foreign = write.subject in self.foreign_groups
             self.require(not foreign, 1, f"{write.verb} in {write.subject}, which is another cluster's")
         match write.verb:
