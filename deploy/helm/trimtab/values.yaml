@@ -30,7 +30,7 @@ flags: {}
 #  node-group-auto-discovery: ["clusterapi:clusterName=prod"]
 #  consolidate: true
 
-# The config file: disruption, discounts and flags. A change is picked up with no restart.
+# The config file: disruption, provisioning, discounts and flags. A change is picked up with no restart.
 config: {}
 #  disruption:
 #  - groups: ["*"]
