@@ -9,6 +9,7 @@ from trimtab.config.reloading import ConfigReloader
 from trimtab.model.errors import InputError
 from trimtab.model.notices import NodeSignal, NoticeKind
 from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reason, Repair
+from trimtab.model.provisioning import Provisioning
 from trimtab.model.settings import Settings
 
 
@@ -49,7 +50,18 @@ def test_repair_is_on_under_a_policy_and_can_be_set_or_turned_off(load):
     assert [policy.repair for policy in policies] == [Repair(), None, expected, None]
 
 
+def test_provision_covers_the_groups_that_no_entry_names(load):
+    text = "provisioning:\n- {groups: db, instanceTypes: 'r6*', maxGroups: '3'}"
+    assert load(text).settings.provisioning_for("web") is None
+    settings = load(text, "--provision").settings
+    assert settings.provisioning_for("db") == Provisioning(groups=("db",), instance_types=("r6*",), max_groups=3)
+    assert settings.provisioning_for("web") == Provisioning()
+
+
 MISTAKES = [
+    ("provisioning:\n- instanceType: [m6i.large]", "provisioning[0].instanceType: unknown field. Did you mean inst"),
+    ("provisioning:\n- instanceTypes: []", "provisioning[0].instanceTypes: is empty"),
+    ("provisioning:\n- maxGroups: -1", "provisioning[0].maxGroups: "),
     ("disruption:\n- repair:", "disruption[0].repair: has no value"),
     ("disruption:\n- repair: {conditions: [{type: Stuck, after: 1m}]}", "repair.conditions[0]: needs status"),
     ("disruption:\n- repair: {conditions: [{type: Ready}]}", "conditions[0].type: Ready has a field of its own"),

@@ -170,6 +170,7 @@ def test_the_demo_saves_money_places_every_pod_and_imports_no_sdk():
     before, after = json.loads(done.stdout)["runs"]
     assert after["paid"] < before["paid"]
     assert before["unschedulable"] == after["unschedulable"] == {}
+    assert [any(name.startswith("trimtab-") for name in run["groups"]) for run in (before, after)] == [False, True]
     assert after["groups"]["gpu-8"]["added"] == after["groups"]["gpu-8"]["removed"] == 2
 
 

@@ -94,6 +94,7 @@ COST = Section(
     (
         CONFIG,
         FlagSpec("consolidate", "Replace nodes with fewer or cheaper ones, under a budget of 10%.", SWITCH),
+        FlagSpec("provision", "Make groups like the existing ones, of other instance types, where that pays.", SWITCH),
         _setting(
             "min-saving",
             FRACTION,

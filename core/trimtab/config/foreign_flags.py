@@ -103,7 +103,7 @@ REFUSED = Section(
         FlagSpec("grpc-expander-url", "Write the expander as a plugin.", TEXT, ""),
         FlagSpec("enable-proactive-scaleup", "Only pods that exist get nodes.", SWITCH, False),
         FlagSpec("capacity-quotas-enabled", "Use --max-nodes-total, --cores-total and --memory-total.", SWITCH, False),
-        FlagSpec("node-autoprovisioning-enabled", "Only groups that exist are scaled.", SWITCH, False),
+        FlagSpec("node-autoprovisioning-enabled", "Use --provision to have groups made.", SWITCH, False),
         FlagSpec("leader-elect-resource-lock", "The lock is always a Lease.", TEXT, "leases"),
     ),
 )

@@ -14,6 +14,7 @@ from trimtab.config.foreign_flags import IGNORED, REFUSED
 from trimtab.model.errors import InputError
 from trimtab.model.frozen import EMPTY
 from trimtab.model.policy import Consolidation, Policy
+from trimtab.model.provisioning import Provisioning
 from trimtab.model.settings import Settings
 from trimtab.model.times import format_duration
 from trimtab.plugin.manager import Plugins
@@ -59,7 +60,7 @@ class Options:
             **values,
             scale_down_delay_after_add_is_set=delay_is_set,
             policies=policies,
-            provisioning=self.config.provisioning,
+            provisioning=self.config.provisioning + ((Provisioning(),) if self["provision"] else ()),
             discounts=self.config.discounts,
         )
 

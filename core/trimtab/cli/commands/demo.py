@@ -7,7 +7,7 @@ from trimtab.simulation.demo import DAY, PLUGINS, STORY, shop
 from trimtab.simulation.world import EPOCH
 
 FLAGS = comparing.FLAGS
-_CONTRAST: tuple[str, ...] = ("--expander=least-waste --steer=false", "--consolidate")
+_CONTRAST: tuple[str, ...] = ("--expander=least-waste --steer=false", "--consolidate --provision")
 
 
 def main(options: Options) -> int:
