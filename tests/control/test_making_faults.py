@@ -88,7 +88,7 @@ def takes_any_group_for_made(patch):
 )
 def test_the_checks_catch_a_controller_that(sabotage, complaint, monkeypatch):
     sabotage(monkeypatch)
-    for seed in range(20):
+    for seed in range(4, 24):
         try:
             weather(seed)
         except BrokenRuleError as error:

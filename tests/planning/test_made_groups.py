@@ -147,7 +147,10 @@ def test_a_kubelet_is_not_counted_on_for_more_pods_than_its_default():
 
 def test_the_market_is_kept():
     plugins = plugins_with(*(replace(each, spot_hourly_price=(each.hourly_price or 1) / 2) for each in TYPES))
-    assert plan_for([source(spot=True)], singles(16), plugins=plugins).cost_after == pytest.approx(0.29)
+    for spot, share in ((True, 0.5), (False, 1)):
+        plan = plan_for([source(spot=spot)], singles(16), plugins=plugins)
+        assert "compute-8" in bought(plan)
+        assert {new.hourly_price / BY_NAME[new.node.labels[INSTANCE_TYPE]].hourly_price for new in plan.add} == {share}
 
 
 @pytest.mark.parametrize(
