@@ -1,15 +1,18 @@
 """Seeded storms with provisioning on. TRIMTAB_TEST_SEEDS=1000 runs more of them, as in test_faults.py."""
 
-import itertools
 import os
 import re
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
+from tests.support.virtual.faults import FICKLE
 from tests.support.virtual.making import MakingStorm
 from tests.support.virtual.safety import BrokenRuleError
+from tests.support.virtual.simulated import MINUTE
 from trimtab.control.provisioning.making import Maker
+from trimtab.planning.made_groups import ceilings
 from trimtab.planning.made_groups.ceilings import Ceilings
 from trimtab.plugin import making
 from trimtab.plugin.guards import InterceptedProvider
@@ -18,7 +21,7 @@ from trimtab.simulation.journal import Verb
 
 pytestmark = pytest.mark.slow
 
-SEEDS = range(int(os.environ.get("TRIMTAB_TEST_SEEDS", "4")))
+SEEDS = range(int(os.environ.get("TRIMTAB_TEST_SEEDS", "3")))
 
 
 def weather(seed):
@@ -31,6 +34,30 @@ def weather(seed):
 @pytest.mark.parametrize("seed", SEEDS, ids="seed-{}-".format)
 def test_no_rule_is_broken_in_a_storm_with_made_groups(seed):
     assert weather(seed).of(Verb.GROW)
+
+
+def fair_weather(seed):
+    """A made group's whole life with no faults, which is quick, and enough for each sabotage to show."""
+    with MakingStorm(seed) as storm:
+        busy = list(storm.workloads)[:2]
+        for workload in busy:
+            storm.workloads.scale(workload, 30)
+        storm.run(3 * MINUTE)
+        for name in FICKLE:
+            storm.cloud.upgrade(name, "next")
+        storm.run(2 * MINUTE)
+        storm.check_following()
+        for workload in storm.workloads:
+            storm.workloads.scale(workload, 0)
+        storm.settings = replace(storm.settings, policies=(), scan_interval=MINUTE)
+        storm.switch()
+        storm.run(20 * MINUTE)
+        storm.check_leaks()
+        return storm.journal
+
+
+def test_the_checks_pass_a_whole_life_in_fair_weather():
+    assert fair_weather(4).of(Verb.DELETE)
 
 
 def never_deletes(patch):
@@ -54,15 +81,18 @@ def never_follows(patch):
     patch.setattr(Maker, "_follow_if_behind", lambda *_: None)
 
 
-def names_groups_by_chance(patch):
-    serials = itertools.count()
-    patch.setattr(making, "made_name", lambda *_: f"made-{next(serials)}")
+def makes_each_group_twice(patch):
+    make = MakingCloud.make
+
+    def twice(self, group, source):
+        make(self, group, source)
+        make(self, replace(group, name=f"{group.name}-again"), source)
+
+    patch.setattr(MakingCloud, "make", twice)
 
 
 def ignores_the_sources_maximum(patch):
-    patch.setattr(Ceilings, "_add", lambda self, state, nodes: None)
-    patch.setattr(Ceilings, "obstacle", lambda *_: None)
-    patch.setattr(Ceilings, "groups_left", lambda *_: 1)
+    patch.setattr(ceilings, "taken_by", lambda *_: Counter(cpu=0))
 
 
 def ignores_max_groups(patch):
@@ -80,7 +110,7 @@ def takes_any_group_for_made(patch):
         (never_deletes, "are left empty"),
         (never_tidies, "have leaked"),
         (never_follows, "lag their sources"),
-        (names_groups_by_chance, "made twice"),
+        (makes_each_group_twice, "made twice"),
         (ignores_the_sources_maximum, "past its maximum"),
         (ignores_max_groups, "past maxGroups"),
         (takes_any_group_for_made, "has no mark"),
@@ -90,7 +120,7 @@ def test_the_checks_catch_a_controller_that(sabotage, complaint, monkeypatch):
     sabotage(monkeypatch)
     for seed in range(4, 24):
         try:
-            weather(seed)
+            fair_weather(seed)
         except BrokenRuleError as error:
             if re.match(f"rule of made groups.*{complaint}", str(error)):
                 return

@@ -125,14 +125,21 @@ class MakingStorm(Storm):
 
     def calm(self):
         super().calm()
+        self.check_following()
+        self.check_leaks()
+
+    def check_following(self):
+        stale = [g.name for g in self.made() if self.cloud.templates[g.name] != self.cloud[g.made.source].template]
+        self.safety.require(not (stale and self.settings.provisioning), RULE, f"{stale} lag their sources")
+        self.run(0)
+
+    def check_leaks(self):
         idle = {group.name for group in self.made() if not group.instances}
         self.run(HOUR + 5 * MINUTE if idle else 0)
         left = sorted(group.name for group in self.made() if group.name in idle and not group.instances)
         self.safety.require(not left, RULE, f"{left} are left empty")
         parts = sorted(self.cloud.templates.keys() - self.cloud._groups.keys())
         self.safety.require(not parts, RULE, f"the templates of {parts} have leaked")
-        stale = [g.name for g in self.made() if self.cloud.templates[g.name] != self.cloud[g.made.source].template]
-        self.safety.require(not (stale and self.settings.provisioning), RULE, f"{stale} lag their sources")
         self.run(0)
 
     def check_write(self, write):
