@@ -33,6 +33,9 @@ def with_few_new_groups(cluster: PlannedCluster, model: PackingModel) -> Problem
         taken = [name for name in used if name in familiar or name in wanted[:count]]
         return choice.within_max_groups([*taken, *sorted(familiar.difference(used))], everything)
 
+    if problem.quick:
+        # A quick packing has no time to try them one by one.
+        return choice.only(with_first(len(wanted)))
     fewest_left, least, _ = problem.rank(everything)
     prices = cluster.state.prices.values()
     hurdle = _LEAST_SAVING * max(least, fmean(prices or [0]) * min(len(prices), _FIRST_NODES))

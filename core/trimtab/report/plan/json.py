@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from trimtab.model.cluster.nodes import ZONE
+from trimtab.model.cluster.nodes import INSTANCE_TYPE, ZONE
 from trimtab.model.notices import Notice
 from trimtab.model.plan import BudgetStatus, Cleanup, NewNode, Removal
 from trimtab.model.quantity import CPU, MEMORY, MIB, total
@@ -80,6 +80,7 @@ def _new_node(new: NewNode, step: int | None) -> Json:
     return {
         "name": new.name,
         "group": new.group,
+        "instanceType": new.node.labels.get(INSTANCE_TYPE),
         "zone": new.node.labels.get(ZONE),
         "reason": str(new.reason),
         "step": step,
@@ -149,6 +150,8 @@ def _group(change: GroupChange) -> Json:
         "priceSource": status.price_source,
         "sizeSource": status.size_source,
         "leftAlone": status.left_alone,
+        "madeFrom": group.listed.made and group.listed.made.source,
+        "toBeMade": change.is_new,
     }
 
 
