@@ -23,10 +23,14 @@ from trimtab.model.cluster.objects import Controller
 from trimtab.model.cluster.pods import PodTerm, Spread
 from trimtab.model.cluster.selectors import Selector
 from trimtab.model.policy import Consolidation, Policy
+from trimtab.model.provisioning import Provisioning
 from trimtab.model.settings import Settings
 from trimtab.planning.decide import decide
 from trimtab.planning.expanders import LEAST_WASTE
 from trimtab.planning.lower_bound import with_lower_bound
+from trimtab.plugin.describe import describe
+from trimtab.plugin.manager import Plugins
+from trimtab.plugin.offers import with_offers
 
 ZONES = "abc"
 PODS_PER_NODE = 30
@@ -109,11 +113,27 @@ def on_spot(world):
     return replace(world, groups=tuple(map(spot, world.groups)))
 
 
+def on_ec2(world):
+    """Each group has the EC2 type of its family and size, and its price."""
+    plugins, letters = Plugins.load(), {"compute": "c", "general": "m", "memory": "r"}
+
+    def typed(each):
+        family, cores, _ = each.name.split("-")
+        name = f"{letters[family]}6i.{int(cores) // 4}xlarge".replace(".1x", ".x")
+        listed = dataclasses.replace(
+            each.listed, template=dataclasses.replace(each.listed.template, instance_type=name)
+        )
+        return describe(listed, plugins, Settings())
+
+    return replace(world, groups=tuple(map(typed, world.groups)))
+
+
 CASES = {
     "50 nodes, 100 pending": partial(busy_cluster, 50, 100),
     "500 nodes, 500 pending": partial(busy_cluster, 500, 500),
     "500 spot nodes, 500 pending": lambda rng: on_spot(busy_cluster(500, 500, rng)),
     "5000 pods, 36 spot pools": lambda rng: on_spot(busy_cluster(0, 5000, rng)),
+    "1000 nodes, 2000 pending, any EC2 type": lambda rng: on_ec2(busy_cluster(1000, 2000, rng)),
     "5000 nodes, 5000 pending": partial(busy_cluster, 5000, 5000),
     "5000 nodes, 100 pending, warm": partial(busy_cluster, 5000, 100),
     "5000 pods, all different": lambda rng: snapshot(list(usual_groups()), AGENT, list(pending(5000, 1, rng))),
@@ -146,10 +166,12 @@ def warmed(world):
 def measure(name):
     world = CASES[name](random.Random(1))
     policies = (Policy(consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED),) if "consolidated" in name else ()
-    settings = Settings(policies=policies)
+    provisioning = (Provisioning(instance_types=("*",)),) if "any EC2 type" in name else ()
+    settings = Settings(policies=policies, provisioning=provisioning)
     current = warmed(world) if "warm" in name else lambda: world
+    plugins = Plugins.load() if provisioning else Plugins()
     began = time.perf_counter()
-    plan = decide(current(), settings, NOW)
+    plan = decide(with_offers(current(), plugins, settings), settings, NOW)
     seconds = time.perf_counter() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     if policies:
@@ -159,6 +181,7 @@ def measure(name):
         raise SystemExit(f"{name}: {len(plan.unschedulable)} pods got no node")
     # The running pods stay put, so the fair yardstick is the bound for the pending pods alone.
     alone = snapshot([emptied(each) for each in world.groups], AGENT, list(world.cluster.unbound.values()))
+    alone = with_offers(alone, plugins, settings)
     bound = with_lower_bound(decide(alone, settings, NOW), alone, settings).lower_bound
     greedy = decide(world, settings, NOW, [LEAST_WASTE])
     ours, theirs = ((each.cost_after - each.cost_before) / bound for each in (plan, greedy))
