@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from tests.support.batch import buffer, request
 from tests.support.builders import NOW, node, nodes_of, pod, resources, singles, snapshot
@@ -17,6 +18,7 @@ from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reaso
 from trimtab.model.provisioning import Provisioning
 from trimtab.model.quantity import CPU, GIB, MEMORY, PODS
 from trimtab.model.settings import Discount, Settings
+from trimtab.model.snapshot import Backoff, History
 from trimtab.planning.decide import decide
 from trimtab.planning.expanders import BUILT_IN, PRIORITY_CONFIG_MAP
 from trimtab.planning.lower_bound import with_lower_bound
@@ -223,6 +225,12 @@ def test_a_made_group_does_not_grow_while_it_lags_or_its_source_is_paused():
     lagging = replace(ours, made=replace(ours.made, behind="a new image"))
     assert bought(plan_for([source(), lagging], singles(4), settings=settings)) == {"general-4": 1}
     assert not plan_for([source(cannot_grow="it is paused"), ours], singles(4)).add
+
+
+def test_no_group_is_made_of_a_type_that_is_sold_out_in_that_zone():
+    found = seen([source(), source("compute", "compute-8")], singles(16))
+    sold_out = History(backoffs={"compute": Backoff(until=NOW + 300, failed_at=NOW, message="sold out")})
+    assert bought(decide(structs.replace(found, history=sold_out), ON, NOW)) == {"compute-4": 4}
 
 
 def test_the_lower_bound_covers_types_that_the_plan_does_not_use():

@@ -23,10 +23,17 @@ def groups_to_make(cluster_state: ClusterState) -> Iterator[GroupState]:
         for state in cluster_state.groups.values()
         if not (state.barred or ceilings.obstacle(state.group, state.price))
     }
+    # What one group cannot get, another of the same type, zone and market would not get either.
+    failing = {_identity(state.group) for state in cluster_state.groups.values() if state.backoff or state.cleanup}
     best: dict[Hashable, tuple[tuple[float, int, str], Group]] = {}
     for offer in cluster_state.snapshot.offers:
         made = offer.listed.made
-        if made is None or made.source not in pools or offer.name in cluster_state.groups:
+        if (
+            made is None
+            or made.source not in pools
+            or offer.name in cluster_state.groups
+            or _identity(offer) in failing
+        ):
             continue
         rule, source = cluster_state.settings.provisioning_for(made.source), cluster_state.groups[made.source]
         price = as_its_source(offer, source.group).hourly_price
