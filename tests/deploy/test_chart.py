@@ -207,6 +207,7 @@ def test_it_grows_and_shrinks_a_cluster_under_the_charts_role(control_plane, kub
 
 def test_the_rights_to_make_groups_reach_only_what_bears_the_mark(control_plane, kubelets):
     assert "ValidatingAdmissionPolicy" not in render() | render(dryRun=True, flags={"provision": True})
+    assert "ValidatingAdmissionPolicy" in render(clusterAPI={"madeGroups": True})
     where = "--namespace=kube-system", f"--kubeconfig={control_plane.kubeconfig}"
     with CloudyClusterApi(control_plane.api, kubelets) as capi:
         web = capi.source()

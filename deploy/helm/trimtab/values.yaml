@@ -43,6 +43,8 @@ clusterAPI:
   group: cluster.x-k8s.io
   # Where the machine templates are, which give the size of a group that is at zero.
   infrastructureGroups: [infrastructure.cluster.x-k8s.io]
+  # Keep the rights to delete made groups after provisioning is turned off, until they are gone.
+  madeGroups: false
 
 # Each adds its flag, and the rights that it needs.
 rightsizing:

@@ -1,7 +1,7 @@
 {{- $capi := .Values.clusterAPI }}
 {{- $provisions := or .Values.config.provisioning .Values.flags.provision (.Values.config.flags | default dict).provision }}
 {{- $onClusterApi := and (eq .Values.cloudProvider "clusterapi") $capi.inThisCluster }}
-{{- if and .Values.rbac.create (not .Values.dryRun) $onClusterApi $provisions }}
+{{- if and .Values.rbac.create (not .Values.dryRun) $onClusterApi (or $provisions $capi.madeGroups) }}
 {{- $name := printf "%s-made-groups" (include "trimtab.name" .) }}
 {{- $templates := list "awsmachinetemplates" "gcpmachinetemplates" | toJson }}
 apiVersion: rbac.authorization.k8s.io/v1
