@@ -35,7 +35,7 @@ from trimtab.model.groups import Group, NodeGroup
 from trimtab.model.plan import Plan
 from trimtab.model.settings import Settings
 from trimtab.model.snapshot import History, Snapshot
-from trimtab.planning.decide import decide
+from trimtab.planning.decide import decide, decide_growth
 from trimtab.plugin.offers import asking
 from trimtab.plugin.provider import NoticeQueue, Provider
 
@@ -144,15 +144,21 @@ class Autoscaler:
         due = self._pacer.due(settling=self._steering.settling)
         if self._context.now() < due:
             return min(wake_at, due, self._searcher.step())
+        hurried = self._context.emergency and not self._dry_run
         self._pacer.begin()
-        self._context.spawn(self._decide())
+        self._context.spawn(self._decide(hurried=hurried))
         return wake_at
 
-    async def _decide(self) -> None:
+    async def _decide(self, *, hurried: bool) -> None:
         try:
             await self._offers.refresh()
             began = self._context.now()
             snapshot = self._snapshot()
+            if hurried:
+                settings, self._context.urgent = self._context.settings, True
+                plan = await self._context.runtime.call(decide_growth, snapshot, settings, began, self._expanders)
+                self._grow(snapshot, plan)
+                return
             plan = await self._plan(snapshot, began)
             self._tell_observers(snapshot, plan, began)
             self._timers.note_plan(plan)
@@ -166,19 +172,22 @@ class Autoscaler:
         finally:
             self._pacer.end()
 
-    def _act(self, snapshot: Snapshot, plan: Plan) -> None:
-        if self._remover.overtook(snapshot):
-            self._context.urgent = True
-            return
+    def _grow(self, snapshot: Snapshot, plan: Plan) -> None:
         pods = _pods_bought_for(snapshot, plan)
         self._arrivals.adopt(snapshot, plan, chain(*pods.values()))
         self._store.state.attempts = dict(plan.attempts)
         self._launcher.launch(plan.launches, pods)
         self._answerer.answer(plan.statuses)
         self._timers.note_purchase_for(chain(*pods.values()))
+        self._evacuator.follow(plan)
+
+    def _act(self, snapshot: Snapshot, plan: Plan) -> None:
+        if self._remover.overtook(snapshot):
+            self._context.urgent = True
+            return
+        self._grow(snapshot, plan)
         for cleanup in plan.cleanups:
             self._launcher.clean_up(cleanup)
-        self._evacuator.follow(plan)
         # A search that is running finds these steps too.
         if plan.steps and not self._searcher.running:
             self._remover.start(plan.steps)

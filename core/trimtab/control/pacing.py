@@ -12,6 +12,7 @@ from trimtab.model.snapshot import Snapshot
 # Pods come in bursts, and pack better together. A batch closes when none has come for a moment, or when it is old.
 _BATCH_QUIET = 1.0
 _BATCH_LONGEST = 5.0
+_SHORTEST_REST = 0.2
 
 
 class Pacer:
@@ -19,7 +20,7 @@ class Pacer:
         self._context = context
         self.deciding = False
         self._last: tuple[Snapshot, Settings, Plan] | None = None
-        self._rested_at = self._next_scan = 0.0
+        self._rested_at = self._ended_at = self._next_scan = 0.0
         self._seen: set[str] = set()
         self._unbound: object = None
         self._view, self._bound = Cluster(), 0
@@ -54,7 +55,7 @@ class Pacer:
         if self._last is None:
             return 0
         if self._context.emergency:
-            return self._rested_at
+            return self._ended_at + _SHORTEST_REST
         if self._batch:
             first, latest = self._batch
             return max(min(latest + _BATCH_QUIET, first + _BATCH_LONGEST), self._rested_at)
@@ -69,7 +70,7 @@ class Pacer:
         self._context.urgent = self._context.emergency = False
 
     def end(self) -> None:
-        self.deciding = False
+        self.deciding, self._ended_at = False, self._context.now()
         self._next_scan = self._context.now() + self._context.settings.scan_interval
         self._context.wake()
 
@@ -85,7 +86,7 @@ class Pacer:
     def decided(self, snapshot: Snapshot, settings: Settings, plan: Plan) -> None:
         self._last, now = (snapshot, settings, plan), self._context.now()
         # However busy the cluster, the loop gets time for its other work.
-        self._rested_at = now + min(max(now - plan.now, 0.2), 1)
+        self._rested_at = now + min(max(now - plan.now, _SHORTEST_REST), 1)
 
 
 def _are_new(objects: Mapping[str, object], before: Mapping[str, object]) -> bool:

@@ -9,7 +9,9 @@ from trimtab.model.settings import Settings
 from trimtab.model.snapshot import Snapshot
 from trimtab.planning.build_plan import build_plan
 from trimtab.planning.disruption.late_arrivals import turn_away_late_arrivals
+from trimtab.planning.disruption.limits import DisruptionLimits
 from trimtab.planning.disruption.orchestrator import disrupt
+from trimtab.planning.disruption.removals import Removals
 from trimtab.planning.expanders import CHEAPEST
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.scale_up.demand import gather_demand
@@ -35,3 +37,10 @@ def decide(
     turn_away_late_arrivals(cluster, growth.expecting)
     removals = disrupt(cluster, growth.expecting, expanders, search=search)
     return build_plan(cluster, growth, removals)
+
+
+def decide_growth(snapshot: Snapshot, settings: Settings, now: float, expanders: Sequence[Expander]) -> Plan:
+    """Only the purchases and the evacuation. In a large cluster, weighing the other nodes takes ten times as long."""
+    cluster = PlannedCluster(ClusterState(snapshot, settings, DecisionTime(now)))
+    growth = scale_up(cluster, gather_demand(cluster), expanders)
+    return build_plan(cluster, growth, Removals(cluster, DisruptionLimits(cluster)))

@@ -66,8 +66,9 @@ class Evacuator:
         self._blockers: tuple[object, Blockers] | None = None
 
     def follow(self, plan: Plan) -> None:
+        there = self.remover.context.cluster.view().nodes
         booting = {reservation.node for reservation in plan.reservations.values()}
-        usable = (key for key, node in plan.evacuation.moves.items() if node in plan.kept and node not in booting)
+        usable = (key for key, node in plan.evacuation.moves.items() if node in there and node not in booting)
         self.have_room = frozenset(usable)
         for removal in plan.evacuation.remove:
             if removal.name not in self._running and removal.name in self.tracker.interrupted:
