@@ -216,3 +216,24 @@ def test_the_clouds_word_of_a_removal_by_choice_is_no_interruption(sim):
     sim.run(3 * MINUTE)
     assert [(end.removal.reason, end.error) for end in sim.seen(RemovalEnded)] == [(Reason.EMPTY, None)]
     assert (sim.seen(NoticeSeen), sim.cloud["idle"].target) == ([], 0)
+
+
+def test_pods_whose_room_was_taken_wait_for_no_second_purchase(sim):
+    node, began = start(sim, boot=20), sim.clock.now()
+    sim.reclaim(node)
+    sim.run_until(lambda: any(sim.store.node(name).ready for name in sim.nodes("other")), within=MINUTE, step=0.1)
+    sim.deploy("newcomer", 1, cpu=3)
+    sim.run(5 * MINUTE)
+    assert [at < 50 for at in times(sim, Verb.EVICT, began)] == [True] * 4
+    assert (sim.killed, sim.all_running()) == ([], True)
+
+
+def test_a_node_that_outlasts_its_instance_stays_cordoned(sim):
+    node = start(sim)
+    sim.reclaim(node)
+    sim.run(10)
+    marked = sim.store.node(node)
+    sim.cloud.reclaim("spot", sim.machine(node).instance)
+    sim.store.put(marked)
+    sim.run(30)
+    assert node in sim.cordoned()

@@ -14,6 +14,7 @@ from trimtab.control.disruption.draining import Drain, grace_of
 from trimtab.control.disruption.removing import Remover
 from trimtab.control.disruption.surging import Hold
 from trimtab.control.loop_events import Evacuated, EvictionForced, RemovalEnded, RemovalStarted, Trouble
+from trimtab.control.provisioning.arrivals import Arrival
 from trimtab.control.state.notices import NoticeTracker
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.nodes import Marks, Taint
@@ -61,7 +62,9 @@ class Evacuator:
     def __init__(self, remover: Remover, tracker: NoticeTracker) -> None:
         self.remover, self.tracker = remover, tracker
         self._running: set[str] = set()
-        # Pods for which, by the last plan, a node has room now.
+        # By interrupted node, the nodes that were first bought for its pods.
+        self._awaited: dict[str, list[Arrival]] = {}
+        # Pods that wait for room no longer: by the last plan a node has some, or others took what was bought for them.
         self.have_room: frozenset[str] = frozenset()
         self._blockers: tuple[object, Blockers] | None = None
 
@@ -69,13 +72,24 @@ class Evacuator:
         there = self.remover.context.cluster.view().nodes
         booting = {reservation.node for reservation in plan.reservations.values()}
         usable = (key for key, node in plan.evacuation.moves.items() if node in there and node not in booting)
-        self.have_room = frozenset(usable)
+        self._awaited = {each.name: self._first_replacements(each.name) for each in plan.evacuation.remove}
+        served = {name for name, nodes in self._awaited.items() if nodes and all(a.released_at for a in nodes)}
+        # A second purchase would hardly come in time, and only a pending pod can compete for the room that there is.
+        overtaken = (pod.key for each in plan.evacuation.remove if each.name in served for pod in each.pods)
+        self.have_room = frozenset(usable).union(plan.evacuation.moves.keys() & set(overtaken))
         for removal in plan.evacuation.remove:
             if removal.name not in self._running and removal.name in self.tracker.interrupted:
                 self._running.add(removal.name)
                 if removal.name in self.remover.chosen and not self.tracker.was_removed(removal.name):
                     self.remover.taken_over.add(removal.name)
                 self.remover.context.spawn(self._see_through(removal.name, _Evacuation(self, removal)))
+
+    def _first_replacements(self, name: str) -> list[Arrival]:
+        """Or the present ones, if any of the first has failed to come."""
+        coming, first = self.remover.replacer.arrivals.by_key.values(), self._awaited.get(name, [])
+        if first and all(each.released_at or each in coming for each in first):
+            return first
+        return [each for each in coming if any(pod.node == name for pod in each.reservation.movers)]
 
     def would_be_refused(self, pod: Pod) -> bool:
         """By the cache. In a large reclaim, asking in vain for every pod would leave no time for the rest."""

@@ -125,10 +125,11 @@ def _marked(view: Cluster) -> list[Node]:
 
 
 def _is_committed(current: Marks, member: Member | None) -> bool:
-    """A drained node is removed, unless it was drained for an interruption that its instance has outlived."""
+    """Whether the node must not return to service. An interrupted one may only if its instance is seen to run on."""
     record = marks.record_in(current, marks.REMOVAL)
-    outlived = record and record.reason == Reason.INTERRUPTED and member and not member.group.listed.unknown
-    return marks.is_drained(current) and not outlived
+    if record and record.reason == Reason.INTERRUPTED:
+        return member is None or member.group.listed.unknown is not None
+    return marks.is_drained(current)
 
 
 def _is_candidate(node: Node) -> bool:
