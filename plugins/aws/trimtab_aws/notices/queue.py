@@ -30,7 +30,7 @@ class Queue:
         try:
             return str(self._api.read("sqs:GetQueueUrl", QueueName=self._given)["QueueUrl"])
         except ProviderError as error:
-            message = f"--aws-interruption-queue: no queue {self._given} was found in {self._api.region}: {error}"
+            message = f"--aws-interruption-queue: cannot look up {self._given} in {self._api.region}: {error}"
             raise type(error)(message, code=error.code) from error
 
     def receive(self) -> list[Delivery]:
