@@ -158,7 +158,7 @@ def test_an_impaired_instance_is_left_to_a_group_that_replaces_it(cloud, listed,
 
 
 def test_a_missing_queue_and_a_missing_right_are_named(cloud, connect):
-    with pytest.raises(ProviderError, match="--aws-interruption-queue: cannot look up typo in us-east-1.*not exist"):
+    with pytest.raises(ProviderError, match=r"--aws-interruption-queue: cannot look up typo in us-east-1.*not exist"):
         connect(queue="typo").receive()
     cloud.allowed -= {"sqs:DeleteMessageBatch"}
     cloud.send("hello")
