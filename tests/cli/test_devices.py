@@ -38,6 +38,13 @@ def test_a_capture_plans_as_its_dump_and_leaves_out_drivers_configuration(trimta
     assert json.loads(trimtab("plan", "-f", write(capture), "-o", "json")) == made
 
 
+def test_a_capture_keeps_taint_rules_and_tolerations(trimtab, plan, write):
+    tolerant = claim_template("tolerant", wanted(tolerations=[{"key": "unhealthy", "operator": "Exists"}]))
+    waiting = objects.pod("tolerant", resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "tolerant"}])
+    made = plan(trimtab("capture", "-f", write([*cluster(), devices.taint_rule({}), tolerant, waiting])))
+    assert (list(made["placements"]), len(made["unschedulable"])) == (["default/tolerant"], 3)
+
+
 def test_nodes_that_differ_only_in_devices_are_not_inferred_to_be_one_group(plan):
     others = [objects.node(f"plain-{number}", provider_id=f"test://{number}") for number in (3, 4)]
     assert len(plan([*cluster(), *others])["add"]) == 2

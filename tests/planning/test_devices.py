@@ -19,6 +19,7 @@ from tests.support.devices import (
     decoded,
     gpus,
     resource_slice,
+    taint_rule,
     wanted,
 )
 from trimtab.model.cluster.pods import DeviceClaim
@@ -219,6 +220,37 @@ def test_a_pod_moves_only_to_a_free_device_and_a_node_is_as_busy_as_its_gpus(tak
     plan = two_nodes(running("x", "a", 0), running("y", "b", *taken))
     assert (plan.placements, [each.name for each in plan.remove]) == (moves, ["a"] * len(moves))
     assert f"{len(taken) / 4:.0%} of it is requested" in plan.kept["b"].message
+
+
+@pytest.mark.parametrize(
+    ("rule", "moves"),
+    [
+        (taint_rule({"driver": DRIVER, "pool": "b", "device": "gpu-3"}), False),
+        (taint_rule({"pool": "b"}, "NoExecute"), False),
+        (taint_rule({}), False),
+        (taint_rule({"deviceClassName": "gpu", "selectors": devices.selectors(at_least("1Gi"))}), False),
+        (taint_rule({"selectors": devices.selectors(at_least("80Gi"))}), True),
+        (taint_rule({"deviceClassName": "absent"}), True),
+        (taint_rule({"pool": "b", "device": "gpu-0"}), True),
+        (taint_rule({"pool": "a"}), True),
+        (taint_rule({"driver": NVIDIA}), True),
+        (taint_rule({}, "None"), True),
+        (taint_rule(None), True),
+    ],
+)
+def test_no_pod_is_evicted_for_a_device_that_a_rule_taints(rule, moves):
+    plan = two_nodes(running("x", "a", 0), running("y", "b", 0, 1, 2), objects=[ANY, rule])
+    assert bool(plan.remove) == moves
+
+
+def test_a_node_is_bought_in_place_of_tainted_devices_unless_its_own_would_be_tainted_too():
+    tolerant = claim_template("tolerant", wanted(tolerations=[{"key": "unhealthy", "value": "xid"}]))
+    objects = ANY, tolerant, resource_slice("a", gpus(1))
+    groups = [gpu_group(count=1, nodes="a")]
+    assert bought(plan_for(groups, [*objects, taint_rule({"pool": "a"})], users(1))) == {"gpus": 1}
+    plan = plan_for(groups, [*objects, taint_rule({"driver": DRIVER})], users(1), users(2, "tolerant"))
+    assert (bought(plan), sorted(plan.placements)) == ({"gpus": 1}, ["default/tolerant-0", "default/tolerant-1"])
+    assert "has the taint unhealthy=xid:NoSchedule" in plan.unschedulable["default/any-0"].message
 
 
 def test_a_moved_pod_gets_what_its_template_asks_for_today():

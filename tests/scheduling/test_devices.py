@@ -87,6 +87,13 @@ def test_nothing_is_planned_onto_a_device_that_may_not_be_free(fields, reason):
     assert reason in layout.why_not(user("x", "any"), 0)
 
 
+def test_a_tolerant_request_leaves_the_sound_device_to_one_that_needs_it():
+    sound, tainted = gpus(2)
+    own = [sound, tainted | {"taints": [{"key": "slow", "effect": "NoSchedule"}]}]
+    both = claim_template("both", wanted(tolerations=[{"operator": "Exists"}]), wanted())
+    assert layout_of(resource_slice("a", own), both).fits(user("x", "both"))[0]
+
+
 @pytest.mark.parametrize(
     ("expression", "reason"),
     [

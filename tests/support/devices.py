@@ -44,6 +44,11 @@ def resource_slice(node, devices, *, driver=DRIVER, name="", slices=1, generatio
     return resource(API, "ResourceSlice", name or f"{node}-{driver}", spec)
 
 
+def taint_rule(selector, effect="NoSchedule"):
+    spec = {"taint": {"key": "unhealthy", "value": "xid", "effect": effect}}
+    return resource(API, "DeviceTaintRule", "rule", spec | ({} if selector is None else {"deviceSelector": selector}))
+
+
 def wanted(count=1, *expressions, of="gpu", **fields):
     """What `exactly` holds. A count of None is all."""
     amount = {"allocationMode": "All"} if count is None else {"count": count}

@@ -57,9 +57,8 @@ def test_it_grows_steers_and_drains_within_the_role_of_cluster_autoscaler_s_char
     # Nor may it read what admission adds to DaemonSets, which is asked for again in case the role changes.
     admission = {("list", "limitranges"), ("list", "runtimeclasses")}
     # The same goes for DRA's objects.
-    admission |= {
-        ("list", each) for each in ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates")
-    }
+    dra = ("deviceclasses", "devicetaintrules", "resourceslices", "resourceclaims", "resourceclaimtemplates")
+    admission |= {("list", each) for each in dra}
     # And for requests, buffers and gangs.
     batch = ("provisioningrequests", "capacitybuffers", "podgroups", "podtemplates", "resourcequotas")
     admission |= {("list", each) for each in batch}

@@ -179,6 +179,6 @@ def _as_new(slices: Sequence[ResourceSlice]) -> tuple[Device, ...]:
         return each._replace(value=stand_ins.setdefault(each.value, f"new-{len(stand_ins)}"))
 
     return tuple(
-        replace(device, name=f"device-{number}", properties=tuple(map(anonymous, device.properties)), tainted=False)
+        replace(device, name=f"device-{number}", properties=tuple(map(anonymous, device.properties)), taints=())
         for number, device in enumerate(device for each in slices for device in each.devices)
     )

@@ -87,6 +87,7 @@ _TABLE = (
     ApiResource("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities", objects.StorageCapacity),
     ApiResource("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", objects.VolumeAttachment),
     ApiResource("DeviceClass", _DRA, "deviceclasses", devices.DeviceClass, feature=_DRA_SWITCH),
+    ApiResource("DeviceTaintRule", _DRA, "devicetaintrules", devices.DeviceTaintRule, feature=_DRA_SWITCH),
     ApiResource("ResourceSlice", _DRA, "resourceslices", devices.ResourceSlice, feature=_DRA_SWITCH),
     ApiResource("ResourceClaim", _DRA, "resourceclaims", devices.ResourceClaim, feature=_DRA_SWITCH),
     ApiResource(

@@ -37,6 +37,7 @@ _PLAIN_KINDS: dict[str, tuple[Reader[Any], Callable[[Any], ClusterObject]]] = {
     "CSIStorageCapacity": (Reader(storage.CapacityObject), storage.storage_capacity),
     "VolumeAttachment": (Reader(storage.AttachmentObject), storage.attachment),
     "DeviceClass": (Reader(devices.ClassObject), devices.device_class),
+    "DeviceTaintRule": (Reader(devices.TaintRuleObject), devices.taint_rule),
     "ResourceSlice": (Reader(devices.SliceObject), devices.resource_slice),
     "ResourceClaim": (Reader(devices.ClaimObject), devices.resource_claim),
     "ResourceClaimTemplate": (Reader(devices.TemplateObject), devices.claim_template),

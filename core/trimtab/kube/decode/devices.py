@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 
 from msgspec import field
+from msgspec.structs import replace
 
 from trimtab.kube.decode.interning import shared
 from trimtab.kube.decode.pod_schema import Present
 from trimtab.kube.decode.selectors import NodeSelector, node_terms
 from trimtab.kube.decode.wire import Int64, Metadata, Quantity, Wire
 from trimtab.model.cluster import devices as model
-from trimtab.model.cluster.nodes import CAPACITY, Device, Property
+from trimtab.model.cluster.nodes import CAPACITY, Device, Property, Taint
+from trimtab.model.cluster.pods import Toleration
 from trimtab.model.quantity import parse_quantity
 
 
@@ -51,7 +53,46 @@ class _Capacity(Wire):
 
 
 class _DeviceTaint(Wire):
+    key: str = ""
+    value: str = ""
     effect: str = ""
+
+
+def _taint(source: _DeviceTaint) -> Taint | None:
+    """The scheduler takes any other effect to mean none."""
+    return Taint(source.key, source.value, source.effect) if source.effect in ("NoSchedule", "NoExecute") else None
+
+
+class _TaintSelector(Wire):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    device_class_name: str = ""
+    selectors: tuple[_Selector, ...] = ()
+
+
+class _TaintRuleSpec(Wire):
+    taint: _DeviceTaint
+    device_selector: _TaintSelector | None = None
+
+
+class TaintRuleObject(Wire):
+    metadata: Metadata
+    spec: _TaintRuleSpec
+
+
+def taint_rule(source: TaintRuleObject) -> model.DeviceTaintRule:
+    if (selector := source.spec.device_selector) is None:
+        return model.DeviceTaintRule(name=source.metadata.name)
+    return model.DeviceTaintRule(
+        name=source.metadata.name,
+        taint=_taint(source.spec.taint),
+        driver=selector.driver,
+        pool=selector.pool,
+        device=selector.device,
+        device_class=selector.device_class_name,
+        selectors=_expressions(selector.selectors),
+    )
 
 
 class _Device(Wire):
@@ -110,7 +151,7 @@ def _device(source: _Device, spec: _SliceSpec) -> Device:
         driver=shared(spec.driver),
         name=shared(source.name),
         properties=tuple(sorted(map(shared, _properties(source, spec.driver)))),
-        tainted=any(taint.effect in ("NoSchedule", "NoExecute") for taint in source.taints),
+        taints=tuple(filter(None, map(_taint, source.taints))),
         unmodelled=unmodelled,
     )
 
@@ -137,6 +178,7 @@ class _Exactly(Wire):
     allocation_mode: str = "ExactCount"
     count: Int64 = 0
     admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
     capacity: Present | None = None
 
 
@@ -245,6 +287,7 @@ def _alternatives(request: _Request) -> Iterator[model.DeviceRequest]:
             selectors=_expressions(each.selectors),
             count=None if each.allocation_mode == "All" else each.count or 1,
             admin_access=each.admin_access,
+            tolerations=tuple(replace(t, operator=t.operator or "Equal") for t in each.tolerations),
         )
 
 

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
-from trimtab.model.cluster.nodes import Device
+from trimtab.model.cluster.nodes import Device, Taint
 from trimtab.model.cluster.objects import Namespaced
+from trimtab.model.cluster.pods import Toleration
 from trimtab.model.cluster.selectors import NodeTerm
 
 # Without any one of these, nothing can be said of a claim.
@@ -31,6 +32,18 @@ class DeviceClass(Struct, frozen=True, kw_only=True):
     selectors: tuple[str, ...] = ()
 
 
+class DeviceTaintRule(Struct, frozen=True, kw_only=True):
+    name: str
+    # None if it has no effect, or selects nothing.
+    taint: Taint | None = None
+    # Each narrows down its devices, unless it is empty. Only the API of 1.34 has the last two.
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    device_class: str = ""
+    selectors: tuple[str, ...] = ()
+
+
 class DeviceRequest(Struct, frozen=True, kw_only=True):
     # An alternative's is `request/alternative`.
     name: str
@@ -39,6 +52,7 @@ class DeviceRequest(Struct, frozen=True, kw_only=True):
     # None asks for all that match.
     count: int | None = 1
     admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
 
 
 class MatchAttribute(Struct, frozen=True):

@@ -39,6 +39,7 @@ ClusterObject: TypeAlias = (
     | objects.StorageCapacity
     | objects.VolumeAttachment
     | devices.DeviceClass
+    | devices.DeviceTaintRule
     | devices.ResourceSlice
     | devices.ResourceClaim
     | devices.ResourceClaimTemplate
@@ -66,6 +67,7 @@ _FIELDS: dict[type, str] = {
     objects.StorageCapacity: "storage_capacities",
     objects.VolumeAttachment: "attachments",
     devices.DeviceClass: "device_classes",
+    devices.DeviceTaintRule: "device_taint_rules",
     devices.ResourceSlice: "resource_slices",
     devices.ResourceClaim: "resource_claims",
     devices.ResourceClaimTemplate: "claim_templates",

@@ -83,7 +83,8 @@ class Device(Struct, frozen=True, kw_only=True, cache_hash=True, omit_defaults=T
     driver: str
     name: str
     properties: tuple[Property, ...] = ()
-    tainted: bool = False
+    # Only those that keep claims away.
+    taints: tuple[Taint, ...] = ()
     # Completes "the device ...". Nothing is planned onto such a device.
     unmodelled: str = ""
 

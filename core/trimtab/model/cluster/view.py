@@ -55,6 +55,7 @@ class Cluster(Struct, frozen=True, kw_only=True, eq=False):
     storage_capacities: Mapping[str, objects.StorageCapacity] = EMPTY
     attachments: Mapping[str, objects.VolumeAttachment] = EMPTY
     device_classes: Mapping[str, devices.DeviceClass] = EMPTY
+    device_taint_rules: Mapping[str, devices.DeviceTaintRule] = EMPTY
     resource_slices: Mapping[str, devices.ResourceSlice] = EMPTY
     resource_claims: Mapping[str, devices.ResourceClaim] = EMPTY
     claim_templates: Mapping[str, devices.ResourceClaimTemplate] = EMPTY

@@ -15,7 +15,7 @@ import numpy as np
 
 from trimtab.planning.packing.problem import UNLIMITED, Counts, Flags, Floats
 from trimtab.planning.placement.equivalence import EquivalentPods
-from trimtab.scheduling.devices.allocator import Allocator, Choice, Found
+from trimtab.scheduling.devices.allocator import Allocator, Found
 from trimtab.scheduling.devices.inventory import Claims
 from trimtab.scheduling.layout import Layout
 
@@ -87,7 +87,7 @@ class DeviceSizes:
         for position, (_, alternatives) in enumerate(allocators[0].requests):
             own = []
             for index, choice in enumerate(alternatives):
-                candidates = (_candidates(each, each.requests[position][1][index]) for each in allocators)
+                candidates = (each.requests[position][1][index].usable for each in allocators)
                 mask = sum(each << start for each, start in zip(candidates, self._starts, strict=False))
                 if mask and not choice.request.admin_access:
                     own.append((mask, choice.request.count))
@@ -121,10 +121,6 @@ def _number_taken(allocator: Allocator) -> int:
     """On a node whose devices are all free."""
     outcome = allocator.allocate(0)
     return sum(outcome.occupied).bit_count() if isinstance(outcome, Found) else 0
-
-
-def _candidates(allocator: Allocator, choice: Choice) -> int:
-    return choice.matching & ~allocator.unusable
 
 
 def _taken_from(within: int, requests: Sequence[Sequence[tuple[int, int | None]]]) -> int:

@@ -43,6 +43,8 @@ class Choice:
 
     request: DeviceRequest
     matching: int
+    # Those of them that it could be given, were they free.
+    usable: int
     # What is wrong, by device, where a selector fails.
     errors: Mapping[int, str]
     # The constraints on it, by index in its claim.
@@ -71,7 +73,6 @@ class Allocator:
     ) -> None:
         """`partial` says that one of the node's pools is incomplete."""
         self._claims, self._classes, self._devices, self._partial = claims, classes, devices, partial
-        self.unusable = sum(1 << index for index, each in enumerate(devices) if each.tainted or each.unmodelled)
         # Each is a claim's index, and the alternatives of one of its requests.
         self.requests = [
             (number, [self._choice(each, claim) for each in request])
@@ -83,7 +84,7 @@ class Allocator:
         # Devices that no request or constraint tells apart need be tried only once.
         self._likeness = [
             (
-                *(choice.matching >> index & 1 or -(index in choice.errors) for choice in choices),
+                *(choice.usable >> index & 1 or -(index in choice.errors) for choice in choices),
                 *(values[index] for claim in self._values for values in claim),
             )
             for index in range(len(devices))
@@ -123,7 +124,8 @@ class Allocator:
                 matching |= verdict << index
         names = {request.name, request.name.partition("/")[0]}
         bound = (n for n, each in enumerate(claim.constraints) if not each.requests or names & set(each.requests))
-        return Choice(request, matching, errors, tuple(bound))
+        usable = sum(1 << index for index in members(matching) if not _bar(self._devices[index], request))
+        return Choice(request, matching, usable, errors, tuple(bound))
 
     def _values_of(self, attribute: str) -> list[object]:
         return [
@@ -177,7 +179,7 @@ class Allocator:
             rest = sum(1 << index for index in list(members(choice.matching))[done:])
             return self._all(choice, number, rest, closed, agreed)
         failing = sum(1 << index for index in choice.errors)
-        candidates = (choice.matching & ~self.unusable | failing) & ~closed
+        candidates = (choice.usable | failing) & ~closed
         return self._some(choice, number, candidates, choice.count - done, agreed)
 
     def _derailed(self, choice: Choice, first: Choice, number: int, closed: int, agreed: _Agreed) -> _Selections:
@@ -189,7 +191,7 @@ class Allocator:
 
     def _all(self, choice: Choice, number: int, wanted: int, closed: int, agreed: _Agreed) -> _Selections:
         for index in members(wanted):
-            if (closed | self.unusable) >> index & 1:
+            if (closed | ~choice.usable) >> index & 1:
                 return
             if (now_agreed := self._agreeing(choice, number, index, agreed)) is None:
                 raise _error(f"request {choice.request.name} asks for all devices, and they break its matchAttribute")
@@ -237,16 +239,26 @@ class Allocator:
 
     def _shortage(self, choice: Choice) -> str:
         request = choice.request
-        free = (choice.matching & ~self.unusable & ~(0 if request.admin_access else self._used)).bit_count()
+        free = (choice.usable & ~(0 if request.admin_access else self._used)).bit_count()
         what = f"request {request.name} (class {request.device_class})"
         if not choice.matching:
             return f"has no device that matches {what}"
         if free >= choice.count:
             return ""
-        for device in (self._devices[index] for index in members(choice.matching)):
-            if device.unmodelled:
-                return f"has a device for {what} that {device.unmodelled}, which is not modelled"
-        return f"has {counted(free, 'free device')} for {what}; the pod needs {choice.count}"
+        shortage = f"has {counted(free, 'free device')} for {what}; the pod needs {choice.count}"
+        for index in members(choice.matching & ~choice.usable):
+            return f"{shortage}, and one that matches {_bar(self._devices[index], request)}"
+        return shortage
+
+
+def _bar(device: Device, request: DeviceRequest) -> str:
+    """Completes "the device ...", if the request is not to have it."""
+    if device.unmodelled:
+        return f"{device.unmodelled}, which is not modelled"
+    for taint in device.taints:
+        if not any(each.tolerates(taint) for each in request.tolerations):
+            return f"has the taint {taint}, which the request does not tolerate"
+    return ""
 
 
 def _error(problem: str) -> _StopError:

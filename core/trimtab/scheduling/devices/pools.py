@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trimtab.model.cluster.devices import DeviceId, ResourceSlice
+from msgspec.structs import replace
+
+from trimtab.model.cluster.devices import DeviceId, DeviceTaintRule, ResourceSlice
 from trimtab.model.cluster.nodes import Device, Node
 from trimtab.model.cluster.view import Cluster
+from trimtab.scheduling.devices.selectors import evaluate
 from trimtab.scheduling.node_filter import why_unmatched
 
 
@@ -25,6 +28,11 @@ class Pools:
     """Only the newest generation of each."""
 
     def __init__(self, cluster: Cluster) -> None:
+        self._classes = cluster.device_classes
+        # By the pool that they name, if any.
+        self._rules: dict[str, list[DeviceTaintRule]] = defaultdict(list)
+        for _, rule in sorted(cluster.device_taint_rules.items()):
+            self._rules[rule.pool].append(rule)
         by_pool: dict[tuple[str, str], list[ResourceSlice]] = defaultdict(list)
         for name in sorted(cluster.resource_slices):
             each = cluster.resource_slices[name]
@@ -55,8 +63,10 @@ class Pools:
         reached = [(each.driver, each.pool) for each in slices]
         partial = any(reached.count((each.driver, each.pool)) != each.slices_in_pool for each in slices)
         real = [(d, each) for each in slices if incomplete or self._is_complete(each) for d in each.devices]
+        # Drivers name a node's own pool after it.
+        pooled = [*((device, node.name) for device in node.devices), *((device, each.pool) for device, each in real)]
         return Stock(
-            (*node.devices, *(device for device, _ in real)),
+            tuple(self._tainted(device, pool) if self._rules else device for device, pool in pooled),
             (
                 *((device.driver, f"on {node.name}", device.name) for device in node.devices),
                 *((each.driver, each.pool, device.name) for device, each in real),
@@ -64,6 +74,20 @@ class Pools:
             (*[None] * len(node.devices), *(each for _, each in real)),
             partial,
         )
+
+    def _tainted(self, device: Device, pool: str) -> Device:
+        rules = (*self._rules.get("", ()), *self._rules.get(pool, ()))
+        taints = [rule.taint for rule in rules if rule.taint and self._covers(rule, device)]
+        return replace(device, taints=(*device.taints, *taints)) if taints else device
+
+    def _covers(self, rule: DeviceTaintRule, device: Device) -> bool:
+        if rule.driver not in ("", device.driver) or rule.device not in ("", device.name):
+            return False
+        of_class = self._classes.get(rule.device_class)
+        if rule.device_class and not of_class:
+            return False
+        selectors = (*(of_class.selectors if of_class else ()), *rule.selectors)
+        return all(evaluate(each, device) is not False for each in selectors)
 
     def _reached_by(self, node: Node) -> Iterator[ResourceSlice]:
         yield from self._local.get(node.name, ())

@@ -11,7 +11,7 @@ from trimtab.scheduling.devices.pools import Pools
 
 
 class Publications:
-    """For callers that ask at every change of the cluster. It does its work again only when a slice has changed."""
+    """For callers that ask at every change of the cluster. It does its work again only when a device has changed."""
 
     def __init__(self) -> None:
         self._read = Cluster()
@@ -33,7 +33,8 @@ class Publications:
         return True
 
     def _current(self, view: Cluster) -> Pools:
-        if view.resource_slices is not self._read.resource_slices:
-            self._read = Cluster(resource_slices=view.resource_slices)
+        slices, rules = view.resource_slices, view.device_taint_rules
+        if slices is not self._read.resource_slices or rules is not self._read.device_taint_rules:
+            self._read = Cluster(resource_slices=slices, device_taint_rules=rules)
             self._pools = Pools(view)
         return self._pools

@@ -21,6 +21,7 @@ def device_objects(cluster: Cluster) -> Iterator[ClusterObject]:
         for each in pod.shape.device_claims:
             if claim := cluster.resource_claims.get(f"{pod.namespace}/{dict(pod.made_claims).get(each.name)}"):
                 yield ResourceClaimTemplate(namespace=pod.namespace, name=each.template, spec=claim.spec)
+    yield from cluster.device_taint_rules.values()
     for objects in (cluster.device_classes, cluster.claim_templates, cluster.resource_claims, cluster.resource_slices):
         yield from (objects[key] for key in sorted(objects))
 
