@@ -32,6 +32,7 @@ from trimtab.plugin.manager import Plugins
 from trimtab_aws import hooks as aws
 
 ANY = claim_template("any", wanted())
+UNREADABLE = "device.driver.find('[a-z]+') == 'gpu'"
 
 
 def gpu_group(name="gpus", count=4, memory="16Gi", **fields):
@@ -109,6 +110,14 @@ def test_a_bad_selector_harms_only_its_pod_even_among_replicas_of_a_mended_templ
     plan = plan_for([group("gpus", nodes="a")], objects, old, new, users(1))
     assert (bought(plan), sorted(plan.placements)) == ({"gpus": 1}, ["default/any-0", "default/web-1"])
     assert 'the device has no "typo"' in plan.unschedulable["default/web-0"].message
+
+
+@pytest.mark.parametrize("nodes", ["", "a"])
+def test_a_selector_that_only_trimtab_cannot_evaluate_is_not_blamed_on_the_pod(nodes):
+    objects = resource_slice("a", gpus(1)), claim_template("any", wanted(1, UNREADABLE))
+    plan = plan_for([gpu_group(nodes=nodes)], objects, users(1))
+    assert not plan.add
+    assert "which trimtab cannot evaluate" in plan.unschedulable["default/any-0"].message
 
 
 def test_a_next_node_has_the_usual_devices_of_real_ones_but_not_their_identities():
@@ -265,6 +274,12 @@ def test_a_moved_pod_gets_what_its_template_asks_for_today():
         ([], (), "ResourceClaimTemplate default/any, which does not exist"),
         ([ANY, resource_slice("a", [gpus(4)[0] | {"consumesCounters": [{}]}, *gpus(4)[1:]])], (), "is a partition"),
         ([ANY], ["ResourceSlice"], "were not read"),
+        (
+            [claim_template("any", wanted(1, UNREADABLE))],
+            (),
+            "trimtab cannot evaluate (undeclared reference to 'find')",
+        ),
+        ([ANY, devices.device_class("gpu", UNREADABLE)], (), "trimtab cannot evaluate"),
     ],
 )
 def test_what_is_not_known_keeps_the_node_and_says_so(objects, unseen, reason):

@@ -109,6 +109,23 @@ def test_a_selector_that_fails_says_why(expression, reason):
     assert reason in layout.device_error(user("x", "bad"))
 
 
+@pytest.mark.parametrize(
+    ("expression", "fits"),
+    [
+        ("sets.contains(['T4', 'L4'], [MODEL])", True),
+        ("sets.contains([MODEL], ['T4', 'L4'])", False),
+        ("sets.intersects([MODEL], ['T4', 'L4'])", True),
+        ("sets.intersects([MODEL], [])", False),
+        ("sets.equivalent([MODEL], ['L4', 'L4'])", True),
+        ("sets.equivalent(['T4', 'L4'], [MODEL])", False),
+    ],
+)
+def test_selectors_may_use_sets(expression, fits):
+    template = claim_template("any", wanted(1, expression.replace("MODEL", attribute("model"))))
+    layout = layout_of(resource_slice("a", gpus(1, model="L4")), template)
+    assert (layout.fits(user("x", "any"))[0], layout.device_error(user("x", "any"))) == (fits, None)
+
+
 @pytest.mark.parametrize(("first", "fits"), [(wanted(2), False), (wanted(1, "false"), True)])
 def test_all_in_a_later_alternative_goes_on_as_the_first_did_like_the_scheduler(first, fits):
     layout = layout_of(resource_slice("a", gpus(1)), claim_template("odd", [first, wanted(None)]))

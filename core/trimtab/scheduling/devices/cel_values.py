@@ -1,6 +1,7 @@
-"""The quantities and versions that Kubernetes adds to CEL.
+"""The quantities, versions and sets that Kubernetes adds to CEL.
 
-Each is a map with one key and a canonical text, so that `==` compares by value. Functions raise ValueError.
+A quantity or version is a map with one key and a canonical text, so that `==` compares by value.
+Functions raise ValueError.
 """
 
 import re
@@ -66,6 +67,10 @@ def precedence(value: object) -> tuple[Any, ...]:
 def compare(value: object, other: object) -> int:
     key: Callable[[object], Any] = precedence if isinstance(value, dict) and "semver" in value else amount
     return int(key(value) > key(other)) - int(key(value) < key(other))
+
+
+def contains_all(whole: list[object], part: list[object]) -> bool:
+    return all(each in whole for each in part)
 
 
 def _text(value: object, kind: str) -> str:

@@ -1,6 +1,6 @@
 """Which claims a pod has, or will get."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from trimtab.model.cluster.devices import ClaimSpec, DeviceId, ResourceClaim
 from trimtab.model.cluster.pods import DeviceClaim, Pod
 from trimtab.model.cluster.view import Cluster
+from trimtab.scheduling.devices.selectors import why_unreadable
 
 
 class Need(NamedTuple):
@@ -44,7 +45,15 @@ def why_unmodelled(pod: Pod, cluster: Cluster) -> str | None:
     if pod.node:
         replacement = needs_of(replace(pod, node=None, running=True), cluster)
         reasons += [need.problem or need.spec.unmodelled for need in replacement]
+        reasons += unreadable_selectors((need.spec for need in replacement), cluster)
     return next((f"has a DRA claim that {reason}" for reason in reasons if reason), None)
+
+
+def unreadable_selectors(claims: Iterable[ClaimSpec], cluster: Cluster) -> Iterator[str]:
+    """Each completes "the claim ...", for a selector of its own or of its class."""
+    for request in (each for claim in claims for alternatives in claim.requests for each in alternatives):
+        of_class = cluster.device_classes.get(request.device_class)
+        yield from filter(None, map(why_unreadable, (*(of_class.selectors if of_class else ()), *request.selectors)))
 
 
 def devices_of(pod: Pod, cluster: Cluster) -> Iterator[DeviceId]:

@@ -30,12 +30,19 @@ def evaluate(expression: str, device: Device) -> bool | str:
     """Whether the device matches, or else what is wrong."""
     program = _compiled(expression)
     if isinstance(program, str):
-        return program
+        return f"the selector {_quoted(expression)} cannot be evaluated: {program}"
     try:
         result = program.eval(data={"device": _as_variable(device)}).value()
     except (RuntimeError, ValueError) as error:
         result = error
-    return result if isinstance(result, bool) else _problem(expression, result)
+    return result if isinstance(result, bool) else f"the selector {_quoted(expression)} fails: {_cause(result)}"
+
+
+def why_unreadable(expression: str) -> str | None:
+    """Completes "the claim ...". The API server compiles what it stores, so the scheduler may do better."""
+    if isinstance(problem := _compiled(expression), str):
+        return f"needs the selector {_quoted(expression)}, which trimtab cannot evaluate ({problem})"
+    return None
 
 
 @lru_cache(maxsize=2**12)
@@ -44,16 +51,22 @@ def _compiled(expression: str) -> Any:
         # To Kubernetes, a domain that the device lacks is an empty map.
         return _environment().compile(_DOMAIN.sub(r"dyn(\1[?\2].orValue({}))", expression))
     except RuntimeError as error:
-        return _problem(expression, error)
+        return _cause(error)
+    except ImportError:
+        return "the package cel-expr-python is not installed; use the container image, or Python 3.11 to 3.14"
 
 
-def _problem(expression: str, result: object) -> str:
+def _quoted(expression: str) -> str:
+    return f"`{' '.join(expression.split()):.200}`"
+
+
+def _cause(result: object) -> str:
     """The runtime returns its errors as text that begins with a status code."""
     status = re.match(r"[A-Z_]{7,}: (?:ERROR: <input>\S* )?(.*)", str(result))
     cause = status[1] if status else str(result) if isinstance(result, Exception) else "it is neither true nor false"
     if missing := re.match(r"Key not found in map : (.*)", cause):
         cause = f"the device has no {missing[1]}"
-    return f"the selector `{' '.join(expression.split()):.200}` fails: {cause:.200}"
+    return cause.removesuffix(" (in container '')")[:200]
 
 
 def _as_variable(device: Device) -> dict[str, object]:
@@ -76,14 +89,17 @@ def _environment() -> Any:
     from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
 
     anything, text, flag, whole = cel.Type.DYN, cel.Type.STRING, cel.Type.BOOL, cel.Type.INT
+    alone, pair = [[anything]], [[anything, anything]]
     # Each has its name, its result, the parameters of each overload, and what it does.
     functions: list[Any] = [
         ("quantity", anything, [[text]], values.quantity),
         ("isQuantity", flag, [[text]], partial(values.parses, values.quantity)),
         ("semver", anything, [[text], [text, flag]], values.semver),
         ("isSemver", flag, [[text], [text, flag]], partial(values.parses, values.semver)),
+        ("sets.contains", flag, pair, values.contains_all),
+        ("sets.equivalent", flag, pair, lambda a, b: values.contains_all(a, b) and values.contains_all(b, a)),
+        ("sets.intersects", flag, pair, lambda a, b: any(each in a for each in b)),
     ]
-    alone, pair = [[anything]], [[anything, anything]]
     methods: list[Any] = [
         ("compareTo", whole, pair, values.compare),
         ("isGreaterThan", flag, pair, lambda a, b: values.compare(a, b) > 0),

@@ -5,6 +5,7 @@ from trimtab.model.plan import Unschedulable
 from trimtab.model.times import format_duration
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.scale_up.demand.base import Demand
+from trimtab.scheduling.devices.needs import unreadable_selectors
 
 
 def add(cluster: PlannedCluster, demand: Demand) -> None:
@@ -40,5 +41,11 @@ def _why_ignored(cluster: PlannedCluster, pod: Pod) -> str | None:
         )
     if delay and cluster.state.history.timers and cluster.state.clock.before(pod.created + delay):
         return f"is younger than its scale-up delay of {format_duration(delay)}"
+    return _why_no_devices(cluster, pod) if pod.shape.device_claims else None
+
+
+def _why_no_devices(cluster: PlannedCluster, pod: Pod) -> str | None:
+    if unreadable := next(unreadable_selectors(cluster.layout.devices.to_solve(pod), cluster.observed), None):
+        return f"has a DRA claim that {unreadable}"
     error = cluster.layout.device_error(pod)
     return error and f"cannot be scheduled, whatever nodes are added: {error}"
