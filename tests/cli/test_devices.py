@@ -1,12 +1,18 @@
 """DRA through the commands that read files."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
 from tests.support import devices, dumps, objects
 from tests.support.devices import allocated, claim, claim_template, gpus, resource_slice, wanted
 from tests.support.real.autoscaler import AUTOSCALER_RIGHTS
+from trimtab.plugin.devices import likely_devices
+from trimtab.plugin.manager import Plugins
+from trimtab_aws import hooks as aws
+from trimtab_gce import hooks as gce
 
 CLAIMS = [{"name": "gpu", "resourceClaimTemplateName": "any"}]
 
@@ -55,7 +61,45 @@ def test_explain_says_what_each_node_lacks(trimtab, write):
     assert "has 0 free devices for request r0 (class gpu); the pod needs 1" in text
     assert "has no DRA devices" in text
     assert "one from any" in text
+    assert "2 of 2 in use (gpu.example.com)" in trimtab("explain", "node/gpu-1", "-f", write(cluster()))
     assert "2 of gpu.example.com" in trimtab("explain", "group/inferred/4cpu-16gib/2", "-f", write(cluster()))
+
+
+def test_objects_as_v1beta1_writes_them_give_the_same_plan_and_capture(trimtab, plan, write):
+    def current():
+        large = claim_template("any", wanted(2, devices.at_least("8Gi")))
+        return [large if each["kind"] == "ResourceClaimTemplate" else each for each in cluster()]
+
+    old = current()
+    for each in old:
+        spec = each.get("spec", {})
+        if each["kind"] == "ResourceSlice":
+            spec["devices"] = [{"name": device.pop("name"), "basic": device} for device in spec["devices"]]
+        elif each["kind"].startswith("ResourceClaim"):
+            for request in spec.get("spec", spec)["devices"]["requests"]:
+                request |= request.pop("exactly")
+    made = plan(old)
+    assert (len(made["add"]), made) == (3, plan(current()))
+    assert plan(trimtab("capture", "-f", write(old)))["placements"] == made["placements"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "of_class", "bound"),
+    [
+        (wanted(2), [], 8),
+        ([wanted(4), wanted(1)], [], 4),
+        # Nothing shows that these need a driver's devices, so only their CPUs count.
+        (wanted(2, of="either"), [f"device.driver == '{devices.DRIVER}' && false || true"], 0.2),
+        (wanted(2, adminAccess=True), [], 0.2),
+    ],
+)
+def test_the_lower_bound_counts_devices(plan, request_, of_class, bound):
+    stated = {"trimtab.dev/devices": f"driver={devices.DRIVER},count=4"}
+    either = objects.resource(devices.API, "DeviceClass", "either", {"selectors": devices.selectors(*of_class)})
+    workload = dumps.replicas("train", [None] * 4, namespace="default", cpu="1", resourceClaims=CLAIMS)
+    groups = [*dumps.group("plain"), *dumps.group("gpus", price=4, annotations=stated)]
+    made = plan([*groups, *workload, devices.device_class(), either, claim_template("any", request_)])
+    assert made["hourlyCost"]["lowerBound"] == pytest.approx(bound, rel=0.01)
 
 
 def test_added_manifests_may_bring_their_templates(add):
@@ -112,3 +156,21 @@ def test_a_live_cluster_and_its_capture_give_one_plan_and_one_without_the_rights
 
     trimtab("plan", "--kubeconfig", api_server.user("off", lesser), "--enable-dynamic-resource-allocation=false")
     assert not [each for each in api_server.requests_by("off") if "resource.k8s.io" in each["requestURI"]]
+
+
+@pytest.mark.slow
+def test_without_the_cel_runtime_a_plan_says_what_to_install_and_keeps_the_node(write):
+    program = "import sys; sys.modules['cel_expr_python'] = None; from trimtab.cli.main import main; main(sys.argv[1:])"
+    command = [sys.executable, "-c", program, "plan", "-f", write(cluster()), "-o", "json"]
+    made = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    assert (made["add"], "gpu-1" in made["kept"]) == ([], True)
+    assert "cel-expr-python is not installed" in made["unschedulable"]["default/waiting-0"]
+
+
+@pytest.mark.parametrize("hooks", [aws, gce])
+def test_every_nvidia_gpu_in_a_catalog_has_a_model(hooks):
+    plugins = Plugins([hooks])
+    [catalog] = plugins.catalogs()
+    found = {each.gpu_name: gpu for each in plugins.types_in(catalog).values() for gpu in likely_devices(each)}
+    assert found
+    assert [name for name, gpu in found.items() if f"{devices.NVIDIA}/productName" not in str(gpu)] == []

@@ -14,6 +14,7 @@ _EXAMPLE = "write it like driver=gpu.nvidia.com,count=8,model=h100"
 
 _NVIDIA, _NVIDIA_RESOURCE = "gpu.nvidia.com", "nvidia.com/gpu"
 # By the catalogs' names: what NVIDIA's driver calls each, its MiB, its architecture and its compute capability.
+# The memory is the total that `nvidia-smi` prints, which is often a little under the model's nominal size.
 _H100 = "NVIDIA H100 80GB HBM3", 81559, "Hopper", "9.0.0"
 _H200 = "NVIDIA H200", 143771, "Hopper", "9.0.0"
 _RTX_6000 = "NVIDIA RTX PRO 6000 Blackwell Server Edition", 97887, "Blackwell", "12.0.0"
@@ -32,6 +33,8 @@ _MODELS = {
     **dict.fromkeys(("h100", "h100-80gb", "h100-mega-80gb"), _H100),
     **dict.fromkeys(("h200", "h200-141gb"), _H200),
     "b200": ("NVIDIA B200", 183359, "Blackwell", "10.0.0"),
+    "b300": ("NVIDIA B300 SXM6 AC", 275040, "Blackwell", "10.3.0"),
+    "rtx-pro-4500": ("NVIDIA RTX PRO 4500 Blackwell Server Edition", 32623, "Blackwell", "12.0.0"),
     **dict.fromkeys(("rtx6000", "rtx-pro-server-6000"), _RTX_6000),
 }
 

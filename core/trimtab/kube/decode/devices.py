@@ -1,4 +1,4 @@
-"""The objects of `resource.k8s.io/v1`. Drivers' configuration is not read, and so is never captured."""
+"""The objects of `resource.k8s.io`. Drivers' configuration is not read, and so is never captured."""
 
 from collections.abc import Iterator
 
@@ -95,14 +95,19 @@ def taint_rule(source: TaintRuleObject) -> model.DeviceTaintRule:
     )
 
 
-class _Device(Wire):
-    name: str
+class _Traits(Wire):
     attributes: dict[str, _Attribute] = {}
     capacity: dict[str, _Capacity] = {}
     taints: tuple[_DeviceTaint, ...] = ()
     consumes_counters: tuple[Present, ...] = ()
     allow_multiple_allocations: bool = False
     node_name: str = ""
+
+
+class _Device(_Traits, kw_only=True):
+    name: str
+    # Where v1beta1 has the rest.
+    basic: _Traits | None = None
 
 
 class _Pool(Wire):
@@ -135,11 +140,11 @@ def resource_slice(source: SliceObject) -> model.ResourceSlice:
         slices_in_pool=spec.pool.resource_slice_count,
         node=spec.node_name,
         reach=node_terms(spec.node_selector),
-        devices=tuple(_device(device, spec) for device in spec.devices),
+        devices=tuple(_device(device.name, device.basic or device, spec) for device in spec.devices),
     )
 
 
-def _device(source: _Device, spec: _SliceSpec) -> Device:
+def _device(name: str, source: _Traits, spec: _SliceSpec) -> Device:
     unmodelled = ""
     if source.consumes_counters:
         unmodelled = "is a partition (consumesCounters)"
@@ -149,14 +154,14 @@ def _device(source: _Device, spec: _SliceSpec) -> Device:
         unmodelled = "names its own nodes (perDeviceNodeSelection)"
     return Device(
         driver=shared(spec.driver),
-        name=shared(source.name),
+        name=shared(name),
         properties=tuple(sorted(map(shared, _properties(source, spec.driver)))),
         taints=tuple(filter(None, map(_taint, source.taints))),
         unmodelled=unmodelled,
     )
 
 
-def _properties(source: _Device, driver: str) -> Iterator[Property]:
+def _properties(source: _Traits, driver: str) -> Iterator[Property]:
     for name, each in source.attributes.items():
         values = {"int": each.number, "bool": each.flag, "string": each.string, "version": each.version}
         for kind, value in values.items():
@@ -171,9 +176,7 @@ def _properties(source: _Device, driver: str) -> Iterator[Property]:
         yield Property(model.qualified(name, driver), CAPACITY, str(capacity.value))
 
 
-class _Exactly(Wire):
-    device_class_name: str
-    name: str = ""
+class _Terms(Wire):
     selectors: tuple[_Selector, ...] = ()
     allocation_mode: str = "ExactCount"
     count: Int64 = 0
@@ -182,10 +185,22 @@ class _Exactly(Wire):
     capacity: Present | None = None
 
 
-class _Request(Wire):
+class _Exactly(_Terms, kw_only=True):
+    device_class_name: str
+    name: str = ""
+
+
+class _Request(_Terms, kw_only=True):
+    """In v1beta1 it has the fields of `exactly` itself."""
+
     name: str
+    device_class_name: str = ""
     exactly: _Exactly | None = None
     first_available: tuple[_Exactly, ...] = ()
+
+    @property
+    def alternatives(self) -> "tuple[_Exactly | _Request, ...]":
+        return (self.exactly,) if self.exactly else (self,) if self.device_class_name else self.first_available
 
 
 class _Constraint(Wire):
@@ -278,11 +293,11 @@ def _claim_spec(source: _Wanted) -> model.ClaimSpec:
 
 
 def _alternatives(request: _Request) -> Iterator[model.DeviceRequest]:
-    for each in [request.exactly] if request.exactly else request.first_available:
+    for each in request.alternatives:
         if each.count < 0:
             raise ValueError(f"request {request.name} has a count of {each.count}; write 1 or more")
         yield model.DeviceRequest(
-            name=request.name if request.exactly else f"{request.name}/{each.name}",
+            name=f"{request.name}/{each.name}" if request.first_available else request.name,
             device_class=each.device_class_name,
             selectors=_expressions(each.selectors),
             count=None if each.allocation_mode == "All" else each.count or 1,
@@ -295,11 +310,11 @@ def _unmodelled(source: _Wanted) -> Iterator[str]:
     if not all(constraint.match_attribute for constraint in source.constraints):
         yield "has a constraint other than matchAttribute"
     for request in source.requests:
-        if not (request.exactly or request.first_available):
+        if not request.alternatives:
             yield "has a request with neither `exactly` nor `firstAvailable`"
         if any(each.allocation_mode == "All" for each in request.first_available[1:]):
             yield "asks for all devices in a later alternative, where Kubernetes 1.34 allocates other numbers"
-        for each in [request.exactly] if request.exactly else request.first_available:
+        for each in request.alternatives:
             if each.capacity:
                 yield "asks for a share of a device's capacity"
             if each.allocation_mode not in ("", "ExactCount", "All"):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from trimtab.model.cluster.nodes import Device, Node
 from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.view import Cluster
 from trimtab.model.plan import Kept, NewNode, Removal
 from trimtab.model.quantity import CPU, MEMORY, PODS, describe, total
 from trimtab.model.times import format_time
@@ -24,6 +25,8 @@ from trimtab.planning.placement.explain import misfits_by_group
 from trimtab.report.page import Cell, Page
 from trimtab.report.plan.findings import Findings
 from trimtab.report.plan.spot import pool_in_words
+from trimtab.scheduling.devices.needs import devices_of
+from trimtab.scheduling.devices.pools import Pools
 from trimtab.scheduling.layout import Layout
 
 _MOST = 30
@@ -170,6 +173,7 @@ def _node_facts(findings: Findings, node: Node, pods: Sequence[Pod], price: floa
         ("Group", findings.group_of.get(node.name, "none")),
         ("Price", "" if price is None else f"{hourly(price)} an hour, {monthly(price)} a month"),
         ("Requested", ", ".join(shares)),
+        ("Devices", _devices(node.devices) or _devices_in_use(node, findings.snapshot.cluster)),
         ("State", ", ".join(["not ready"] * (not node.ready) + ["cordoned"] * node.cordoned)),
         ("Taints", ", ".join(map(str, node.taints))),
         *((notice.kind.capitalize(), notice_in_words(notice)) for notice in findings.plan.notices.get(node.name, ())),
@@ -224,6 +228,15 @@ def explain_group(findings: Findings, name: str, page: Page) -> None:
     _tally("Why its nodes stay", "node", (plan.kept[node].message for node in status.nodes if node in plan.kept), page)
     refusals = (why.by_group[name] for _, why in sorted(plan.unschedulable.items()) if name in why.by_group)
     _tally("Why it takes none of the pods with no place", "pod", refusals, page)
+
+
+def _devices_in_use(node: Node, cluster: Cluster) -> str:
+    taken = {each for pod in cluster.load(node.name).pods for each in devices_of(pod, cluster)}
+    shares = []
+    for driver, slices in Pools(cluster).published(node.name).items():
+        own = {(driver, each.pool, device.name) for each in slices for device in each.devices}
+        shares.append(f"{len(own & taken):,} of {len(own):,} in use ({driver})")
+    return ", ".join(shares)
 
 
 def _devices(devices: Iterable[Device]) -> str:
