@@ -91,7 +91,7 @@ def other_machines(snapshot: Snapshot, settings: Settings, offers: Offers) -> It
     if spot := [_supposed(each) for each in offers(on_demand, settings=wider, spot=True)]:
         cluster = snapshot.cluster
         cluster = with_pods(cluster, [pod if _suits_spot(pod, cluster) else _off_spot(pod) for pod in cluster.pods()])
-        how = f"add a spot group with a taint that those pods tolerate{in_use}"
+        how = f"add a spot group, with a taint that only pods fit for it tolerate{in_use}"
         assumes = (
             "only replicated, stateless pods go on spot, and bear interruptions; spot prices stay as they usually are"
         )
