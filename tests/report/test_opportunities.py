@@ -55,7 +55,7 @@ def config(policy):
 @pytest.mark.parametrize("flags", [(), ("--consolidate",)], ids=" ".join)
 def test_the_promise_is_within_a_twentieth_of_what_simulate_reaches(trimtab, flags):
     made = json.loads(trimtab("plan", "-f", SAMPLE, "-o", "json"))
-    promised = [made["atRest"], rungs(made)["consolidation"], rungs(made)["instanceTypes"]][len(flags)]["hourlyCost"]
+    promised = [made["atRest"], rungs(made)["consolidation"]][len(flags)]["hourlyCost"]
     [run] = json.loads(trimtab("simulate", "-f", SAMPLE, "-o", "json", *flags))["runs"]
     before = made["hourlyCost"]["before"]
     assert before - promised == pytest.approx(before - run["samples"][-1]["hourlyCost"], rel=0.05)

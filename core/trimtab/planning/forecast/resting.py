@@ -67,10 +67,9 @@ def come_to_rest(snapshot: Snapshot, settings: Settings, now: float, expanders: 
         plan = decide(snapshot, settings, now, expanders)
         work += pods + _ROUND
         weighed = snapshot.history.weighed_in_vain
-        if any(kept.cause is Cause.DEFERRED for kept in plan.kept.values()):
+        if not plan.steps and any(kept.cause is Cause.DEFERRED for kept in plan.kept.values()):
             # As the controller does, the next round starts with the nodes that this one did not reach.
-            in_vain = (name for name, kept in plan.kept.items() if kept.cause is Cause.NO_SAVING)
-            weighed = weighed.union(in_vain, (new.name for step in plan.steps for new in step.add))
+            weighed = weighed.union(name for name, kept in plan.kept.items() if kept.cause is Cause.NO_SAVING)
         is_last = _leaves_nothing_to_weigh(plan, snapshot) and weighed == snapshot.history.weighed_in_vain
         snapshot = after(replace(snapshot, history=replace(snapshot.history, weighed_in_vain=weighed)), plan)
         if is_last or work >= _MOST_WORK:

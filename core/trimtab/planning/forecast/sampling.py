@@ -47,7 +47,7 @@ def part_of(snapshot: Snapshot, settings: Settings, plan: Plan, including: Colle
     sizes = {name: len(status.nodes) for name, status in plan.groups.items()}
     for name, change in (*((new.group, 1) for new in plan.add), *((removal.group, -1) for removal in plan.remove)):
         sizes[name] = sizes.get(name, 0) + change
-    groups = tuple(_scaled(group, sample, sizes[group.name], share) for group in sample.groups)
+    groups = tuple(_scaled(group, sample, sizes[group.name]) for group in sample.groups)
     cost = sum(prices.get(name, 0) for name in sorted(chosen))
     return Part(
         snapshot=replace(sample, groups=groups),
@@ -74,12 +74,12 @@ def _by_likeness(nodes: list[str], snapshot: Snapshot, plan: Plan) -> list[str]:
     return sorted(nodes, key=likeness)
 
 
-def _scaled(group: Group, sample: Snapshot, size: int, share: float) -> Group:
-    """It has only its sampled nodes, and is as near its bounds as the whole group is."""
+def _scaled(group: Group, sample: Snapshot, size: int) -> Group:
+    """It has only its sampled nodes, and its share of the minimum. Room to grow is for replacements, so it has all."""
     listed = group.listed
     instances = tuple(each.instance for each in members([group], sample.cluster.nodes).values())
     least = round(listed.min_size * len(instances) / size) if size else 0
-    most = len(instances) + math.ceil(max(listed.max_size - size, 0) * share)
+    most = len(instances) + max(listed.max_size - size, 0)
     listed = dataclasses.replace(
         listed, instances=instances, target=len(instances), min_size=min(least, len(instances)), max_size=most
     )

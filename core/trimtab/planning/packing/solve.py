@@ -1,6 +1,8 @@
 """The joint packer: a greedy packing, then as much of it solved again by column generation as the effort allows."""
 
 import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +26,7 @@ _RETRY_SHARE = 0.4
 
 def pack(problem: Problem) -> list[Bin]:
     """Bins for as much of the demand as can be placed, at the least cost found."""
-    return _solved(problem, _WORK, 1 if problem.quick else _RETRIES)
+    return _solved(problem, _WORK, _RETRIES)
 
 
 def estimate(problem: Problem) -> list[Bin]:
@@ -48,13 +50,14 @@ def _search(problem: Problem, work: float, retries: int) -> list[Bin]:
         values = problem.shares()
     best = _as_it_stands(problem)
     best = polish(problem, best + best_value_first(problem.after(best), values, rng))
+    if problem.quick:
+        return min(best, *_afresh(problem, values, rng), key=problem.rank) if problem.residents is not None else best
     most_bins, failures = len(best), 0
     # If the solver fails or overruns, the best packing so far stands.
     with contextlib.suppress(SolverError, OutOfTimeError):
         while best and failures < min(retries, len(best)):
             redone, kept = _split(problem, best, values, most_bins, rng)
-            if not problem.quick:
-                kept += dive(problem.after(kept), values, redone, rng, effort)
+            kept += dive(problem.after(kept), values, redone, rng, effort)
             found = polish(problem, kept + best_value_first(problem.after(kept), values, rng))
             failures += problem.rank(found) >= problem.rank(best)
             best = min(best, found, key=problem.rank)
@@ -62,6 +65,15 @@ def _search(problem: Problem, work: float, retries: int) -> list[Bin]:
             if effort.left < work * (1 - _RETRY_SHARE):
                 break
     return best
+
+
+def _afresh(problem: Problem, values: Floats, rng: np.random.Generator) -> Iterator[list[Bin]]:
+    """With and without the occupied bins. Greed may take a few items from each, and then have to keep them all."""
+    occupied = np.zeros(len(problem.price))
+    occupied[[each.offer for each in _as_it_stands(problem)]] = 1
+    emptied = replace(problem, usage=np.vstack([problem.usage, occupied]), limits=np.append(problem.limits, 0))
+    for each in (problem, emptied):
+        yield polish(problem, best_value_first(each, values, rng))
 
 
 def _as_it_stands(problem: Problem) -> list[Bin]:

@@ -46,7 +46,7 @@ class Consolidator:
             return
         if not cluster.settings.steer:
             self._replace_singly(self._delete(ordered))
-        elif len(next(_neighbourhoods(ordered))) == len(ordered):
+        elif cluster.state.snapshot.supposing.quick or len(next(_neighbourhoods(ordered))) == len(ordered):
             self._toward_resting_state(ordered)
         else:
             # Too large to solve whole. Deleting is quick and saves the most for each pod moved, so it goes first.
