@@ -10,6 +10,7 @@ from tests.support.virtual.simulated import HOUR, MINUTE, Simulation
 from trimtab.control.context import PAUSE
 from trimtab.control.loop_events import GroupDeleted, GroupMade, ScaleUpFailed, Trouble
 from trimtab.model.errors import DeniedError, RefusedError
+from trimtab.model.policy import Budget, NodeCount, Policy
 from trimtab.model.provisioning import Provisioning
 from trimtab.plugin import made_like, made_name
 from trimtab.plugin.guards import InterceptedProvider
@@ -113,6 +114,14 @@ def test_turned_off_it_drains_back_and_deletes_but_not_while_paused(busy):
     busy.run(40 * MINUTE)
     assert (busy.sizes(), names(busy), busy.cloud.templates) == ({"workers": 6}, {"workers"}, {})
     assert busy.all_running()
+
+
+def test_removals_count_against_the_sources_rate_even_once_their_group_is_deleted(sim):
+    for each in TYPES[2:4]:
+        sim.add_group(replace(made_like(source(), each, "a"), target=1))
+    sim.start(policies=(Policy(groups=("workers",), budgets=(Budget(nodes=NodeCount(1), per=HOUR),)),))
+    sim.run(30 * MINUTE)
+    assert (len(sim.seen(GroupDeleted)), len(sim.nodes())) == (1, 1)
 
 
 def test_what_a_crash_left_is_tidied_even_with_provisioning_off_and_then_never_looked_for_again(busy):

@@ -99,7 +99,9 @@ class Remover:
             self.chosen[removal.name] = removal.reason
             self.context.report(RemovalStarted(removal=removal))
             if self.group_cache.policy_of(removal.group) and not resumed:
-                self.store.state.disruptions.append(Disruption(self.context.now(), removal.group, removal.reason))
+                # Under its source's name, since a made group may be deleted while this still counts against a rate.
+                group = self.group_cache.ruled_by(removal.group)
+                self.store.state.disruptions.append(Disruption(self.context.now(), group, removal.reason))
         moves = {key: node for step in steps for key, node in step.moves.items()}
         merged = Step(remove=tuple(removals), add=tuple(node for step in steps for node in step.add), moves=moves)
         self.context.spawn(_Operation(self, merged, steered=steered, resumed=resumed).run())

@@ -110,9 +110,11 @@ class GroupCache:
         self._refusals[name] = why
         self._outdate()
 
+    def ruled_by(self, name: str) -> str:
+        return self._listed[name].ruled_by if name in self._listed else name
+
     def policy_of(self, name: str) -> Policy | None:
-        group = self._listed.get(name)
-        return self._context.settings.policy_for(group.ruled_by if group else name)
+        return self._context.settings.policy_for(self.ruled_by(name))
 
     async def change(
         self, name: str, call: Callable[[NodeGroup], None], veto: Callable[[], str | None] = lambda: None

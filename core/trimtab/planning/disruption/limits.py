@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Collection, Iterator
+from functools import cache
 
 from trimtab.clusterstate.readiness import NodeState
 from trimtab.clusterstate.state import GroupState
@@ -31,8 +32,9 @@ class DisruptionLimits:
             for name, state in cluster_state.groups.items()
         }
         self._total, self._disrupting = Counter[Policy](), Counter[Policy]()
+        policy_for = cache(cluster.settings.policy_for)
         self._started: dict[Policy, tuple[Disruption, ...]] = {
-            policy: tuple(each for each in cluster_state.history.disruptions if self.policies.get(each.group) == policy)
+            policy: tuple(each for each in cluster_state.history.disruptions if policy_for(each.group) == policy)
             for policy in cluster.settings.policies
         }
         self._unready = Counter[Policy]()
