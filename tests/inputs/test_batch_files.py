@@ -47,6 +47,7 @@ def test_a_plan_says_so_where_a_pod_group_is_missing(plan):
 def test_a_plan_and_explanations_show_a_buffers_cost_and_a_requests_nodes(trimtab, write):
     path = write([*SHOP, SPARE])
     assert "shop/cart" in trimtab("plan", "-f", path).partition("Buffers")[2]
+    assert "CapacityBuffer shop/cart costs $146 a month" in trimtab("plan", "-f", path, "-o", "html")
     assert "$146 a month" in trimtab("explain", "buffer/cart", "-f", path)
     assert "Waiting for 2 nodes to start" in trimtab("explain", "request/default/job", "-f", write([*SHOP, *JOB]))
 
