@@ -61,6 +61,15 @@ def test_the_promise_is_within_a_twentieth_of_what_simulate_reaches(trimtab, fla
     assert before - promised == pytest.approx(before - run["samples"][-1]["hourlyCost"], rel=0.05)
 
 
+@pytest.mark.slow
+def test_so_is_that_of_other_types_under_the_wide_budget_that_it_assumes(trimtab, write):
+    made = json.loads(trimtab("plan", "-f", SAMPLE, "-o", "json"))
+    wide = write(config({"consolidationPolicy": "WhenEmptyOrUnderutilized", "budgets": [{"nodes": "100%"}]}))
+    [run] = json.loads(trimtab("simulate", "-f", SAMPLE, "-o", "json", "--provision", "--config", wide))["runs"]
+    before, promised = made["hourlyCost"]["before"], rungs(made)["instanceTypes"]["hourlyCost"]
+    assert before - promised == pytest.approx(before - run["samples"][-1]["hourlyCost"], rel=0.05)
+
+
 def test_rest_comes_after_as_many_rounds_as_the_limits_make_it_take(plan):
     made = plan(thinly_spread(8))
     assert made["hourlyCost"]["after"] == 1.4

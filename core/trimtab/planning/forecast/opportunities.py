@@ -76,6 +76,7 @@ def other_machines(snapshot: Snapshot, settings: Settings, offers: Offers) -> It
     def trial(kind: Kind, base: Snapshot, more: Sequence[Group], how: str, assumes: str) -> Trial:
         offered = replace(base, offers=tuple({each.name: each for each in (*plain, *more)}.values()))
         brings = frozenset(each.name for each in more)
+        assumes += "; the disruption budget lets many nodes be replaced at once"
         return Trial(kind=kind, snapshot=offered, settings=wider, how=how, assumes=assumes, brings=brings)
 
     if plain and not settings.provisioning:
