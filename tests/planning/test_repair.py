@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.builders import NOW, group, node, pods, snapshot
 from trimtab.model.cluster.nodes import Condition
+from trimtab.model.groups import Made
 from trimtab.model.notices import NodeSignal, NoticeKind
 from trimtab.model.policy import Budget, NodeCount, Policy, Reason, Repair
 from trimtab.model.settings import Settings
@@ -67,6 +68,15 @@ def test_the_breaker_counts_ill_health_however_recent():
     plan = plan_for(unready("n0"), deadlocked("n1"), unready("n2", 5))
     assert not plan.remove
     assert "3 of the 10 nodes of group workers are unhealthy" in plan.kept["n0"].message
+
+
+def test_the_breaker_counts_made_groups_with_their_source():
+    made = [group(f"made-{name}", nodes=[name], made=Made(source="workers", instance_type=name)) for name in NAMES[:3]]
+    groups = [replace(each, signals=(DEADLOCK,)) for each in (group(nodes=NAMES[3:]), *made)]
+    world = snapshot(groups, [deadlocked(name) for name in NAMES[:3]], *(pods(4, node=name) for name in NAMES))
+    plan = decide(world, Settings(policies=(Policy(budgets=EVERY),)), NOW)
+    assert not plan.remove
+    assert "3 of the 10 nodes of group workers and the groups made like it" in plan.kept["n0"].message
 
 
 def test_a_node_that_is_starting_is_not_unhealthy():

@@ -3,7 +3,9 @@
 import dataclasses
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -218,13 +220,28 @@ class ClusterState:
         policy = self.settings.policy_for(state.group.listed.ruled_by)
         if not (policy and policy.repair and self.notices):
             return None
-        names = [node.name for node in state.nodes if self.states[node.name] is not NodeState.STARTING]
-        names = [name for name in names if self.holds_a_place(name) and name not in self.interrupted]
-        unhealthy = sum(bool(self.notice(name, NoticeKind.UNHEALTHY)) for name in names)
-        most = policy.repair.max_unhealthy
-        if unhealthy <= most.of(len(names)):
-            return None
-        return f"{unhealthy} of the {len(names)} nodes of group {state.name} are unhealthy, which is more than {most}"
+        source, most = state.group.listed.ruled_by, policy.repair.max_unhealthy
+        # Made groups are many and small, and each alone would allow one repair.
+        for whose, health in (
+            (f"group {state.name}", self._ill_health(node.name for node in state.nodes)),
+            (f"group {source} and the groups made like it", self._ill_health_by_source[source]),
+        ):
+            if (unhealthy := health[True]) > most.of(health.total()):
+                return f"{unhealthy} of the {health.total()} nodes of {whose} are unhealthy, which is more than {most}"
+        return None
+
+    @cached_property
+    def _ill_health_by_source(self) -> dict[str, Counter[bool]]:
+        by_source: dict[str, list[str]] = defaultdict(list)
+        for name, member in self.members.items():
+            by_source[member.group.listed.ruled_by].append(name)
+        return defaultdict(Counter, {source: self._ill_health(names) for source, names in by_source.items()})
+
+    def _ill_health(self, nodes: Iterable[str]) -> Counter[bool]:
+        """How many are unhealthy and how many are not, of those that have started and are to stay."""
+        names = (name for name in nodes if self.states[name] is not NodeState.STARTING)
+        names = (name for name in names if self.holds_a_place(name) and name not in self.interrupted)
+        return Counter(bool(self.notice(name, NoticeKind.UNHEALTHY)) for name in names)
 
     def _enlarge_guessed_disks(self) -> None:
         templates = {state: state.template for state in self.groups.values() if state.template}
