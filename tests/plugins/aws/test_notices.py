@@ -157,6 +157,27 @@ def test_an_impaired_instance_is_left_to_a_group_that_replaces_it(cloud, listed,
     assert (instance.repaired_by is None) == bool(suspended)
 
 
+@pytest.mark.parametrize(("failing", "drained"), [(2, 2), (3, 0)])
+def test_no_more_unhealthy_instances_are_drained_than_their_group_replaces_at_once(cloud, listed, failing, drained):
+    cloud.add_group("web", 20)
+    for each in cloud.ids("web")[:failing]:
+        cloud.find(each)[1]["HealthStatus"] = "Unhealthy"
+    assert sum(bool(each.notices) for each in listed().instances) == drained
+
+
+@pytest.mark.parametrize(("state", "heeded"), [("stopping", False), ("stopped", False), ("terminated", True)])
+@pytest.mark.parametrize("kept", ["suspended", "Standby"])
+def test_an_instance_that_is_stopped_to_be_started_again_is_no_interruption(cloud, connect, kept, state, heeded):
+    cloud.add_group("web", 1, SuspendedProcesses=[{"ProcessName": "ReplaceUnhealthy"}] if kept == "suspended" else [])
+    [instance] = cloud.ids("web")
+    if kept == "Standby":
+        cloud.find(instance)[1]["LifecycleState"] = kept
+    provider = connect(queue=QUEUE)
+    provider.groups()
+    cloud.announce(aws.STATE_CHANGE, instance, state=state)
+    assert [bool(message.notices) for message in provider.receive()] == [heeded]
+
+
 def test_a_missing_queue_and_a_missing_right_are_named(cloud, connect):
     with pytest.raises(ProviderError, match=r"--aws-interruption-queue: cannot look up typo in us-east-1.*not exist"):
         connect(queue="typo").receive()

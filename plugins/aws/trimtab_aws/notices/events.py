@@ -11,7 +11,8 @@ from msgspec import Meta, Struct, field
 from trimtab.plugin import Notice, NoticeKind
 
 _SPOT_WARNING_SECONDS = 120
-_DYING_STATES = ("stopping", "stopped", "shutting-down", "terminated")
+_STOPPED_STATES = ("stopping", "stopped")
+_DYING_STATES = (*_STOPPED_STATES, "shutting-down", "terminated")
 _TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 
 Time = Annotated[datetime, Meta(tz=True)]
@@ -25,6 +26,8 @@ class Event(NamedTuple):
     notices: Mapping[str, Notice] = {}
     # A lifecycle hook holds the instance, so its group has changed.
     held: bool = False
+    # The instance has only stopped, and may be started again.
+    stopped: bool = False
 
 
 class _Envelope(Struct, rename="kebab"):
@@ -123,7 +126,7 @@ def _state_change(fields: dict[str, Any], at: float) -> Event:
     # Its group will find that it fails its health check, and launch another.
     said = f"EC2 reports it as {detail.state}"
     notice = Notice(kind=NoticeKind.INTERRUPTION, detail=said, at=at, deadline=at, replaced=True)
-    return Event({detail.instance_id: notice})
+    return Event({detail.instance_id: notice}, stopped=detail.state in _STOPPED_STATES)
 
 
 def _health_event(fields: dict[str, Any], at: float) -> Event:

@@ -3,6 +3,7 @@
 Were trimtab to buy a replacement for those as well, there would be two.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,8 @@ from trimtab_aws.notices.events import Event, read_event, termination
 from trimtab_aws.notices.polling import Polling
 from trimtab_aws.notices.queue import Delivery
 from trimtab_aws.notices.termination_hook import TerminationHook
+
+_PERCENT_REPLACED_AT_ONCE = 10
 
 _Members = Mapping[str, tuple[Asg, AsgInstance]]
 
@@ -34,7 +37,7 @@ class Inbox:
         running = [group.template for group in groups if group.instances]
         spot = self._polling.spot_warnings() if any(each.spot or each.partly_spot for each in running) else {}
         statuses = self._polling.statuses() if running else {}
-        doomed = (m.id for asg in asgs for m in asg.members if m.held or asg.is_replacing_unhealthy(m))
+        doomed = (member.id for asg in asgs for member in _being_terminated(asg))
         self._doomed_at = {each: self._doomed_at.get(each, self._clock()) for each in doomed}
         if recommended := set(self._recommended):
             for gone in recommended.difference(member.id for asg in asgs for member in asg.members):
@@ -86,6 +89,9 @@ class Inbox:
                 yield instance_id, notice
                 continue
             asg, member = members[instance_id]
+            if event.stopped and (member.set_aside or not asg.heals):
+                # That is how people keep an instance which they mean to start again.
+                continue
             if notice.kind is NoticeKind.RECOMMENDATION and asg.rebalances(member):
                 self._recommended[instance_id] = notice
             # Only the group can say whether a hook still holds an instance, and whether its place is refilled.
@@ -101,6 +107,14 @@ class Inbox:
             if asg.surplus >= len(at_risk):
                 detail = "its Auto Scaling group is replacing it, since its spot capacity is at risk"
                 yield replace(self._recommended[member.id], kind=NoticeKind.INTERRUPTION, detail=detail)
+
+
+def _being_terminated(asg: Asg) -> Iterator[AsgInstance]:
+    """When many fail a health check, as a load balancer's, most are not next, and may recover before their turn."""
+    yield from (member for member in asg.members if member.held)
+    unhealthy = [member for member in asg.members if asg.is_replacing_unhealthy(member)]
+    if len(unhealthy) <= math.ceil(len(asg.in_capacity) * _PERCENT_REPLACED_AT_ONCE / 100):
+        yield from unhealthy
 
 
 def _as_handled(notice: Notice, asg: Asg, member: AsgInstance) -> Notice:
