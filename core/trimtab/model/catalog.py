@@ -25,7 +25,7 @@ class InstanceType:
     gpu_name: str = ""
     hourly_price: float | None = None
     spot_hourly_price: float | None = None
-    # It comes from usual savings, not from a price list, so no node is traded on it.
+    # It comes from usual savings, not from a price list, so it alone never justifies a replacement.
     spot_price_is_estimate: bool = False
     # The share of its spot instances that are reclaimed in a month.
     spot_interruption_rate: float | None = None

@@ -111,7 +111,10 @@ class Pricing:
             if not machine.spot_price_is_estimate:
                 return Price(spot, f"{source}, for spot")
             # The same words for every group, so that a plan says them once.
-            note = "spot prices that are not listed are estimated from usual savings; no node is traded on them"
+            note = (
+                "spot prices that are not listed are estimated from usual savings, and so is what they save; "
+                "on an estimate, a node is traded only for spot of its own type or for less spot hardware"
+            )
             return Price(spot, f"{source}, as an estimate for spot", PriceBasis.SPOT, (note,))
         if self._template.spot and hourly is not None:
             note = f"no spot price for {machine.name}: estimated at its on-demand price"

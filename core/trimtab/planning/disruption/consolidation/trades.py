@@ -1,4 +1,4 @@
-"""Which nodes may be replaced by which to save money. An estimated price never justifies a replacement."""
+"""Which nodes may be replaced by which to save money. An estimated price alone never justifies that."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
