@@ -73,6 +73,11 @@ groups:
     expr: increase(trimtab_ignored_messages_total{why="malformed"}[1h]) > 0
     labels: {severity: warning}
     annotations: {summary: The interruption queue holds messages that cannot be read.}
+  - alert: TrimtabSpotScarce
+    expr: trimtab_avoided_spot_pools > trimtab_spot_pools / 2 and on (job, instance) trimtab_leader == 1
+    for: 1h
+    labels: {severity: warning}
+    annotations: {summary: Most spot pools have been running short for an hour.}
   - alert: TrimtabRepairStopped
     expr: trimtab_repair_stopped_groups > 0 and on (job, instance) trimtab_leader == 1
     for: 10m

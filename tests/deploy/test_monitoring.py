@@ -59,6 +59,8 @@ def test_each_alert_fires_for_its_own_trouble_and_no_other(tmp_path):
     well = {
         'trimtab_info{dry_run="false",%s}': "1+0x400",
         "trimtab_leader{%s}": "1+0x400",
+        "trimtab_spot_pools{%s}": "3+0x400",
+        "trimtab_avoided_spot_pools{%s}": "1+0x400",
         f'{ca}last_activity{{activity="main",%s}}': "0+60x400",
     }
     troubles = {
@@ -77,6 +79,7 @@ def test_each_alert_fires_for_its_own_trouble_and_no_other(tmp_path):
         "TrimtabConfigRefused": {"trimtab_config_current{%s}": "0+0x400"},
         "TrimtabInterruptedUndrained": {'trimtab_undrained_pods_total{fate="lost",%s}': "0+0.1x400"},
         "TrimtabMessagesMalformed": {'trimtab_ignored_messages_total{why="malformed",%s}': "0+0.1x400"},
+        "TrimtabSpotScarce": {"trimtab_avoided_spot_pools{%s}": "2+0x400"},
         "TrimtabRepairStopped": {"trimtab_repair_stopped_groups{%s}": "1+0x400"},
         "TrimtabNodesNotReplaced": {'trimtab_nodes_with_notices{kind="unhealthy",%s}': "1+0x400"},
         "TrimtabRemovalsStopped": {"trimtab_removals_stopped{%s}": "1+0x400"},

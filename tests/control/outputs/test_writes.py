@@ -1,6 +1,7 @@
 """The status ConfigMap and events, on a real API server, with only the rights of Cluster Autoscaler's chart."""
 
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -13,8 +14,11 @@ from tests.support.objects import rule
 from tests.support.waiting import consistently, eventually
 from trimtab.control import loop_events
 from trimtab.control.outputs import event_sink, status
+from trimtab.control.outputs.events import Events
 from trimtab.kube.api.client import connect
 from trimtab.model.cluster.objects import ConfigMap
+from trimtab.model.plan import Plan, PoolStatus
+from trimtab.model.settings import Settings
 from trimtab.planning.expanders import PRIORITY_CONFIG_MAP
 
 STATUS = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"
@@ -171,6 +175,18 @@ def test_a_repeat_waits_and_is_then_counted(api, client, monkeypatch):
         eventually(lambda: counts_after_a_decision() != [1])
     (event,) = events_in(api)
     assert event["count"] > 1
+
+
+def test_a_spot_pool_is_reported_when_it_comes_to_be_avoided():
+    sent = []
+    observer = Events(SimpleNamespace(send=sent.append), event_sink.Subject("ConfigMap", "status"), Settings)
+    for avoided in (None, "lost a node", "lost a node", None, "failed a launch"):
+        pool = PoolStatus(name="m in a", groups=("web",), share=1, interruption_rate=0, avoided=avoided)
+        observer.decided(snapshot(), Plan(now=NOW, spot_pools=(pool,)), 0)
+    assert [(each.reason, each.message) for each in sent] == [
+        ("SpotPoolAvoided", "The spot pool m in a lost a node"),
+        ("SpotPoolAvoided", "The spot pool m in a failed a launch"),
+    ]
 
 
 def test_a_burst_of_pod_events_holds_up_no_other(api, client):

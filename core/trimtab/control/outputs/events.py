@@ -25,6 +25,10 @@ class Events(Observer):
         self._made: set[str] = set()
 
     def decided(self, snapshot: Snapshot, plan: Plan, seconds: float) -> None:
+        known = {pool.name for pool in self._latest[1].spot_pools if pool.avoided}
+        for pool in plan.spot_pools:
+            if pool.avoided and pool.name not in known:
+                self._warn("SpotPoolAvoided", f"The spot pool {pool.name} {pool.avoided}")
         self._latest = snapshot.cluster, plan
         self._made = {group.name for group in (*snapshot.groups, *snapshot.offers) if group.listed.made}
         if plan.unschedulable or not plan.healthy or any(group.repair_stopped for group in plan.groups.values()):

@@ -105,6 +105,7 @@ def plan_gauges(snapshot: Snapshot, plan: Plan) -> Iterator[Metric]:
     yield gauge("trimtab_repair_stopped_groups", "Groups with too many unhealthy nodes to repair any.", unrepaired)
     largest = max((pool.share for pool in plan.spot_pools), default=0)
     yield gauge("trimtab_largest_spot_pool_ratio", "The largest share of spot CPUs that one pool has.", largest)
+    yield gauge("trimtab_spot_pools", "The spot pools that groups can buy from.", len(plan.spot_pools))
     avoided = sum(pool.avoided is not None for pool in plan.spot_pools)
     yield gauge("trimtab_avoided_spot_pools", "Spot pools that have lately run short.", avoided)
     yield gauge("trimtab_removals_stopped", "1 while the pause switch or a stale cache stops removals.", stopped)
