@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 
 from trimtab.clusterstate.membership import Member
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.frozen import EMPTY
-from trimtab.model.groups import Group, Instance
+from trimtab.model.groups import Group, Instance, InstanceState
 from trimtab.model.notices import NodeSignal, Notice, NoticeKind, merged
+from trimtab.model.policy import Reason
 from trimtab.model.settings import Settings
 
 Standing = Mapping[NoticeKind, Notice]
@@ -57,33 +57,40 @@ class NoticeReader:
         is_plain = not (node.taints or node.conditions or marks.NOTICES in node.annotations)
         if is_plain and not (queued or instance.notices) and signals.keys().isdisjoint(node.labels):
             return {}
-        told = [*marks.notices_in(node.marks), *queued]
-        shown = [*instance.notices, *self._signalled(node, signals)]
-        standing = [notice for notice in told if not self.has_lapsed(notice, node)]
-        for notice in shown:
-            # What is still being said stands, though with no deadline to force a drain by.
-            doubted = notice.kind is NoticeKind.INTERRUPTION and self.has_lapsed(notice, node)
-            standing.append(replace(notice, deadline=None) if doubted else notice)
+        standing = [each for each in (*marks.notices_in(node.marks), *queued) if not self.has_lapsed(each, node)]
+        # A node that flaps does not disprove a cloud that named no time, and still says the same.
+        standing += (each for each in instance.notices if each.deadline is None or not self._is_outlived(each, node))
+        standing += (each for each in self._signalled(node, member, signals) if not self._is_outlived(each, node))
         return self._heeded(standing)
+
+    def _is_outlived(self, notice: Notice, node: Node) -> bool:
+        return notice.kind is NoticeKind.INTERRUPTION and self.has_lapsed(notice, node)
 
     def _heeded(self, notices: list[Notice]) -> Standing:
         if not self._settings.handle_interruptions:
             notices = [notice for notice in notices if notice.kind is NoticeKind.UNHEALTHY]
         return merged(notices) if notices else {}
 
-    def _signalled(self, node: Node, signals: Mapping[str, list[NodeSignal]]) -> Iterator[Notice]:
+    def _signalled(self, node: Node, member: Member, signals: Mapping[str, list[NodeSignal]]) -> Iterator[Notice]:
+        for signal, detail, at in self._shown(node, signals):
+            if not (signal.spot_only and _has_another_cause(node, member)):
+                deadline = None if signal.seconds is None else at + signal.seconds
+                yield Notice(kind=signal.kind, detail=detail, at=at, deadline=deadline, reclaim=signal.reclaim)
+
+    def _shown(self, node: Node, signals: Mapping[str, list[NodeSignal]]) -> Iterator[tuple[NodeSignal, str, float]]:
+        """Each with its words, and when it appeared."""
         for taint in node.taints:
             for signal in (each for each in signals.get(taint.key, ()) if each.taint):
-                yield _notice(signal, f"it has the taint {taint.key}", self._first_seen(node, taint.key))
+                yield signal, f"it has the taint {taint.key}", self._first_seen(node, taint.key)
         for key in sorted(signals.keys() & node.labels.keys()):
             for signal in (each for each in signals[key] if each.label):
-                yield _notice(signal, f"it has the label {key}", self._first_seen(node, key))
+                yield signal, f"it has the label {key}", self._first_seen(node, key)
         for condition in node.conditions:
             for signal in signals.get(condition.type, ()):
                 if signal.condition and signal.status == condition.status and signal.message in condition.message:
                     words = f"its condition {condition.type} is {condition.status}"
                     since = condition.since or self._first_seen(node, condition.type)
-                    yield _notice(signal, f"{words}: {signal.message}" if signal.message else words, since)
+                    yield signal, f"{words}: {signal.message}" if signal.message else words, since
 
     def _signals_of(self, group: Group) -> Iterator[NodeSignal]:
         yield from self._settings.interruption_taint
@@ -101,8 +108,7 @@ class NoticeReader:
                 yield NodeSignal(kind=NoticeKind.UNHEALTHY, condition="Ready", status=status, seconds=seconds)
 
     def _first_seen(self, node: Node, key: str) -> float:
-        record = marks.record_in(node.marks, marks.REMOVAL)
-        recorded = (record.first_seen if record else None) or EMPTY
+        recorded = marks.first_seen_in(node.marks)
         at = min(self._earlier.get(node.name, EMPTY).get(key, self._now), recorded.get(key, self._now))
         self.seen.setdefault(node.name, {})[key] = at
         return at
@@ -117,6 +123,10 @@ def _by_key(signals: Iterable[NodeSignal]) -> Mapping[str, list[NodeSignal]]:
     return found
 
 
-def _notice(signal: NodeSignal, detail: str, at: float) -> Notice:
-    deadline = None if signal.seconds is None else at + signal.seconds
-    return Notice(kind=signal.kind, detail=detail, at=at, deadline=deadline, reclaim=signal.reclaim)
+def _has_another_cause(node: Node, member: Member) -> bool:
+    """Whether someone means the machine to stop: its group, trimtab, or whoever cordoned it, as for a reboot."""
+    if member.instance.state is InstanceState.DELETING or member.group.listed.rollout:
+        return True
+    removal = marks.record_in(node.marks, marks.REMOVAL)
+    is_ours = removal is not None and removal.drained and removal.reason != Reason.INTERRUPTED
+    return is_ours or marks.staying(marks.released(node.marks)).cordoned

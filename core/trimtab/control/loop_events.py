@@ -139,7 +139,7 @@ class MessageIgnored(LoopEvent, frozen=True):
     detail: str
 
 
-IGNORED_AS = ("malformed", "repeated", "late", "foreign", "irrelevant")
+IGNORED_AS = ("malformed", "repeated", "late", "foreign", "irrelevant", "leftover")
 
 
 class EvictionForced(LoopEvent, frozen=True):

@@ -68,7 +68,7 @@ class NodeSignal:
     seconds: float | None = None
     # As in Notice.
     reclaim: bool = False
-    # It counts only in groups of spot nodes, since elsewhere it has other causes.
+    # It has other causes too, so it counts only on a spot node that nobody is known to be stopping.
     spot_only: bool = False
 
 

@@ -21,8 +21,9 @@ def test_a_tainted_node_is_replaced_in_another_group_before_its_last_replica_sto
         api.create(objects.deployment("solo", 1, cpu="1"))
         eventually(lambda: kubelets.running("solo"), "the pod to run", **SLOWLY)
         kubeconfig = control_plane.user("interrupted", [*AUTOSCALER_RIGHTS, *capi.dialect.rights()])
-        trimtab = run_trimtab("--cloud-provider=clusterapi", f"--kubeconfig={kubeconfig}")
+        trimtab = run_trimtab("--cloud-provider=clusterapi", f"--kubeconfig={kubeconfig}", "--v=5")
         (doomed,) = capi.launched
+        eventually(lambda: trimtab.events("Decided"), "trimtab to see the node without the taint", **SLOWLY)
 
         api.patch(f"{NODES}/{doomed}", {"spec": {"taints": [TAINT]}})
         served = []

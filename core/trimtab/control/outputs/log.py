@@ -125,7 +125,8 @@ def _about_a_notice(event: loop_events.LoopEvent) -> None:
         case loop_events.NoticeSeen(node=node, notice=notice):
             log.info("A node has a notice", node=node, kind=str(notice.kind), notice=notice_in_words(notice))
         case loop_events.MessageIgnored(why=why, detail=detail):
-            (log.warning if why == "malformed" else log.debug)("Ignored a message", why=why, message=detail)
+            say = log.warning if why in ("malformed", "leftover") else log.debug
+            say("Ignored a message", why=why, message=detail)
         case loop_events.EvictionForced(pod=pod, why=why):
             log.warning("Deleted a pod at its node's deadline", pod=pod.key, node=pod.node, refused=why)
         case loop_events.Evacuated(node=node, left=left) if left:

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from trimtab.clusterstate.membership import Member, members
 from trimtab.clusterstate.notices import NoticeReader, Standing
 from trimtab.control.context import LoopContext
-from trimtab.control.loop_events import NoticeSeen
+from trimtab.control.loop_events import MessageIgnored, NoticeSeen
 from trimtab.control.state.group_cache import GroupCache
+from trimtab.control.state.leftovers import Leftovers
 from trimtab.control.state.store import StateStore
 from trimtab.model.cluster import marks
 from trimtab.model.cluster.nodes import INSTANCE_TYPE, ZONE, Node
@@ -34,6 +35,7 @@ class NoticeTracker:
         # Changed in place, since the removals share it.
         self.interrupted: dict[str, Reason] = {}
         self.reader = NoticeReader(context.settings, context.now(), self._before, {}, {})
+        self._leftovers = Leftovers(context.cluster.view().nodes, store.state.clean_signals)
         self._nodes: Mapping[str, Node] = {}
         self._read: tuple[object, ...] = (None,) * 3
         self._outdated_at = 0.0
@@ -55,17 +57,38 @@ class NoticeTracker:
         # Nodes change all the time in a large cluster, so only those that have are read again.
         same = {name for name, node in nodes.items() if self._nodes.get(name) is node} if current else set()
         self._nodes, self._read, self._outdated_at = nodes, sources, self._outdated_at if current else math.inf
-        self.reader = NoticeReader(context.settings, context.now(), self._before, self.queued, self.seen)
-        found = members(groups, {name: node for name, node in nodes.items() if name not in same})
+        changed = {name: node for name, node in nodes.items() if name not in same}
+        seen = self._with_leftovers(keys := self._interruption_keys(), changed)
+        self.reader = NoticeReader(context.settings, context.now(), self._before, self.queued, seen)
+        found = members(groups, changed)
         earlier, read = self.standing, self.reader.of_nodes(found, nodes)
         self.members = _only(self.members, same) | found
         self.standing = _only(earlier, same) | read
         self.seen = _only(self.seen, same) | self.reader.seen
         self.interrupted.clear()
         self.interrupted |= {n: Reason.INTERRUPTED for n, of in self.standing.items() if NoticeKind.INTERRUPTION in of}
+        outlived = (of for name, of in self.seen.items() if name not in self.interrupted)
+        self._store.state.clean_signals = sorted(keys.difference(*self._leftovers.found.values(), *outlived))
         for name, standing in read.items():
             for kind, notice in standing.items():
                 self._note(nodes[name], notice, earlier[name].get(kind) if name in earlier else None)
+
+    def _interruption_keys(self) -> set[str]:
+        settings = self._context.settings
+        if not settings.handle_interruptions:
+            self._leftovers.forget()
+            return set()
+        # Every group has those of all the plugins.
+        named = next((group.signals for group in self._group_cache.groups() if group.signals), ())
+        signals = (each for each in (*named, *settings.interruption_taint) if each.kind is NoticeKind.INTERRUPTION)
+        return {signal.taint or signal.label for signal in signals if not signal.condition}
+
+    def _with_leftovers(self, keys: set[str], changed: Collection[str]) -> dict[str, dict[str, float]]:
+        """`seen`, in which a leftover is so old that its node has outlived it."""
+        for name, key in self._leftovers.watch(keys, self._nodes, changed):
+            self._context.report(MessageIgnored(why="leftover", detail=f"node {name} had {key} when it was first seen"))
+        found = self._leftovers.found
+        return self.seen | {name: self.seen.get(name, {}) | dict.fromkeys(found[name], 0.0) for name in found}
 
     def _note(self, node: Node, notice: Notice, earlier: Notice | None) -> None:
         if earlier is None and notice.kind is not NoticeKind.UNHEALTHY and not self.was_removed(node.name):

@@ -45,6 +45,8 @@ class StoredState(msgspec.Struct, kw_only=True):
     learned_sizes: dict[str, LearnedSize] = {}
     disruptions: list[Disruption] = []
     reclaims: list[Reclaim] = []
+    # The taints and labels that stand for an interruption, are watched for, and are left over on no node.
+    clean_signals: list[str] = []
     # For every group, as 0.1.0 stored it, and by group.
     consolidation_backoff: Backoff | None = None
     consolidation_backoffs: dict[str, Backoff] = {}

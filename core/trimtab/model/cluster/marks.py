@@ -87,6 +87,11 @@ def interrupted(marks: Marks, now: float, reason: str, first_seen: Mapping[str, 
     return _recorded(marks, REMOVAL, msgspec.structs.replace(record, first_seen=dict(first_seen)))
 
 
+def first_seen_in(marks: Marks) -> Mapping[str, float]:
+    record = record_in(marks, REMOVAL)
+    return (record.first_seen if record else None) or {}
+
+
 def notices_in(marks: Marks) -> tuple[Notice, ...]:
     return salvage(marks.annotations[NOTICES], _NoticesRecord)[0].notices if NOTICES in marks.annotations else ()
 
