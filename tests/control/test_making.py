@@ -89,6 +89,35 @@ def test_a_new_image_is_followed_and_old_nodes_are_replaced(busy):
     assert busy.all_running()
 
 
+def test_groups_that_the_platform_rolls_follow_one_at_a_time_after_their_source(sim):
+    names = [made_name(source(), kind.name, "a") for kind in TYPES[2:5]]
+    for kind in TYPES[2:5]:
+        sim.cloud.make(made_like(source(), kind, "a"), source())
+    rolling, listing, follow, followed = {"workers"}, sim.cloud.groups, sim.cloud.follow, []
+
+    def as_rolled(group):
+        made = group.made and replace(group.made, rolls=bool(group.made.behind))
+        return replace(group, made=made, rollout="rolling" if group.name in rolling else None)
+
+    def roll(group, like):
+        follow(group, like)
+        followed.append(group.name)
+        rolling.add(group.name)
+
+    sim.cloud.groups, sim.cloud.follow = lambda: [as_rolled(group) for group in listing()], roll
+    sim.cloud.upgrade("workers", "next")
+    sim.cloud.drift = lambda *_: None
+    sim.start(provisioning=(Provisioning(max_groups=4),), scan_interval=30)
+    sim.deploy(replicas=8)
+    for count in range(4):
+        sim.run(4 * MINUTE)
+        assert len(followed) == count
+        assert sim.all_running()
+        assert sim.sizes().keys() <= set(names), "one that waits still grows"
+        rolling.clear()
+    assert sorted(followed) == sorted(names)
+
+
 def test_the_clouds_maximum_follows_the_sources(busy):
     assert busy.cloud[OURS].max_size == 50
     busy.cloud._put(replace(busy.cloud["workers"], max_size=2))

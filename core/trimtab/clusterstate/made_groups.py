@@ -50,7 +50,7 @@ def why_held_back(made: Made, source: Group) -> str | None:
     """Completes "the group ..."."""
     if trouble := source.listed.unknown or source.listed.cannot_grow:
         return f"cannot grow while its source cannot: {trouble}"
-    return made.behind and f"has yet to follow its source: {made.behind}"
+    return f"has yet to follow its source: {made.behind}" if made.behind and not made.rolls else None
 
 
 def rests_of_untried(made: Made, backoffs: Mapping[str, Backoff]) -> list[Backoff]:

@@ -111,7 +111,9 @@ class Made:
     zone: str = ""
     # How it differs from what its source would launch today. It does not grow until it has followed.
     behind: str | None = None
-    # Why it never can. Its nodes are then replaced, and it is deleted.
+    # Following would have the platform replace its instances. It waits its turn for that, and may grow meanwhile.
+    rolls: bool = False
+    # Why it never can follow. Its nodes are then replaced, and it is deleted.
     refused: str | None = None
 
 

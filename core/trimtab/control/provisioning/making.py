@@ -31,6 +31,8 @@ _IDLE_SECONDS = 3600
 _IDLE_AT_THE_CAP_SECONDS = 300
 _RETRY_SECONDS = 60
 _TIDY_SECONDS = 600
+# Long enough for a platform to show a rollout that it was asked for.
+_BETWEEN_ROLLOUTS_SECONDS = 60
 # How long a group, or a type, that failed at its first attempt is left untried.
 _DUD_SECONDS = 86400
 _DENIAL_REMINDER_SECONDS = 3600
@@ -52,6 +54,8 @@ class Maker:
         self._empty_since: dict[str, float] = {}
         # The last that was asked for. A provider may have a lower one of its own.
         self._maximums: dict[str, int] = {}
+        # By source with a made group that waits to be rolled: since when none of its groups has been in a rollout.
+        self._calm_since: dict[str, float] = {}
         # By group, or "" for tidying.
         self._busy: set[str] = set()
         self._again_at: dict[str, float] = {}
@@ -104,6 +108,9 @@ class Maker:
         empty = (group.name for group in made if not (group.listed.target or group.listed.instances))
         self._empty_since = {name: self._empty_since.get(name, now) for name in empty}
         self._again_at = {name: at for name, at in self._again_at.items() if at > now}
+        waiting = {group.listed.ruled_by for group in made if group.listed.made and group.listed.made.rolls}
+        rolling = {g.listed.ruled_by for g in groups if g.listed.rollout or g.listed.unknown or g.name in self._busy}
+        self._calm_since = {name: self._calm_since.get(name, now) for name in waiting - rolling}
         state.has_made_groups |= bool(made)
         # Following may have the platform replace nodes, so the pause switch stops that too.
         if not self._can_make or snapshot.history.listing_problem or self._context.removals_stopped():
@@ -129,11 +136,21 @@ class Maker:
         assert listed.made
         if source.listed.unknown or source.listed.cannot_grow or CPU not in group.estimate.capacity:
             return
+        if listed.made.rolls and not self._takes_turn_to_roll(group):
+            return
         # A maximum below the target would have the cloud end instances of its own choosing.
         most = max(most_nodes(source, group.estimate.capacity[CPU]), listed.target, 1)
         if listed.made.behind or most not in (listed.max_size, self._maximums.get(group.name)):
             why = listed.made.behind or "its source's maximum size has changed"
             self._start(group.name, self._follow(group.name, source.listed, most, why))
+
+    def _takes_turn_to_roll(self, group: Group) -> bool:
+        """One at a time, after the source, so that together they lose no more nodes at once than it would alone."""
+        source, now = group.listed.ruled_by, self._context.now()
+        if group.name in self._again_at or now < self._calm_since.get(source, now) + _BETWEEN_ROLLOUTS_SECONDS:
+            return False
+        del self._calm_since[source]
+        return True
 
     def _start(self, name: str, work: Coroutine[Any, Any, float]) -> None:
         """`work` returns how long to leave the group be."""

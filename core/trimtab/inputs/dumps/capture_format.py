@@ -112,6 +112,7 @@ class MadeRecord(_CapturePart, kw_only=True):
     instance_type: str
     zone: str = ""
     behind: str | None = None
+    rolls: bool = False
     refused: str | None = None
 
 
