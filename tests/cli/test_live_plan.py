@@ -1,5 +1,6 @@
 """One real cluster, read in every way that there is."""
 
+import hashlib
 import json
 import shlex
 import subprocess
@@ -112,3 +113,21 @@ def test_a_live_plan_and_its_capture_know_what_was_learned_of_an_empty_groups_no
     api_server.api.create(objects.resource("coordination.k8s.io/v1", "Lease", "cluster-autoscaler", {}, **stored))
     for made in (json.loads(trimtab("plan", "-ojson", *flags)), plan(trimtab("capture", *flags))):
         assert made["placements"]["default/picky"] in {new["name"] for new in made["add"] if new["group"] == "db"}
+
+
+def test_a_provider_is_told_which_installation_it_serves(api_server, trimtab, monkeypatch):
+    told = []
+
+    def connect(context):
+        told.append(context.config.installation)
+        return FakeProvider([builders.listed("db")])
+
+    holder = SimpleNamespace(trimtab_providers=hookimpl(lambda: [ProviderFactory(name="racks", connect=connect)]))
+    monkeypatch.setattr(manager, "installed", lambda: [*installed(), holder])
+    lister = api_server.user("namer", [objects.rule("*", "*", "list watch")])
+    blind = api_server.user("nameless", [objects.rule("", "nodes pods", "list watch")])
+    for kubeconfig, lease in ((lister, "one"), (lister, "two"), (blind, "one")):
+        trimtab("capture", "--kubeconfig", kubeconfig, "--cloud-provider=racks", "--leader-elect-resource-name", lease)
+    uid = api_server.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+    stored = [hashlib.sha256(f"{uid}/kube-system/{lease}".encode()).hexdigest()[:16] for lease in ("one", "two")]
+    assert told == [*stored, ""]

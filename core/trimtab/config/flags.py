@@ -134,6 +134,7 @@ CLUSTER = Section(
             "node-group-auto-discovery", "How to find groups, in the provider's syntax.", text("SPEC"), repeats=True
         ),
         _setting("namespace", NAME, "The namespace of the Lease and of the status and priority ConfigMaps."),
+        FlagSpec("leader-elect-resource-name", "The Lease's name.", NAME, "cluster-autoscaler"),
     ),
 )
 
@@ -257,7 +258,6 @@ CONTROLLER = Section(
         FlagSpec("dry-run", "Write nothing and take no lease. Logs and metrics show what would be done.", SWITCH),
         FlagSpec("address", "Where to serve /metrics and /health-check.", ADDRESS, ("", 8085)),
         FlagSpec("leader-elect", "Act only while holding the Lease.", SWITCH, True),
-        FlagSpec("leader-elect-resource-name", "The Lease's name.", NAME, "cluster-autoscaler"),
         FlagSpec("leader-elect-lease-duration", "How long a standby waits for a silent leader.", duration(1), 15),
         FlagSpec("leader-elect-renew-deadline", "How long a leader acts without a renewal.", _POSITIVE_DURATION, 10),
         FlagSpec("leader-elect-retry-period", "The pause between tries to take or renew it.", _POSITIVE_DURATION, 2),

@@ -1,17 +1,22 @@
 """From flags to a live cluster and its provider."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import structlog
+
 from trimtab.config.options import Options
 from trimtab.kube.api.client import Client, WriteGuard, connect
 from trimtab.kube.api.lease import LeaseSettings
-from trimtab.model.errors import InputError, ProviderError
+from trimtab.model.errors import InputError, KubeError, ProviderError
 from trimtab.model.times import format_duration
 from trimtab.plugin.guards import blamed_on, intercepted
 from trimtab.plugin.provider import NoticeQueue, Provider, ProviderContext
+
+log = structlog.get_logger()
 
 
 class Connections:
@@ -30,7 +35,7 @@ class Connections:
     def provider(self, guard: WriteGuard, changed: Callable[[], None] = lambda: None) -> Provider:
         """Connect the provider. None of its writes, to a cloud or to a cluster, gets past `guard`."""
         factory = self._options.provider
-        config = replace(self._options.provider_config, kubeconfig=self._kubeconfig)
+        config = replace(self._options.provider_config, kubeconfig=self._kubeconfig, installation=self._installation())
         context = ProviderContext(
             config=config, kubernetes=lambda path: self._open(path).guarded(guard), changed=changed
         )
@@ -48,6 +53,22 @@ class Connections:
     def close(self) -> None:
         for client in self._clients.values():
             client.close()
+
+    def _installation(self) -> str:
+        """A digest of the cluster's identity and the Lease's name. Made groups store it, so it must not change."""
+        options = self._options
+        try:
+            found = self.workload.get("/api/v1/namespaces", {"fieldSelector": "metadata.name=kube-system"})["items"]
+        except KubeError as error:
+            if error.status not in (403, 404):
+                raise
+            found = []
+        if not found:
+            if options.settings.provisioning:
+                log.warning("Namespaces cannot be listed, so made groups are recognised only while their sources are")
+            return ""
+        parts = found[0]["metadata"]["uid"], options.settings.namespace, options["leader-elect-resource-name"]
+        return hashlib.sha256("/".join(parts).encode()).hexdigest()[:16]
 
     def _open(self, kubeconfig: str | None) -> Client:
         if kubeconfig not in self._clients:

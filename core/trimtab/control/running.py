@@ -81,8 +81,8 @@ def _start(
 
     # A standby keeps its caches warm, and nobody takes the lease who could not use it.
     cache = Cache(client, options.settings.namespace, decoders, switched_off(options.settings))
-    provider = connections.provider(guard, changed=provider_changed)
     cache.wait_until_synced(_SYNC_PATIENCE)
+    provider = connections.provider(guard, changed=provider_changed)
     # Cluster Autoscaler makes way for no other, and neither does a process that takes part in no election.
     wary = election is Lease and not options.drop_in
     rivals = Rivals(client.guarded(guard), lease_settings(options), provider.groups) if wary else None

@@ -21,8 +21,9 @@ class GroupMaker(Protocol):
     """A Provider may have these methods too. A *source* is a user's group, and a *made* group is ours.
 
     A made group bears a mark, written in the call that creates it, from which `groups` fills in `NodeGroup.made`.
-    It is listed even after its source has gone, but never if it is another cluster's, or its source exists and is not
-    listed: another trimtab answers for those. It grows and shrinks like any other.
+    It is listed if its source is, and otherwise only if its mark names this `ProviderConfig.installation`: the core
+    then drains and deletes it, so it must be `unknown` while its source merely cannot be read. One whose mark names
+    another installation is behind, and following takes it over. It grows and shrinks like any other.
 
     Each write may be cut short at any point, and repeated by the next process.
     """
@@ -46,7 +47,7 @@ class GroupMaker(Protocol):
         """Have a made group launch what its source now does, up to `group.max_size`. Terminate no instance.
 
         Called while `group.made.behind` is set, or to change the maximum. Older instances then show `drift`, unless
-        the platform rolls them as it does the source's.
+        the platform rolls them as it does the source's: say so beforehand, in `Made.rolls`.
         Raise RefusedError if its type cannot boot from the source any more.
         """
 

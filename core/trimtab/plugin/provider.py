@@ -91,6 +91,8 @@ class ProviderConfig:
     kubeconfig: str = ""
     # False if notices of interruptions go unheeded, so that the cloud need not be asked for them.
     handle_interruptions: bool = True
+    # Tells this trimtab from any other, in any cluster, and outlasts its restarts and its flags. Empty if not known.
+    installation: str = ""
     # The provider's own, by name, with defaults filled in.
     flags: Mapping[str, str | bool] = EMPTY
 

@@ -17,6 +17,7 @@ class Discovery:
     # A group must have every one of these tags. An empty value stands for any.
     tags: Mapping[str, str]
     cluster_name: str = ""
+    installation: str = ""
 
 
 def parse_discovery(config: ProviderConfig) -> Discovery:
@@ -32,7 +33,7 @@ def parse_discovery(config: ProviderConfig) -> Discovery:
                 f"--node-group-auto-discovery: a group must match every tag, and none can have both {key}={tags[key]} "
                 f"and {key}={value}. Keep one of the two."
             )
-    return Discovery(named=named, tags=tags, cluster_name=config.cluster_name)
+    return Discovery(named=named, tags=tags, cluster_name=config.cluster_name, installation=config.installation)
 
 
 def _named(text: str) -> tuple[str, tuple[int, int]]:

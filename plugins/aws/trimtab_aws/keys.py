@@ -7,7 +7,7 @@ LABEL_TAGS = f"{TEMPLATE_TAGS}label/"
 TAINT_TAGS = f"{TEMPLATE_TAGS}taint/"
 RESOURCE_TAGS = f"{TEMPLATE_TAGS}resources/"
 OPTION_TAGS = f"{TEMPLATE_TAGS}autoscaling-options/"
-# The mark on a made group: its source, cluster, type and zone, how its source was found, and what it last copied.
+# The mark on a made group: its source, cluster, type and zone, the installation that has it, and what it last copied.
 MADE_FROM = "trimtab.dev/made-from"
 MADE_FOR = "trimtab.dev/made-for"
 MADE_AS = "trimtab.dev/made-as"

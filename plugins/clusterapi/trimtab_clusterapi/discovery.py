@@ -47,7 +47,8 @@ class Rule:
 class AutoDiscovery:
     """All the flags. Any one may match, and with none everything does. Raises InputError."""
 
-    def __init__(self, flags: Iterable[str]) -> None:
+    def __init__(self, flags: Iterable[str], installation: str = "") -> None:
+        self.installation = installation
         self._rules = [Rule.parse(flag) for flag in flags] or [Rule()]
         named = {rule.namespace for rule in self._rules}
         # An empty name is all namespaces. Watching only those named lets a namespaced Role suffice.
@@ -56,12 +57,6 @@ class AutoDiscovery:
     def includes(self, family: Family) -> bool:
         return any(r.matches(family.namespace, family.cluster_name, family.head.metadata.labels) for r in self._rules)
 
-    def found_by(self, family: Family) -> dict[str, str]:
-        """Those of a group's labels that the flags ask for."""
-        labels = family.head.metadata.labels
-        return {key: value for rule in self._rules for key, value in rule.labels if labels.get(key) == value}
-
-    def included_source(self, origin: Origin) -> bool:
-        """Whether these flags match a made group's source as it was when the group last followed it."""
-        namespace, _, cluster_name = origin.cluster.partition("/")
-        return any(rule.matches(namespace, cluster_name, origin.found_by) for rule in self._rules)
+    def had(self, origin: Origin) -> bool:
+        """Whether this installation was the last to manage a made group."""
+        return bool(origin.installation) and origin.installation == self.installation

@@ -86,7 +86,7 @@ def _check(config: ProviderConfig) -> None:
 
 def _connect(context: ProviderContext) -> Provider:
     config, environment = context.config, Environment.read()
-    discovery = AutoDiscovery(config.node_group_auto_discovery)
+    discovery = AutoDiscovery(config.node_group_auto_discovery, config.installation)
     # Whoever gives it expects it to narrow the search.
     if config.nodes:
         log.warning("--nodes has no effect with Cluster API. Choose groups with --node-group-auto-discovery.")

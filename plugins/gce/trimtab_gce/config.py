@@ -45,6 +45,7 @@ class GceConfig:
     timeout: float
     endpoint: str
     cluster_name: str
+    installation: str
     handle_interruptions: bool
 
     def discovered_bounds(self, name: str) -> MigBounds | None:
@@ -79,6 +80,7 @@ def parse_config(given: ProviderConfig) -> GceConfig:
         timeout=value(_TIMEOUT, _positive_duration),
         endpoint=value(_ENDPOINT, _endpoint),
         cluster_name=given.cluster_name,
+        installation=given.installation,
     )
     if config.endpoint and config.prefixes and not (config.project and config.zone):
         raise InputError(f"--gce-endpoint leaves no metadata server to say where to discover groups: {HOME_ADVICE}.")

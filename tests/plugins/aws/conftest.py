@@ -48,7 +48,7 @@ def connect(server, clock):
     """`connect()` gives a provider of every group with the usual tag, on the test's clock."""
 
     def make(*, nodes=(), tags=(f"asg:tag={ENABLED}",), **options):
-        discovery = parse_discovery(ProviderConfig(nodes=nodes, node_group_auto_discovery=tags))
+        discovery = parse_discovery(ProviderConfig(nodes=nodes, node_group_auto_discovery=tags, installation="ours"))
         return AwsProvider(AwsApi(), discovery, clock=clock, **options)
 
     return make

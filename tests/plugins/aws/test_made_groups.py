@@ -44,8 +44,10 @@ def connect(server, clock):
     """Providers share their clients, which hold no state and are slow to build."""
     api = AwsApi()
 
-    def connected(*, nodes=(), tags=(f"asg:tag={ENABLED}",)):
-        discovery = parse_discovery(ProviderConfig(nodes=nodes, node_group_auto_discovery=tags))
+    def connected(*, nodes=(), tags=(f"asg:tag={ENABLED}",), installation="ours"):
+        discovery = parse_discovery(
+            ProviderConfig(nodes=nodes, node_group_auto_discovery=tags, installation=installation)
+        )
         return AwsProvider(api, discovery, clock=clock)
 
     return connected
@@ -387,27 +389,25 @@ def test_a_name_is_not_used_again_until_its_deletion_has_ended(cloud, provider, 
         make(provider)
 
 
-def test_a_made_group_is_listed_by_whoever_found_its_source_even_once_that_has_gone(cloud, connect, look, make):
-    by_tag, by_name = {"tags": ("asg:tag=pool=a",)}, {"tags": (), "nodes": ("0:5:named", "0:5:spare")}
-    cloud.source("tagged", tags=OURS | {"pool": "a"})
-    cloud.source("theirs", tags=OURS | {"pool": "b"})
-    cloud.source("foreign", tags={"kubernetes.io/cluster/another": "owned"})
-    cloud.source("named")
+@pytest.mark.parametrize("flags", [{"tags": ("asg:tag=pool=a",)}, {"tags": (), "nodes": ("0:5:web",)}])
+def test_a_made_group_stays_with_its_installation_until_another_takes_its_source(cloud, connect, look, make, flags):
+    cloud.source(tags=OURS | {"pool": "a"})
     cloud.source("spare")
-    tagged, named = make(connect(**by_tag), "tagged").name, make(connect(**by_name), "named").name
+    name, spare = make(connect(**flags)).name, {"tags": (), "nodes": ("0:5:spare",)}
 
-    def made(**flags):
-        return [name for name, group in look(connect(**flags)).items() if group.made]
+    def lists(installation, flags):
+        return name in look(connect(installation=installation, **flags))
 
-    only_spare = {"tags": (), "nodes": ("0:5:spare",)}
-    assert made(**only_spare) == []
-    for _ in ("with its source", "without"):
-        assert (made(**by_tag), made(**by_name)) == ([tagged], [named])
-        assert made(tags=(), nodes=("0:5:foreign",)) == made(tags=("asg:tag=pool=b",)) == []
-        cloud.groups.pop("tagged", None)
-    del cloud.groups["named"]
-    assert made(**only_spare) == made(**by_name) == [named]
-    assert made(tags=(), nodes=("0:5:foreign",)) == []
+    assert [lists(each, spare) for each in ("ours", "theirs", "")] == [True, False, False]
+    assert look(connect(installation="", **flags))[name].made.behind is None
+    heir = connect(installation="theirs", **flags)
+    groups = look(heir)
+    assert groups[name].made.behind
+    heir.follow(groups[name], groups["web"])
+    assert look(heir, after=31)[name].made.behind is None
+    assert [lists(each, spare) for each in ("ours", "theirs")] == [False, True]
+    del cloud.groups["web"]
+    assert [lists(each, flags) for each in ("ours", "theirs")] == [False, True]
 
 
 def test_a_group_can_be_emptied_and_deleted_after_its_source_has_taken_the_template_with_it(

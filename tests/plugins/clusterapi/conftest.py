@@ -46,10 +46,10 @@ def open_client():
 def connect(api_server, capi, open_client):
     """`connect(*discovery_flags, meddling=None, rights=None)` gives a new provider, as a new process would have."""
 
-    def connected(*discovery, meddling=None, rights=None, kubeconfig=None, changed=lambda: None):
+    def connected(*discovery, meddling=None, rights=None, kubeconfig=None, changed=lambda: None, installation="ours"):
         real = open_client(kubeconfig or api_server.someone_with(rights or capi.dialect.rights()))
         context = ProviderContext(
-            config=ProviderConfig(node_group_auto_discovery=discovery),
+            config=ProviderConfig(node_group_auto_discovery=discovery, installation=installation),
             kubernetes=lambda _: (meddling or Meddling()).around(real),
             changed=changed,
         )

@@ -90,6 +90,7 @@ def test_a_group_is_made_grown_shrunk_follows_and_is_deleted(capi, start):
     capi.api.patch(source, {"metadata": {"annotations": {f"{CAPACITY}/labels": "team=b", f"{CAPACITY}/taints": None}}})
     eventually(lambda: listed(maker).template.labels.get("team") == "b" and listed(maker, made.name).made.behind)
     eventually(lambda: listed(maker).template.instance_type)
+    assert listed(maker, made.name).made.rolls
     maker.follow(replace(listed(maker, made.name), max_size=3), listed(maker))
     made = listed(maker, made.name)
     assert (made.made.behind, made.max_size, made.target) == (None, 3, 1)
@@ -172,15 +173,30 @@ def test_a_crash_after_any_write_leaks_nothing_and_makes_nothing_twice(capi, sta
     assert writes > 7
 
 
-def test_a_made_group_is_listed_by_whoever_found_its_source_even_once_that_has_gone(capi, start):
+def test_a_made_group_stays_with_its_installation_until_another_takes_its_source(capi, start):
     source = capi.source(labels={"pool": "a"})
     capi.source("other", labels={"pool": "b"})
-    made = make(start("clusterapi:pool=a"))
-    for _ in ("with its source", "without"):
-        assert listed(start("clusterapi:pool=a"), made.name).made.source == WEB
-        assert listed(start("clusterapi:pool=b"), made.name) is None
-        assert listed(start("clusterapi:clusterName=another"), made.name) is None
-        capi.api.delete(source)
+    name = make(start("clusterapi:pool=a")).name
+
+    def listed_by(pool, *installations):
+        return [bool(listed(start(f"clusterapi:pool={pool}", installation=each), name)) for each in installations]
+
+    assert listed_by("b", "ours", "theirs", "") == [True, False, False]
+    heir = start("clusterapi:pool=a", installation="theirs")
+    assert listed(heir, name).made.behind
+    heir.follow(listed(heir, name), listed(heir))
+    capi.api.delete(source)
+    assert listed_by("a", "ours", "theirs") == [False, True]
+
+
+def test_a_source_with_a_mistyped_annotation_is_not_taken_for_deleted(capi, start, dialect):
+    source, maker = capi.source(), start()
+    name, maximum = make(maker).name, f"{dialect.group}/cluster-api-autoscaler-node-group-max-size"
+    capi.api.patch(source, {"metadata": {"annotations": {maximum: "1O"}}})
+    eventually(lambda: not listed(maker))
+    assert "cannot be read" in listed(maker, name).unknown
+    capi.api.delete(source)
+    eventually(lambda: not listed(maker, name).unknown)
 
 
 def test_tidying_takes_only_our_own_unused_templates(capi, start):
@@ -191,7 +207,7 @@ def test_tidying_takes_only_our_own_unused_templates(capi, start):
     (template,) = capi.made()[1]
     capi.api.delete(capi.deployment(made))
     eventually(lambda: not capi.api.items(capi.dialect.path("MachineSet"), labelSelector=_of(made)))
-    theirs = start("clusterapi:pool=b")
+    theirs = start("clusterapi:pool=b", installation="theirs")
     theirs.tidy()
     reference = {"spec": {"template": {"spec": {"infrastructureRef": {"name": template}}}}}
     capi.api.patch(other, reference)
@@ -244,7 +260,12 @@ def test_sources_that_cannot_be_copied_are_refused_with_the_reason(capi, start):
         "only a MachineDeployment": capi.source("set", kind="MachineSet"),
         "AzureMachineTemplate; only AWS": capi.source("azure", template_kind="AzureMachineTemplate"),
         "placementGroupName ties": capi.source("placed", machine={"placementGroupName": "hpc"}),
+        "is OnDelete": capi.source("manual"),
+        "strategy is OnDelete": capi.source("manual-too"),
     }
+    manual = {"strategy": {"type": "OnDelete"}}
+    capi.api.patch(reasons["is OnDelete"], {"spec": manual})
+    capi.api.patch(reasons["strategy is OnDelete"], {"spec": {"rollout": manual}})
     maker = start()
     for reason, source in reasons.items():
         with pytest.raises(RefusedError, match=reason):
@@ -257,6 +278,7 @@ def test_a_type_that_cannot_boot_from_the_new_template_does_not_follow(capi, sta
     made = make(maker)
     capi.new_image(source, "xen", instanceType="m4.large")
     eventually(lambda: listed(maker, made.name).made.behind)
+    assert not listed(maker, made.name).made.rolls, "it is empty"
     with pytest.raises(RefusedError, match=r"c6i\.2xlarge cannot boot"):
         maker.follow(made, listed(maker))
 

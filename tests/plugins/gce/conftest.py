@@ -23,7 +23,9 @@ def cloud_config(tmp_path):
 def connect(compute, cloud_config):
     """Connects the provider, with the real client library, to `compute`."""
 
-    def connected(*migs, discover=(), regional=False, timeout="10s", refresh="0s", changed=lambda: None):
+    def connected(
+        *migs, discover=(), regional=False, timeout="10s", refresh="0s", changed=lambda: None, installation="ours"
+    ):
         flags = {
             "gce-endpoint": compute.endpoint,
             "gce-call-timeout": timeout,
@@ -31,7 +33,13 @@ def connect(compute, cloud_config):
             "regional": regional,
         }
         nodes = tuple(f"0:2000:{mig.url}" for mig in migs)
-        config = ProviderConfig(nodes=nodes, node_group_auto_discovery=discover, cloud_config=cloud_config, flags=flags)
+        config = ProviderConfig(
+            nodes=nodes,
+            node_group_auto_discovery=discover,
+            cloud_config=cloud_config,
+            flags=flags,
+            installation=installation,
+        )
         return connect_provider(ProviderContext(config=config, kubernetes=None, changed=changed))
 
     return connected

@@ -264,30 +264,47 @@ def test_what_lacks_the_mark_is_never_changed_or_deleted(compute, connect):
     assert f"global/instanceTemplates/{name}-v1" in compute.templates
 
 
-def test_a_made_group_is_listed_by_whoever_found_its_source_even_once_that_has_gone(compute, connect):
-    by_prefix = {"discover": ("mig:namePrefix=k8s-,max=9",)}
-    found, named, spare = compute.source("k8s-web"), compute.source("named", B), compute.source("spare", C)
-    foreign = compute.source("foreign", B, template=compute.image("theirs", metadata={"cluster-name": "another"}))
-    of_found, of_named = make(connect(**by_prefix), found).name, make(connect(named), named).name
+@pytest.mark.parametrize("named", [True, False])
+def test_a_made_group_stays_with_its_installation_until_another_takes_its_source(compute, connect, named):
+    web, spare = compute.source("k8s-web"), compute.source("spare", C)
 
-    def made(*migs, **flags):
-        provider = connect(*migs, **flags)
-        provider.tidy()
-        return [group.name for group in provider.groups() if group.made]
+    def with_web(installation):
+        found = {} if named else {"discover": ("mig:namePrefix=k8s-,max=9",)}
+        return connect(spare, *([web] if named else []), installation=installation, **found)
 
-    for _ in ("with its source", "without"):
-        assert (made(**by_prefix), made(named)) == ([of_found], [of_named])
-        assert made(spare) == made(foreign) == made(discover=("mig:namePrefix=t,max=9",)) == []
-        compute.migs.pop((A, found.name), None)
-    del compute.migs[B, named.name]
-    assert (made(spare), made(foreign)) == ([of_named], [])
+    def lists(provider):
+        return any(group.made for group in provider.groups())
 
-    for location, name in [key for key in compute.migs if key[1].startswith("trimtab")]:
-        del compute.migs[location, name]
-    made(foreign)
-    assert len(compute.made()[1]) == 2
-    made(spare)
-    assert [name.rpartition("-")[0] for name in compute.made()[1]] == [of_found.rpartition("/")[2]]
+    name = make(with_web("ours"), web).name
+    assert [lists(connect(spare, installation=each)) for each in ("ours", "theirs", "")] == [True, False, False]
+    heir = with_web("theirs")
+    assert look(heir, name).made.behind
+    heir.follow(look(heir, name), look(heir, web.url))
+    assert look(heir, name).made.behind is None
+    assert [lists(connect(spare, installation=each)) for each in ("ours", "theirs")] == [False, True]
+    del compute.migs[A, web.name]
+    assert [lists(with_web(each)) for each in ("ours", "theirs")] == [named, True]
+
+
+def test_tidying_spares_the_template_that_another_installation_is_about_to_use(compute, connect):
+    web = compute.source()
+    made = make(connect(web), web)
+    del compute.migs[A, made.name.rpartition("/")[2]]
+    connect(web, installation="theirs").tidy()
+    assert len(compute.made()[1]) == 1
+    connect(web).tidy()
+    assert compute.made() == ([], [])
+
+
+def test_a_source_whose_region_does_not_answer_is_not_taken_for_deleted(compute, connect):
+    web = compute.source("k8s-web", location=REGION, template=compute.image("v1", scope=f"regions/{REGION}"))
+    flags = {"discover": ("mig:namePrefix=k8s-,max=9",), "regional": True}
+    name = make(connect(**flags), web).name
+    compute.fail(f"regions/{REGION}/instanceGroupManagers$", RefusalError(403, "forbidden"))
+    provider = connect(**flags)
+    made = eventually(lambda: next((g for g in provider.groups() if g.name == name and g.template.zones), None))
+    assert web.url not in {group.name for group in provider.groups()}
+    assert "whether its source exists" in made.unknown
 
 
 def test_unused_it_costs_one_call_at_the_start_and_may_be_denied(compute, connect):

@@ -13,8 +13,8 @@ class Origin:
     cluster: str
     instance_type: str
     zone: str
-    # A digest of the tags that discovery found the source by. Empty if `--nodes` named it.
-    found_by: str
+    # The one that last managed it.
+    installation: str
 
     @property
     def group_name(self) -> str:
@@ -26,7 +26,7 @@ class Origin:
             keys.MADE_FROM: self.source,
             keys.MADE_FOR: self.cluster,
             keys.MADE_AS: f"{self.instance_type}/{self.zone}",
-            keys.MADE_BY: self.found_by,
+            keys.MADE_BY: self.installation,
         }
 
 
@@ -40,6 +40,6 @@ def origin_of(asg: Asg) -> Origin | None:
         cluster=asg.tags.get(keys.MADE_FOR, ""),
         instance_type=instance_type,
         zone=zone,
-        found_by=asg.tags.get(keys.MADE_BY, ""),
+        installation=asg.tags.get(keys.MADE_BY, ""),
     )
     return origin if origin.group_name == asg.name else None

@@ -44,7 +44,11 @@ class Blueprint:
     def revision(self) -> str:
         like = self.like(InstanceType(name="", resources={}), "")
         launched = (self.spec.source, self.group.template.spot, self.asg.zones, self.asg.settings)
-        return digest([launched, self._found_by, self._inherited(like), sorted(self.asg.propagated)])
+        return _digest([launched, self._inherited(like), sorted(self.asg.propagated)])
+
+    def is_followed_by(self, made: Asg) -> bool:
+        is_ours = self.discovery.installation in ("", made.tags.get(keys.MADE_BY))
+        return is_ours and made.tags.get(keys.MADE_REVISION) == self.revision
 
     def refuse_if_unsafe(self) -> None:
         settings = self.asg.settings
@@ -63,7 +67,11 @@ class Blueprint:
 
     def origin(self, instance_type: str, zone: str) -> Origin:
         return Origin(
-            source=self.asg.name, cluster=self.cluster, instance_type=instance_type, zone=zone, found_by=self._found_by
+            source=self.asg.name,
+            cluster=self.cluster,
+            instance_type=instance_type,
+            zone=zone,
+            installation=self.discovery.installation,
         )
 
     def like(self, instance_type: InstanceType, zone: str) -> NodeGroup:
@@ -113,10 +121,6 @@ class Blueprint:
         taints = {keys.TAINT_TAGS + taint.key: f"{taint.value}:{taint.effect}" for taint in like.template.taints}
         return own | settings | labels | taints
 
-    @property
-    def _found_by(self) -> str:
-        return "" if self.asg.name in self.discovery.named else digest(self.discovery.tags)
 
-
-def digest(value: object) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

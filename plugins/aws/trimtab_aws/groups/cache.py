@@ -223,7 +223,7 @@ class AsgCache:
 
     def _made_groups(self) -> Iterable[Asg]:
         with self._lock:
-            users = {name: group.read for name, group in self._groups.items() if not origin_of(group.read)}
+            users = {name for name, group in self._groups.items() if not origin_of(group.read)}
         return self.made.find(users)
 
     def _named_groups(self, query: Mapping[str, Sequence[str]]) -> Iterable[Asg]:

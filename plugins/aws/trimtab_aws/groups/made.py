@@ -1,14 +1,12 @@
 """Finds this installation's made groups, which lack the tags that discovery asks for."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 from trimtab_aws import keys
 from trimtab_aws.api.asg import Asg
 from trimtab_aws.api.origin import Origin, origin_of
 from trimtab_aws.discovery import Discovery
-from trimtab_aws.groups.blueprint import digest
-from trimtab_aws.groups.clusters import cluster_of
 from trimtab_aws.groups.writes import SETTLING_SECONDS
 
 
@@ -30,21 +28,12 @@ class MadeGroups:
     def sought(self) -> bool:
         return self.may_be_made or self._may_exist
 
-    def find(self, users: Mapping[str, Asg]) -> list[Asg]:
+    def find(self, users: Collection[str]) -> list[Asg]:
         """`users` are the groups that discovery has found."""
         marked = self.believed(self._describe(Filters=[{"Name": "tag-key", "Values": [keys.MADE_FROM]}]))
-        origins = {asg.name: origin for asg in marked if (origin := origin_of(asg))}
-        clusters = {self._discovery.cluster_name, *(cluster_of(asg.tags) for asg in users.values())}
-        ours = {name for name, origin in origins.items() if origin.source in users or self._discovered(origin)}
-        # `--nodes` named their sources. If one still exists, it is another installation's flag that names it.
-        unclaimed = {
-            n: o.source for n, o in origins.items() if n not in ours and not o.found_by and o.cluster in clusters
-        }
-        for source in set(unclaimed.values()):
-            if not any(self._describe(AutoScalingGroupNames=[source])):
-                ours |= {name for name in unclaimed if unclaimed[name] == source}
+        ours = [asg for asg in marked if (origin := origin_of(asg)) and (origin.source in users or self._had(origin))]
         self._may_exist = bool(ours)
-        return [asg for asg in marked if asg.name in ours]
+        return ours
 
     def wrote(self, name: str, asg: Asg | None) -> None:
         self._written = {**self._recent(), name: (asg, self._clock())}
@@ -62,9 +51,8 @@ class MadeGroups:
                     found[name] = replace(written, desired=read.desired, members=read.members)
         return list(found.values())
 
-    def _discovered(self, origin: Origin) -> bool:
-        """Whether these flags would find its source, if that were as it was."""
-        return origin.source in self._discovery.named or origin.found_by == digest(self._discovery.tags)
+    def _had(self, origin: Origin) -> bool:
+        return bool(origin.installation) and origin.installation == self._discovery.installation
 
     def _recent(self) -> dict[str, tuple[Asg | None, float]]:
         return {name: each for name, each in self._written.items() if self._clock() < each[1] + SETTLING_SECONDS}

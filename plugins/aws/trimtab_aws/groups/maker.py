@@ -60,7 +60,7 @@ class AsgMaker:
         with self._cache.writes(asg.name) as writes:
             # Below the desired capacity, a maximum would lower that too, and AWS would pick the instances.
             maximum = max(group.max_size, shown.desired, asg.desired, *writes.maybe_desired)
-        if maximum == asg.maximum and asg.tags.get(keys.MADE_REVISION) == blueprint.revision:
+        if maximum == asg.maximum and blueprint.is_followed_by(asg):
             return
         request = _settings(blueprint, origin, survey) | {"MaxSize": maximum}
         with _checked_against_the_template():

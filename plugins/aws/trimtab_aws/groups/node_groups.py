@@ -81,15 +81,17 @@ class NodeGroups:
     def _with_marks(self, groups: list[NodeGroup], seen: Sequence[ObservedAsg]) -> list[NodeGroup]:
         asgs = {each.asg.name: each.asg for each in seen}
         origins = {name: origin for name, asg in asgs.items() if (origin := origin_of(asg))}
-        sources, revisions = {origin.source for origin in origins.values()}, {}
+        sources, blueprints = {origin.source for origin in origins.values()}, {}
         for group in groups:
             if group.name in sources:
                 with suppress(ProviderError):
-                    revisions[group.name] = self._blueprint(asgs[group.name], group).revision
+                    blueprints[group.name] = self._blueprint(asgs[group.name], group)
 
         def marked(group: NodeGroup) -> NodeGroup:
-            origin, copied = origins[group.name], asgs[group.name].tags.get(keys.MADE_REVISION)
-            behind = None if revisions.get(origin.source, copied) == copied else f"{origin.source} has changed"
+            origin = origins[group.name]
+            blueprint = blueprints.get(origin.source)
+            lags = blueprint and not blueprint.is_followed_by(asgs[group.name])
+            behind = f"{origin.source} has changed" if lags else None
             made = Made(source=origin.source, instance_type=origin.instance_type, zone=origin.zone, behind=behind)
             return replace(group, made=made)
 

@@ -14,8 +14,8 @@ class Origin(Struct, frozen=True, rename="camel", omit_defaults=True):
     cluster: str
     instance_type: str
     zone: str = ""
-    # The source's labels that discovery chose it by, which say whose the group is once the source has gone.
-    found_by: dict[str, str] = {}
+    # The one that last managed it.
+    installation: str = ""
     # A digest of all that was copied.
     revision: str = ""
     # Its pod limit, where that is not the source's.

@@ -59,6 +59,8 @@ class NodeGroupCache:
         self._listed: dict[str, tuple[Family, Infrastructure | None, NodeGroup | None]] = {}
         self._shown: list[NodeGroup] | None = None
         self._warned: dict[str, tuple[str, ...]] = {}
+        # Groups that are left out for a bad annotation.
+        self._faulty: set[str] = set()
 
     def groups(self) -> list[NodeGroup]:
         """Raises ProviderError only if there has never been a listing. After that, trouble makes groups unknown."""
@@ -142,23 +144,27 @@ class NodeGroupCache:
             )
         if not (source := self._list(family)[2]):
             raise GoneError(f"{source_name} is no longer annotated for autoscaling")
-        return Blueprint(source, deployment, template, self._discovery.found_by(family), family.keys)
+        return Blueprint(source, deployment, template, self._discovery.installation, family.keys)
 
     def _with_lags(self, groups: list[NodeGroup]) -> list[NodeGroup]:
         """Say which made groups are behind their sources."""
-        revisions = {}
+        blueprints = {}
         for source in {group.made.source for group in groups if group.made}:
             with suppress(ProviderError):
-                revisions[source] = self._blueprint(source).revision
+                blueprints[source] = self._blueprint(source)
 
         def with_lag(group: NodeGroup) -> NodeGroup:
             family = self._families[group.name]
             if not (group.made and (origin := origin_of(family.head.metadata))):
                 return group
+            if origin.source in self._faulty:
+                # Or its source would be taken for deleted, and its nodes drained.
+                return replace(group, unknown=f"its source, {origin.source}, has an annotation that cannot be read")
             if not self._templates.of(family):
                 return replace(group, made=replace(group.made, behind="its machine template is missing"))
-            if revisions.get(origin.source, origin.revision) != origin.revision:
-                return replace(group, made=replace(group.made, behind=f"{origin.source} has changed"))
+            if origin.source in blueprints and not blueprints[origin.source].is_followed_by(origin):
+                rolls = bool(family.replicas) and blueprints[origin.source].revision != origin.revision
+                return replace(group, made=replace(group.made, behind=f"{origin.source} has changed", rolls=rolls))
             return group
 
         return [with_lag(group) for group in groups]
@@ -170,12 +176,13 @@ class NodeGroupCache:
         return [family for family in found if family.name in users or family.name in made]
 
     def _answers_for(self, origin: Origin, discovered: Container[str]) -> bool:
-        return origin.source in discovered or self._discovery.included_source(origin)
+        return origin.source in discovered or self._discovery.had(origin)
 
     def _ours(self) -> list[NodeGroup]:
         self._refresh()
         self._templates.refresh(self._families.values())
         self._listed = {name: self._list(family) for name, family in self._families.items()}
+        self._faulty &= self._families.keys()
         groups = [group for *_, group in self._listed.values() if group]
         clusters = frozenset(group.cluster for group in groups) - {""}
         match = self._workload.match(clusters, self._machines.items)
@@ -218,10 +225,12 @@ class NodeGroupCache:
         template, listed = self._templates.of(family), self._listed.get(family.name)
         if listed and listed[0] is family and listed[1] is template:
             return listed
+        self._faulty.discard(family.name)
         try:
             group = node_group(self._with_managers(family), template, self._environment)
         except ValueError as error:
             self._warn_once("Skipped a node group", family.name, (str(error),))
+            self._faulty.add(family.name)
             return family, template, None
         self._warn_once("Ignored an annotation of a node group", family.name, group.assumptions if group else ())
         return family, template, group

@@ -115,7 +115,7 @@ class DeploymentMaker:
             cluster=source.cluster,
             instance_type=made.instance_type,
             zone=made.zone,
-            found_by=blueprint.found_by,
+            installation=blueprint.installation,
             revision=blueprint.revision,
             pods=0 if pods == source.template.stated.get("pods") else pods,
         )

@@ -1,7 +1,6 @@
 """What a made group copies from its source."""
 
 import hashlib
-from collections.abc import Mapping
 from functools import cached_property
 
 import msgspec
@@ -22,24 +21,28 @@ _NOT_INHERITED = ("trimtab.dev/hourly-price", MADE_FROM)
 class Blueprint:
     """Metadata is copied by allow-list: a GitOps tool prunes what bears its labels and is not in Git."""
 
-    def __init__(
-        self, source: NodeGroup, deployment: Json, template: Json, found_by: Mapping[str, str], keys: Keys
-    ) -> None:
+    def __init__(self, source: NodeGroup, deployment: Json, template: Json, installation: str, keys: Keys) -> None:
         self.source = source
         self._deployment = deployment
         self._template = template
         self._keys = keys
-        self.found_by = dict(found_by)
+        self.installation = installation
 
     def boot_rule(self) -> CanBoot:
         """Raises RefusedError."""
         if f"{_TOPOLOGY}owned" in self._deployment["metadata"].get("labels", {}):
             raise RefusedError("it belongs to a ClusterClass topology, which would delete templates that a copy shares")
+        # v1beta2 has it under `rollout`.
+        if self._spec.get("rollout", self._spec).get("strategy", {}).get("type") == "OnDelete":
+            raise RefusedError("its strategy is OnDelete, and whoever replaces its Machines would not replace a copy's")
         return boot_rule(self._template["kind"], self._template["spec"].get("template", {}).get("spec") or {})
 
     @cached_property
     def revision(self) -> str:
-        return _digest([self._spec, self._annotations, self._labels, self._template["spec"], self.found_by])
+        return _digest([self._spec, self._annotations, self._labels, self._template["spec"]])
+
+    def is_followed_by(self, origin: Origin) -> bool:
+        return origin.revision == self.revision and self.installation in ("", origin.installation)
 
     def template(self, origin: Origin) -> Json:
         """Templates are immutable, so its name ends in a digest of its spec."""

@@ -17,8 +17,8 @@ class Origin(Struct, frozen=True, rename="camel"):
     cluster: str
     instance_type: str
     zone: str
-    # `--nodes` named the source.
-    named: bool
+    # The one that last managed it.
+    installation: str
     # A digest of all that was copied.
     revision: str
     max_size: int

@@ -13,7 +13,6 @@ import structlog
 
 from trimtab.plugin import DeniedError, GoneError, InstanceState, NodeGroup, Notice, ProviderError
 from trimtab_gce.api.making import MakingApi
-from trimtab_gce.api.origin import Origin
 from trimtab_gce.api.refs import Location, Mig, region_of
 from trimtab_gce.api.resources import ManagedInstance, Manager
 from trimtab_gce.config import GceConfig, MigBounds
@@ -88,11 +87,7 @@ class MigCache:
                 pass
             self._first_listing = False
         with self._lock:
-            known = [
-                self.made.applied(mig, self._unless_in_doubt(mig, entry.group))
-                for mig, entry in sorted(self._entries.items())
-                if not (origin := self.made.origin(mig)) or self.answers_for(origin)
-            ]
+            known = [group for mig in sorted(self._entries) if (group := self._shown(mig))]
             return known + [_stand_in(place, self._problems.get(place)) for place in sorted(self._undiscovered)]
 
     def record(self, mig: Mig, **changes: object) -> None:
@@ -111,11 +106,6 @@ class MigCache:
             slots = self._slots[mig.location]
         self._read_group(mig, _Basis(manager, ()), time.monotonic(), slots)
 
-    def answers_for(self, origin: Origin, is_gone: Callable[[str], bool] | None = None) -> bool:
-        with self._lock:
-            clusters = {entry.group.cluster for mig, entry in self._entries.items() if not self.made.origin(mig)}
-        return self.made.answers_for(origin, clusters, is_gone)
-
     def doubt(self, mig: Mig, instance_id: str) -> None:
         """For a deletion of unknown outcome. Listing its VM as staying would hand its node back to the scheduler."""
         now = time.monotonic()
@@ -127,6 +117,16 @@ class MigCache:
         with self._lock:
             answered = any(not entry.group.unknown for entry in self._entries.values())
         return _FIRST_PATIENCE if answered else self._config.timeout
+
+    def _shown(self, mig: Mig) -> NodeGroup | None:
+        group, origin = self._unless_in_doubt(mig, self._entries[mig].group), self.made.origin(mig)
+        if origin and Mig.parse(origin.source) not in self._entries:
+            if not self.made.had(origin):
+                return None
+            # Or its source would be taken for deleted, and its nodes drained.
+            if self._undiscovered and self.made.would_find_source(origin):
+                group = replace(group, unknown="Compute Engine has yet to say whether its source exists")
+        return self.made.applied(mig, group)
 
     def _unless_in_doubt(self, mig: Mig, group: NodeGroup) -> NodeGroup:
         if group.unknown:

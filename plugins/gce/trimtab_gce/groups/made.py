@@ -1,7 +1,7 @@
 """Which MIGs are this installation's made groups, and whether they are behind their sources."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from trimtab.plugin import Made, NodeGroup
@@ -25,16 +25,12 @@ class MadeMigs:
         self._managers: dict[Location, dict[Mig, Manager]] = {}
         # The last write to each, and when it had ended. None is a deletion.
         self._written: dict[Mig, tuple[Manager | None, float]] = {}
-        self._gone_sources: set[str] = set()
 
     def searched(self, descriptions: Mapping[Mig, str]) -> None:
         """Take note of a whole project's MIGs."""
         for mig, description in descriptions.items():
-            if origin := origin_of(mig.name, description):
-                if origin.named and Mig.parse(origin.source) not in descriptions:
-                    self._gone_sources.add(origin.source)
-                if self.may_answer_for(origin):
-                    self.zones.add(mig.location)
+            if (origin := origin_of(mig.name, description)) and self.may_answer_for(origin):
+                self.zones.add(mig.location)
 
     def listed(self, location: Location, managers: Mapping[Mig, Manager], began: float) -> dict[Mig, Manager]:
         """A listing, with the writes that ended after it began."""
@@ -58,29 +54,27 @@ class MadeMigs:
     def manager(self, mig: Mig) -> Manager | None:
         return self._managers.get(mig.location, {}).get(mig)
 
-    def may_answer_for(self, origin: Origin) -> bool:
-        """Before the user's groups have been read, and have said which cluster this is."""
-        return self.answers_for(origin, [origin.cluster])
+    def had(self, origin: Origin) -> bool:
+        """Whether this installation was the last to manage it."""
+        return bool(origin.installation) and origin.installation == self._config.installation
 
-    def answers_for(
-        self, origin: Origin, clusters: Collection[str], is_gone: Callable[[str], bool] | None = None
-    ) -> bool:
-        """`clusters` are those of the user's groups. A named source that still exists is another installation's."""
-        if self._discovered(origin):
-            return True
-        ours = origin.cluster in (*clusters, self._config.cluster_name)
-        return origin.named and ours and (is_gone or self._gone_sources.__contains__)(origin.source)
+    def may_answer_for(self, origin: Origin) -> bool:
+        """Before the user's groups have been read."""
+        return self.had(origin) or self.would_find_source(origin)
 
     def applied(self, mig: Mig, group: NodeGroup) -> NodeGroup:
         if not (origin := self.origin(mig)):
             return group
         source = self.manager(Mig.parse(origin.source))
-        behind = f"{source.name} has changed" if source and revision_of(source) != origin.revision else None
+        is_ours = self._config.installation in ("", origin.installation)
+        behind = (
+            f"{source.name} has changed" if source and (revision_of(source) != origin.revision or not is_ours) else None
+        )
         made = Made(source=origin.source, instance_type=origin.instance_type, zone=origin.zone, behind=behind)
         return replace(group, min_size=0, max_size=origin.max_size, cluster=origin.cluster, made=made)
 
-    def _discovered(self, origin: Origin) -> bool:
-        """Whether these flags would find its source, if that still exists."""
+    def would_find_source(self, origin: Origin) -> bool:
+        """If that still exists."""
         config, source = self._config, Mig.parse(origin.source)
         place = source.location
         in_region = config.regional and region_of(config.zone) == (

@@ -90,7 +90,7 @@ class MigMaker:
             owned = defaultdict(set)
             for template in self._api_for(place).templates_named():
                 origin = origin_of(template.name, template.description, template=True)
-                if origin and self._cache.answers_for(origin, lambda source: not self._find(Mig.parse(source))):
+                if origin and self._cache.made.had(origin):
                     owned[origin.mig].add(template.name)
             for mig, names in owned.items():
                 if len(names) > 1 or mig.url not in listed:
@@ -145,7 +145,7 @@ class MigMaker:
             cluster=cluster,
             instance_type=instance_type,
             zone=zone,
-            named=Mig.parse(source.name) in self._config.named,
+            installation=self._config.installation,
             revision=revision_of(blueprint.manager),
             max_size=most,
         )
