@@ -273,7 +273,7 @@ MIME = 'Content-Type: multipart/mixed; boundary="B"\n\n--B\nContent-Transfer-Enc
         ("#!/bin/bash\n# --max-pods=17\n/etc/eks/bootstrap.sh prod --use-max-pods true", 0),
         ('[settings.kubernetes]\n"max-pods" = 35\n', 35),
         (MIME.format(base64.b64encode(b"kubelet:\n  config:\n    maxPods: 58\n").decode()), 58),
-        (gzip.compress(b'{"maxPods": 110}'), 110),
+        (gzip.compress(b'{"maxPods": 110}', mtime=0), 110),
         ("", 0),
     ],
 )
