@@ -75,7 +75,10 @@ class NoticeReader:
         for signal, detail, at in self._shown(node, signals):
             if not (signal.spot_only and _has_another_cause(node, member)):
                 deadline = None if signal.seconds is None else at + signal.seconds
-                yield Notice(kind=signal.kind, detail=detail, at=at, deadline=deadline, reclaim=signal.reclaim)
+                replaced = signal.kind is NoticeKind.INTERRUPTION and signal.reclaim and member.instance.rebalanced
+                yield Notice(
+                    kind=signal.kind, detail=detail, at=at, deadline=deadline, replaced=replaced, reclaim=signal.reclaim
+                )
 
     def _shown(self, node: Node, signals: Mapping[str, list[NodeSignal]]) -> Iterator[tuple[NodeSignal, str, float]]:
         """Each with its words, and when it appeared."""

@@ -66,6 +66,8 @@ class Instance:
     notices: tuple[Notice, ...] = ()
     # What repairs it other than trimtab, which then does not: "MachineHealthCheck default/workers".
     repaired_by: str | None = None
+    # Its group launches a replacement as soon as the cloud warns of a reclaim, which a taint cannot say.
+    rebalanced: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

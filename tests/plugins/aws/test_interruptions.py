@@ -11,6 +11,7 @@ from tests.plugins.aws.restless_cloud import QUEUE, SPOT, RestlessCloud, event, 
 from tests.support.virtual.real_provider import ProviderSimulation
 from tests.support.virtual.simulated import EVERYTHING
 from trimtab.control.loop_events import MessageIgnored, NoticeSeen
+from trimtab.model.cluster.nodes import Taint
 from trimtab.model.policy import Policy
 from trimtab.plugin.manager import Plugins
 from trimtab_aws import hooks
@@ -105,6 +106,21 @@ def test_capacity_rebalancing_buys_the_replacement_after_a_warning(sim, cloud, b
     assert (replaced(sim, cloud, lost), sim.undrained) == ({"web": 1}, [])
 
 
+@pytest.mark.parametrize(("rebalancing", "buyer"), [(True, "web"), (False, "other")])
+def test_a_termination_handlers_taint_is_the_only_notice(sim, cloud, begin, rebalancing, buyer):
+    lost = begin(CapacityRebalance=rebalancing)
+    cloud.rebalance(lost)
+    sim.store.update_node(lost, taints=(Taint("aws-node-termination-handler/spot-itn", "event-1"),))
+    sim.clock.after(120, cloud.take, lost)
+    assert (replaced(sim, cloud, lost), sim.undrained) == ({buyer: 1}, [])
+
+
+def test_hibernation_gives_no_time_and_is_replaced_once(sim, cloud, begin):
+    lost = begin()
+    cloud.announce(aws.WARNING, lost, **{"instance-action": "hibernate"})
+    assert replaced(sim, cloud, lost, seconds=120) == {"other": 1}
+
+
 def test_capacity_rebalancing_is_waited_for_after_a_recommendation(sim, cloud, begin):
     lost = begin(CapacityRebalance=True, policy=True)
     cloud.announce(aws.RECOMMENDATION, lost)
@@ -138,9 +154,10 @@ def test_maintenance_is_got_ahead_of(sim, cloud, clock, begin, told):
     assert (sum(replaced(sim, cloud, lost, seconds=260).values()), sim.undrained) == (1, [])
 
 
-def test_a_stopped_instance_is_replaced_by_its_group(sim, cloud, begin):
+@pytest.mark.parametrize("state", ["stopping", "stopped", "shutting-down", "terminated"])
+def test_a_stopped_instance_is_replaced_by_its_group(sim, cloud, begin, state):
     lost = begin()
-    cloud.announce(aws.STATE_CHANGE, lost, state="stopped")
+    cloud.announce(aws.STATE_CHANGE, lost, state=state)
     sim.clock.after(60, cloud.terminate, lost)
     assert (replaced(sim, cloud, lost), sim.undrained) == ({"web": 1}, [])
 
@@ -154,13 +171,14 @@ def test_an_impaired_instance_is_drained_once_its_group_gives_up_on_it(sim, clou
     assert (replaced(sim, cloud, lost), sim.undrained) == ({"web": 1}, [])
 
 
-@pytest.mark.parametrize("told", ["EventBridge", "SNS", "polling"])
+@pytest.mark.parametrize("told", ["EventBridge", "SNS", "the hook itself", "polling"])
 def test_a_hook_holds_an_instance_until_it_is_drained(sim, cloud, begin, told):
     lost = begin(hooked=["trimtab"], queue="" if told == "polling" else QUEUE)
     cloud.terminate(lost)
-    if told == "SNS":
+    bare = json.dumps(lifecycle_action(lost))
+    if body := {"SNS": json.dumps({"Type": "Notification", "Message": bare}), "the hook itself": bare}.get(told):
         cloud.messages.clear()
-        cloud.send(json.dumps({"Type": "Notification", "Message": json.dumps(lifecycle_action(lost))}))
+        cloud.send(body)
     assert (replaced(sim, cloud, lost, seconds=120), sim.undrained) == ({"web": 1}, [])
 
 

@@ -69,6 +69,7 @@ class InstanceRecord(_CapturePart, kw_only=True):
     given_up: bool = False
     notices: tuple[NoticeRecord, ...] = ()
     repaired_by: str | None = None
+    rebalanced: bool = False
 
 
 class DeviceRecord(_CapturePart, kw_only=True):

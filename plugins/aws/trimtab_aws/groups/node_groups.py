@@ -230,4 +230,5 @@ def _instance(member: AsgInstance, seen: ObservedAsg, planned_type: str, drift: 
         drift=drift,
         protected=restrictions.why_not_remove(member, seen.asg),
         given_up=member.id in seen.late,
+        rebalanced=seen.asg.rebalances(member) and not member.leaving,
     )
