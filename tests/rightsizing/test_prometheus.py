@@ -34,6 +34,7 @@ def address(tmp_path_factory):
         for pods, origin in zip((OURS, THEIRS), origins, strict=True)
         for each in cadvisor(pods, hours=2, job=job, **origin)
     ]
+    series += [*cadvisor(OURS, hours=2, job="hub"), *cadvisor(THEIRS, hours=2, job="hub", cluster="edge")]
     for replica in "ab":
         series += cadvisor(OURS, hours=2, job="paired", cluster="prod", replica=replica)
     series += cadvisor({"other-7d9fc5b6d4-x2x4z": (1, GIB)}, hours=2, job="absent", cluster="prod")
@@ -79,6 +80,12 @@ def test_several_clusters_are_refused_until_a_selector_picks_one(recommend, job,
 def test_a_workload_that_only_the_other_cluster_reports_is_refused_too(recommend):
     assert "the label cluster is prod" in recommend("job=absent")[2]
     assert "--prometheus-selector matches" in recommend("job=absent,cluster=prod")[2]
+
+
+@pytest.mark.slow
+def test_a_server_whose_own_series_lack_the_label_is_refused_too(recommend):
+    assert """--prometheus-selector='job="hub",cluster=""'""" in recommend("job=hub")[2]
+    assert 0.5 <= cores(recommend('job=hub,cluster=""')[1]) < 0.6
 
 
 @pytest.mark.slow

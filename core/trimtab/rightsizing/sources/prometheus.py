@@ -138,11 +138,12 @@ class Prometheus:
         """A label that the selector names is one that the user has thought about."""
         chosen = {matcher.label for matcher in self.selector}
         if blend := next((each for each in blends if each.label not in chosen), None):
-            ours = Matcher(blend.label, "=", blend.ours or "NAME")
+            ours = Matcher(blend.label, "=", "NAME" if blend.ours is None else blend.ours)
             selector = ",".join(map(str, [*self.selector, ours]))
+            values = some_of(sorted(value or "unset" for value in blend.values))
             raise InputError(
                 f"{self._address} holds several clusters, whose usage would be blended: the label {blend.label} is "
-                f"{some_of(sorted(blend.values))}. Pick this one with --prometheus-selector='{selector}'."
+                f"{values}. Pick this one with --prometheus-selector='{selector}'."
             )
 
     def _series(

@@ -65,11 +65,14 @@ def blends_by_origin(series: Sequence[Labels], pods: Collection[str], nodes: Map
     is_ours = [any(value in nodes for value in each.values()) for each in series]
     if not any(is_ours):
         is_ours = [each.get("pod") in pods for each in series]
-    if all(is_ours):
+    if all(is_ours) or not any(is_ours):
         return []
     ours, others = (_values(s for s, own in zip(series, is_ours, strict=True) if own == side) for side in (True, False))
     # Scrape configs often copy a node's labels, and a node that has just gone may have been the last of its kind.
     of_nodes = {re.sub(r"\W", "_", key) for key in {key for node in nodes.values() for key in node.labels}}
+    # A server that other clusters write to does not put its external labels on its own series.
+    for label in filter(_NAMES_A_CLUSTER.fullmatch, others):
+        ours.setdefault(label, {""})
     return [
         Blend(label, values | others[label], min(values))
         for label, values in ours.items()
