@@ -1,6 +1,7 @@
 """The admission webhook's process: `trimtab run` keeps one going, and it runs this module."""
 
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -19,11 +20,14 @@ from trimtab.rightsizing.webhook.settings import WebhookSettings
 log = structlog.get_logger()
 
 _STOP_SECONDS = 3
+_LOOK_SECONDS = 0.2
+# How long it may be without a pulse: while it loads, and from then on.
+_START_SECONDS, _SILENT_SECONDS = 120, 30
 
 
 @contextmanager
 def webhook_process(settings: WebhookSettings) -> Iterator[None]:
-    """Starts it again whenever it ends. Nodes are scaled whatever becomes of it."""
+    """Starts it again whenever it ends or hangs. Nodes are scaled whatever becomes of it."""
     stopping = threading.Event()
     keeper = threading.Thread(target=_keep, args=(settings, stopping), name="webhook", daemon=True)
     keeper.start()
@@ -38,9 +42,8 @@ def _keep(settings: WebhookSettings, stopping: threading.Event) -> None:
     # -P keeps the working directory off the import path.
     command = [sys.executable, "-P", "-m", __name__, msgspec.json.encode(settings).decode()]
     for delay in backoff(1, 30):
-        with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
-            while child.poll() is None and not stopping.wait(0.2):
-                pass
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as child:
+            _watch(child, stopping)
             try:
                 # This closes its standard input, at which it stops.
                 child.communicate(timeout=_STOP_SECONDS)
@@ -49,6 +52,18 @@ def _keep(settings: WebhookSettings, stopping: threading.Event) -> None:
         if not stopping.is_set():
             log.error("The webhook's process has ended; starting another", status=child.returncode)
         if stopping.wait(delay):
+            return
+
+
+def _watch(child: subprocess.Popen[bytes], stopping: threading.Event) -> None:
+    """Until it ends, hangs or is to stop. Looks are counted, so a pause of both processes is no silence."""
+    assert child.stdout
+    os.set_blocking(child.stdout.fileno(), False)
+    patience: float = _START_SECONDS
+    while child.poll() is None and not stopping.wait(_LOOK_SECONDS):
+        patience = _SILENT_SECONDS if child.stdout.read() else patience - _LOOK_SECONDS
+        if patience <= 0:
+            log.error("The webhook's process has hung")
             return
 
 
@@ -61,7 +76,7 @@ def _main() -> int:
     settings = msgspec.json.decode(sys.argv[1], type=WebhookSettings)
     configure_logging(logging.INFO, settings.log_format)
     try:
-        serve(settings, sys.stdin.fileno())
+        serve(settings, sys.stdin.fileno(), sys.stdout.fileno())
     except TrimtabError as error:
         log.error("The webhook cannot start", error=str(error))
         return 1

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import os
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import structlog
 from aiohttp import web
@@ -28,15 +28,19 @@ _STOP_SECONDS = 1
 _FIRST_TRUST_SECONDS = 1
 # How long a watch's thread may keep the interpreter from a request, each time that the request needs it.
 _SWITCH_SECONDS = 0.0005
+_PULSE_SECONDS = 0.5
 
 
-def serve(settings: WebhookSettings, lifeline: int) -> None:
-    """Until the file descriptor `lifeline` reaches its end, as it does when the parent exits or is killed."""
+def serve(settings: WebhookSettings, lifeline: int, pulse: int) -> None:
+    """Until the file descriptor `lifeline` reaches its end, as it does when the parent exits or is killed.
+
+    For as long as it is able to answer, it keeps writing to `pulse`.
+    """
     sys.setswitchinterval(_SWITCH_SECONDS)
-    asyncio.run(_until_cut(settings, lifeline))
+    asyncio.run(_until_cut(settings, lifeline, pulse))
 
 
-async def _until_cut(settings: WebhookSettings, lifeline: int) -> None:
+async def _until_cut(settings: WebhookSettings, lifeline: int, pulse: int) -> None:
     loop, serving = asyncio.get_running_loop(), asyncio.create_task(_serve(settings))
 
     def cut() -> None:
@@ -45,7 +49,10 @@ async def _until_cut(settings: WebhookSettings, lifeline: int) -> None:
             serving.cancel()
 
     loop.add_reader(lifeline, cut)
-    await asyncio.wait([serving])
+    while not serving.done():
+        with suppress(BrokenPipeError):
+            os.write(pulse, b".")
+        await asyncio.wait([serving], timeout=_PULSE_SECONDS)
     if not serving.cancelled():
         serving.result()
 
