@@ -347,6 +347,16 @@ def test_a_memory_limit_that_the_server_would_not_lower_does_not_cost_the_rest(n
     assert update.containers[0].limits == size("1500m", limit)
 
 
+@pytest.mark.parametrize(
+    ("kind", "age", "limit"), [("ReplicaSet", 60, "2Gi"), ("ReplicaSet", DAY, "600Mi"), ("StatefulSet", DAY, "2Gi")]
+)
+def test_a_pod_that_may_run_a_new_image_keeps_its_memory_limit_at_first(kind, age, limit):
+    owner = SizedWorkload(Ref("default", kind, "web-1"), WEB, created=NOW - age)
+    running = pods(2, LIMITED, owner=owner.ref, started=NOW - 60)
+    (update,) = decide(running, owner, days=31, advice={"main": advice(memory="300Mi")})
+    assert update.containers[0] == replace(LIMITED, requests=size("100m", "300Mi"), limits=size("300m", limit))
+
+
 NOT_CONTROLLED = {
     "Off": ([], {"policies": {"main": ContainerPolicy(resources=())}}),
     "another resource": ([], {"policies": {"main": ContainerPolicy(resources=("memory",))}}),

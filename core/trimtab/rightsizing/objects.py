@@ -169,6 +169,7 @@ class SizedWorkload(Struct, frozen=True, gc=False):
     parallelism: int = 1
     # Its value of the label that opts in or out of right-sizing.
     opt_in: str | None = None
+    created: float = 0.0
 
 
 class Metered(NamedTuple):

@@ -1,6 +1,7 @@
 """The webhook on a real control plane, installed by the chart, with its rights and with no part of VPA."""
 
 import json
+import os
 import signal
 import threading
 import time
@@ -16,7 +17,16 @@ from tests.support.cluster_api.controllers import ClusterApi
 from tests.support.real.api import ALL_PODS, NODES, PODS, Api, ApiError
 from tests.support.real.control_plane import ControlPlane
 from tests.support.real.processes import free_port
-from tests.support.real.webhook import NAME, VPAS, InstalledWebhook, advised, pod_of, review_of, webhook_of
+from tests.support.real.webhook import (
+    CONFIGURATION,
+    NAME,
+    VPAS,
+    InstalledWebhook,
+    advised,
+    pod_of,
+    review_of,
+    webhook_of,
+)
 from tests.support.sized import DAY, sample
 from tests.support.waiting import consistently, eventually
 from trimtab.cli.main import main
@@ -255,7 +265,7 @@ def test_two_replicas_rotate_their_certificates_and_no_request_is_dropped(scene)
         eventually(lambda: served[0] not in scene.webhook.trusted(), "an expired certificate to be dropped")
 
 
-def test_what_a_serving_webhook_does(scene):
+def test_what_a_serving_webhook_does(scene, monkeypatch):
     """In one test, to start it once."""
     sidecar = {"name": "proxy", "image": "example.invalid/proxy:1", "restartPolicy": "Always"}
     deployment = objects.deployment("web", 0, devices={"example.com/gpu": "1"}, initContainers=[sidecar])
@@ -266,8 +276,10 @@ def test_what_a_serving_webhook_does(scene):
         _sizes_only_what_it_should(scene)
         _proves_pods_of_other_controllers(scene)
         _keeps_to_a_limit_range(scene)
+        _leaves_a_request_to_its_hpa(scene)
         _refuses_a_wrong_vpa(scene)
         _refuses_what_is_no_review(scene)
+        _is_replaced_if_it_hangs(scene, monkeypatch)
 
 
 def _sizes_only_what_it_should(scene):
@@ -321,6 +333,26 @@ def _keeps_to_a_limit_range(scene):
     eventually(lambda: size() == "30m", "the least that is allowed")
 
 
+def _leaves_a_request_to_its_hpa(scene):
+    spec = {"scaleTargetRef": rightsizing.target("web"), "maxReplicas": 3}
+    hpa = scene.api.create(
+        objects.resource("autoscaling/v2", "HorizontalPodAutoscaler", "web", spec, namespace="default")
+    )
+    eventually(lambda: requests(scene.next_pod("web"))["cpu"] == "100m", "the template's CPU")
+    assert requests(scene.next_pod("web"))["memory"] == "100Mi"
+    scene.api.delete(hpa)
+
+
+def _is_replaced_if_it_hangs(scene, monkeypatch):
+    hung = webhook_of(os.getpid())
+    monkeypatch.setattr("trimtab.cli.webhook._SILENT_SECONDS", 2.5)
+    consistently(hung.is_running, "one that answers is kept", seconds=3)
+    hung.send_signal(signal.SIGSTOP)
+    eventually(lambda: not hung.is_running(), "its end")
+    monkeypatch.undo()
+    eventually(lambda: requests(scene.next_pod("web"))["cpu"] == "30m", "another", timeout=60)
+
+
 def _refuses_a_wrong_vpa(scene):
     policies = [{"containerName": "main", "minAllowed": {"cpu": 2}, "maxAllowed": {"cpu": 1}}]
     wrong = rightsizing.vpa("wrong", resourcePolicy={"containerPolicies": policies})
@@ -347,3 +379,22 @@ def test_the_charts_account_creates_pods_only_in_dry_runs(control_plane, webhook
     assert api.call("POST", PODS, objects.pod("trial"), dryRun="All")
     with pytest.raises(ApiError, match="only in dry runs"):
         api.create(objects.pod("real"))
+
+
+def test_the_charts_account_changes_only_the_ca_bundle(control_plane, webhook):
+    api = Api(control_plane.server, control_plane.authority, control_plane.token("kube-system", "trimtab"))
+    stored = api.get(CONFIGURATION)
+    (ours,) = stored["webhooks"]
+
+    def update(*webhooks):
+        return api.call("PUT", CONFIGURATION, stored | {"webhooks": list(webhooks)}, dryRun="All")
+
+    def is_refused(*webhooks):
+        with pytest.raises(ApiError, match="only a webhook's caBundle"):
+            update(*webhooks)
+
+    assert update(ours | {"clientConfig": ours["clientConfig"] | {"caBundle": "AAAA"}})
+    is_refused(ours | {"clientConfig": {"url": "https://127.0.0.1:1/"}})
+    is_refused(ours | {"rules": [ours["rules"][0] | {"resources": ["secrets"]}]})
+    is_refused(ours | {"failurePolicy": "Fail"})
+    is_refused(ours, ours | {"name": "second.trimtab.dev"})

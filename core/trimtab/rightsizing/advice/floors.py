@@ -1,12 +1,14 @@
 """How low a container's limit may go. Above a request a container only competes; above a limit it is stopped."""
 
 import math
+from collections.abc import Container
 from typing import NamedTuple
 
 from trimtab.model.quantity import CPU, MEMORY, MIB, describe
-from trimtab.rightsizing.objects import Heap, SizedContainer
-from trimtab.rightsizing.usage.histogram import DAY
-from trimtab.rightsizing.usage.history import PEAKS_SEEN_AFTER, Peak
+from trimtab.rightsizing.index import WorkloadIndex
+from trimtab.rightsizing.objects import Heap, SizedContainer, SizedPod
+from trimtab.rightsizing.usage.histogram import DAY, HOUR
+from trimtab.rightsizing.usage.history import PEAKS_SEEN_AFTER, Peak, Peaks
 
 # Samples are averages, and miss the top of a peak. CPU's are the spikier.
 _ROOM = {CPU: 1.25, MEMORY: 1.15}
@@ -14,6 +16,8 @@ _ROOM = {CPU: 1.25, MEMORY: 1.15}
 _HEAP_ROOM, _LEAST_HEAP_ROOM = 0.25, 128 * MIB
 # A peak that was read off a histogram may be one bucket too high.
 _READING_ERROR = 1.05
+# For a revision to start, warm up, be sampled, and have its peaks saved.
+_TRIED_AFTER = HOUR
 
 
 class Floor(NamedTuple):
@@ -41,6 +45,17 @@ def limit_floor(container: SizedContainer, resource: str, peak: Peak) -> Floor:
     if needed < limit and not peak.complete:
         return Floor(limit, f"{always.why}, and {_UNWATCHED[resource]}" if heap else _UNWATCHED[resource])
     return Floor(min(needed, limit), always.why if always.amount > for_peak else _used(resource, peak))
+
+
+def is_untried(pod: SizedPod, index: WorkloadIndex, now: float) -> bool:
+    """Whether the peaks may all be those of an earlier image or template. Only a ReplicaSet never changes its own."""
+    revision = index.workloads.get(pod.owner) if pod.owner and pod.owner.kind == "ReplicaSet" else None
+    return now - (revision.created if revision else pod.started or now) < _TRIED_AFTER
+
+
+def holding_limits(peaks: Peaks, held: Container[tuple[str, str]]) -> Peaks:
+    """Under which these limits, by container and resource, may rise but not fall."""
+    return {key: peak._replace(complete=False) if key in held else peak for key, peak in peaks.items()}
 
 
 def _used(resource: str, peak: Peak) -> str:

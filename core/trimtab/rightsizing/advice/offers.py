@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from trimtab.model.cluster.nodes import HOSTNAME, Node
+from trimtab.model.cluster.nodes import HOSTNAME, ZONE, Node
 from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import FrozenMap
@@ -60,7 +60,8 @@ class Offers:
         real = sorted(self._cluster.nodes.values(), key=lambda node: (len(node.taints), node.name))
         for node, offer in (*self._templates, *((node, self._of_node(node)) for node in real)):
             labels = FrozenMap({key: value for key, value in node.labels.items() if key != HOSTNAME})
-            if (kind := (self._grouped.get(node.name) or (labels, node.taints), *offer.values())) not in kinds:
+            kind = self._grouped.get(node.name) or (labels, node.taints), labels.get(ZONE), *offer.values()
+            if kind not in kinds:
                 kinds[kind] = replace(
                     node, name="", labels=labels, allocatable=FrozenMap({**node.allocatable, **offer})
                 )

@@ -12,6 +12,7 @@ from trimtab.model.quantity import CPU, MEMORY, Resources
 from trimtab.model.times import format_time
 from trimtab.rightsizing.advice.admission import QuotaRoom
 from trimtab.rightsizing.advice.disruption import DisruptionBudgets, Tolerance, is_stuck
+from trimtab.rightsizing.advice.floors import holding_limits, is_untried
 from trimtab.rightsizing.advice.recommender import Note, is_held
 from trimtab.rightsizing.advice.replacements import Replacements, is_as_meant
 from trimtab.rightsizing.advice.sizing import qos_class, resized
@@ -292,11 +293,11 @@ def _resizes(vpa: Vpa, pods: Sequence[SizedPod], situation: Situation) -> Iterat
         return not pod.ready or situation.now - pod.ready_changed < vpa.boosted_for(container.name)
 
     def peaks_for(pod: SizedPod) -> Peaks:
-        """A limit is not lowered on peaks that are incomplete."""
-        if not situation.lowering_limits_needs_restart:
-            return peaks
-        fixed = {(c.name, MEMORY) for c in pod.containers if MEMORY not in c.restarts_on}
-        return {key: peak._replace(complete=False) if key in fixed else peak for key, peak in peaks.items()}
+        if is_untried(pod, situation.index, situation.now):
+            return holding_limits(peaks, {(c.name, MEMORY) for c in pod.containers})
+        if situation.lowering_limits_needs_restart:
+            return holding_limits(peaks, {(c.name, MEMORY) for c in pod.containers if MEMORY not in c.restarts_on})
+        return peaks
 
     for pod, admission in zip(pods, situation.quota_room.for_resizes(vpa.target, pods), strict=True):
         targets = {each.name: target(pod, each) for each in pod.containers if each.name in vpa.advice}

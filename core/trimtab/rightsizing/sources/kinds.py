@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import field
 
-from trimtab.kube.decode.wire import RawJson, Reader, Wire
+from trimtab.kube.decode.wire import RawJson, Reader, Wire, seconds
 from trimtab.rightsizing.index import WorkloadObject
 from trimtab.rightsizing.objects import BUILT_IN_KINDS, OPT_IN, Ref, SizedWorkload
 from trimtab.rightsizing.sources.decode_bounds import decode_limit_range, decode_quota
@@ -71,7 +71,8 @@ def _decode_workload(kind: str, raw: RawJson) -> SizedWorkload:
     # An opt-out that was put in the wrong place still says what was meant.
     places = (place for each in (given.metadata, pods.template.metadata) for place in (each.labels, each.annotations))
     opt_in = next((str(place.value) for place in places if place.value is not None), None)
-    return SizedWorkload(ref, owner, replicas, template, pods.parallelism, opt_in)
+    created = seconds(given.metadata.creation_timestamp)
+    return SizedWorkload(ref, owner, replicas, template, pods.parallelism, opt_in, created)
 
 
 # No advice is given without all of these. Each raises ValueError.

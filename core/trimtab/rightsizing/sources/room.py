@@ -1,6 +1,6 @@
 """The nodes that a new pod could get. Only the leader knows the groups, so it writes them down for every webhook."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import msgspec
@@ -8,7 +8,7 @@ import msgspec
 from trimtab.kube.api.client import Client
 from trimtab.kube.api.resources import API_RESOURCES
 from trimtab.kube.decode.wire import RawJson, Reader, Wire
-from trimtab.model.cluster.nodes import Node, Taint
+from trimtab.model.cluster.nodes import ZONE, Node, Taint
 from trimtab.model.cluster.pods import PodShape
 from trimtab.model.errors import KubeError
 from trimtab.model.frozen import FrozenMap
@@ -49,10 +49,13 @@ class Room(Wire, dict=True, gc=True):
     def everywhere(self, needs: Resources) -> bool:
         return _within(needs, self.least)
 
-    def somewhere(self, needs: Resources, shape: Callable[[], PodShape]) -> bool:
-        large = [node for node in self._as_nodes if _within(needs, node.allocatable)]
-        wanted = shape() if large else PodShape()
-        return any(suits(node, wanted) for node in large)
+    def somewhere(self, needs: Resources, shape: PodShape, *, in_each_zone: bool = False) -> bool:
+        large = (node for node in self._as_nodes if _within(needs, node.allocatable) and suits(node, shape))
+        if not in_each_zone:
+            return any(large)
+        zones = {node.labels.get(ZONE) for node in large}
+        elsewhere = (node for node in self._as_nodes if ZONE in node.labels and node.labels[ZONE] not in zones)
+        return bool(zones) and not any(suits(node, shape) for node in elsewhere)
 
     @cached_property
     def _as_nodes(self) -> list[Node]:

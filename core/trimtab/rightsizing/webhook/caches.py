@@ -102,6 +102,7 @@ class Caches:
 
         self._vpas = of_kind("VerticalPodAutoscaler", "target")
         self._ranges, self._quotas = of_kind("LimitRange", "namespace"), of_kind("ResourceQuota", "namespace")
+        self._hpas = of_kind("HorizontalPodAutoscaler", "target.folded")
         self._workloads = {k: watched(API_RESOURCES[k], partial(_without_template, k), "ref") for k in BUILT_IN_KINDS}
         self._saved = watched(CHECKPOINTS, _saved, "vpa")
         by_name = f"metadata.name={room_name}"
@@ -124,8 +125,8 @@ class Caches:
         return shelves is not None and not shelves.on(owner) and not shelves.informer.stale()
 
     def around(self, owner: Ref) -> WorkloadIndex | None:
-        """The owner, those above it, their VPAs and the namespace's bounds. None if any of that may be out of date."""
-        if self._vpas.informer.stale() or self._ranges.informer.stale():
+        """The owner, those above it, their VPAs and HPAs, and the namespace's bounds. None if any may be stale."""
+        if any(shelves.informer.stale() for shelves in (self._vpas, self._hpas, self._ranges)):
             return None
         lineage, workloads = [owner], list[SizedWorkload]()
         while shelves := self._workloads.get(lineage[-1].kind):
@@ -137,8 +138,9 @@ class Caches:
                 break
             lineage.append(found[0].owner)
         vpas = [vpa for ref in lineage for vpa in self._vpas.on(ref) if not _is_disowned(vpa)]
+        hpas = [hpa for ref in lineage for hpa in self._hpas.on(ref.folded)]
         bounds = (*self._ranges.on(owner.namespace), *self._quotas.on(owner.namespace))
-        return WorkloadIndex([*workloads, *vpas, *bounds], quotas_known=not self._quotas.informer.stale())
+        return WorkloadIndex([*workloads, *vpas, *hpas, *bounds], quotas_known=not self._quotas.informer.stale())
 
     def past(self, vpa: Vpa) -> Past:
         saved = self._saved.on(vpa.key)

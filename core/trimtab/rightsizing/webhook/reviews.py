@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import time
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -94,9 +95,11 @@ class Reviewer:
             # Which node it is tied to is known, but not how large that one is.
             if pod.node or (pod.owner and pod.owner.kind == "DaemonSet"):
                 return room.everywhere(needs)
-            return room.somewhere(needs, lambda: self._decoder.template(pod.namespace, given)[0])
+            # Nor is the zone of its volume.
+            has_claim = any("persistentVolumeClaim" in volume for volume in given["spec"].get("volumes") or ())
+            return room.somewhere(needs, self._decoder.template(pod.namespace, given)[0], in_each_zone=has_claim)
 
-        containers = at_birth(pod, vpas[0], index, self._caches.past(vpas[0]), has_node)
+        containers = at_birth(pod, vpas[0], index, self._caches.past(vpas[0]), has_node, time.time())
         return list(_operations(given, pod, containers, vpas[0]))
 
 
