@@ -1,7 +1,7 @@
 """The cache and the cluster's writes against a real API server, with no right to patch."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 from msgspec.structs import replace
@@ -23,8 +23,9 @@ from trimtab.model.cluster.nodes import Marks, Taint
 from trimtab.model.errors import KubeError
 
 UNSCHEDULABLE = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
-# A bare API server has none of these.
+# A bare API server has none of these, except templates and quotas, which nothing then needs.
 NOT_SERVED = {REQUEST_KIND, BUFFER_KIND, "PodGroup", f"PodGroup.{COSCHEDULING}", f"PodGroup.{VOLCANO}"}
+NOT_SERVED |= {"DeviceTaintRule", "PodTemplate", "ResourceQuota"}
 
 
 @pytest.fixture
@@ -192,12 +193,37 @@ def test_nominating_costs_one_request_and_never_acts_on_an_outdated_pod(api, liv
     )
 
 
-def test_pod_groups_of_one_name_in_two_systems_are_kept_apart_and_a_stale_plan_writes_no_status(api, live):
-    versions = {COSCHEDULING: "v1alpha1", VOLCANO: "v1beta1"}
-    kinds = [("PodGroup", *each) for each in versions.items()] + [("ProvisioningRequest", GROUP, "v1")]
+@contextmanager
+def installed(api, *kinds):
     definitions = [definition(*each) for each in kinds]
     api.install(*definitions)
     try:
+        yield
+    finally:
+        for each in definitions:
+            api.delete(each)
+        eventually(lambda: not any(map(api.find, definitions)))
+
+
+def test_templates_are_watched_once_requests_are_installed_and_a_missing_right_is_then_named(api, live):
+    def warnings():
+        with capture_logs() as logs:
+            live("no-requests", without(GROUP))
+        return [entry["kind"] for entry in logs if entry["log_level"] == "warning" and "kind" in entry]
+
+    assert warnings() == []
+    cluster = live()
+    assert "PodTemplate" in cluster.view().unseen_kinds
+    with installed(api, ("ProvisioningRequest", GROUP, "v1")):
+        eventually(lambda: cluster.view().unseen_kinds == NOT_SERVED - {REQUEST_KIND, "PodTemplate"})
+        assert "PodTemplate" not in live().view().unseen_kinds
+        assert warnings() == [REQUEST_KIND]
+
+
+def test_pod_groups_of_one_name_in_two_systems_are_kept_apart_and_a_stale_plan_writes_no_status(api, live):
+    versions = {COSCHEDULING: "v1alpha1", VOLCANO: "v1beta1"}
+    kinds = [("PodGroup", *each) for each in versions.items()] + [("ProvisioningRequest", GROUP, "v1")]
+    with installed(api, *kinds):
         for size, (group, version) in enumerate(versions.items(), 2):
             api.create(
                 objects.resource(f"{group}/{version}", "PodGroup", "g", {"minMember": size}, namespace="default")
@@ -209,10 +235,6 @@ def test_pod_groups_of_one_name_in_two_systems_are_kept_apart_and_a_stale_plan_w
         for holds in (True, False):
             cluster.set_status(StatusUpdate(seen, Status(conditions=(Condition("Provisioned", holds, "Test"),))))
         assert [each["status"] for each in api.get(stored)["status"]["conditions"]] == ["True"]
-    finally:
-        for each in definitions:
-            api.delete(each)
-        eventually(lambda: not any(map(api.find, definitions)))
 
 
 def test_an_unreadable_pod_stops_no_watch_and_keeps_its_node(api, live):

@@ -60,7 +60,7 @@ def test_it_grows_steers_and_drains_within_the_role_of_cluster_autoscaler_s_char
     dra = ("deviceclasses", "devicetaintrules", "resourceslices", "resourceclaims", "resourceclaimtemplates")
     admission |= {("list", each) for each in dra}
     # And for requests, buffers and gangs.
-    batch = ("provisioningrequests", "capacitybuffers", "podgroups", "podtemplates", "resourcequotas")
+    batch = ("provisioningrequests", "capacitybuffers", "podgroups")
     admission |= {("list", each) for each in batch}
     assert [each for each in refused if each not in admission] == [("list", "leases")]
     assert len(trimtab.events("go unseen")) == 1

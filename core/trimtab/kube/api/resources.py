@@ -39,12 +39,21 @@ class ApiResource:
     namespace: str = ""
     # For a kind that many clusters lack: the switch in `Settings` under which it is read.
     feature: str = ""
+    # It is watched only once one of these kinds, which come before it in the table, has been listed.
+    needed_by: tuple[str, ...] = ()
+
+    @property
+    def root(self) -> str:
+        return "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
+
+    @property
+    def is_of_dra(self) -> bool:
+        return self.api_version == _DRA
 
     def path(self, namespace: str = "", name: str = "") -> str:
         plural, _, subresource = self.plural.partition("/")
-        root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
         namespace = namespace or self.namespace
-        return "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", plural, name, subresource]))
+        return "/".join(filter(None, [self.root, namespace and f"namespaces/{namespace}", plural, name, subresource]))
 
     def subresource(self, name: str) -> "ApiResource":
         return replace(self, plural=f"{self.plural}/{name}")
@@ -94,8 +103,6 @@ _TABLE = (
         "ResourceClaimTemplate", _DRA, "resourceclaimtemplates", devices.ResourceClaimTemplate, feature=_DRA_SWITCH
     ),
     ApiResource("CronJob", "batch/v1", "cronjobs"),
-    ApiResource("ResourceQuota", "v1", "resourcequotas", batch.Quota, feature="capacity_buffer_controller_enabled"),
-    ApiResource("PodTemplate", "v1", "podtemplates", batch.PodTemplate, feature="reads_pod_templates"),
     ApiResource(
         batch.REQUEST_KIND,
         "autoscaling.x-k8s.io/v1",
@@ -109,6 +116,22 @@ _TABLE = (
         "capacitybuffers",
         batch.CapacityBuffer,
         feature="reads_buffers",
+    ),
+    ApiResource(
+        "PodTemplate",
+        "v1",
+        "podtemplates",
+        batch.PodTemplate,
+        feature="reads_pod_templates",
+        needed_by=(batch.REQUEST_KIND, batch.BUFFER_KIND),
+    ),
+    ApiResource(
+        "ResourceQuota",
+        "v1",
+        "resourcequotas",
+        batch.Quota,
+        feature="capacity_buffer_controller_enabled",
+        needed_by=(batch.BUFFER_KIND,),
     ),
     *(
         ApiResource(kind, api_version, "podgroups", batch.PodGroup, feature="enable_gangs")

@@ -69,6 +69,7 @@ class IndexStore:
         self._prefix = prefixes.get(resource.decodes_to, "")
         # What is wrong with each object that could not be decoded, by key.
         self.unreadable: dict[str, str] = {}
+        self.on_listed: Callable[[], None] = lambda: None
 
     def replacing(self, listing: Iterable[ListPage]) -> Iterator[ListPage]:
         fresh, unreadable, version = {}, {}, ""
@@ -88,6 +89,7 @@ class IndexStore:
                     self._set(key, None, version)
             for key, obj in fresh.items():
                 self._set(key, obj, version)
+        self.on_listed()
 
     def put(self, identity: Identity, raw: msgspec.Raw) -> None:
         self._apply(identity, *self._decode(raw))
