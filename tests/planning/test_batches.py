@@ -126,6 +126,32 @@ def test_a_consumer_whose_node_is_lost_gets_one_other(age):
     assert (len(plan.add), plan.placements) == (1, {"default/job-1": "new-1"})
 
 
+def test_a_job_that_runs_gets_back_as_many_nodes_as_there_are():
+    consumers = pod("job-9", node="a", cpu=3, request="job"), pods(2, "job", cpu=3, request="job")
+    plan = planned([group(nodes=["a"], max_size=2)], request((3, WHOLE_NODE), provisioned=NOW - 6000), *consumers)
+    assert (len(plan.add), len(plan.placements), len(plan.unschedulable)) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(("most", "bought"), [(1, 0), (2, 2), (3, 3)])
+def test_a_job_with_more_pods_than_it_asked_for_starts_once_those_have_room(most, bought):
+    asked = request((2, WHOLE_NODE), provisioned=NOW - 6000)
+    assert len(planned([group(max_size=most)], asked, pods(4, "job", cpu=3, request="job")).add) == bought
+
+
+@pytest.mark.parametrize("ties", [MEMBER, {"request": "job"}])
+def test_a_job_that_lost_a_node_goes_before_the_queue(ties):
+    members = pod("job-0", node="a", cpu=3, created=NOW, **ties), pod("job-1", cpu=3, created=NOW, **ties)
+    running = request((2, WHOLE_NODE), provisioned=NOW - 6000), PodGroup(name="train", minimum=2)
+    queued = request((1, WHOLE_NODE), name="queued", created=NOW - 60)
+    plan = planned([group(nodes=["a"], max_size=2)], members, *running, queued)
+    assert plan.placements == {"default/job-1": "new-1"}
+
+
+def test_a_processor_of_checks_buys_for_no_consumer_of_another_autoscalers_request():
+    objects = request((1, WHOLE_NODE), provisioned=NOW - 60), pod("job-0", cpu=3, request="job")
+    assert not planned([group()], *objects, check_capacity_processor_instance="mine").add
+
+
 def test_consumers_are_not_bought_for_beside_their_request_or_under_another_class():
     assert len(planned([group()], request((2, WHOLE_NODE)), pods(2, "job", cpu=3, request="job")).add) == 2
     assert not planned([group()], pod("job-0", request="gone", request_class=CHECK_CAPACITY)).add

@@ -58,7 +58,7 @@ class Batches:
         self._before = cluster.state.history.attempts
         self._attempts = dict(self._before)
         self.outcomes: dict[str, Outcome] = {}
-        queue = sorted(demand.batches, key=lambda each: (not each.booked, -each.priority, each.created, each.name))
+        queue = sorted(demand.batches, key=_precedence)
         self._begun = [batch for batch in queue if batch.booked or self._is_open(batch.name)]
         self._queue = self._in_turn([batch for batch in queue if not (batch.booked or self._is_open(batch.name))])
 
@@ -194,6 +194,10 @@ class Batches:
             until=now + settings.max_node_provision_time,
             retry_at=now + min(rest, settings.provisioning_request_max_backoff_time),
         )
+
+
+def _precedence(batch: Batch) -> tuple[bool, int, bool, float, str]:
+    return not batch.booked, -batch.priority, not batch.started, batch.created, batch.name
 
 
 def _size(pod: Pod) -> str:

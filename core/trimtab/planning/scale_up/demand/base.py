@@ -26,6 +26,8 @@ class Batch:
     buys: bool = True
     # Its room has been promised.
     booked: bool = False
+    # Its job has been let in, so it goes before those that have yet to start.
+    started: bool = False
 
     @property
     def priority(self) -> int:

@@ -39,4 +39,4 @@ def add(cluster: PlannedCluster, demand: Demand) -> None:
             demand.verdicts[name] = Verdict(None, BatchReport(Progress.WAITING, f"it {why}", exist))
         else:
             needed, created = min(missing, exist) - len(nominated), min(pod.created for pod in members)
-            demand.batches.append(Batch(name, waiting, needed, created, nominated=nominated))
+            demand.batches.append(Batch(name, waiting, needed, created, nominated=nominated, started=bool(bound)))

@@ -117,7 +117,7 @@ def _add_consumers(cluster: PlannedCluster, demand: Demand, namespace: str, name
     """Once a request has been met, pods that still have no node have lost theirs, and get another."""
     request, called = cluster.observed.provisioning_requests.get(f"{namespace}/{name}"), name_of(namespace, name)
     kind = request.provisioning_class if request else pods[0].rules.request_class or ATOMIC_SCALE_UP
-    if kind != ATOMIC_SCALE_UP:
+    if kind != ATOMIC_SCALE_UP or cluster.settings.check_capacity_processor_instance:
         why = f"consumes {called}, and trimtab buys no nodes for the class {kind}"
         demand.refused |= {pod.key: why for pod in pods if pod.node is None}
     elif request and not request.status.holding("Provisioned"):
@@ -125,6 +125,14 @@ def _add_consumers(cluster: PlannedCluster, demand: Demand, namespace: str, name
         demand.ignored |= {pod.key: Unschedulable(why) for pod in demand.take(pods)}
     elif waiting := demand.take(pods):
         created = min(pod.created for pod in waiting)
-        demand.batches.append(Batch(f"Consumers of {called}", waiting, len(waiting), created))
+        needed = _fewest_worth_buying_for(request, pods, waiting)
+        demand.batches.append(Batch(f"Consumers of {called}", waiting, needed, created, started=True))
     else:
         demand.running.add(f"Consumers of {called}")
+
+
+def _fewest_worth_buying_for(request: ProvisioningRequest | None, pods: list[Pod], waiting: list[Pod]) -> int:
+    """A job that runs is paid for already, so any node helps. One that does not needs no more than it asked for."""
+    if any(pod.node for pod in pods):
+        return 1
+    return min(len(waiting), sum(each.count for each in request.pod_sets)) if request else len(waiting)
