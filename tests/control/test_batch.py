@@ -1,5 +1,7 @@
 """Requests, gangs and buffers through the real loop, on the virtual clock."""
 
+import random
+
 import pytest
 
 from tests.support.batch import buffer, conditions, request
@@ -165,6 +167,22 @@ def test_a_buffer_is_used_at_once_refilled_and_then_at_rest(sim, policies):
         [],
         [],
     )
+
+
+@pytest.mark.parametrize("seed", [1, 3, 11])
+def test_consolidation_does_not_use_up_a_buffers_room_and_buy_it_again(sim, seed):
+    choice = random.Random(seed).choice
+    sim.group(cpu=8, memory="64Gi", max_size=50)
+    workloads = [sim.deploy(f"w{number}", 8, cpu=choice(["500m", 1, "1500m", 2])) for number in range(6)]
+    put(sim, buffer(3, cpu=4))
+    sim.start(policies=(CONSOLIDATING,))
+    sim.run(5 * MINUTE)
+    since = sim.clock.now()
+    for each in workloads:
+        sim.workloads.scale(each, choice([3, 4, 5]))
+    sim.run(8 * MINUTE)
+    assert sim.journal.of(Verb.EVICT, since=since)
+    assert sim.journal.of(Verb.GROW, since=since) == []
 
 
 def test_small_pods_fill_other_gaps_before_they_break_up_a_buffers_room(sim):

@@ -104,3 +104,18 @@ def test_no_more_is_bought_beside_a_new_node_that_did_not_help():
     sound = node("a", labels={"disk": "fast"}), singles(4, node="a")
     wish = buffer(like={"node_selector": {"disk": "fast"}})
     assert not planned([workers], *sound, node("b", labels={"disk": "slow"}, created=NOW - 600), wish).add
+
+
+def test_the_limit_is_on_all_buffers_together_and_the_largest_gives_way():
+    plan = planned([group()], buffer(19_999, "huge"), buffer(2, "small"))
+    assert "buffers ask for 20,001 pods" in plan.buffers["default/huge"].message
+    assert (plan.buffers["default/small"].placed, len(plan.add)) == (2, 1)
+
+
+def test_no_refill_is_bought_on_a_guess_of_where_a_pod_will_land():
+    def bought(*objects):
+        return len(planned([group(nodes=["a"])], *objects).add)
+
+    assert bought(pod("web", cpu=2, unschedulable=False), buffer(1, cpu=3)) == 0
+    assert bought(pod("web", cpu=2, unschedulable=False), buffer(2, cpu=3)) == 1
+    assert bought(pod("web", cpu=2, node="a"), buffer(1, cpu=3)) == 1

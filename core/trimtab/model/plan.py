@@ -56,6 +56,8 @@ class Step(Struct, frozen=True, kw_only=True):
     add: tuple[NewNode, ...] = ()
     # Pod key to node name.
     moves: Mapping[str, str] = EMPTY
+    # Nodes that take over buffers' room, which the moved pods must therefore not use up.
+    keep_clear: frozenset[str] = frozenset()
 
 
 class Cause(StrEnum):

@@ -99,7 +99,10 @@ class _Writer:
         )
         placeholders = {pod.key for candidate in change.leaving for pod in candidate.placeholders}
         moves = {key: self.name(row) for key, row in sorted(change.moves.items()) if key not in placeholders}
-        return Step(remove=remove, add=add, moves=moves)
+        buffered = (pod for each in change.leaving for pod in self._cluster.buffered.get(each.row, ()))
+        heirs = {self.name(change.moves[pod.key]) for pod in buffered if pod.key in change.moves}
+        keep_clear = frozenset(heirs & self._cluster.observed.nodes.keys())
+        return Step(remove=remove, add=add, moves=moves, keep_clear=keep_clear)
 
     def reservations(self, growth: ScaleUp, evacuation: Step) -> dict[str, Reservation]:
         cluster = self._cluster

@@ -32,6 +32,7 @@ class Janitor:
         self._nodes: object = None
         self._marked: list[Node] = []
         self._busy: set[str] = set()
+        self._set_aside: frozenset[str] = frozenset()
         self._turns = asyncio.Semaphore(8)
 
     def sweep(self, view: Cluster) -> None:
@@ -55,7 +56,11 @@ class Janitor:
         most, now = self._context.settings.max_bulk_soft_taint_count, self._context.now()
         tainted = {name for name in plan.node_prices if (n := view.nodes.get(name)) and n.taints and _is_candidate(n)}
         settled = self._busy | self._remover.departing.keys() | {n.name for n in self._marked}
-        wanted = plan.unneeded | plan.finishing | plan.set_aside if most else frozenset()
+        # While pods are being moved, a plan only guesses where buffers' room will be. The moves count on where it was.
+        steered = self._remover.reserved
+        self._set_aside = plan.set_aside | self._set_aside if steered else plan.set_aside
+        set_aside = (self._set_aside & plan.node_prices.keys()) - steered
+        wanted = plan.unneeded | plan.finishing | set_aside if most else frozenset()
         changes = [*sorted(tainted - wanted - settled), *sorted(wanted - tainted - settled)]
         for name in changes[: most or len(changes)]:
             if name in tainted:

@@ -17,6 +17,7 @@ from trimtab.control.context import LoopContext
 from trimtab.control.disruption.draining import Evictor, why_it_stays
 from trimtab.control.disruption.surging import Hold, Surges
 from trimtab.model.cluster import marks
+from trimtab.model.cluster.nodes import Marks
 from trimtab.model.cluster.pods import Pod
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.sizes import Sizes, with_requests
@@ -39,9 +40,10 @@ class Mover:
         evictor: Evictor,
         tainted: set[str],
         replan: Callable[[Mapping[str, str]], Awaitable[Mapping[str, str]]],
+        keep_clear: frozenset[str],
     ) -> None:
         self._context, self._evictor, self._tainted, self._replan = context, evictor, tainted, replan
-        self._surges = evictor.surges
+        self._surges, self._keep_clear = evictor.surges, keep_clear
         self._pods: dict[str, Pod] = {}
         self._moves: dict[str, str] = {}
         self._open: str | None = None
@@ -148,15 +150,21 @@ class Mover:
 
     async def _open_only(self, destination: str) -> None:
         context = self._context
-        closing = sorted({*self._moves.values()} - self._ours | {self._open or destination})
+        closing = sorted({*self._moves.values(), *self._keep_clear} - self._ours | {self._open or destination})
         self._ours |= {*closing, destination}
         self._tainted |= self._ours
         taint = partial(marks.softly_tainted, key=marks.RESERVED, now=context.now())
         edits = [context.try_edit(name, taint) for name in closing if name != destination]
-        if self._open not in (None, destination):
-            edits.append(context.try_edit(destination, lambda current: marks.untainted(current, marks.RESERVED)))
+        node = context.cluster.view().nodes.get(destination)
+        if self._open not in (None, destination) or (node and marks.has_taint(node.marks, marks.DELETION_CANDIDATE)):
+            edits.append(context.try_edit(destination, _opened))
         await asyncio.gather(*edits)
         self._open = destination
+
+
+def _opened(current: Marks) -> Marks:
+    """It may also hold a buffer's room. Among tainted nodes the scheduler would choose the emptiest."""
+    return marks.untainted(marks.untainted(current, marks.RESERVED), marks.DELETION_CANDIDATE)
 
 
 def _batch(

@@ -103,7 +103,12 @@ class Remover:
                 group = self.group_cache.ruled_by(removal.group)
                 self.store.state.disruptions.append(Disruption(self.context.now(), group, removal.reason))
         moves = {key: node for step in steps for key, node in step.moves.items()}
-        merged = Step(remove=tuple(removals), add=tuple(node for step in steps for node in step.add), moves=moves)
+        merged = Step(
+            remove=tuple(removals),
+            add=tuple(node for step in steps for node in step.add),
+            moves=moves,
+            keep_clear=frozenset(name for step in steps for name in step.keep_clear),
+        )
         self.context.spawn(_Operation(self, merged, steered=steered, resumed=resumed).run())
 
     def resume(self, name: str, member: Member | None, record: marks.Record) -> None:
@@ -133,7 +138,7 @@ class _Operation:
         self._moves: Mapping[str, str] = step.moves
         # By node, as last validated.
         self._pods: dict[str, Sequence[Pod]] = {}
-        self._mover = Mover(remover.context, remover.evictor, remover.reserved, self._replan)
+        self._mover = Mover(remover.context, remover.evictor, remover.reserved, self._replan, step.keep_clear)
         self._reservations = remover.replacer.reserve(step)
         self._replacements = {new.name: self._reservations[new.name] for new in step.add}
         self._replaced = False

@@ -85,8 +85,10 @@ class Replacer:
         return usable
 
     async def open_up(self, keys: Mapping[str, str]) -> None:
-        """Lets pods onto the replacements."""
-        names = [self._guarded.pop(key) for key in keys.values() if key in self._guarded]
+        """Lets pods onto the replacements. One that is only to hold a buffer's room would draw them all."""
+        arrivals = self.arrivals.by_key
+        awaiting = (key for key in keys.values() if key not in arrivals or arrivals[key].reservation.movers)
+        names = [self._guarded.pop(key) for key in awaiting if key in self._guarded]
         self.reserved.difference_update(names)
         await asyncio.gather(*map(self._sync_taint, names))
 

@@ -19,6 +19,7 @@ from trimtab.scheduling.table import Integers
 
 # Of a node.
 _MUCH = 1 / 3
+_UNDECIDED = "pods that are about to be scheduled may take the room, and a node is bought if they do"
 
 
 @dataclass
@@ -33,14 +34,21 @@ class Room:
 
 
 def keep_room(
-    cluster: PlannedCluster, wanted: Sequence[Headroom], expanders: Sequence[Expander], stopped: str | None
+    cluster: PlannedCluster,
+    wanted: Sequence[Headroom],
+    expanders: Sequence[Expander],
+    stopped: str | None,
+    in_motion: Sequence[tuple[Pod, int]],
 ) -> Room:
+    """`in_motion` are the pods that are about to be scheduled, with the rows that they are guessed to take."""
     pods = in_order(pod for each in wanted for pod in each.pods)
     if not (pods and cluster.settings.capacity_buffer_pod_injection_enabled):
         return Room()
+    undecided = _fitting_without(cluster, pods, in_motion)
     earlier, placed = set(cluster.purchases()), _first_fit(cluster, pods)
     if not stopped:
-        placed |= buy_room(cluster, [pod for pod in pods if pod.key not in placed], expanders)
+        short = [pod for pod in pods if pod.key not in placed and pod.key not in undecided]
+        placed |= buy_room(cluster, short, expanders)
     left = [pod for pod in pods if pod.key not in placed]
     by_row: dict[int, list[Pod]] = defaultdict(list)
     for pod in pods:
@@ -54,8 +62,19 @@ def keep_room(
         ready={key for key, row in placed.items() if row not in coming},
         costs=_costs(cluster),
         set_aside=_set_aside(cluster),
-        missing={key: stopped or why.message for key, why in why_unplaced(cluster, left).items()},
+        missing={
+            key: _UNDECIDED if key in undecided else stopped or why.message
+            for key, why in why_unplaced(cluster, left).items()
+        },
     )
+
+
+def _fitting_without(cluster: PlannedCluster, pods: Sequence[Pod], in_motion: Sequence[tuple[Pod, int]]) -> Placed:
+    """No node is bought on a guess. During a drain a pod may even be seen twice, as itself and as its replacement."""
+    with cluster.trial():
+        for pod, row in in_motion:
+            cluster.layout.lift(pod, row)
+        return _first_fit(cluster, pods) if in_motion else {}
 
 
 def _first_fit(cluster: PlannedCluster, pods: Sequence[Pod]) -> Placed:

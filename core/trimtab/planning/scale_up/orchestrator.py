@@ -83,7 +83,9 @@ def scale_up(cluster: PlannedCluster, demand: Demand, expanders: Sequence[Expand
         result.spare = cluster.buy(result.spare_offering)
     if demand.min_sizes and not _why_stopped(cluster):
         result.for_min_size = _reach_min_sizes(cluster, demand.min_sizes)
-    result.room = keep_room(cluster, demand.headroom, expanders, _why_stopped(cluster))
+    rows = reserved | expected
+    in_motion = [(pod, rows[pod.key]) for pod in (*demand.untried, *demand.moving) if pod.key in rows]
+    result.room = keep_room(cluster, demand.headroom, expanders, _why_stopped(cluster), in_motion)
     # On a node that is there, a buffer's room can be moved as pods can.
     result.expecting |= cluster.arriving.keys() & cluster.buffered.keys()
     result.launched = list(cluster.purchases())

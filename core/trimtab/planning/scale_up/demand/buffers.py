@@ -8,7 +8,13 @@ from trimtab.model.cluster.view import Cluster
 from trimtab.model.quantity import PODS
 from trimtab.planning.planned_cluster import PlannedCluster
 from trimtab.planning.scale_up.demand.base import Demand, Headroom
-from trimtab.planning.scale_up.demand.placeholders import UnusableError, check_count, placeholders, template_shape
+from trimtab.planning.scale_up.demand.placeholders import (
+    MOST_PLACEHOLDERS,
+    UnusableError,
+    check_count,
+    placeholders,
+    template_shape,
+)
 
 
 def add(cluster: PlannedCluster, demand: Demand) -> None:
@@ -16,7 +22,9 @@ def add(cluster: PlannedCluster, demand: Demand) -> None:
     if not settings.reads_buffers or BUFFER_KIND in observed.unseen_kinds:
         return
     left = {key: Counter(quota.left) for key, quota in sorted(observed.quotas.items())} if observed.buffers else {}
-    for _, buffer in sorted(observed.buffers.items()):
+    found: dict[str, Headroom] = {}
+    wishes: list[tuple[CapacityBuffer, PodShape, int, str]] = []
+    for key, buffer in sorted(observed.buffers.items()):
         if buffer.strategy != ACTIVE_CAPACITY:
             continue
         try:
@@ -26,11 +34,19 @@ def add(cluster: PlannedCluster, demand: Demand) -> None:
             else:
                 (shape, count), quota = _as_resolved(buffer, observed), ""
             check_count(count)
+            wishes.append((buffer, shape, count, quota))
         except UnusableError as error:
-            demand.headroom.append(Headroom(buffer, problem=str(error)))
+            found[key] = Headroom(buffer, problem=str(error))
+    # Smallest first, so that a huge one harms no other.
+    total = 0
+    for buffer, shape, count, quota in sorted(wishes, key=lambda wish: wish[2]):
+        if (total := total + count) > MOST_PLACEHOLDERS:
+            why = f"with it, buffers ask for {total:,} pods, and the limit is {MOST_PLACEHOLDERS:,}; ask for fewer"
+            found[buffer.key] = Headroom(buffer, problem=why)
         else:
             pods = placeholders(Owner("CapacityBuffer", buffer.name), shape, count)
-            demand.headroom.append(Headroom(buffer, pods, quota=quota))
+            found[buffer.key] = Headroom(buffer, pods, quota=quota)
+    demand.headroom += [found[key] for key in sorted(found)]
 
 
 def _asked_for(buffer: CapacityBuffer, cluster: Cluster) -> tuple[PodShape, int]:

@@ -6,7 +6,7 @@ from trimtab.model.cluster.pods import Owner, Pod, PodRules, PodShape, SoftRules
 from trimtab.model.cluster.view import Cluster
 from trimtab.scheduling.admission import admitted_requests
 
-# For one buffer or request. Each costs a decision some time.
+# For one request, and for all buffers together. Each costs a decision some time.
 MOST_PLACEHOLDERS = 20_000
 
 
