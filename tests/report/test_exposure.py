@@ -43,3 +43,8 @@ def test_text_and_html_count_and_name_them(trimtab, write):
     assert re.search(r"Deployment shop/new +1 replica +not running -> on new-1", text)
     assert "One node: 2 now, 3 after" in page
     assert re.search(r"Deployment shop/zonal</th>\s*<td>2</td>\s*<td>in a</td>", page)
+
+
+def test_an_added_deployment_is_called_one(plan, write):
+    made = plan(group("small", ["a"]), "--add", write([objects.deployment("web", 1, cpu="1")]))
+    assert [row["workload"] for row in made["exposure"]] == list(made["added"]["pods"]) == ["Deployment default/web"]

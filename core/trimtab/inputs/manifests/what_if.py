@@ -10,7 +10,7 @@ from trimtab.inputs.files.objects import FileObject
 from trimtab.inputs.manifests.autoscalers import AUTOSCALER, HpaBounds, autoscalers_by_target
 from trimtab.inputs.manifests.reading import Manifests
 from trimtab.inputs.manifests.rollout import Rollout
-from trimtab.inputs.manifests.workloads import ManifestWorkload, makers
+from trimtab.inputs.manifests.workloads import NEW_REVISION, ManifestWorkload, makers
 from trimtab.kube.decode import Decoder
 from trimtab.model.cluster.index import ClusterIndex, ClusterObject, contents_of
 from trimtab.model.cluster.objects import Claim, Controller, StorageClass
@@ -134,11 +134,14 @@ class _Application:
     def _add_replicas(self, workload: ManifestWorkload, staying: list[Pod], count: int) -> tuple[Pod, ...]:
         name, kept = workload.source.name, {pod.name for pod in staying}
         names = [f"{name}-{workload.first_ordinal + n}" for n in range(count)] if workload.owner else [name]
-        pods = []
+        labels = FrozenMap({**workload.shape.labels, "pod-template-hash": NEW_REVISION})
+        pods, revised = [], replace(workload.shape, labels=labels)
         for new in [each for each in names if each not in kept][: count - len(staying)]:
             pod, claims = workload.replica(self._unused(workload, new), self._decoder)
             if staying:
                 pod = _as_fellow_of(staying[0], pod)
+            elif workload.source.kind == "Deployment":
+                pod = replace(pod, shape=revised)
             for claim in claims:
                 self._add_claim(claim)
             self._index.put(pod)

@@ -26,6 +26,8 @@ WORKLOAD_KINDS = (
     "ReplicationController",
     "StatefulSet",
 )
+# Stands for the hash by which a Deployment names its ReplicaSet, and labels that one's pods.
+NEW_REVISION = "added"
 Json = dict[str, Any]
 
 
@@ -81,12 +83,10 @@ class ManifestWorkload:
 
     @property
     def owner(self) -> Owner | None:
-        kind = self.source.kind
-        return (
-            None
-            if kind == "Pod"
-            else Owner({"Deployment": "ReplicaSet", "CronJob": "Job"}.get(kind, kind), self.source.name)
-        )
+        kind, name = self.source.kind, self.source.name
+        if kind == "Deployment":
+            return Owner("ReplicaSet", f"{name}-{NEW_REVISION}")
+        return None if kind == "Pod" else Owner("Job" if kind == "CronJob" else kind, name)
 
     def replica(self, name: str, decoder: Decoder) -> tuple[Pod, list[Claim]]:
         """One pending pod, and the claims that would be made for it."""
