@@ -3,6 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
+import structlog
+from msgspec import structs
+
 from trimtab.cli import deciding
 from trimtab.cli.progress import progress
 from trimtab.config.flag import SWITCH, FlagSpec, one_of
@@ -42,4 +45,11 @@ def main(options: Options) -> int:
 def _with_forecast(findings: Findings, options: Options) -> Findings:
     settings, plugins = findings.settings, options.plugins
     expanders, offers = plugins.expanders(settings.expander), partial(catalog_offers, plugins=plugins)
-    return replace(findings, forecast=forecast(findings.snapshot, settings, findings.plan, expanders, offers))
+    try:
+        return replace(findings, forecast=forecast(findings.snapshot, settings, findings.plan, expanders, offers))
+    except Exception as error:
+        # It plans for clusters that exist nowhere, and the plan for the real one does not depend on it.
+        structlog.get_logger().exception("The cost at rest could not be worked out")
+        said = f"the cost at rest and the opportunities are left out, since working them out failed: {error!r}"
+        snapshot = structs.replace(findings.snapshot, assumptions=(said, *findings.snapshot.assumptions))
+        return replace(findings, snapshot=snapshot)

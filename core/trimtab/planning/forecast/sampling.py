@@ -9,6 +9,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from trimtab.clusterstate.membership import members
+from trimtab.model.cluster.view import Cluster
+from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import Group
 from trimtab.model.plan import Plan
 from trimtab.model.quantity import CPU
@@ -50,7 +52,7 @@ def part_of(snapshot: Snapshot, settings: Settings, plan: Plan, including: Colle
     groups = tuple(_scaled(group, sample, sizes[group.name]) for group in sample.groups)
     cost = sum(prices.get(name, 0) for name in sorted(chosen))
     return Part(
-        snapshot=replace(sample, groups=groups),
+        snapshot=replace(sample, groups=groups, cluster=_with_room_scaled(sample.cluster, share)),
         settings=_with_limits_scaled(settings, share),
         is_whole=False,
         scale=sum(prices.values()) / cost if cost else 1.0,
@@ -84,6 +86,29 @@ def _scaled(group: Group, sample: Snapshot, size: int) -> Group:
         listed, instances=instances, target=len(instances), min_size=min(least, len(instances)), max_size=most
     )
     return dataclasses.replace(group, listed=listed)
+
+
+def _with_room_scaled(cluster: Cluster, share: float) -> Cluster:
+    """The sample keeps only its share of the room that buffers and requests ask for."""
+
+    def scaled(count: int | None) -> int | None:
+        return count and round(count * share)
+
+    buffers = {
+        key: replace(
+            each,
+            replicas=scaled(each.replicas),
+            percentage=scaled(each.percentage),
+            limits=FrozenMap({name: round(limit * share) for name, limit in each.limits.items()}),
+            status=replace(each.status, replicas=scaled(each.status.replicas)),
+        )
+        for key, each in cluster.buffers.items()
+    }
+    requests = {
+        key: replace(each, pod_sets=tuple(replace(pods, count=round(pods.count * share)) for pods in each.pod_sets))
+        for key, each in cluster.provisioning_requests.items()
+    }
+    return replace(cluster, buffers=buffers, provisioning_requests=requests)
 
 
 def _with_limits_scaled(settings: Settings, share: float) -> Settings:
