@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import objects
+from tests.support import devices, objects
+from tests.support.batch import buffer_object, request_object, template_object
 from tests.support.dumps import NOT_SAFE, ZONE, group, replicas, strict_budget
-from trimtab.planning.forecast import resting, sampling
+from trimtab.planning.forecast import ladder, resting, sampling
 
 SAMPLE = Path(__file__).parents[2] / "docs" / "samples" / "cluster.json"
 
@@ -52,21 +53,15 @@ def config(policy):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("flags", [(), ("--consolidate",)], ids=" ".join)
-def test_the_promise_is_within_a_twentieth_of_what_simulate_reaches(trimtab, flags):
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [("atRest", ()), ("consolidation", ("--consolidate",)), ("instanceTypes", ("--consolidate", "--provision"))],
+)
+def test_the_promise_is_within_a_twentieth_of_what_simulate_reaches(trimtab, kind, flags):
     made = json.loads(trimtab("plan", "-f", SAMPLE, "-o", "json"))
-    promised = [made["atRest"], rungs(made)["consolidation"]][len(flags)]["hourlyCost"]
+    promised = {"atRest": made["atRest"], **rungs(made)}[kind]["hourlyCost"]
     [run] = json.loads(trimtab("simulate", "-f", SAMPLE, "-o", "json", *flags))["runs"]
     before = made["hourlyCost"]["before"]
-    assert before - promised == pytest.approx(before - run["samples"][-1]["hourlyCost"], rel=0.05)
-
-
-@pytest.mark.slow
-def test_so_is_that_of_other_types_under_the_wide_budget_that_it_assumes(trimtab, write):
-    made = json.loads(trimtab("plan", "-f", SAMPLE, "-o", "json"))
-    wide = write(config({"consolidationPolicy": "WhenEmptyOrUnderutilized", "budgets": [{"nodes": "100%"}]}))
-    [run] = json.loads(trimtab("simulate", "-f", SAMPLE, "-o", "json", "--provision", "--config", wide))["runs"]
-    before, promised = made["hourlyCost"]["before"], rungs(made)["instanceTypes"]["hourlyCost"]
     assert before - promised == pytest.approx(before - run["samples"][-1]["hourlyCost"], rel=0.05)
 
 
@@ -207,3 +202,54 @@ def test_a_figure_that_is_cut_short_says_so(plan, trimtab, write, monkeypatch):
     monkeypatch.setattr(resting, "_MOST_WORK", 1)
     assert plan(thinly_spread(8))["atRest"]["cutShort"]
     assert "cut short" in trimtab("plan", "-f", write(thinly_spread(8)))
+
+
+ROOM = {
+    "buffer": [template_object("big", cpu="3500m"), buffer_object("spare", podTemplateRef={"name": "big"}, replicas=6)],
+    "request": [template_object("big", cpu="3500m"), request_object("job", {"big": 6})],
+}
+
+
+@pytest.mark.parametrize("kind", ROOM)
+def test_a_sample_keeps_only_its_share_of_spare_room(plan, monkeypatch, kind):
+    monkeypatch.setattr(sampling, "_MOST_NODES", 18)
+    rest = plan([*thinly_spread(48, most=80), *ROOM[kind]])["atRest"]
+    assert rest["sampledNodes"] == 18
+    assert rest["hourlyCost"] == pytest.approx((12 + 6) * 0.2, rel=0.2)
+
+
+@pytest.mark.parametrize("kind", ROOM)
+def test_room_for_pods_of_a_template_is_not_promised_on_spot(plan, kind):
+    assert rungs(plan([*on_eks(kind="StatefulSet"), *ROOM[kind]])).keys() == {"instanceTypes", "architecture"}
+
+
+@pytest.mark.parametrize(("most", "cost", "waiting"), [(4, 0.8, 0), (3, 0.2, 3)])
+def test_a_gang_is_paid_for_whole_or_not_at_all(plan, most, cost, waiting):
+    members = [objects.pod(f"train-{number}", cpu="3500m") for number in range(3)]
+    for pod in members:
+        pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = "train"
+    gang = objects.resource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "train", {"minMember": 3}, namespace="default")
+    made = plan([*thinly_spread(1, most=most), gang, *members])
+    assert (made["atRest"]["hourlyCost"], len(made["unschedulable"]), made["opportunities"]) == (cost, waiting, [])
+
+
+def test_pods_that_claim_devices_do_not_share_them_at_rest(plan):
+    """Each node has two GPUs, and CPUs enough for all six pods."""
+    claims = [{"name": "gpu", "resourceClaimTemplateName": "any"}]
+    dump = [
+        *group("gpu", ["a"]),
+        devices.device_class(),
+        devices.resource_slice("a", devices.gpus(2)),
+        devices.claim_template("any", devices.wanted()),
+    ]
+    for number in range(6):
+        dump += replicas(f"app-{number}", [None], namespace="default", cpu="100m", resourceClaims=claims)
+    made = plan(dump, "--consolidate")
+    assert (made["unschedulable"], made["atRest"]["nodes"], made["withoutObstacles"]) == ({}, 3, None)
+
+
+def test_a_forecast_that_fails_leaves_the_plan_and_says_so(plan, monkeypatch):
+    monkeypatch.setattr(ladder, "come_to_rest", lambda *_: 1 / 0)
+    made = plan(thinly_spread(8))
+    assert (len(made["remove"]), "atRest" in made) == (1, False)
+    assert "working them out failed: ZeroDivisionError" in made["assumptions"][0]

@@ -115,6 +115,8 @@ class Timers(Struct, frozen=True, kw_only=True):
     last_removal_failure: Mapping[str, float] = EMPTY
     # By pool, oldest first.
     swings: Mapping[PodShape, tuple[Swing, ...]] = FrozenMap()  # type: ignore[assignment]
+    # When consolidation bought a node ahead of its saving, until the cluster costs less than before that.
+    outlay_since: float | None = None
 
 
 class History(Struct, frozen=True, kw_only=True):

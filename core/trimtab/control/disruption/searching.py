@@ -79,6 +79,7 @@ class Searcher:
             if limits_used or self._takes_promised_room(plan) or self._remover.overtook(snapshot):
                 self._wanted_since = began
             elif plan.steps:
+                self._remover.timers.note_outlay(plan)
                 self._remover.start(plan.steps, steered=context.settings.steer)
         finally:
             self.running, self._rested_at = False, context.now() + max(_REST_FACTOR * (context.now() - began), 1)

@@ -24,6 +24,8 @@ _CALLED_OFF_SECONDS = 30
 _MOST_DOUBLINGS = 4
 # A pod that needs a new node this soon after its workload was moved shows that the move saved nothing.
 _REGRET_SECONDS = 120
+# An outlay that is not paid back is written off after so long, and another may be tried.
+_OUTLAY_SECONDS = 24 * 3600
 
 
 class _Move(NamedTuple):
@@ -31,6 +33,11 @@ class _Move(NamedTuple):
     group: str
     # What the workload's controller asked for then.
     replicas: int
+
+
+class _Outlay(NamedTuple):
+    since: float
+    cost_before: float
 
 
 class TimerTracker:
@@ -51,6 +58,7 @@ class TimerTracker:
         self._failed: dict[str, float] = {}
         self._moved: dict[tuple[str, Owner | None], _Move] = {}
         self._demand = DemandTracker()
+        self._outlay: _Outlay | None = None
 
     def timers(self, signals_seen: Mapping[str, Mapping[str, float]]) -> Timers:
         return Timers(
@@ -64,6 +72,7 @@ class TimerTracker:
             last_removal=dict(self._removed),
             last_removal_failure=dict(self._failed),
             swings=self._demand.swings(),
+            outlay_since=self._outlay.since if self._outlay else None,
         )
 
     def retry_at(self, node: str) -> float:
@@ -142,6 +151,15 @@ class TimerTracker:
         self._failures = {name: count for name, count in self._failures.items() if name in plan.node_prices}
         self._call_offs = {name: count for name, count in self._call_offs.items() if name in plan.node_prices}
         self._moved = {owner: move for owner, move in self._moved.items() if move.until > now}
+        outlay = self._outlay
+        if outlay and (now >= outlay.since + _OUTLAY_SECONDS or plan.cost_before < outlay.cost_before - 1e-6):
+            self._outlay = None
+
+    def note_outlay(self, plan: Plan) -> None:
+        """If its steps, which are about to start, buy a node ahead of the saving."""
+        replaced = (removal for step in plan.steps if step.add for removal in step.remove)
+        if any(each.reason is Reason.UNDERUTILIZED and each.hourly_saving <= 0 for each in replaced):
+            self._outlay = self._outlay or _Outlay(plan.now, plan.cost_before)
 
     def note_removal(self, removal: Removal, *, failed: bool, called_off: bool) -> None:
         now, settings = self._context.now(), self._context.settings

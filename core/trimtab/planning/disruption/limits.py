@@ -1,6 +1,7 @@
 """How many removals may start: disruption budgets, Cluster Autoscaler's parallelism, and minimum sizes."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -58,6 +59,12 @@ class DisruptionLimits:
     def is_frozen(self, group: GroupState, reason: Reason) -> bool:
         policy = self.policies[group.name]
         return policy is not None and self._status(policy, reason).limit == 0
+
+    def at_once(self, group: GroupState, reason: Reason) -> float:
+        """How many nodes its budgets let go together, however many are going now."""
+        policy = self.policies[group.name]
+        limit = self._status(policy, reason).limit if policy else None
+        return math.inf if limit is None else limit
 
     def left_for(self, started: Collection[str], policy: Policy, reason: Reason) -> int | None:
         """How many of these removals may go on. Others that began since, under another reason's budget, stop none."""

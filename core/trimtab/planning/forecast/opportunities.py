@@ -9,7 +9,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from trimtab.model.cluster.nodes import ARCHITECTURE, OPERATING_SYSTEM
-from trimtab.model.cluster.pods import Pod
+from trimtab.model.cluster.pods import Pod, PodShape
 from trimtab.model.cluster.selectors import NodeTerm, Requirement
 from trimtab.model.cluster.view import Cluster
 from trimtab.model.frozen import FrozenMap
@@ -76,7 +76,6 @@ def other_machines(snapshot: Snapshot, settings: Settings, offers: Offers) -> It
     def trial(kind: Kind, base: Snapshot, more: Sequence[Group], how: str, assumes: str) -> Trial:
         offered = replace(base, offers=tuple({each.name: each for each in (*plain, *more)}.values()))
         brings = frozenset(each.name for each in more)
-        assumes += "; the disruption budget lets many nodes be replaced at once"
         return Trial(kind=kind, snapshot=offered, settings=wider, how=how, assumes=assumes, brings=brings)
 
     if plain and not settings.provisioning:
@@ -90,8 +89,7 @@ def other_machines(snapshot: Snapshot, settings: Settings, offers: Offers) -> It
         yield trial(Kind.ARCHITECTURE, snapshot, arm, f"add a group with an {_ARM} node image{in_use}", assumes)
     on_demand = [group for group in snapshot.groups if not group.listed.template.spot]
     if spot := [_supposed(each) for each in offers(on_demand, settings=wider, spot=True)]:
-        cluster = snapshot.cluster
-        cluster = with_pods(cluster, [pod if _suits_spot(pod, cluster) else _off_spot(pod) for pod in cluster.pods()])
+        cluster = _choosy_about_spot(snapshot.cluster)
         how = f"add a spot group, with a taint that only pods fit for it tolerate{in_use}"
         assumes = (
             "only replicated, stateless pods go on spot, and bear interruptions; spot prices stay as they usually are"
@@ -128,6 +126,13 @@ def _supposed(offer: Group) -> Group:
     return dataclasses.replace(offer, estimate=estimate, price_basis=PriceBasis.KNOWN)
 
 
+def _choosy_about_spot(cluster: Cluster) -> Cluster:
+    """Nothing shows that the pods of a PodTemplate, which a request or a buffer keeps room for, would suit it."""
+    pods = [pod if _suits_spot(pod, cluster) else replace(pod, shape=_off_spot(pod.shape)) for pod in cluster.pods()]
+    templates = {key: replace(each, shape=_off_spot(each.shape)) for key, each in cluster.pod_templates.items()}
+    return replace(with_pods(cluster, pods), pod_templates=templates)
+
+
 def _suits_spot(pod: Pod, cluster: Cluster) -> bool:
     rules = pod.rules
     if rules.daemon or rules.mirror:
@@ -140,7 +145,7 @@ def _suits_spot(pod: Pod, cluster: Cluster) -> bool:
     return is_replicated and is_stateless and not opts_out and pod.namespace != "kube-system"
 
 
-def _off_spot(pod: Pod) -> Pod:
-    terms = (NodeTerm(),) if pod.shape.node_affinity is None else pod.shape.node_affinity
+def _off_spot(shape: PodShape) -> PodShape:
+    terms = (NodeTerm(),) if shape.node_affinity is None else shape.node_affinity
     affinity = tuple(replace(term, labels=(*term.labels, _OFF_SPOT)) for term in terms)
-    return replace(pod, shape=replace(pod.shape, node_affinity=affinity))
+    return replace(shape, node_affinity=affinity)

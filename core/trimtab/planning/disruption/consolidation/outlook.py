@@ -69,6 +69,12 @@ def required_share(candidate: Candidate, cluster: PlannedCluster) -> float:
     return max(lasting, candidate.moving_cost / candidate.price if candidate.price else 0)
 
 
+def is_lasting(candidate: Candidate, cluster: PlannedCluster) -> bool:
+    """Whether the loop has watched demand, and seen too little change to ask more of its removal."""
+    usual = cluster.settings.min_saving * candidate.disruption_cost * candidate.price
+    return cluster.state.history.timers is not None and candidate.moving_cost <= usual
+
+
 def _payback(cluster: PlannedCluster, candidate: Candidate) -> float:
     return max(consolidate_after(candidate), cluster.settings.scan_interval) * (1 + candidate.disruption_cost)
 

@@ -11,6 +11,7 @@ from trimtab.model.cluster.pods import PodShape
 from trimtab.model.plan import Cause, Kept
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.planning.disruption.candidates import Candidate
+from trimtab.planning.disruption.consolidation.goal import Goal
 from trimtab.planning.disruption.consolidation.outlook import required_share, with_outlook
 from trimtab.planning.disruption.consolidation.repacking import rearrange
 from trimtab.planning.disruption.even_zones import EvenZones
@@ -28,6 +29,7 @@ _MOST_PODS_UNSTEERED = 500
 
 _NO_SAVING = Kept(Cause.NO_SAVING, "no cheaper arrangement of its pods is worth the disruption")
 _SHORT_LIVED = Kept(Cause.NO_SAVING, "demand is changing too fast for a saving to outlast the cost of moving its pods")
+_AWAITS_REPLACEMENTS = Kept(Cause.WAITING, "the replacements of other nodes are booting")
 _NOT_REACHED = Kept(Cause.DEFERRED, "the search for savings covers only so many nodes at a time, and others came first")
 
 
@@ -73,15 +75,27 @@ class Consolidator:
                 return
 
     def _toward_resting_state(self, ordered: list[Candidate]) -> None:
-        cluster, removals = self._cluster, self._removals
+        cluster, removals, goal = self._cluster, self._removals, None
         with cluster.trial() as trial:
-            whole = rearrange(removals, ordered)
-            if whole and len(removals.affordable(whole.leaving)) == len(whole.leaving) and self._stays_balanced(whole):
-                trial.commit()
-                removals.commit(whole)
-                return
-        # Take the part that the budgets allow, moving pods only to nodes that belong to the resting state.
-        remaining = doomed = list(whole.leaving) if whole else []
+            if whole := rearrange(removals, ordered):
+                offerings = {row: cluster.purchases()[row] for row in whole.bought}
+                goal = Goal(removals, whole, offerings, is_balanced=self._stays_balanced(whole))
+                if len(removals.affordable(whole.leaving)) == len(whole.leaving) and goal.is_balanced:
+                    trial.commit()
+                    removals.commit(whole)
+                    return
+        if goal and goal.may_be_followed and goal.needs_outlay and self._follow(goal):
+            return
+        doomed, earlier = list(whole.leaving) if whole else [], len(removals.changes)
+        if not self._take_what_pays(doomed):
+            self._delete(doomed + [candidate for candidate in ordered if candidate not in doomed])
+        is_stuck = len(removals.changes) == earlier and not cluster.state.history.departing
+        if goal and is_stuck and goal.may_be_followed and not goal.needs_outlay:
+            self._follow(goal)
+
+    def _take_what_pays(self, doomed: list[Candidate]) -> bool:
+        """A part that the budgets allow, moving pods only to nodes that belong to the resting state."""
+        cluster, removals, remaining = self._cluster, self._removals, doomed
         for _ in range(_MOST_TRIES):
             part = removals.affordable(remaining)
             with cluster.trial() as trial:
@@ -90,10 +104,29 @@ class Consolidator:
                         cluster.layout.close(candidate.row)
                 if self._try(part):
                     trial.commit()
-                    return
+                    return True
             removals.keep(part, _NO_SAVING)
             remaining = [candidate for candidate in remaining if candidate not in part]
-        self._delete(doomed + [candidate for candidate in ordered if candidate not in doomed])
+        return False
+
+    def _follow(self, goal: Goal) -> bool:
+        """A part just as the whole has it, though that may cost money for now. False if there is no such part."""
+        cluster, removals, remaining = self._cluster, self._removals, goal.least_outlay_first()
+        # The packing did not count on the nodes that are booting, so it would buy them again.
+        if cluster.arriving and cluster.state.history.departing:
+            removals.keep(goal.whole.leaving, _AWAITS_REPLACEMENTS)
+            return True
+        for _ in range(_MOST_TRIES):
+            part = removals.affordable(remaining)
+            with cluster.trial() as trial:
+                change = goal.take(part) if part else None
+                if change and self._stays_balanced(change):
+                    trial.commit()
+                    removals.commit(change)
+                    return True
+            removals.keep(part, _NO_SAVING)
+            remaining = [candidate for candidate in remaining if candidate not in part]
+        return False
 
     def _replace_singly(self, ordered: list[Candidate]) -> None:
         """Left to itself, the scheduler would undo a tight packing of many nodes, and some pods would find no room."""
