@@ -2,6 +2,7 @@
 
 import re
 
+from tests.support import objects
 from tests.support.dumps import NOT_SAFE, group, replicas
 
 DUMP = [
