@@ -23,8 +23,8 @@ from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Ref
 from trimtab.rightsizing.sources.access import Complaints, hpa_version
 from trimtab.rightsizing.sources.checkpoints import CHECKPOINTS, Checkpoints
-from trimtab.rightsizing.sources.decode_pod import decode_pod
-from trimtab.rightsizing.sources.decode_vpa import decode_vpa
+from trimtab.rightsizing.sources.decode.pod import decode_pod
+from trimtab.rightsizing.sources.decode.vpa import decode_vpa
 from trimtab.rightsizing.sources.kinds import DECODERS
 from trimtab.rightsizing.sources.owners import Controllers
 from trimtab.rightsizing.usage.checkpoint import save

@@ -6,7 +6,7 @@ import pytest
 
 from trimtab.model.quantity import GIB, MIB
 from trimtab.rightsizing.objects import Heap
-from trimtab.rightsizing.sources.decode_pod import decode_pod
+from trimtab.rightsizing.sources.decode.pod import decode_pod
 
 
 def env(**variables):

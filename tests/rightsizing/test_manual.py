@@ -11,7 +11,7 @@ import yaml
 from tests.rightsizing.test_recommend_command import shop, steady
 from trimtab.cli.main import main
 from trimtab.rightsizing.advice.recommender import Note
-from trimtab.rightsizing.sources.decode_vpa import decode_vpa
+from trimtab.rightsizing.sources.decode.vpa import decode_vpa
 
 pytestmark = pytest.mark.slow
 

@@ -15,7 +15,7 @@ from trimtab.rightsizing.advice.updates import Resize, Situation, Updater
 from trimtab.rightsizing.hpa import hpa_for, with_pinned_triggers
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import ContainerPolicy, Hpa, Metered, SizedWorkload, VpaCondition
-from trimtab.rightsizing.sources.decode_hpa import PINNED_REQUESTS, decode_hpa
+from trimtab.rightsizing.sources.decode.hpa import PINNED_REQUESTS, decode_hpa
 from trimtab.rightsizing.usage.history import UsageHistory
 from trimtab.rightsizing.usage.strategies import cost
 from trimtab.simulation.clock import VirtualClock

@@ -7,7 +7,7 @@ import pytest
 from kubernetes.client import models
 
 from trimtab.kube.decode import READERS, Decoder
-from trimtab.kube.decode.known_fields import HARMLESS
+from trimtab.kube.decode.pods.known_fields import HARMLESS
 
 # Decoding treats these as it does a field that it has never heard of. `workloadRef` is 1.35's `schedulingGroup`.
 BLOCKING = {

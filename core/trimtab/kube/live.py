@@ -13,7 +13,7 @@ from trimtab.kube.api.client import Client, Json, writable
 from trimtab.kube.api.pacing import despite_conflicts
 from trimtab.kube.api.resources import API_RESOURCES, UNFINISHED
 from trimtab.kube.decode import Decoder, nodes
-from trimtab.kube.decode.pods import unreadable_pod
+from trimtab.kube.decode.pods.decoder import unreadable_pod
 from trimtab.kube.informers.cache import Cache
 from trimtab.kube.statuses import write_status
 from trimtab.model.batches import StatusUpdate

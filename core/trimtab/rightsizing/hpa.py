@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from trimtab.model.quantity import CPU, MEMORY, format_quantity, parse_quantity
 from trimtab.rightsizing.advice.triggers import trigger
 from trimtab.rightsizing.objects import MANAGED_BY, Metered, Ref
-from trimtab.rightsizing.sources.decode_hpa import PINNED_REQUESTS, written_pins
+from trimtab.rightsizing.sources.decode.hpa import PINNED_REQUESTS, written_pins
 
 API_VERSION = "trimtab.dev/v1alpha1"
 KIND = "ScalingPolicy"

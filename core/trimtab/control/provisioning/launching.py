@@ -71,10 +71,9 @@ class Launcher:
     ) -> None:
         """A `lasting` failure is the cloud's answer about this group, rather than a call that went wrong."""
         state, settings, now = self._store.state, self._context.settings, self._context.now()
-        last = state.backoffs.get(group)
-        if last and now < last.until:
+        if self._why_backed_off(group) is not None:
             return
-        backoff = next_backoff(last, now, settings, message, code)
+        backoff = next_backoff(state.backoffs.get(group), now, settings, message, code)
         if throttled:
             backoff = replace(backoff, until=min(backoff.until, now + _THROTTLED_SECONDS))
         if never_joined:

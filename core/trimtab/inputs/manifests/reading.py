@@ -15,7 +15,7 @@ from trimtab.inputs.manifests.autoscalers import AUTOSCALER, HpaBounds, autoscal
 from trimtab.inputs.manifests.stray_keys import stray_keys
 from trimtab.inputs.manifests.workloads import WORKLOAD_KINDS, ManifestWorkload, PriorityClass, makers, workload_in
 from trimtab.kube.decode import Decoder
-from trimtab.kube.decode.pod_schema import OwnerReference
+from trimtab.kube.decode.pods.schema import OwnerReference
 from trimtab.kube.decode.wire import Reader, Wire
 from trimtab.model.cluster.index import ClusterObject
 from trimtab.model.cluster.objects import Namespaced

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from trimtab.kube.decode import admission, batch, deployments, devices, nodes, storage, volumes, workloads
-from trimtab.kube.decode.known_fields import PodSpecReader
-from trimtab.kube.decode.pod_schema import PodObject, PodTemplate
-from trimtab.kube.decode.pods import PodDecoder
-from trimtab.kube.decode.requests import written_requests
+from trimtab.kube.decode.pods.decoder import PodDecoder
+from trimtab.kube.decode.pods.known_fields import PodSpecReader
+from trimtab.kube.decode.pods.requests import written_requests
+from trimtab.kube.decode.pods.schema import PodObject, PodTemplate
 from trimtab.kube.decode.wire import RawJson, Reader
 from trimtab.model.cluster.batch import BUFFER_KIND, COSCHEDULING, KUBERNETES, REQUEST_KIND, VOLCANO
 from trimtab.model.cluster.index import ClusterObject

@@ -5,10 +5,10 @@ from typing import Annotated, TypeAlias
 
 from msgspec import Meta, field
 
-from trimtab.kube.decode import pod_schema
 from trimtab.kube.decode.amounts import resources
-from trimtab.kube.decode.pods import PodDecoder
-from trimtab.kube.decode.requests import written_requests
+from trimtab.kube.decode.pods import schema as pod_schema
+from trimtab.kube.decode.pods.decoder import PodDecoder
+from trimtab.kube.decode.pods.requests import written_requests
 from trimtab.kube.decode.wire import Int64, Metadata, Quantities, Wire, seconds
 from trimtab.model.cluster import batch
 from trimtab.model.cluster.pods import Owner

@@ -6,7 +6,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from trimtab.kube.decode.interning import shared
-from trimtab.kube.decode.pod_schema import Present
+from trimtab.kube.decode.pods.schema import Present
 from trimtab.kube.decode.selectors import NodeSelector, node_terms
 from trimtab.kube.decode.wire import Int64, Metadata, Quantity, Wire
 from trimtab.model.cluster import devices as model

@@ -4,7 +4,7 @@ from msgspec import field
 
 from trimtab.kube.decode.amounts import resources
 from trimtab.kube.decode.interning import shared
-from trimtab.kube.decode.pod_schema import OwnerReference, Present, Requirements
+from trimtab.kube.decode.pods.schema import OwnerReference, Present, Requirements
 from trimtab.kube.decode.selectors import LabelSelector, NodeSelector, node_terms, selector
 from trimtab.kube.decode.wire import Metadata, Quantities, Wire
 from trimtab.model.cluster.objects import DISPOSABLE, Claim, Volume

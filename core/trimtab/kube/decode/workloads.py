@@ -4,9 +4,9 @@ from msgspec import field
 
 from trimtab.kube.decode.deployments import deployment_behind
 from trimtab.kube.decode.jobs import JobSpec, JobStatus, job_limits
-from trimtab.kube.decode.pod_schema import OwnerReference, PodTemplate
-from trimtab.kube.decode.pods import PodDecoder
-from trimtab.kube.decode.requests import written_requests
+from trimtab.kube.decode.pods.decoder import PodDecoder
+from trimtab.kube.decode.pods.requests import written_requests
+from trimtab.kube.decode.pods.schema import OwnerReference, PodTemplate
 from trimtab.kube.decode.selectors import LabelSelector, selector
 from trimtab.kube.decode.wire import Int32, Int64, Metadata, Wire
 from trimtab.model.cluster.objects import ConfigMap, Controller, DisruptionBudget, Namespace, WrittenRequests

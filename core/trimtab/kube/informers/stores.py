@@ -11,7 +11,7 @@ from trimtab.kube.api.listing import ListPage
 from trimtab.kube.api.resources import ApiResource
 from trimtab.kube.api.watch import Identity, identity_of
 from trimtab.kube.decode import Decoder
-from trimtab.kube.decode.pods import unreadable_pod
+from trimtab.kube.decode.pods.decoder import unreadable_pod
 from trimtab.model.cluster.batch import PodGroup
 from trimtab.model.cluster.index import ClusterIndex, ClusterObject, key_of
 from trimtab.model.cluster.marks import HOLD

@@ -17,7 +17,7 @@ from trimtab.rightsizing.advice.triggers import Pinning
 from trimtab.rightsizing.hpa import PolicyError, hpa_for, target_of, with_pinned_triggers
 from trimtab.rightsizing.objects import Hpa, Ref
 from trimtab.rightsizing.sources.access import Complaints, listing, served
-from trimtab.rightsizing.sources.decode_hpa import PINNED_REQUESTS, decode_hpa
+from trimtab.rightsizing.sources.decode.hpa import PINNED_REQUESTS, decode_hpa
 
 log = structlog.get_logger()
 

@@ -11,7 +11,7 @@ from trimtab.model.times import format_time
 from trimtab.plugin.provider import Json
 from trimtab.rightsizing.advice.recommender import Recommendation
 from trimtab.rightsizing.objects import Advice, RequestBounds, Vpa, VpaCondition
-from trimtab.rightsizing.sources.amounts import quantities
+from trimtab.rightsizing.sources.decode.amounts import quantities
 
 # Bounds narrow a little with every sample. Writing each step would be a write for every VPA, every minute.
 _BOUND_TOLERANCE = 0.02

@@ -32,8 +32,8 @@ from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Ref, Vpa
 from trimtab.rightsizing.sources import metrics_api as usage
 from trimtab.rightsizing.sources.access import Complaints, listing, read_metrics, served
-from trimtab.rightsizing.sources.amounts import quantities
 from trimtab.rightsizing.sources.checkpoints import Checkpoints
+from trimtab.rightsizing.sources.decode.amounts import quantities
 from trimtab.rightsizing.sources.kinds import ESSENTIAL_DECODERS
 from trimtab.rightsizing.sources.owners import Controllers
 from trimtab.rightsizing.sources.room import Room, publish_room

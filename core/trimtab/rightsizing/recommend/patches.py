@@ -6,7 +6,7 @@ from trimtab.kube.api.client import Json
 from trimtab.kube.api.resources import API_RESOURCES
 from trimtab.rightsizing.advice.updates import Resize
 from trimtab.rightsizing.objects import InitContainer, Ref, SizedContainer
-from trimtab.rightsizing.sources.amounts import quantities
+from trimtab.rightsizing.sources.decode.amounts import quantities
 
 
 def patch_for(workload: Ref, template: Resize) -> Json | None:

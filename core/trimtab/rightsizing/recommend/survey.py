@@ -25,7 +25,7 @@ from trimtab.rightsizing.objects import BUILT_IN_KINDS, Hpa, Ref, SizedPod, Vpa
 from trimtab.rightsizing.recommend.review import vpas_for_all
 from trimtab.rightsizing.sources import checkpoints
 from trimtab.rightsizing.sources.access import listing, read_metrics, served
-from trimtab.rightsizing.sources.decode_hpa import decode_hpa
+from trimtab.rightsizing.sources.decode.hpa import decode_hpa
 from trimtab.rightsizing.sources.kinds import DECODERS, ESSENTIAL_DECODERS
 
 # Advice depends on more kinds than a plan does.

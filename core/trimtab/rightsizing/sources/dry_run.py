@@ -4,7 +4,7 @@ from trimtab.kube.api.client import Client, Json, writable
 from trimtab.kube.api.resources import API_RESOURCES
 from trimtab.model.errors import KubeError
 from trimtab.rightsizing.objects import BUILT_IN_KINDS, Ref, SizedPod
-from trimtab.rightsizing.sources.decode_pod import OBSERVED, UPDATES, decode_pod
+from trimtab.rightsizing.sources.decode.pod import OBSERVED, UPDATES, decode_pod
 
 _PODS = API_RESOURCES["Pod"]
 # Longer than a webhook should take, but a drain does not wait on one that has hung.

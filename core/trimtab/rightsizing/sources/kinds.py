@@ -8,10 +8,10 @@ from msgspec import field
 from trimtab.kube.decode.wire import RawJson, Reader, Wire, seconds
 from trimtab.rightsizing.index import WorkloadObject
 from trimtab.rightsizing.objects import BUILT_IN_KINDS, OPT_IN, Ref, SizedWorkload
-from trimtab.rightsizing.sources.decode_bounds import decode_limit_range, decode_quota
-from trimtab.rightsizing.sources.decode_hpa import decode_hpa
-from trimtab.rightsizing.sources.decode_pod import OwnedMetadata, SizedPodSpec, decode_pod, template_pod
-from trimtab.rightsizing.sources.decode_vpa import decode_vpa
+from trimtab.rightsizing.sources.decode.bounds import decode_limit_range, decode_quota
+from trimtab.rightsizing.sources.decode.hpa import decode_hpa
+from trimtab.rightsizing.sources.decode.pod import OwnedMetadata, SizedPodSpec, decode_pod, template_pod
+from trimtab.rightsizing.sources.decode.vpa import decode_vpa
 
 
 class _OptIn(Wire):

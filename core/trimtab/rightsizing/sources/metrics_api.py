@@ -14,7 +14,7 @@ from trimtab.model.errors import KubeError
 from trimtab.model.quantity import MEMORY, parse_quantity
 from trimtab.rightsizing.index import WorkloadIndex
 from trimtab.rightsizing.objects import Ref, SizedPod
-from trimtab.rightsizing.sources.amounts import amounts
+from trimtab.rightsizing.sources.decode.amounts import amounts
 from trimtab.rightsizing.usage.history import Kill, UsageSample
 
 POD_METRICS = API_RESOURCES["PodMetrics"]

@@ -17,8 +17,8 @@ from trimtab.rightsizing.advice.new_pods import at_birth
 from trimtab.rightsizing.advice.precedence import followed
 from trimtab.rightsizing.objects import FIELDS, RESOURCES, SizedContainer, SizedPod, Vpa
 from trimtab.rightsizing.sources.access import Complaints
-from trimtab.rightsizing.sources.decode_pod import OBSERVED, UPDATES, decode_pod
-from trimtab.rightsizing.sources.decode_vpa import decode_vpa
+from trimtab.rightsizing.sources.decode.pod import OBSERVED, UPDATES, decode_pod
+from trimtab.rightsizing.sources.decode.vpa import decode_vpa
 from trimtab.rightsizing.webhook.caches import Caches
 
 log = structlog.get_logger()

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable
 
 from trimtab.kube.decode.interning import shared
-from trimtab.kube.decode.pod_schema import (
+from trimtab.kube.decode.pods.requests import Grants, is_sidecar, pod_requests
+from trimtab.kube.decode.pods.schema import (
     Affinity,
     AffinityTerm,
     PodAffinity,
@@ -13,7 +14,6 @@ from trimtab.kube.decode.pod_schema import (
     PodSpec,
     TemplateMetadata,
 )
-from trimtab.kube.decode.requests import Grants, is_sidecar, pod_requests
 from trimtab.kube.decode.selectors import node_term, node_terms, selector
 from trimtab.model.cluster.batch import COSCHEDULING, KUBERNETES, VOLCANO
 from trimtab.model.cluster.nodes import CORDON_TAINT

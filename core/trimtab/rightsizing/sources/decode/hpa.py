@@ -8,9 +8,9 @@ from msgspec import field
 from trimtab.kube.decode.wire import Quantity, RawJson, Reader, Wire
 from trimtab.model.quantity import CPU, format_quantity
 from trimtab.rightsizing.objects import RESOURCES, Hpa, Metered, Ref
-from trimtab.rightsizing.sources.amounts import amounts
-from trimtab.rightsizing.sources.decode_pod import OwnedMetadata
-from trimtab.rightsizing.sources.decode_vpa import TargetReference
+from trimtab.rightsizing.sources.decode.amounts import amounts
+from trimtab.rightsizing.sources.decode.pod import OwnedMetadata
+from trimtab.rightsizing.sources.decode.vpa import TargetReference
 
 # Such as `cpu=1,main/memory=2Gi`.
 PINNED_REQUESTS = "trimtab.dev/pinned-requests"

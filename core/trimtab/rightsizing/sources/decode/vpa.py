@@ -20,8 +20,8 @@ from trimtab.rightsizing.objects import (
     VpaCondition,
     made_vpa_name,
 )
-from trimtab.rightsizing.sources.amounts import amounts
-from trimtab.rightsizing.sources.decode_pod import OwnedMetadata
+from trimtab.rightsizing.sources.decode.amounts import amounts
+from trimtab.rightsizing.sources.decode.pod import OwnedMetadata
 from trimtab.rightsizing.usage.strategies import MAX_AMOUNT
 
 _MODES = ("Off", "Initial", *APPLYING_MODES)

@@ -10,8 +10,8 @@ from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.quantity import Resources
 from trimtab.rightsizing.objects import RESOURCES, LimitRange, Quota, Scope
-from trimtab.rightsizing.sources.amounts import amounts
-from trimtab.rightsizing.sources.decode_pod import OwnedMetadata
+from trimtab.rightsizing.sources.decode.amounts import amounts
+from trimtab.rightsizing.sources.decode.pod import OwnedMetadata
 
 
 class _ScopeExpression(Wire):

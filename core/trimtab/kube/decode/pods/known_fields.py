@@ -1,6 +1,6 @@
 """Which fields of a pod's spec may be passed over, and noticing any other that trimtab does not read.
 
-A field is modelled if `pod_schema` names it, and harmless if it is listed here. Any other keeps the pod's node.
+A field is modelled if `schema` names it, and harmless if it is listed here. Any other keeps the pod's node.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,8 +11,8 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 
-from trimtab.kube.decode import pod_schema as pod
 from trimtab.kube.decode import selectors
+from trimtab.kube.decode.pods import schema as pod
 from trimtab.kube.decode.wire import RawJson, Reader, without_nulls
 from trimtab.model.cluster.pods import Toleration
 

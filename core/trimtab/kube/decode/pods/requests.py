@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from trimtab.kube.decode.amounts import resources, rounded_up, thousandths
-from trimtab.kube.decode.pod_schema import Container, ContainerStatus, Granted, PodSpec, Requirements
+from trimtab.kube.decode.pods.schema import Container, ContainerStatus, Granted, PodSpec, Requirements
 from trimtab.kube.decode.wire import Quantities, Wire
 from trimtab.model.cluster.objects import WrittenRequests
 from trimtab.model.cluster.pods import Containers

@@ -8,11 +8,11 @@ from typing import TypeAlias
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
-from trimtab.kube.decode.pod_schema import Condition, OwnerReference, Requirements
+from trimtab.kube.decode.pods.schema import Condition, OwnerReference, Requirements
 from trimtab.kube.decode.wire import Quantities, RawJson, Reader, Wire, seconds
 from trimtab.rightsizing.advice.heaps import heap_of
 from trimtab.rightsizing.objects import Heap, InitContainer, QuotaTraits, Ref, Resizing, SizedContainer, SizedPod
-from trimtab.rightsizing.sources.amounts import amounts
+from trimtab.rightsizing.sources.decode.amounts import amounts
 
 # What a webhook that sizes pods writes on them: the containers that it saw, and what it changed.
 OBSERVED, UPDATES = "vpaObservedContainers", "vpaUpdates"

@@ -7,9 +7,9 @@ from msgspec import field
 from msgspec.structs import replace
 
 from trimtab.kube.decode.interning import InternTable, shared
-from trimtab.kube.decode.pod_schema import Container, PodAnnotations, PodObject, PodSpec, PodStatus, PodTemplate
-from trimtab.kube.decode.requests import Grants, container_requests
-from trimtab.kube.decode.shapes import daemon_tolerations, gang_of, pod_rules, pod_shape
+from trimtab.kube.decode.pods.requests import Grants, container_requests
+from trimtab.kube.decode.pods.schema import Container, PodAnnotations, PodObject, PodSpec, PodStatus, PodTemplate
+from trimtab.kube.decode.pods.shapes import daemon_tolerations, gang_of, pod_rules, pod_shape
 from trimtab.kube.decode.wire import Metadata, RawJson, Reader, Wire, seconds
 from trimtab.model.cluster.pods import Containers, Owner, Pod, PodRules, PodShape
 from trimtab.model.cluster.selectors import Labels
