@@ -1,12 +1,17 @@
 """Consolidation where a large node replaces more small ones than the budget lets go at once."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.virtual.simulated import HOUR, MINUTE
 from trimtab.control.loop_events import RemovalEnded, RemovalStarted
+from trimtab.model.cluster.marks import SCALE_DOWN_DISABLED
 from trimtab.model.cluster.pods import PodRules
-from trimtab.model.policy import Consolidation, Policy
+from trimtab.model.frozen import FrozenMap
+from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy
 from trimtab.planning.disruption.consolidation import search
+from trimtab.simulation.cloud.traits import Traits
 from trimtab.simulation.journal import Verb
 
 pytestmark = pytest.mark.slow
@@ -14,14 +19,14 @@ pytestmark = pytest.mark.slow
 DEFAULT = Policy(consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED)
 
 
-def four_that_fit_on_one(sim):
+def four_that_fit_on_one(sim, policy=DEFAULT, traits=None):
     """$0.80 an hour, which could be $0.50. The default budget is one node."""
     sim.group("small", target=4, price=0.2)
-    sim.group("large", cpu=12, price=0.5)
+    sim.group("large", traits, cpu=12, price=0.5)
     for number in range(4):
         sim.deploy(f"app{number}", cpu="2500m", workload={"rules": PodRules(safe_to_evict="true")})
     sim.settle()
-    sim.start(policies=(DEFAULT,))
+    sim.start(policies=(policy,))
 
 
 def most_at_once(sim):
@@ -64,3 +69,63 @@ def test_an_outlay_that_is_undone_is_not_made_again_for_the_same_pods(sim, monke
     assert sim.launched()["large"] == 4
     assert not sim.churn_over(30 * MINUTE)
     assert sim.sizes() == {"small": 4}
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("obstacle", ["annotation", "disruption budget"])
+def test_the_large_node_is_traded_back_if_the_others_can_no_longer_follow(sim, obstacle, restart):
+    four_that_fit_on_one(sim)
+    sim.run_until(sim.launched, within=HOUR)
+    first = sim.seen(RemovalStarted)[0].removal.name
+    for node in set(sim.nodes("small")) - {first}:
+        if obstacle == "annotation":
+            sim.store.update_node(node, annotations=FrozenMap({SCALE_DOWN_DISABLED: "true"}))
+        else:
+            sim.protect(sim.store.view().load(node).pods[0].shape.labels["app"], unavailable=0)
+    sim.run_until(lambda: sim.sizes() == {"small": 3, "large": 1}, within=HOUR)
+    if restart:
+        sim.restart()
+    sim.run(15 * MINUTE)
+    assert (sim.sizes(), sim.launched()) == ({"small": 4}, {"small": 1, "large": 1})
+    assert not sim.churn_over(HOUR)
+
+
+def test_no_step_puts_a_workload_in_one_zone_on_the_way(sim):
+    for zone in "ab":
+        sim.group(f"small-{zone}", target=4, price=0.2, zone=zone)
+        sim.group(f"large-{zone}", cpu=12, price=0.5, zone=zone)
+    sim.run(MINUTE)
+    for number in range(4):
+        app = sim.deploy(f"app{number}", 0, cpu="2500m")
+        # The first replica is in each zone by turns, so a packing that goes by their order makes some change zones.
+        for replicas, zone in enumerate("ab" if number % 2 else "ba", 1):
+            shut = [node for node in sim.nodes() if not node.startswith(f"small-{zone}")]
+            for node in shut:
+                sim.store.update_node(node, cordoned=True)
+            sim.workloads.scale(app, replicas)
+            sim.settle()
+            for node in shut:
+                sim.store.update_node(node, cordoned=False)
+    sim.start(policies=(DEFAULT,))
+    sim.run(2 * HOUR)
+    assert [event.error for event in sim.seen(RemovalEnded) if event.error] == []
+    assert sim.sizes() == sim.launched() == {"large-a": 1, "large-b": 1}
+
+
+ONE = NodeCount(1)
+
+
+@pytest.mark.parametrize(
+    ("budgets", "sizes"),
+    [
+        ((Budget(nodes=ONE, per=10 * MINUTE),), {"large": 1}),
+        ((Budget(nodes=ONE, per=24 * HOUR),), {"small": 4}),
+        ((Budget(nodes=ONE), Budget(nodes=NodeCount(0), schedule="9 0 * * *", duration=8 * HOUR)), {"small": 4}),
+        ((Budget(nodes=ONE), Budget(nodes=NodeCount(0), schedule="0 1 * * *", duration=8 * HOUR)), {"large": 1}),
+    ],
+    ids=["a quick rate", "a slow rate", "a freeze is near", "a freeze is far"],
+)
+def test_no_outlay_is_made_that_the_budgets_would_leave_unpaid_for_long(sim, budgets, sizes):
+    four_that_fit_on_one(sim, replace(DEFAULT, budgets=budgets), Traits(boot_seconds=3 * MINUTE))
+    sim.run(2 * HOUR)
+    assert sim.sizes() == sizes

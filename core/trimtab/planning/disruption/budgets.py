@@ -51,6 +51,25 @@ def freezes_soon(policy: Policy, reason: Reason, now: float, within: float) -> b
     return is_frozen(now + within) and not is_frozen(now - within)
 
 
+def time_held_up(
+    policy: Policy, reason: Reason, count: int, *, total: int, started: Sequence[Disruption], now: float, step: float
+) -> float:
+    """How long rates and freezes would keep so many removals waiting, if each turn of them took `step`."""
+    waited = 0.0
+    while count > 0:
+        status = budget_status(policy, reason, total=total, disrupting=0, started=started, now=now)
+        if status.allowed is None:
+            break
+        if status.allowed:
+            started = (*started, *[Disruption(now, "", reason)] * status.allowed)
+            count, now = count - status.allowed, now + step
+        elif status.next_change is None or waited > _CHANGE_HORIZON:
+            return math.inf
+        else:
+            waited, now = waited + status.next_change - now, status.next_change
+    return waited
+
+
 def first_unlimited(policy: Policy, reason: Reason, now: float) -> float | None:
     """The first time within a month at which no budget limits a reason."""
     budgets = _covering(policy, reason).values()

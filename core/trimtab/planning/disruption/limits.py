@@ -3,7 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 
 from trimtab.clusterstate.readiness import NodeState
@@ -14,7 +14,7 @@ from trimtab.model.plan import BudgetStatus, Cause, Kept
 from trimtab.model.policy import BUDGETED_REASONS, Policy, Reason
 from trimtab.model.quantity import CPU, MEMORY
 from trimtab.model.snapshot import Disruption
-from trimtab.planning.disruption.budgets import budget_status, freezes_soon
+from trimtab.planning.disruption.budgets import budget_status, freezes_soon, time_held_up
 from trimtab.planning.drainability.blockers import must_move
 from trimtab.planning.planned_cluster import PlannedCluster
 
@@ -65,6 +65,17 @@ class DisruptionLimits:
         policy = self.policies[group.name]
         limit = self._status(policy, reason).limit if policy else None
         return math.inf if limit is None else limit
+
+    def held_up(self, groups: Iterable[GroupState], reason: Reason) -> float:
+        """How long the budgets would keep these groups' nodes waiting, one for each time that a group is given."""
+        counts = Counter(policy for group in groups if (policy := self.policies[group.name]))
+        # A turn is a boot and a drain.
+        now, step = self._cluster_state.clock.now, 2 * _LEAD_SECONDS
+        waits = (
+            time_held_up(each, reason, count, total=self._total[each], started=self._started[each], now=now, step=step)
+            for each, count in counts.items()
+        )
+        return max(waits, default=0)
 
     def left_for(self, started: Collection[str], policy: Policy, reason: Reason) -> int | None:
         """How many of these removals may go on. Others that began since, under another reason's budget, stop none."""

@@ -7,11 +7,15 @@ money, and the later removals pay it back.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from trimtab.model.policy import Reason
 from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.consolidation.outlook import is_lasting
 from trimtab.planning.disruption.removals import Change, Removals
 from trimtab.planning.placement.greedy import as_planned
 from trimtab.planning.supply import Offering
+
+# The cluster costs more for as long as a rate or a freeze holds up the removals that pay an outlay back.
+_LONGEST_HOLD_UP = 3600
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,9 @@ class Goal:
 
     def least_outlay_first(self) -> list[Candidate]:
         """Until an outlay is paid back, only nodes from before it. They run out, so the cluster cannot cycle."""
-
-        def outlay(candidate: Candidate) -> tuple[float, list[int]]:
-            rows = self._new_rows_for([candidate])
-            return sum(self.offerings[row].group.price for row in rows), rows
-
         since = self.outlay_since
-        return sorted((each for each in self.whole.leaving if since is None or each.node.created < since), key=outlay)
+        older = (each for each in self.whole.leaving if since is None or each.node.created < since)
+        return sorted(older, key=lambda each: (self._outlay_for([each]), self._new_rows_for([each])))
 
     def take(self, part: Sequence[Candidate]) -> Change | None:
         """Moves their pods to where the whole has them. The caller undoes that if it gets None."""
@@ -64,9 +64,21 @@ class Goal:
         leaving = [replace(each, detail=detail) for each in part]
         return Change(leaving, placed, list(bought.values())) if len(placed) == len(pods) else None
 
+    def is_soon_paid_back(self, part: Sequence[Candidate]) -> bool:
+        """Whether the budgets let enough of the others follow it, without a long wait."""
+        gone = list(part)
+        for candidate in (each for each in self.least_outlay_first() if each not in part):
+            if self._outlay_for(gone) < sum(each.price for each in gone):
+                break
+            gone.append(candidate)
+        return self.removals.limits.held_up((each.group for each in gone), Reason.UNDERUTILIZED) <= _LONGEST_HOLD_UP
+
     @property
     def _at_once(self) -> float:
         return min(self.removals.limits.at_once(each.group, each.reason) for each in self.whole.leaving)
+
+    def _outlay_for(self, part: Sequence[Candidate]) -> float:
+        return sum(self.offerings[row].group.price for row in self._new_rows_for(part))
 
     def _new_rows_for(self, part: Sequence[Candidate]) -> list[int]:
         return sorted({self.whole.moves[pod.key] for each in part for pod in each.load}.intersection(self.offerings))

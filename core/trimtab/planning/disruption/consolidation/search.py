@@ -119,7 +119,7 @@ class Consolidator:
         for _ in range(_MOST_TRIES):
             part = removals.affordable(remaining)
             with cluster.trial() as trial:
-                change = goal.take(part) if part else None
+                change = goal.take(part) if part and goal.is_soon_paid_back(part) else None
                 if change and self._stays_balanced(change):
                     trial.commit()
                     removals.commit(change)
