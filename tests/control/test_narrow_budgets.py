@@ -90,26 +90,33 @@ def test_the_large_node_is_traded_back_if_the_others_can_no_longer_follow(sim, o
     assert not sim.churn_over(HOUR)
 
 
-def test_no_step_puts_a_workload_in_one_zone_on_the_way(sim):
-    for zone in "ab":
-        sim.group(f"small-{zone}", target=4, price=0.2, zone=zone)
-        sim.group(f"large-{zone}", cpu=12, price=0.5, zone=zone)
-    sim.run(MINUTE)
-    for number in range(4):
-        app = sim.deploy(f"app{number}", 0, cpu="2500m")
-        # The first replica is in each zone by turns, so a packing that goes by their order makes some change zones.
-        for replicas, zone in enumerate("ab" if number % 2 else "ba", 1):
-            shut = [node for node in sim.nodes() if not node.startswith(f"small-{zone}")]
-            for node in shut:
-                sim.store.update_node(node, cordoned=True)
-            sim.workloads.scale(app, replicas)
-            sim.settle()
-            for node in shut:
-                sim.store.update_node(node, cordoned=False)
+def test_the_packing_that_was_paid_for_is_not_given_up_for_a_worse_one(sim):
+    """Slow starts make nodes candidates by turns, and the packer finds less for some sets than for their parts."""
+    sim.group("sa", target=4, price=0.2)
+    sim.group("la", cpu=16, memory="64Gi", price=0.673)
+    sim.group("sb", target=3, price=0.2, zone="b")
+    apps = [(2, 2500, 2), (2, 500, 400), (2, 1000, 2), (3, 2500, 2), (1, 2500, 30), (2, 500, 2), (3, 500, 2)]
+    for number, (replicas, cpu, startup) in enumerate(apps):
+        sim.deploy(f"app{number}", replicas, cpu=f"{cpu}m", workload={"startup_seconds": startup})
+    sim.protect("app1")
+    sim.run(500)
     sim.start(policies=(DEFAULT,))
-    sim.run(2 * HOUR)
-    assert [event.error for event in sim.seen(RemovalEnded) if event.error] == []
-    assert sim.sizes() == sim.launched() == {"large-a": 1, "large-b": 1}
+    sim.run(HOUR)
+    assert (sim.launched(), len(sim.nodes())) == ({"la": 1}, 3)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_the_way_back_is_found_where_a_search_of_all_nodes_finds_nothing(sim, monkeypatch, restart):
+    four_that_fit_on_one(sim)
+    sim.run_until(sim.launched, within=HOUR)
+    real = search.rearrange
+    monkeypatch.setattr(search, "rearrange", lambda removals, some: real(removals, some) if len(some) == 1 else None)
+    monkeypatch.setattr(search.Consolidator, "_delete", lambda self, ordered: ordered)
+    sim.run_until(lambda: sim.sizes() == {"small": 3, "large": 1}, within=HOUR)
+    if restart:
+        sim.restart()
+    sim.run(HOUR)
+    assert sim.sizes() == {"small": 4}
 
 
 ONE = NodeCount(1)

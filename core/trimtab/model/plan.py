@@ -58,6 +58,8 @@ class Step(Struct, frozen=True, kw_only=True):
     moves: Mapping[str, str] = EMPTY
     # Nodes that take over buffers' room, which the moved pods must therefore not use up.
     keep_clear: frozenset[str] = frozenset()
+    # If it buys ahead of a saving, the nodes whose removal is to pay that back, its own included.
+    payers: tuple[str, ...] = ()
 
 
 class Cause(StrEnum):

@@ -97,6 +97,15 @@ class Reservation(Struct, frozen=True, kw_only=True):
     spare: bool = False
 
 
+class Outlay(Struct, frozen=True, kw_only=True):
+    """Consolidation bought a node ahead of its saving, and the cluster does not yet cost less than before."""
+
+    since: float
+    cost_before: float
+    # The nodes whose removal is to pay it back.
+    payers: tuple[str, ...] = ()
+
+
 class Timers(Struct, frozen=True, kw_only=True):
     """When things were first seen, or last happened."""
 
@@ -115,8 +124,7 @@ class Timers(Struct, frozen=True, kw_only=True):
     last_removal_failure: Mapping[str, float] = EMPTY
     # By pool, oldest first.
     swings: Mapping[PodShape, tuple[Swing, ...]] = FrozenMap()  # type: ignore[assignment]
-    # When consolidation bought a node ahead of its saving, until the cluster costs less than before that.
-    outlay_since: float | None = None
+    outlay: Outlay | None = None
 
 
 class History(Struct, frozen=True, kw_only=True):

@@ -102,7 +102,7 @@ class _Writer:
         buffered = (pod for each in change.leaving for pod in self._cluster.buffered.get(each.row, ()))
         heirs = {self.name(change.moves[pod.key]) for pod in buffered if pod.key in change.moves}
         keep_clear = frozenset(heirs & self._cluster.observed.nodes.keys())
-        return Step(remove=remove, add=add, moves=moves, keep_clear=keep_clear)
+        return Step(remove=remove, add=add, moves=moves, keep_clear=keep_clear, payers=change.payers)
 
     def reservations(self, growth: ScaleUp, evacuation: Step) -> dict[str, Reservation]:
         cluster = self._cluster

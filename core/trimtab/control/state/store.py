@@ -12,7 +12,7 @@ from trimtab.control.state.stored_nodes import NODES, essentials, packed, read_n
 from trimtab.model.batches import Attempt
 from trimtab.model.errors import KubeError
 from trimtab.model.settings import Settings
-from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Reclaim, Request
+from trimtab.model.snapshot import Backoff, Disruption, LearnedSize, Outlay, Reclaim, Request
 from trimtab.model.stored import salvage
 
 log = structlog.get_logger()
@@ -50,6 +50,7 @@ class StoredState(msgspec.Struct, kw_only=True):
     # For every group, as 0.1.0 stored it, and by group.
     consolidation_backoff: Backoff | None = None
     consolidation_backoffs: dict[str, Backoff] = {}
+    outlay: Outlay | None = None
     joined_groups: dict[str, str] = {}
     requests: dict[str, Request] = {}
     attempts: dict[str, Attempt] = {}

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from trimtab.clusterstate.membership import members
 from trimtab.clusterstate.ownership import places
 from trimtab.control.context import LoopContext
@@ -15,9 +17,9 @@ from trimtab.model.cluster.nodes import Node
 from trimtab.model.cluster.pods import Owner, Pod
 from trimtab.model.cluster.view import Cluster, Load
 from trimtab.model.groups import Group, InstanceState
-from trimtab.model.plan import Plan, Removal
+from trimtab.model.plan import Cause, Plan, Removal
 from trimtab.model.policy import Consolidation, Reason
-from trimtab.model.snapshot import Request, Timers
+from trimtab.model.snapshot import Outlay, Request, Timers
 from trimtab.model.times import format_time
 
 _CALLED_OFF_SECONDS = 30
@@ -26,6 +28,8 @@ _MOST_DOUBLINGS = 4
 _REGRET_SECONDS = 120
 # An outlay that is not paid back is written off after so long, and another may be tried.
 _OUTLAY_SECONDS = 24 * 3600
+# Their names are stored on the Lease.
+_MOST_PAYERS = 120
 
 
 class _Move(NamedTuple):
@@ -33,11 +37,6 @@ class _Move(NamedTuple):
     group: str
     # What the workload's controller asked for then.
     replicas: int
-
-
-class _Outlay(NamedTuple):
-    since: float
-    cost_before: float
 
 
 class TimerTracker:
@@ -58,7 +57,6 @@ class TimerTracker:
         self._failed: dict[str, float] = {}
         self._moved: dict[tuple[str, Owner | None], _Move] = {}
         self._demand = DemandTracker()
-        self._outlay: _Outlay | None = None
 
     def timers(self, signals_seen: Mapping[str, Mapping[str, float]]) -> Timers:
         return Timers(
@@ -72,7 +70,7 @@ class TimerTracker:
             last_removal=dict(self._removed),
             last_removal_failure=dict(self._failed),
             swings=self._demand.swings(),
-            outlay_since=self._outlay.since if self._outlay else None,
+            outlay=self._store.state.outlay,
         )
 
     def retry_at(self, node: str) -> float:
@@ -151,15 +149,19 @@ class TimerTracker:
         self._failures = {name: count for name, count in self._failures.items() if name in plan.node_prices}
         self._call_offs = {name: count for name, count in self._call_offs.items() if name in plan.node_prices}
         self._moved = {owner: move for owner, move in self._moved.items() if move.until > now}
-        outlay = self._outlay
+        outlay = self._store.state.outlay
         if outlay and (now >= outlay.since + _OUTLAY_SECONDS or plan.cost_before < outlay.cost_before - 1e-6):
-            self._outlay = None
+            self._store.state.outlay = None
 
     def note_outlay(self, plan: Plan) -> None:
         """If its steps, which are about to start, buy a node ahead of the saving."""
-        replaced = (removal for step in plan.steps if step.add for removal in step.remove)
-        if any(each.reason is Reason.UNDERUTILIZED and each.hourly_saving <= 0 for each in replaced):
-            self._outlay = self._outlay or _Outlay(plan.now, plan.cost_before)
+        if not (payers := [name for step in plan.steps for name in step.payers]):
+            return
+        # Or the end of an earlier removal would pass for the saving.
+        leaving = sum(plan.node_prices.get(name, 0) for name, kept in plan.kept.items() if kept.cause is Cause.LEAVING)
+        first = self._store.state.outlay or Outlay(since=plan.now, cost_before=plan.cost_before - leaving)
+        payers += (name for name in first.payers if name in plan.node_prices and name not in payers)
+        self._store.state.outlay = structs.replace(first, payers=tuple(payers[:_MOST_PAYERS]))
 
     def note_removal(self, removal: Removal, *, failed: bool, called_off: bool) -> None:
         now, settings = self._context.now(), self._context.settings

@@ -29,6 +29,8 @@ class Change:
     leaving: Sequence[Candidate]
     moves: Placed = field(default_factory=dict)
     bought: Sequence[int] = ()
+    # See Step.payers.
+    payers: tuple[str, ...] = ()
 
 
 class Removals:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from trimtab.model.policy import Reason
+from trimtab.model.snapshot import Outlay
 from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.consolidation.outlook import is_lasting
 from trimtab.planning.disruption.removals import Change, Removals
@@ -25,18 +26,16 @@ class Goal:
     whole: Change
     offerings: dict[int, Offering]
     is_balanced: bool
-
-    @property
-    def outlay_since(self) -> float | None:
-        timers = self.removals.cluster.state.history.timers
-        return timers.outlay_since if timers else None
+    # An earlier one that is not paid back yet.
+    outlay: Outlay | None
 
     @property
     def may_be_followed(self) -> bool:
         """Only the budgets hold it back, and it is likely to last or has been begun."""
         leaving, cluster = self.whole.leaving, self.removals.cluster
         is_new = len(leaving) > self._at_once and all(is_lasting(each, cluster) for each in leaving)
-        return (is_new or self.outlay_since is not None) and self.is_balanced and self._keeps_zones_level()
+        is_begun = self.outlay is not None and all(each.name in self.outlay.payers for each in leaving)
+        return (is_new or is_begun) and self.is_balanced and self._keeps_zones_level()
 
     @property
     def needs_outlay(self) -> bool:
@@ -44,12 +43,11 @@ class Goal:
         leaving, prices = self.whole.leaving, [each.group.price for each in self.offerings.values()]
         are_few = len(prices) * self._at_once < len(leaving)
         trades_up = max(prices, default=0) > min(each.price for each in leaving)
-        return (are_few and trades_up) or self.outlay_since is not None
+        return (are_few and trades_up) or self.outlay is not None
 
     def least_outlay_first(self) -> list[Candidate]:
         """Until an outlay is paid back, only nodes from before it. They run out, so the cluster cannot cycle."""
-        since = self.outlay_since
-        older = (each for each in self.whole.leaving if since is None or each.node.created < since)
+        older = (each for each in self.whole.leaving if not self.outlay or each.node.created < self.outlay.since)
         return sorted(older, key=lambda each: (self._outlay_for([each]), self._new_rows_for([each])))
 
     def take(self, part: Sequence[Candidate]) -> Change | None:
@@ -62,13 +60,14 @@ class Goal:
         placed = as_planned(cluster, ((pod, bought.get(moves[pod.key], moves[pod.key])) for pod in pods))
         detail = f"it is one of {len(self.whole.leaving)} nodes whose pods cost less elsewhere, once all have moved"
         leaving = [replace(each, detail=detail) for each in part]
-        return Change(leaving, placed, list(bought.values())) if len(placed) == len(pods) else None
+        payers = () if self._pays(part) else tuple(each.name for each in self.whole.leaving)
+        return Change(leaving, placed, list(bought.values()), payers) if len(placed) == len(pods) else None
 
     def is_soon_paid_back(self, part: Sequence[Candidate]) -> bool:
         """Whether the budgets let enough of the others follow it, without a long wait."""
         gone = list(part)
         for candidate in (each for each in self.least_outlay_first() if each not in part):
-            if self._outlay_for(gone) < sum(each.price for each in gone):
+            if self._pays(gone):
                 break
             gone.append(candidate)
         return self.removals.limits.held_up((each.group for each in gone), Reason.UNDERUTILIZED) <= _LONGEST_HOLD_UP
@@ -76,6 +75,9 @@ class Goal:
     @property
     def _at_once(self) -> float:
         return min(self.removals.limits.at_once(each.group, each.reason) for each in self.whole.leaving)
+
+    def _pays(self, part: Sequence[Candidate]) -> bool:
+        return self._outlay_for(part) < sum(each.price for each in part) - 1e-6
 
     def _outlay_for(self, part: Sequence[Candidate]) -> float:
         return sum(self.offerings[row].group.price for row in self._new_rows_for(part))

@@ -10,6 +10,7 @@ import numpy as np
 from trimtab.model.cluster.pods import PodShape
 from trimtab.model.plan import Cause, Kept
 from trimtab.model.quantity import CPU, MEMORY
+from trimtab.model.snapshot import Outlay
 from trimtab.planning.disruption.candidates import Candidate
 from trimtab.planning.disruption.consolidation.goal import Goal
 from trimtab.planning.disruption.consolidation.outlook import required_share, with_outlook
@@ -37,6 +38,8 @@ class Consolidator:
     def __init__(self, removals: Removals) -> None:
         self._removals, self._cluster = removals, removals.cluster
         self._families = families(self._cluster)
+        timers = self._cluster.state.history.timers
+        self._outlay = timers.outlay if timers else None
 
     def run(self, candidates: Sequence[Candidate]) -> None:
         cluster, removals = self._cluster, self._removals
@@ -48,7 +51,24 @@ class Consolidator:
             return
         if not cluster.settings.steer:
             self._replace_singly(self._delete(ordered))
-        elif cluster.state.snapshot.supposing.quick or len(next(_neighbourhoods(ordered))) == len(ordered):
+        elif self._outlay:
+            self._recoup(self._outlay, ordered)
+        else:
+            self._search(ordered)
+
+    def _recoup(self, outlay: Outlay, ordered: list[Candidate]) -> None:
+        """A search of all nodes may find neither the packing that the outlay was made for, nor the way back."""
+        changes, earlier = self._removals.changes, len(self._removals.changes)
+        payers = [each for each in ordered if each.name in outlay.payers]
+        if 0 < len(payers) < len(ordered):
+            self._search(payers)
+        if len(changes) == earlier:
+            self._search(ordered)
+        if len(changes) == earlier:
+            self._replace_singly([each for each in ordered if each.node.created >= outlay.since][:_MOST_SINGLE_TRIES])
+
+    def _search(self, ordered: list[Candidate]) -> None:
+        if self._cluster.state.snapshot.supposing.quick or len(next(_neighbourhoods(ordered))) == len(ordered):
             self._toward_resting_state(ordered)
         else:
             # Too large to solve whole. Deleting is quick and saves the most for each pod moved, so it goes first.
@@ -79,7 +99,7 @@ class Consolidator:
         with cluster.trial() as trial:
             if whole := rearrange(removals, ordered):
                 offerings = {row: cluster.purchases()[row] for row in whole.bought}
-                goal = Goal(removals, whole, offerings, is_balanced=self._stays_balanced(whole))
+                goal = Goal(removals, whole, offerings, is_balanced=self._stays_balanced(whole), outlay=self._outlay)
                 if len(removals.affordable(whole.leaving)) == len(whole.leaving) and goal.is_balanced:
                     trial.commit()
                     removals.commit(whole)
