@@ -1,5 +1,6 @@
 """Consolidation where a large node replaces more small ones than the budget lets go at once."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -7,7 +8,9 @@ import pytest
 from tests.support.virtual.simulated import HOUR, MINUTE
 from trimtab.control.loop_events import RemovalEnded, RemovalStarted
 from trimtab.model.cluster.marks import SCALE_DOWN_DISABLED
-from trimtab.model.cluster.pods import PodRules
+from trimtab.model.cluster.nodes import ZONE
+from trimtab.model.cluster.pods import PodRules, SoftRules, Spread
+from trimtab.model.cluster.selectors import Selector
 from trimtab.model.frozen import FrozenMap
 from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy
 from trimtab.planning.disruption.consolidation import search
@@ -117,6 +120,32 @@ def test_the_way_back_is_found_where_a_search_of_all_nodes_finds_nothing(sim, mo
         sim.restart()
     sim.run(HOUR)
     assert sim.sizes() == {"small": 4}
+
+
+def test_no_node_is_bought_for_a_step_that_would_put_a_workload_in_one_zone(sim, monkeypatch):
+    real = search.rearrange
+
+    def crossing(removals, candidates):
+        """As good a packing, in which each replica goes to the new node in the other zone."""
+        whole, nodes = real(removals, candidates), removals.cluster.layout.nodes
+        if whole and len(whole.bought) == 2:
+            for each in whole.leaving:
+                [row] = (row for row in whole.bought if nodes[row].labels[ZONE] != each.node.labels[ZONE])
+                whole.moves |= {pod.key: row for pod in each.movers}
+        return whole
+
+    monkeypatch.setattr(search, "rearrange", crossing)
+    for zone in "ab":
+        sim.group(f"small-{zone}", target=4, price=0.2, zone=zone)
+        sim.group(f"large-{zone}", cpu=12, price=0.5, zone=zone)
+    for number in range(4):
+        apart = SoftRules(spread=(Spread(ZONE, Selector.of({"app": f"app{number}"})),))
+        sim.deploy(f"app{number}", 2, cpu="2500m", soft=apart)
+        sim.settle()
+    sim.start(policies=(DEFAULT,))
+    sim.run(HOUR)
+    assert [event.error for event in sim.seen(RemovalEnded) if event.error] == []
+    assert Counter(sim.launched()) <= Counter(sim.sizes())
 
 
 ONE = NodeCount(1)

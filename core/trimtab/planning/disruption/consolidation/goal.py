@@ -58,10 +58,14 @@ class Goal:
             cluster.layout.close(candidate.row)
         bought = {row: cluster.buy(self.offerings[row]) for row in self._new_rows_for(part)}
         placed = as_planned(cluster, ((pod, bought.get(moves[pod.key], moves[pod.key])) for pod in pods))
+        # The whole keeps each workload apart only once all its replicas have moved.
+        movers = (cluster.stand_in(pod) for each in part for pod in each.movers)
+        if len(placed) < len(pods) or any(cluster.preferences.is_gathered(pod, placed[pod.key]) for pod in movers):
+            return None
         detail = f"it is one of {len(self.whole.leaving)} nodes whose pods cost less elsewhere, once all have moved"
         leaving = [replace(each, detail=detail) for each in part]
         payers = () if self._pays(part) else tuple(each.name for each in self.whole.leaving)
-        return Change(leaving, placed, list(bought.values()), payers) if len(placed) == len(pods) else None
+        return Change(leaving, placed, list(bought.values()), payers)
 
     def is_soon_paid_back(self, part: Sequence[Candidate]) -> bool:
         """Whether the budgets let enough of the others follow it, without a long wait."""
