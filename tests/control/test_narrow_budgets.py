@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.virtual.simulated import HOUR, MINUTE
 from trimtab.control.loop_events import RemovalEnded, RemovalStarted
+from trimtab.control.state.store import read_state
 from trimtab.model.cluster.marks import SCALE_DOWN_DISABLED
 from trimtab.model.cluster.nodes import ZONE
 from trimtab.model.cluster.pods import PodRules, SoftRules, Spread
@@ -22,14 +23,14 @@ pytestmark = pytest.mark.slow
 DEFAULT = Policy(consolidation=Consolidation.WHEN_EMPTY_OR_UNDERUTILIZED)
 
 
-def four_that_fit_on_one(sim, policy=DEFAULT, traits=None):
+def four_that_fit_on_one(sim, policies=(DEFAULT,), traits=None):
     """$0.80 an hour, which could be $0.50. The default budget is one node."""
     sim.group("small", target=4, price=0.2)
     sim.group("large", traits, cpu=12, price=0.5)
     for number in range(4):
         sim.deploy(f"app{number}", cpu="2500m", workload={"rules": PodRules(safe_to_evict="true")})
     sim.settle()
-    sim.start(policies=(policy,))
+    sim.start(policies=policies)
 
 
 def most_at_once(sim):
@@ -162,6 +163,17 @@ ONE = NodeCount(1)
     ids=["a quick rate", "a slow rate", "a freeze is near", "a freeze is far"],
 )
 def test_no_outlay_is_made_that_the_budgets_would_leave_unpaid_for_long(sim, budgets, sizes):
-    four_that_fit_on_one(sim, replace(DEFAULT, budgets=budgets), Traits(boot_seconds=3 * MINUTE))
+    four_that_fit_on_one(sim, (replace(DEFAULT, budgets=budgets),), Traits(boot_seconds=3 * MINUTE))
     sim.run(2 * HOUR)
     assert sim.sizes() == sizes
+
+
+def test_a_node_that_was_leaving_anyway_does_not_pay_an_outlay_back(sim):
+    sim.group("idle", Traits(termination_seconds=270), target=1, cpu=1, price=1)
+    four_that_fit_on_one(sim, (replace(DEFAULT, groups=("idle",), consolidate_after=MINUTE), DEFAULT))
+    sim.run_until(lambda: sim.seen(RemovalStarted)[1:], within=HOUR)
+    assert "idle" in sim.sizes()
+    sim.run_until(lambda: sim.sizes() == {"small": 3, "large": 1}, within=HOUR)
+    assert read_state(sim.api.lease_annotations).outlay.cost_before == pytest.approx(0.8)
+    sim.run(10 * MINUTE)
+    assert read_state(sim.api.lease_annotations).outlay is None
