@@ -7,7 +7,6 @@ python -m benchmarks.opportunities --promise DUMP  the promises for a dump, each
 import argparse
 import json
 import random
-import resource
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from tests.support.dumps import NOW, ZONE, replicas, strict_budget
 PODS_PER_NODE = 30
 ZONES = [f"us-east-1{letter}" for letter in "abc"]
 FLAGS = {"atRest": [], "consolidation": ["--consolidate"], "instanceTypes": ["--consolidate", "--provision"]}
+ANY_TYPE = {"apiVersion": "trimtab.dev/v1alpha1", "kind": "Config", "provisioning": [{"instanceTypes": ["*"]}]}
 
 
 def node(number):
@@ -51,11 +51,11 @@ def workloads(nodes, rng):
 
 
 def trimtab(*words):
-    """What it printed, and the seconds and CPU seconds that it took."""
-    began, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    """What it printed, and the seconds that it took."""
+    began = time.perf_counter()
     command = [sys.executable, "-m", "trimtab", *map(str, words), "-o", "json", f"--now={NOW}"]
     printed = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    return printed, time.perf_counter() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
+    return printed, time.perf_counter() - began
 
 
 def figures(plan):
@@ -68,17 +68,20 @@ def write_dump(nodes, path):
 
 
 def times(sizes):
-    print("| Nodes | Seconds | CPU seconds | Without opportunities | Shares of the cost now |\n|---|---|---|---|---|")
+    print("| Nodes | Seconds | Without opportunities | Any EC2 type | And --consolidate | Shares of the cost now |")
+    print("|---|---|---|---|---|---|")
     for nodes in sizes:
         with tempfile.TemporaryDirectory() as folder:
             write_dump(nodes, dump := Path(folder) / "cluster.json")
-            plan, seconds, cpu = trimtab("plan", "-f", dump)
-            _, without, _ = trimtab("plan", "-f", dump, "--opportunities=false")
+            (config := Path(folder) / "config.json").write_text(json.dumps(ANY_TYPE))
+            variants = [], ["--opportunities=false"], ["--config", config], ["--config", config, "--consolidate"]
+            runs = [trimtab("plan", "-f", dump, *flags) for flags in variants]
+        plan, seconds = runs[0][0], " | ".join(f"{took:.1f}" for _, took in runs)
         shares = (
             f"{kind} {each['hourlyCost'] / plan['hourlyCost']['before']:.2f}{' (cut short)' * each['cutShort']}"
             for kind, each in figures(plan).items()
         )
-        print(f"| {nodes} | {seconds:.1f} | {cpu:.1f} | {without:.1f} | {', '.join(shares)} |", flush=True)
+        print(f"| {nodes} | {seconds} | {', '.join(shares)} |", flush=True)
 
 
 def promises(dump):
