@@ -10,7 +10,7 @@ from trimtab.control.context import LeaseLostError, LoopContext
 from trimtab.control.loop_events import Trouble
 from trimtab.control.state.describing import Descriptions
 from trimtab.control.state.misses import Misses
-from trimtab.model.errors import DeniedError, GoneError, ProviderError, ThrottledError
+from trimtab.model.errors import DeniedError, GoneError, NoCapacityError, ProviderError, ThrottledError
 from trimtab.model.groups import Group, Instance, InstanceState, NodeGroup, NodeTemplate
 from trimtab.model.notices import is_sound
 from trimtab.model.policy import Policy
@@ -25,6 +25,8 @@ _CALL_SECONDS = 30
 # After a listing hangs, its thread may never return, so the next ones are tried ever more rarely.
 _LONGEST_PAUSE = 300
 _THROTTLED_PAUSES = (0.3, 0.7, 1.5, 3, 6, 12)
+# After any other error, such as a lost reply, a call may have taken effect.
+_CLEAR_ANSWERS = (DeniedError, GoneError, NoCapacityError, ThrottledError)
 
 
 class NoAnswerError(ProviderError):
@@ -134,9 +136,10 @@ class GroupCache:
             group = await self._write(name, lambda group: self._provider.grow(group, by), veto)
             self._put(replace(group, target=group.target + by))
             return group
-        except NoAnswerError:
-            # It may have grown all the same, and nothing else must be bought before that shows.
-            await self.relist(name)
+        except ProviderError as error:
+            if not isinstance(error, _CLEAR_ANSWERS) and self._is_stale(name):
+                # It may have grown all the same, and nothing else must be bought before that shows.
+                await self.relist(name)
             raise
         finally:
             self.expect_growth(name, -by)
@@ -219,6 +222,10 @@ class GroupCache:
             self._believed_from[name] = self._started + 1
             self.want_listing()
         return group
+
+    def _is_stale(self, name: str) -> bool:
+        """It was written to, and has not been listed since."""
+        return self._listed_in.get(name, 0) < self._believed_from.get(name, 0)
 
     async def _list(self) -> bool:
         """Returns whether the provider answered at all."""
