@@ -9,7 +9,7 @@ from tests.support.made_groups import PLUGINS, TYPES, source
 from tests.support.virtual.simulated import HOUR, MINUTE, Simulation
 from trimtab.control.context import PAUSE
 from trimtab.control.loop_events import GroupDeleted, GroupMade, ScaleUpFailed, Trouble
-from trimtab.model.errors import DeniedError, RefusedError
+from trimtab.model.errors import DeniedError, ProviderError, RefusedError
 from trimtab.model.policy import Budget, NodeCount, Policy
 from trimtab.model.provisioning import Provisioning
 from trimtab.plugin import made_like, made_name
@@ -78,6 +78,34 @@ def test_a_crash_after_any_write_makes_and_buys_nothing_twice(sim, writes):
     sim.restart()
     sim.settle()
     assert (sim.launched(), names(sim), set(sim.cloud.templates)) == ({OURS: 3}, {"workers", OURS}, {OURS})
+
+
+@pytest.mark.parametrize(("source_has_a_node", "left"), [(True, 0), (False, 2)])
+def test_machines_that_never_join_go_with_no_stored_request_if_their_source_is_ours(sim, source_has_a_node, left):
+    if source_has_a_node:
+        sim.cloud.grow(sim.cloud["workers"], 1)
+    sim.traits[OURS] = Traits(boot_seconds=math.inf)
+    sim.cloud.make(made_like(source(), TYPES[3], "a"), source())
+    sim.cloud.grow(sim.cloud[OURS], 2)
+    sim.run(5 * MINUTE)
+    sim.start(**ON)
+    sim.run(30 * MINUTE)
+    assert sim.cloud[OURS].target == left
+
+
+def test_growth_whose_reply_is_lost_is_not_bought_again_from_the_source(sim, monkeypatch):
+    grow = sim.cloud.grow
+
+    def unanswered(group, by):
+        grow(group, by)
+        if group.name == OURS:
+            raise ProviderError("connection reset before the reply")
+
+    monkeypatch.setattr(sim.cloud, "grow", unanswered)
+    sim.deploy(replicas=24)
+    sim.start(**ON)
+    sim.settle()
+    assert sim.launched() == {OURS: 3}
 
 
 def test_a_new_image_is_followed_and_old_nodes_are_replaced(busy):

@@ -9,7 +9,8 @@ from trimtab.model.snapshot import Snapshot
 
 
 class Ownership(NamedTuple):
-    # It has had a node here, or all that it holds was asked for here. Only then may an instance with no node go.
+    # It or its source has had a node here, or all that it holds was asked for here. Only then may an instance with no
+    # node go.
     proved: bool = False
     # It names the cluster that is known to be this one.
     named: bool = False
@@ -23,6 +24,9 @@ def ownerships(snapshot: Snapshot, members: Mapping[str, Member], cluster_name: 
     groups, history = [group.listed for group in snapshot.groups], snapshot.history
     joined = {member.group.name for member in members.values()}
     joined |= {group.name for group in groups if history.joined_groups.get(group.name) == group.cluster}
+    # A made group's machines boot as its source's do, so they join the same cluster.
+    sources = {(group.name, group.cluster) for group in groups if group.name in joined}
+    joined |= {group.name for group in groups if group.made and (group.made.source, group.cluster) in sources}
     asked = {g.name for g in groups if (request := history.requests.get(g.name)) and places(g) <= request.count}
     strange = {group.name for group in groups if group.name not in joined and group.name not in asked and _runs(group)}
     clusters = sorted({group.cluster for group in groups} - {""})
