@@ -1,7 +1,7 @@
 """Random histories of load and faults, each made from a seed, with the rules that need a whole history to judge."""
 
 import math
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import replace
 
 from tests.support.builders import listed, pod
@@ -298,12 +298,15 @@ class Storm(Simulation):
         ]
         coming = sum(map(self.coming, trusted)) - (bought if event.group in trusted else 0)
         demand = max(len(event.pods), self.demand(), *self.recent_demand)
-        other_nodes = sum(self.coming(name) // self.slots[name] for name in trusted) - (event.group in trusted)
-        if bought == self.slots[event.group] and other_nodes == 1:
+        others = Counter({name: self.coming(name) // self.slots[name] for name in trusted}) - Counter([event.group])
+        if bought == self.slots[event.group] and self.leaves_one_node(others, event.pods, demand):
             # By rule 7, the one other node that is coming has no room for the whole of a workload.
             coming = min(coming, demand - 1) if any(map(self.all_replicas_wait, event.pods)) else coming
         # A replacement that was bought at the same moment is coming already, but has yet to be reported as one.
         self.clock.after(1, self.check_purchase, now, bought, demand, coming)
+
+    def leaves_one_node(self, coming, pods, demand):
+        return coming.total() == 1
 
     def all_replicas_wait(self, pod):
         replicas = self.store.view().replicas.get(pod.workload, ())

@@ -123,6 +123,17 @@ class MakingStorm(Storm):
         rule = () if self.settings.provisioning else (Provisioning(groups=FICKLE, max_groups=self.most_groups),)
         self.process.settings = self.settings = replace(self.settings, provisioning=rule)
 
+    def leaves_one_node(self, coming, pods, demand):
+        """A made type is large enough for a whole workload, even while other workloads fill further nodes that come."""
+        sizes, theirs = sorted(self.slots[name] for name in coming.elements()), {pod.workload for pod in pods}
+        own = sum(pod.workload in theirs for pod in self.store.view().unbound.values())
+        return bool(sizes) and sum(sizes[:-1]) <= max(demand - own, 0)
+
+    def taint_by_hand(self, node):
+        """In a node's first minute, nobody could tell that it did not come so. One group must stay fit to grow."""
+        if node not in self.nodes("steady") or self.clock.now() > self.store.node(node).ready_changed + MINUTE:
+            super().taint_by_hand(node)
+
     def calm(self):
         super().calm()
         self.check_following()
