@@ -159,6 +159,14 @@ def test_the_optimum_lies_between_the_bound_and_the_plan(seed):
     assert best - 1e-9 <= plan.cost_after <= decide(world, Settings(), NOW, [LEAST_WASTE]).cost_after + 1e-9
 
 
+def test_the_bound_does_not_count_on_nodes_too_small_for_any_pod():
+    """With so many kinds of node, the bound only divides resources and packs nothing."""
+    tiny = [group(f"tiny-{gib}", cpu=1, memory=f"{gib}Gi", price=0.01) for gib in range(4, 44)]
+    world = snapshot([*tiny, group("large", cpu=8, memory="32Gi", price=0.4)], pods(8, cpu=2))
+    plan = with_lower_bound(decide(world, Settings(protect_workloads=False), NOW), world, Settings())
+    assert plan.lower_bound == pytest.approx(0.8)
+
+
 @pytest.mark.parametrize("seed", range(120, 140))
 def test_spreading_leaves_no_more_pods_waiting(seed):
     world = snapshot(*random_cluster(seed, running=0.5 * (seed % 2), pending=True))

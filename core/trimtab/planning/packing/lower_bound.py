@@ -21,9 +21,13 @@ _MOST_BRANCHES = 500
 def lower_bound(problem: Problem, free_room: Floats) -> float:
     """`free_room` is how much of each resource is to be had for nothing."""
     needed = np.maximum(problem.demand @ problem.sizes - free_room, 0)
-    bound = float(resource_prices(problem.room, problem.price, needed) @ needed)
+    admits = problem.admits()
+    all_fit = admits.any(axis=0).all()
+    # Tiny types can be the cheapest by the CPU, but nothing is poured into a bin that can hold no item.
+    useful = admits.any(axis=1) | (not all_fit)
+    bound = float(resource_prices(problem.room[useful], problem.price[useful], needed) @ needed)
     is_small = len(problem.demand) <= _MOST_CLASSES and len(problem.price) <= _MOST_OFFERS
-    if is_small and not free_room.any() and problem.price.all() and problem.admits().any(axis=0).all():
+    if is_small and not free_room.any() and problem.price.all() and all_fit:
         with contextlib.suppress(OutOfTimeError):
             return max(bound, _by_columns(problem))
     return bound
