@@ -59,7 +59,8 @@ def test_the_tutorial_runs_as_printed(tmp_path):
     done = subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert re.search(r" \d+ passed in .*trimtab-rack.*rack-2u", done.stdout, re.DOTALL)
+    # The rack gives no notices of interruptions, so that part of the contract is skipped.
+    assert re.search(r" \d+ passed, 1 skipped in .*trimtab-rack.*rack-2u", done.stdout, re.DOTALL)
 
 
 def test_the_pages_describe_every_public_name_and_field():
