@@ -6,10 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.builders import NOW, budget, group, node, pod, pods, shape, snapshot
+from trimtab.model.cluster.marks import REMOVAL
 from trimtab.model.cluster.nodes import HOSTNAME, Taint
 from trimtab.model.cluster.objects import Controller
 from trimtab.model.cluster.pods import HostPort, Owner, PodTerm
 from trimtab.model.cluster.selectors import Selector
+from trimtab.model.frozen import FrozenMap
 from trimtab.model.groups import GroupOptions, Instance, LaunchFailure
 from trimtab.model.plan import Cause
 from trimtab.model.policy import Budget, Consolidation, NodeCount, Policy, Reason
@@ -115,6 +117,13 @@ def test_under_a_budget_no_pod_moves_to_a_node_that_will_go():
     groups = [group("dear", nodes=["n1", "n2"], price=1), group("cheap", cpu=2, price=0.1)]
     plan = decide(snapshot(groups, full("n1", "n2", cpu=2)), consolidating(nodes=1), NOW)
     assert (len(plan.remove), list(plan.placements.values())) == (1, ["new-1"])
+
+
+@pytest.mark.parametrize(("unknown", "expected"), [("the cloud does not answer", []), (None, ["idle"])])
+def test_a_marked_node_that_may_be_in_an_unreadable_group_uses_up_the_budget(unknown, expected):
+    drained = node("drained", annotations=FrozenMap({REMOVAL: "{}"}))
+    world = snapshot([PAIR, group("other", unknown=unknown)], BUSY, drained)
+    assert removed(decide(world, consolidating(nodes=1), NOW)) == expected
 
 
 def test_consolidation_keeps_balanced_groups_balanced():

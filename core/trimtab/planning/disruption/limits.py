@@ -8,6 +8,7 @@ from functools import cache
 
 from trimtab.clusterstate.readiness import NodeState
 from trimtab.clusterstate.state import GroupState
+from trimtab.model.cluster.marks import REMOVAL
 from trimtab.model.cluster.nodes import Node
 from trimtab.model.groups import InstanceState
 from trimtab.model.plan import BudgetStatus, Cause, Kept
@@ -148,6 +149,10 @@ class DisruptionLimits:
         if state is not NodeState.LEAVING:
             self._spare[CPU] += _size(node, CPU)
             self._spare[MEMORY] += _size(node, MEMORY)
+        unread = (group.group.listed.unknown for group in cluster_state.groups.values())
+        if member is None and REMOVAL in node.annotations and any(unread):
+            # It may be in the group that cannot be read, and so under any policy.
+            self._disrupting.update(set(self._settings.policies))
         if member is None or state is NodeState.STARTING:
             return
         if member.instance.state is InstanceState.DELETING and node.name not in cluster_state.history.departing:
