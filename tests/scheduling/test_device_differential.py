@@ -3,15 +3,13 @@
 A case is one pod in one seeded cluster. DEVICE_CASES sets how many are run, and DEVICE_SEED the first seed.
 """
 
-import math
 import os
 
 import pytest
 
-from tests.scheduling.random_clusters import PODS_JUDGED
 from tests.scheduling.random_devices import random_trial
 from tests.scheduling.real_scheduler import real_scheduler
-from tests.scheduling.test_differential import disagreements
+from tests.scheduling.test_differential import disagreements, judged_by_seed
 
 CASES = int(os.environ.get("DEVICE_CASES", "100"))
 FIRST_SEED = int(os.environ.get("DEVICE_SEED", "0"))
@@ -43,17 +41,9 @@ RARE_INPUTS = [
 
 @pytest.fixture(scope="module")
 def judgements(tmp_path_factory):
-    judged, repeated = {}, 0
     with real_scheduler(tmp_path_factory.mktemp("scheduler")) as scheduler:
         scheduler.allow_admin_access("default")
-        for seed in range(FIRST_SEED, FIRST_SEED + math.ceil(CASES / PODS_JUDGED)):
-            judged[seed] = scheduler.judge(random_trial(seed), settle=0.2)
-            # The scheduler may have judged from caches that lagged. A true difference is there at any speed.
-            if disagreements(judged[seed]):
-                judged[seed] = scheduler.judge(random_trial(seed), settle=2)
-                repeated += 1
-    print(f"{len(judged)} clusters, of which {repeated} were judged a second time")
-    return judged
+        return judged_by_seed(scheduler, random_trial, FIRST_SEED, CASES, settle=0.2)
 
 
 def test_the_model_passes_exactly_the_nodes_that_the_scheduler_does(judgements):

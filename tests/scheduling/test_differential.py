@@ -101,19 +101,22 @@ def disagreements(judgement, overlooking=None):
     ]
 
 
-@pytest.fixture(scope="module")
-def judgements(tmp_path_factory):
-    """By seed."""
+def judged_by_seed(scheduler, trial_of, first_seed, cases, *, settle):
     judged, repeated = {}, 0
-    with real_scheduler(tmp_path_factory.mktemp("scheduler")) as scheduler:
-        for seed in range(FIRST_SEED, FIRST_SEED + math.ceil(CASES / PODS_JUDGED)):
-            judged[seed] = scheduler.judge(random_trial(seed), settle=0.05)
-            # The scheduler may have judged from caches that lagged. A true difference is there at any speed.
-            if disagreements(judged[seed]):
-                judged[seed] = scheduler.judge(random_trial(seed), settle=2)
-                repeated += 1
+    for seed in range(first_seed, first_seed + math.ceil(cases / PODS_JUDGED)):
+        judged[seed] = scheduler.judge(trial_of(seed), settle=settle)
+        # The scheduler may have judged from caches that lagged. A true difference is there at any speed.
+        if disagreements(judged[seed]):
+            judged[seed] = scheduler.judge(trial_of(seed), settle=2)
+            repeated += 1
     print(f"{len(judged)} clusters, of which {repeated} were judged a second time")
     return judged
+
+
+@pytest.fixture(scope="module")
+def judgements(tmp_path_factory):
+    with real_scheduler(tmp_path_factory.mktemp("scheduler")) as scheduler:
+        return judged_by_seed(scheduler, random_trial, FIRST_SEED, CASES, settle=0.05)
 
 
 def test_the_model_passes_exactly_the_nodes_that_the_scheduler_does(judgements):
